@@ -1,0 +1,1 @@
+"""A declarative engine for LLM and voice pipelines."""

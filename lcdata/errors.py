@@ -1,0 +1,88 @@
+"""Every error that lcdata raises on purpose. Each message is fit to show to a user.
+
+LcdataError
+├── ConfigError        settings or credentials cannot be used
+├── TemplateError      a template does not parse, or fails while it renders
+├── InputError         a value does not fit its field
+├── NotFoundError      no such node, run or step
+├── BrokenNodeError    the node, or one that it calls, failed the checks at load
+├── ConflictError      the run or step is not in a state that allows this
+├── EventsLostError    a reader asked for events that have left the log
+└── StepError          a step failed; `code` says how
+"""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class LcdataError(Exception):
+    code = "error"
+
+
+class ConfigError(LcdataError):
+    code = "config"
+
+
+class TemplateError(LcdataError):
+    code = "template"
+
+    def __init__(self, cause: str, line: int, column: int) -> None:
+        super().__init__(f"{cause} (template line {line}, column {column})")
+        self.cause = cause
+        self.line = line
+        self.column = column
+
+
+class InputError(LcdataError):
+    code = "input"
+
+
+class NotFoundError(LcdataError):
+    code = "not_found"
+
+
+class BrokenNodeError(LcdataError):
+    code = "broken_node"
+
+
+class ConflictError(LcdataError):
+    code = "conflict"
+
+
+class EventsLostError(LcdataError):
+    code = "events_lost"
+
+
+class StepError(LcdataError):
+    """Only a `transient` fault is retried, and no sooner than `retry_after` seconds."""
+
+    def __init__(
+        self, message: str, code: str = "failed", *, transient: bool = False, retry_after: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.transient = transient
+        self.retry_after = retry_after
+        self.path: str | None = None  # the innermost step that failed; the engine fills it in
+
+
+def missing_extra(extra: str, needed_by: str) -> StepError:
+    return StepError(
+        f"{needed_by} needs lcdata's '{extra}' extra. In a clone of lcdata, run: pip install '.[{extra}]'",
+        "missing_extra",
+    )
+
+
+def sole(error: BaseException) -> BaseException:
+    """The first error inside a nursery's exception group, or the error itself."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about an unknown `word`: the nearest choice, else a short list of them."""
+    known = {choice.lower(): choice for choice in choices}
+    if near := get_close_matches(word[:100].lower(), known, n=1):
+        return f'; did you mean "{known[near[0]]}"?'
+    return f"; use one of: {', '.join(sorted(known.values()))}" if 0 < len(known) <= 16 else ""

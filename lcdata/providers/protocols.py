@@ -1,0 +1,74 @@
+"""What a node type asks of a provider.
+
+Results stream through plain callbacks, called on the Trio thread. A provider reports a fault by raising
+`StepError`, and has stopped its work by the time that `Cancelled` leaves it. An empty `model` or `voice`
+means the provider's default.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal, Protocol
+
+from msgspec import Struct
+
+
+class Message(Struct, frozen=True):
+    role: Literal["user", "assistant"]
+    content: str
+
+
+class ChatRequest(Struct, frozen=True, kw_only=True):
+    messages: list[Message]
+    model: str = ""
+    system: str = ""
+    temperature: float | None = None
+    max_tokens: int | None = None
+    schema: dict[str, Any] | None = None  # a JSON Schema that the answer must follow
+
+
+class ChatReply(Struct, frozen=True, kw_only=True):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cut_off: bool = False  # the answer ended at the token limit
+
+
+class Chat(Protocol):
+    async def chat(self, request: ChatRequest, on_text: Callable[[str], None]) -> ChatReply: ...
+
+
+class Word(Struct, frozen=True):
+    word: str
+    start: float
+    end: float
+    confidence: float | None = None
+
+
+class TranscribeRequest(Struct, frozen=True, kw_only=True):
+    audio: bytes  # a whole file, in any common format
+    model: str = ""
+    language: str = ""  # empty: detect it
+    words: bool = False  # word timings are wanted, even if they cost time
+    max_seconds: float = 3600
+
+
+class Transcript(Struct, frozen=True, kw_only=True):
+    transcript: str
+    language: str | None = None
+    duration: float | None = None
+    confidence: float | None = None
+    words: list[Word] = []
+
+
+class Transcriber(Protocol):
+    async def transcribe(self, request: TranscribeRequest, on_text: Callable[[str], None]) -> Transcript: ...
+
+
+class SpeakRequest(Struct, frozen=True, kw_only=True):
+    text: str
+    model: str = ""
+    voice: str = ""
+    speed: float | None = None
+
+
+class Speaker(Protocol):
+    async def speak(self, request: SpeakRequest, on_audio: Callable[[bytes, int], None]) -> None:
+        """Call `on_audio(pcm, sample_rate)` with whole 16-bit mono samples."""

@@ -1,0 +1,18 @@
+import os
+
+import pytest
+
+PROVIDER_PREFIXES = (
+    "ANTHROPIC_", "OPENAI_", "OLLAMA_", "DEEPGRAM_", "ELEVENLABS_", "WHISPER_", "BRAVE_", "SEARXNG_", "LCDATA_",
+)  # fmt: skip
+
+
+@pytest.fixture(autouse=True)
+def no_real_credentials(monkeypatch, tmp_path_factory):
+    for name in list(os.environ):
+        if name.startswith(PROVIDER_PREFIXES) and name != "LCDATA_CACHE_DIR":
+            monkeypatch.delenv(name)
+    scratch = tmp_path_factory.mktemp("credentials") / "lcdataenv.json"
+    scratch.write_text('{"environments": {}}')
+    monkeypatch.setenv("LCDATA_CREDENTIALS_PATH", str(scratch))
+    return scratch
