@@ -1,0 +1,1 @@
+"""Models that run inside this process. Heavy packages are imported on first use, off the event loop."""

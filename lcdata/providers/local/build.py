@@ -1,0 +1,169 @@
+"""The child process of `cache.fetch`: `python -m lcdata.providers.local.build KIND SOURCE WORK`.
+
+It leaves the finished model in WORK/model. Progress goes to stderr, and the cause of a failure to stdout.
+"""
+
+import os
+import re
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from lcdata.errors import StepError, did_you_mean
+from lcdata.providers.local.cache import NO_EXTRA, REFUSED, UNREACHABLE
+
+SETTINGS_FILES = {
+    "config.json", "generation_config.json", "preprocessor_config.json", "tokenizer.json",
+    "tokenizer_config.json", "chat_template.jinja", "vocabulary.json", "vocabulary.txt",
+}  # fmt: skip
+WEIGHTS_FILE = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
+SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
+
+
+class HubError(Exception):
+    def __init__(self, message: str, exit_code: int) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+
+
+class Source:
+    """A local folder, or `owner/repo[/file]` on the hub."""
+
+    def __init__(self, name: str, work: Path) -> None:
+        self.local = os.path.isabs(name)
+        self.folder = Path(name) if self.local else work / "download"
+        parts = name.split("/")
+        self.repo = name if self.local else "/".join(parts[:2])
+        self.file = "" if self.local else "/".join(parts[2:])
+
+    def listing(self) -> list[str]:
+        if self.local:
+            return os.listdir(self.folder)
+        from huggingface_hub import list_repo_files
+
+        try:
+            return list(list_repo_files(self.repo))
+        except Exception as error:
+            raise explain(error) from error
+
+    def get(self, files: Iterable[str]) -> Path:
+        if self.local:
+            return self.folder
+        from huggingface_hub import hf_hub_download
+
+        try:
+            for file in files:
+                hf_hub_download(self.repo, file, local_dir=self.folder)
+        except Exception as error:
+            raise explain(error) from error
+        return self.folder
+
+    def move(self, files: list[str], target: Path) -> None:
+        folder = self.get(files)
+        for file in files:
+            shutil.move(folder / file, target)
+
+    def safetensors(self, listing: list[str], check: Callable[[Path], None], ready_made: str) -> Path:
+        weights = [file for file in listing if WEIGHTS_FILE.fullmatch(file)]
+        if not weights:
+            raise StepError(f"it holds neither {ready_made} nor model.safetensors. Name a model that does")
+        # The settings are small, and say whether the weights are worth downloading.
+        check(self.get(SETTINGS_FILES.intersection(listing)))
+        return self.get(weights)
+
+
+def explain(error: BaseException) -> HubError:
+    """The hub's client hides the status, or a full disk, behind errors of its own."""
+    cause: BaseException | None = error
+    while cause:
+        status = getattr(getattr(cause, "response", None), "status_code", None)
+        if status in (401, 403, 404, 451):
+            return HubError(
+                f"the hub does not have it, or refuses it (HTTP {status}). "
+                "Check the name; a private or gated model needs HF_TOKEN",
+                REFUSED,
+            )
+        cause = cause.__cause__
+    if isinstance(error, OSError) and error.errno:
+        return HubError(f"{error}. Check the cache's disk, or set LCDATA_CACHE_DIR", 1)
+    reason = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
+    return HubError(
+        f"it is not in the cache, and the hub cannot be reached ({reason}). "
+        "Go online once, or give the path of a model on this machine",
+        UNREACHABLE,
+    )
+
+
+def choose_gguf(listing: list[str], wanted: str) -> list[str]:
+    """The files of one GGUF model: several if it is split, none if there is none."""
+    files = sorted(file for file in listing if file.endswith(".gguf") and "mmproj" not in file)
+    if wanted and wanted not in files:
+        raise StepError(f'the repository has no GGUF file "{wanted}"{did_you_mean(wanted, files)}')
+    usual = [file for level in ("q4_k_m", "q8_0", "") for file in files if level in file.lower()]
+    return [file for file in files if SHARD.sub("", file) == SHARD.sub("", wanted or usual[0])]
+
+
+def build_gguf(source: Source, target: Path) -> None:
+    listing = source.listing()
+    if files := choose_gguf(listing, source.file):
+        source.move(files, target)
+        return
+    from lcdata.providers.local import convert_llama
+
+    folder = source.safetensors(listing, convert_llama.check, "a GGUF file")
+    convert_llama.convert(folder, target / "model.gguf")
+
+
+def build_whisper(source: Source, target: Path) -> None:
+    listing = source.listing()
+    if "model.bin" in listing:
+        source.move(["model.bin", *SETTINGS_FILES.intersection(listing)], target)
+        return
+    from lcdata.providers.local import convert_whisper
+
+    folder = source.safetensors(listing, convert_whisper.check, "CTranslate2's model.bin")
+    convert_whisper.convert(folder, target)
+
+
+def build_piper(source: Source, target: Path) -> None:
+    source.move([f"{source.file}.json", source.file], target)
+
+
+def end_with_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
+def main(kind: str, name: str, work: str) -> int:
+    threading.Thread(target=end_with_parent, args=(os.getppid(),), daemon=True).start()
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    target = Path(work, "model")
+    target.mkdir()
+    build = {"gguf": build_gguf, "whisper": build_whisper, "piper": build_piper}[kind]
+    print(f"Preparing the model {name} (first use only)", file=sys.stderr)
+    try:
+        build(Source(name, Path(work)), target)
+        for file in target.iterdir():  # or a power cut could keep the rename and lose the contents
+            with file.open("rb") as written:
+                os.fsync(written.fileno())
+    except ImportError:
+        return NO_EXTRA
+    except (HubError, StepError) as error:
+        print(error)
+        return error.exit_code if isinstance(error, HubError) else 1
+    except OSError as error:
+        print(f"{error}. Check that the model is complete, and that the cache's disk has room")
+        return 1
+    except Exception as error:  # damaged files fail in too many ways to list
+        print(f"its files are damaged or of an unsupported kind ({error!r}). Name another model")
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,117 @@
+"""Turns a model's name into files on disk.
+
+A folder in the cache is always complete: it is built under a temporary name, then renamed. The building is
+done by a child process, because neither the hub's client nor numpy can be interrupted in a thread, and
+because a conversion's memory then goes back to the system.
+"""
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Literal
+
+import trio
+
+from lcdata.errors import StepError, missing_extra
+
+Kind = Literal["gguf", "whisper", "piper"]
+
+CONVERSION_VERSION = 1  # raise it when a converter's output changes
+HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.+-]*)+")
+# The child's exit codes, beside 0 and 1.
+REFUSED, UNREACHABLE, NO_EXTRA = 3, 4, 5
+
+
+class RefusedError(StepError):
+    """The hub answered, and will not give this model."""
+
+
+def cache_dir() -> Path:
+    if chosen := os.environ.get("LCDATA_CACHE_DIR"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "lcdata"
+
+
+def local_path(name: str) -> Path | None:
+    """The file or folder that `name` stands for, or None if it is a name on the hub."""
+    path = os.path.expanduser(name)
+    if os.path.exists(path):
+        return Path(path).resolve()
+    if HUB_NAME.fullmatch(name):
+        return None
+    raise StepError(
+        f'There is no model "{name}". Give the path of one, or a Hugging Face repository as "owner/name"',
+        "model",
+    )
+
+
+def folder_for(kind: Kind, source: str | Path) -> Path:
+    """Where the model built from a name on the hub, or from a local folder, is kept."""
+    if isinstance(source, Path):
+        # Weights that are trained again in place must be converted again.
+        files = sorted(file for file in source.glob("*") if file.is_file())
+        state = repr([(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files])
+        source = f"{source.name}-{hashlib.sha256(state.encode()).hexdigest()[:12]}"
+    return cache_dir() / f"{kind}-v{CONVERSION_VERSION}" / source.replace("/", "--")
+
+
+async def fetch(kind: Kind, source: str | Path) -> Path:
+    """The folder of `folder_for`, built first if it is not there."""
+    folder = folder_for(kind, source)
+    try:
+        if not folder.exists():
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with folder.with_name(f".{folder.name}.lock").open("w") as lock:
+                while not _try_lock(lock.fileno()):  # noqa: ASYNC110 (a wait in flock cannot be cancelled)
+                    await trio.sleep(0.1)
+                if not folder.exists():
+                    await _build(kind, source, folder)
+    except OSError as error:
+        raise StepError(
+            f"Cannot write to the model cache: {error}. Set LCDATA_CACHE_DIR to a writable folder", "model"
+        ) from error
+    return folder
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+async def _build(kind: Kind, source: str | Path, folder: Path) -> None:
+    # We hold the lock, so whatever is here was left by a process that was killed.
+    scratch = folder.with_name(f".{folder.name}.partial")
+    await trio.to_thread.run_sync(shutil.rmtree, scratch, True)
+    scratch.mkdir(exist_ok=True)
+    try:
+        work = Path(tempfile.mkdtemp(dir=scratch))
+        child = await trio.run_process(
+            [sys.executable, "-P", "-m", "lcdata.providers.local.build", kind, str(source), str(work)],
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            capture_stdout=True,
+            check=False,
+            start_new_session=True,  # Ctrl-C is ours to handle
+        )
+        if child.returncode == 0:
+            (work / "model").rename(folder)
+            return
+    finally:
+        with trio.CancelScope(shield=True):
+            await trio.to_thread.run_sync(shutil.rmtree, scratch, True)
+    if child.returncode == NO_EXTRA:
+        raise missing_extra("local", f'Preparing the model "{source}"')
+    cause = child.stdout.decode(errors="replace").strip() or (
+        f"its converter ended with status {child.returncode}. Check that there is enough free memory"
+    )
+    error = RefusedError if child.returncode == REFUSED else StepError
+    raise error(
+        f'Cannot get the model "{source}": {cause}', "model", transient=child.returncode == UNREACHABLE
+    )

@@ -1,0 +1,108 @@
+"""How local models share the CPU, and how each is loaded once.
+
+A model belongs to the process, but Trio's primitives belong to one `trio.run`. So callers queue on a
+limiter of their own run, where they can be cancelled, and a thread lock guards what runs have in common.
+"""
+
+import os
+import threading
+from collections.abc import Awaitable, Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import trio
+
+from lcdata.errors import StepError, missing_extra
+
+Model = TypeVar("Model")
+
+# Native libraries read these once, as they load.
+ENVIRONMENT = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "OMP_WAIT_POLICY": "PASSIVE",  # a spinning thread takes a core from the other models
+    "OPENBLAS_NUM_THREADS": "1",  # numpy's pool spins too, and its work here is small
+}
+
+
+def count_from_environment(variable: str, default: int) -> int:
+    value = os.environ.get(variable) or str(default)
+    if not value.isdecimal() or int(value) < 1:
+        raise StepError(f'{variable} is "{value}"; set it to a whole number above 0', "config")
+    return int(value)
+
+
+def thread_count(share: float) -> int:
+    """How many threads a model gets, given its share of the cores."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return count_from_environment("LCDATA_LOCAL_THREADS", min(max(int(cores * share), 1), 8))
+
+
+class Turns:
+    """Gives each Trio run its own limiter of `count` tokens."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._limiter = trio.lowlevel.RunVar[trio.CapacityLimiter]("turns")
+
+    def limiter(self) -> trio.CapacityLimiter:
+        try:
+            return self._limiter.get()
+        except LookupError:
+            self._limiter.set(trio.CapacityLimiter(self._count))
+            return self._limiter.get()
+
+
+class Loaded(Generic[Model]):
+    """The models of one kind that this process holds."""
+
+    def __init__(
+        self,
+        title: str,
+        packages: list[str],
+        fetch: Callable[[str], Awaitable[Path]],
+        load: Callable[[Path], Model],
+    ) -> None:
+        self._title = title
+        self._packages = packages
+        self._fetch = fetch
+        self._load = load
+        self._by_name: dict[str, Model] = {}
+        self._by_path: dict[Path, Model] = {}
+        self._turns = Turns(1)
+        self._lock = threading.Lock()
+
+    def require_packages(self) -> None:
+        """Call this before anything imports them."""
+        if not all(map(find_spec, self._packages)):
+            raise missing_extra("local", f"The local {self._title}")
+        for variable, value in ENVIRONMENT.items():
+            os.environ.setdefault(variable, value)
+
+    async def get(self, name: str) -> Model:
+        if name not in self._by_name:
+            self.require_packages()  # first, so that nobody waits for a download that cannot be used
+            path = await self._fetch(name)
+            self._by_name[name] = await trio.to_thread.run_sync(
+                self._load_once, path, limiter=self._turns.limiter()
+            )
+        await trio.lowlevel.checkpoint_if_cancelled()
+        return self._by_name[name]
+
+    def _load_once(self, path: Path) -> Model:
+        with self._lock:
+            if path not in self._by_path:
+                try:
+                    self._by_path[path] = self._load(path)
+                except StepError:
+                    raise
+                except ImportError as error:
+                    raise missing_extra("local", f"The local {self._title} ({error})") from error
+                except Exception as error:  # each native library has exception types of its own
+                    raise StepError(
+                        f"Cannot load the {self._title} at {path}: {str(error).strip().rstrip('.')}. "
+                        "It is damaged or of an unsupported kind: delete or replace it, or name another",
+                        "model",
+                    ) from error
+            return self._by_path[path]

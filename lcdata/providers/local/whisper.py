@@ -1,0 +1,124 @@
+"""Transcription by faster-whisper."""
+
+import atexit
+import re
+import threading
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import trio
+
+from lcdata.errors import StepError
+from lcdata.providers.local import cache
+from lcdata.providers.local.threads import Loaded, Turns
+from lcdata.providers.protocols import TranscribeRequest, Transcript, Word
+
+if TYPE_CHECKING:
+    from numpy import int16
+    from numpy.typing import NDArray
+
+    from lcdata.providers.local.listener import Listener
+
+Result = TypeVar("Result")
+
+DEFAULT_MODEL = "openai/whisper-base"
+SHORT_NAME = re.compile(r"(?:whisper-)?((?:tiny|base|small|medium)(?:\.en)?|large(?:-v\d)?(?:-turbo)?|turbo)")
+
+
+class WhisperTranscriber:
+    async def transcribe(self, request: TranscribeRequest, on_text: Callable[[str], None]) -> Transcript:
+        # Before the model, so that bad audio is refused without a download.
+        _models.require_packages()
+        samples = await trio.to_thread.run_sync(_decode, request, limiter=_decoders.limiter())
+        listener = await _models.get(request.model or DEFAULT_MODEL)
+        language = listener.language_code(request.language)
+        pieces: list[str] = []
+        words: list[Word] = []
+        confidences: list[float] = []
+        position = 0
+        while position < len(samples):
+            window, position = await trio.to_thread.run_sync(listener.next_speech, samples, position)
+            if window is None:
+                continue
+            heard = await _in_background(partial(listener.hear, samples, window, language, request.words))
+            if heard.transcript.strip():
+                language = heard.language
+                words += heard.words
+                confidences.append(heard.confidence or 0)
+                pieces.append(heard.transcript.rstrip() if pieces else heard.transcript.strip())
+                on_text(pieces[-1])
+        text = "".join(pieces)
+        weighted = sum(len(piece) * value for piece, value in zip(pieces, confidences, strict=True))
+        return Transcript(
+            transcript=text,
+            language=language,
+            duration=len(samples) / listener.rate,
+            confidence=round(weighted / len(text), 3) if text else None,
+            words=words,
+        )
+
+    async def warm(self, model: str = "", voice: str = "") -> None:
+        listener = await _models.get(model or DEFAULT_MODEL)
+        await _in_background(listener.warm)
+
+    def is_cached(self, model: str = "", voice: str = "") -> bool:
+        try:
+            source = _source(model or DEFAULT_MODEL)
+        except StepError:
+            return False
+        return _ready_made(source) or cache.folder_for("whisper", source).exists()
+
+
+def _source(name: str) -> str | Path:
+    if match := SHORT_NAME.fullmatch(name):
+        return f"openai/whisper-{'large-v3-turbo' if match[1] == 'turbo' else match[1]}"
+    return cache.local_path(name) or name
+
+
+def _ready_made(source: str | Path) -> bool:
+    return isinstance(source, Path) and (source / "model.bin").exists()
+
+
+async def _fetch(name: str) -> Path:
+    source = _source(name)
+    if isinstance(source, Path) and source.is_file():
+        raise StepError(f"{source} is a file. Name a Whisper folder, in CTranslate2 or safetensors", "model")
+    return Path(source) if _ready_made(source) else await cache.fetch("whisper", source)
+
+
+def _load(path: Path) -> "Listener":
+    from lcdata.providers.local.listener import Listener
+
+    return Listener(path)
+
+
+def _decode(request: TranscribeRequest) -> "NDArray[int16]":
+    from lcdata.providers.local.decode import decode
+
+    return decode(request.audio, request.max_seconds, trio.from_thread.check_cancelled)
+
+
+_models = Loaded("Whisper model", ["faster_whisper"], _fetch, _load)
+_decoders = Turns(2)
+_turns = Turns(1)
+_busy = threading.Lock()
+
+
+async def _in_background(window: Callable[[], Result]) -> Result:
+    """CTranslate2 cannot be interrupted, so a cancelled window keeps its turn until it ends."""
+
+    def run() -> Result:
+        with _busy:
+            trio.from_thread.check_cancelled()
+            return window()
+
+    return await trio.to_thread.run_sync(run, abandon_on_cancel=True, limiter=_turns.limiter())
+
+
+@atexit.register
+def _wait_for_window() -> None:
+    """Python would end the window's thread inside C++, which aborts the process."""
+    with _busy:
+        pass
