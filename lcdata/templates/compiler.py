@@ -1,0 +1,296 @@
+"""A tree to closures.
+
+An expression is `(dot, frame) -> value`. A statement is `(dot, frame) -> jump`: it writes to the frame
+and returns "break", "continue" or None. Text with plain references needs no frame, and gets none.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, partial
+from typing import Any
+
+from lcdata.templates import tree
+from lcdata.templates.budget import MAX_CHARACTERS, TOO_MUCH_TEXT, TOO_MUCH_WORK, Budget
+from lcdata.templates.escaping import ESCAPERS, Escape, Escaper, has_fixed_host
+from lcdata.templates.faults import FAULTS, Place, explain
+from lcdata.templates.functions import FUNCTIONS, SELECTORS
+from lcdata.templates.parser import parse
+from lcdata.templates.printing import JsonText, describe
+from lcdata.templates.references import find_references
+from lcdata.templates.template import Data, Path, Template
+
+
+class _Frame(Budget):
+    __slots__ = ("output", "state", "variables")
+
+    def __init__(self, data: Data, slots: int) -> None:
+        Budget.__init__(self)
+        self.variables: list[Any] = [None] * slots
+        self.variables[0] = data
+        self.output: list[str] = []
+        self.state = ""
+
+
+Evaluate = Callable[[Any, _Frame], Any]
+Execute = Callable[[Any, _Frame], str | None]
+
+
+def compile_template(source: str, escape: Escape = "none") -> Template:
+    parsed, escaper = parse(source), ESCAPERS[escape]
+    body = parsed.body
+    render = _flat_render(body, escaper) or _full_render(parsed, escaper)
+    value: Callable[[Data], Any] = render
+    reference = None
+    if len(body) == 1 and isinstance(only := body[0], tree.Print):
+        if field := _root_field(only):
+            reference, value = field.names, path_reader(field.names, field.place)
+        else:
+            value = _typed_value(_expression(only.value), parsed.slots)
+    constant = all(isinstance(node, tree.Text) for node in body)
+    opening = body[0].text if body and isinstance(body[0], tree.Text) else ""
+    return Template(
+        source=source,
+        render=render,
+        value=value,
+        references=find_references(parsed),
+        reference=reference,
+        constant=constant,
+        fixed_host=escape == "url" and has_fixed_host(opening, constant),
+    )
+
+
+def path_reader(names: Path, place: Place) -> Callable[[Any], Any]:
+    def read(data: Any) -> Any:
+        try:
+            for name in names:
+                data = data[name]
+        except KeyError:
+            return None
+        except TypeError:
+            if data is None:
+                return None
+            advice = "use index or range" if isinstance(data, list) else "if it is JSON text, use fromJSON"
+            raise place.error(f'{describe(data)} has no field "{name}"; {advice}') from None
+        return data
+
+    return read
+
+
+def _root_field(node: tree.Statement) -> tree.Field | None:
+    match node:
+        case tree.Print(tree.Field(tree.Dot() | tree.Variable(0)) as field):
+            return field
+    return None
+
+
+def _flat_render(body: list[tree.Statement], escaper: Escaper) -> Callable[[Data], str] | None:
+    """The fast path, for text and plain references alone."""
+    parts, literal = [], ""
+    for node in body:
+        if isinstance(node, tree.Text):
+            literal += node.text
+        elif field := _root_field(node):
+            parts.append(
+                (literal, _mover(escaper, literal), path_reader(field.names, field.place), field.place)
+            )
+            literal = ""
+        else:
+            return None
+    if not parts:
+        return lambda data: literal
+    write, verbatim = escaper.write, escaper is ESCAPERS["none"]
+
+    def render(data: Data) -> str:
+        output = state = ""
+        for before, move, read, place in parts:
+            text = read(data)
+            if not verbatim or type(text) is not str:
+                try:
+                    text, state = write(move(state), text)
+                except FAULTS as fault:
+                    raise place.error(fault) from None
+            output += before + text
+            if len(output) > MAX_CHARACTERS:
+                raise place.error(TOO_MUCH_TEXT)
+        return output + literal
+
+    return render
+
+
+def _full_render(parsed: tree.Tree, escaper: Escaper) -> Callable[[Data], str]:
+    run, slots = _block(parsed.body, escaper), parsed.slots
+
+    def render(data: Data) -> str:
+        frame = _Frame(data, slots)
+        run(data, frame)
+        return "".join(frame.output)
+
+    return render
+
+
+def _typed_value(evaluate: Evaluate, slots: int) -> Callable[[Data], Any]:
+    def value(data: Data) -> Any:
+        result = evaluate(data, _Frame(data, slots))
+        return str(result) if type(result) is JsonText else result
+
+    return value
+
+
+def _mover(escaper: Escaper, literal: str) -> Callable[[str], str]:
+    # There are only a few states, so each literal is scanned only a few times, ever.
+    return cache(lambda state: escaper.advance(state, literal))
+
+
+def _expression(node: tree.Expression) -> Evaluate:
+    match node:
+        case tree.Constant(value):
+            return lambda dot, frame: value
+        case tree.Dot():
+            return lambda dot, frame: dot
+        case tree.Variable(slot):
+            return lambda dot, frame: frame.variables[slot]
+        case tree.Field(of, names, place):
+            read, start = path_reader(names, place), _expression(of)
+            if isinstance(of, tree.Dot):
+                return lambda dot, frame: read(dot)
+            return lambda dot, frame: read(start(dot, frame))
+        case tree.Assign(slot, value):
+            return partial(_assign, slot, _expression(value))
+        case tree.Call(name, arguments, place):
+            operands = [_expression(argument) for argument in arguments]
+            if name in ("and", "or"):
+                return partial(_first, name == "or", operands)
+            return _call(name, operands, place)
+
+
+def _assign(slot: int, evaluate: Evaluate, dot: Any, frame: _Frame) -> Any:
+    value = frame.variables[slot] = evaluate(dot, frame)
+    return value
+
+
+def _first(truth: bool, operands: list[Evaluate], dot: Any, frame: _Frame) -> Any:
+    for operand in operands:
+        if bool(value := operand(dot, frame)) is truth:
+            break
+    return value
+
+
+def _call(name: str, operands: list[Evaluate], place: Place) -> Evaluate:
+    function, makes = FUNCTIONS[name], name not in SELECTORS
+
+    def call(dot: Any, frame: _Frame) -> Any:
+        try:
+            result = function(frame, *[operand(dot, frame) for operand in operands])
+            frame.spend(2, len(result) if makes and isinstance(result, str) else 0)
+        except FAULTS as fault:
+            raise place.error(f"{name}: {explain(fault)}") from None
+        return result
+
+    return call
+
+
+def _block(body: list[tree.Statement], escaper: Escaper) -> Execute:
+    statements = [_statement(node, escaper) for node in body]
+    if len(statements) == 1:
+        return statements[0]
+
+    def run(dot: Any, frame: _Frame) -> str | None:
+        for statement in statements:
+            if jump := statement(dot, frame):
+                return jump
+        return None
+
+    return run
+
+
+def _statement(node: tree.Statement, escaper: Escaper) -> Execute:
+    match node:
+        case tree.Text():
+            return _text(node, escaper)
+        case tree.Print():
+            return _print(node, escaper)
+        case tree.Choice():
+            return _choice(node, escaper)
+        case tree.Range():
+            return _range(node, escaper)
+        case tree.Jump(word):
+            return lambda dot, frame: word
+        case tree.Assign(slot, value):
+            evaluate = _expression(value)
+            return lambda dot, frame: frame.variables.__setitem__(slot, evaluate(dot, frame))
+
+
+def _text(node: tree.Text, escaper: Escaper) -> Execute:
+    text, size, move = node.text, len(node.text), _mover(escaper, node.text)
+
+    def run(dot: Any, frame: _Frame) -> None:
+        frame.characters -= size
+        if frame.characters < 0:
+            raise node.place.error(TOO_MUCH_TEXT)
+        frame.state = move(frame.state)
+        frame.output.append(text)
+
+    return run
+
+
+def _print(node: tree.Print, escaper: Escaper) -> Execute:
+    evaluate, write = _expression(node.value), escaper.write
+
+    def run(dot: Any, frame: _Frame) -> None:
+        try:
+            text, frame.state = write(frame.state, evaluate(dot, frame))
+            frame.spend(1, len(text))
+        except FAULTS as fault:
+            raise node.place.error(fault) from None
+        frame.output.append(text)
+
+    return run
+
+
+def _choice(node: tree.Choice, escaper: Escaper) -> Execute:
+    branches = [(_expression(b.test), b.moves_dot, _block(b.body, escaper)) for b in node.branches]
+    otherwise = _block(node.otherwise, escaper)
+
+    def run(dot: Any, frame: _Frame) -> str | None:
+        for test, moves_dot, body in branches:
+            if value := test(dot, frame):
+                return body(value if moves_dot else dot, frame)
+        return otherwise(dot, frame)
+
+    return run
+
+
+def _range(node: tree.Range, escaper: Escaper) -> Execute:
+    over, body, otherwise = (
+        _expression(node.over),
+        _block(node.body, escaper),
+        _block(node.otherwise, escaper),
+    )
+    slots, steps = node.slots, node.steps + 1
+
+    def run(dot: Any, frame: _Frame) -> str | None:
+        value, key = over(dot, frame), None
+        for slot in slots:  # as in Go, this is what the else part sees
+            frame.variables[slot] = value
+        for key, item in _entries(value, frame, node.place):
+            frame.steps -= steps
+            if frame.steps < 0:
+                raise node.place.error(TOO_MUCH_WORK)
+            if slots:
+                frame.variables[slots[0]] = key
+                frame.variables[slots[-1]] = item
+            if body(item, frame) == "break":
+                break
+        return otherwise(dot, frame) if key is None else None
+
+    return run
+
+
+def _entries(value: Any, frame: _Frame, place: Place) -> Iterable[tuple[Any, Any]]:
+    if value is None or isinstance(value, list):
+        return enumerate(value or ())
+    if isinstance(value, Mapping):
+        frame.steps -= len(value)  # the sort is paid for even if the loop breaks at once
+        return ((key, value[key]) for key in sorted(value, key=str))
+    if type(value) is int or (type(value) is float and value.is_integer()):
+        return enumerate(range(int(value)))
+    raise place.error(f"cannot range over {describe(value)}; pass a list, an object or a whole number")

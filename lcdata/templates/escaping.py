@@ -1,0 +1,102 @@
+"""Makes a value safe for the place where it lands.
+
+The place is a small state that literal text moves along, starting from "". It is followed while
+rendering, not worked out beforehand, so it is right whichever branches and loops have run.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+from urllib.parse import quote, quote_plus
+
+from lcdata.templates.printing import JsonText, to_json, to_text
+
+Escape = Literal["none", "json", "url", "form", "header"]
+
+
+class Escaper(NamedTuple):
+    write: Callable[[str, Any], tuple[str, str]]  # (state, value) -> (text, next state)
+    advance: Callable[[str, str], str] = lambda state, literal: state
+
+
+def opens_json(source: str) -> bool:
+    return re.match(r'\s*\{\s*"', source) is not None
+
+
+def _json_advance(state: str, literal: str) -> str:
+    """The state is "" outside a string, a quote inside one, and a backslash straight after one."""
+    for character in literal:
+        if state == "\\":
+            state = '"'
+        elif character == '"':
+            state = "" if state else '"'
+        elif character == "\\" and state:
+            state = "\\"
+    return state
+
+
+def _json_write(state: str, value: Any) -> tuple[str, str]:
+    if state == "\\":
+        raise ValueError("an action follows a backslash in a JSON string; double the backslash")
+    if state:
+        return to_json(to_text(value))[1:-1], state
+    return (value if type(value) is JsonText else to_json(value)), state
+
+
+# The state of a URL is the shortest URL that ends in the same part.
+_SCHEME, _HOST_START, _HOST_GAP, _HOST, _PATH = "s", "s://", "s://h.", "s://h", "s://h/"
+
+
+def _url_advance(state: str, literal: str) -> str:
+    url = state + literal
+    if "?" in url or "#" in url:
+        return "?"
+    _, found, rest = url.partition("://")
+    if not found:
+        return url and _SCHEME
+    if "/" in rest:
+        segment = rest.rpartition("/")[2]
+        return _PATH + (segment if segment in ("", ".", "..") else "x")
+    if not rest:
+        return _HOST_START
+    return _HOST_GAP if rest[-1] in ".-:@" else _HOST
+
+
+def _url_write(state: str, value: Any) -> tuple[str, str]:
+    text = to_text(value)
+    if not state:
+        state = _url_advance(_SCHEME, text)
+        return text, _HOST if state == _HOST_GAP else state
+    if state == "?":
+        return quote(text, safe=""), state
+    if state in (_HOST_START, _HOST_GAP):
+        return quote(text, safe=":[]" if state == _HOST_START else ""), _HOST
+    if state == _SCHEME:
+        raise ValueError("the URL has no scheme before this action; start it with http:// or https://")
+    if state == _HOST and text[:1] not in ("", "/"):
+        raise ValueError('this value would change the host of the URL; put a "/" before the action')
+    text = quote(text, safe="/" if state == _HOST else "")
+    if re.search(r"/\.\.?(?:/|$)", state + text):
+        raise ValueError('a value in the path of a URL cannot be "." or ".."; pass a name')
+    return text, _url_advance(state, text)
+
+
+def has_fixed_host(opening: str, constant: bool) -> bool:
+    """Whether `opening`, the literal text that a URL starts with, settles its scheme, host and port."""
+    return constant or re.match(r"[^/?#]+://[^/?#]+[/?#]", opening) is not None
+
+
+def _header_write(state: str, value: Any) -> tuple[str, str]:
+    text = to_text(value)
+    if "\n" in text or "\r" in text or "\0" in text:
+        raise ValueError("a header value cannot hold a line break or a NUL; remove it, or use trim")
+    return text, state
+
+
+ESCAPERS: dict[Escape, Escaper] = {
+    "none": Escaper(lambda state, value: (to_text(value), state)),
+    "json": Escaper(_json_write, _json_advance),
+    "url": Escaper(_url_write, _url_advance),
+    "form": Escaper(lambda state, value: (quote_plus(to_text(value)), state)),
+    "header": Escaper(_header_write),
+}

@@ -1,0 +1,259 @@
+"""The functions of Go templates. Each takes the render's budget first, and pays for what it reads."""
+
+import inspect
+import operator
+import re
+import time
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from typing import Any
+from urllib.parse import quote_plus
+
+import msgspec
+
+from lcdata.templates.budget import CHARACTERS_PER_STEP, Budget, bounded
+from lcdata.templates.printf import printf
+from lcdata.templates.printing import JsonText, describe, to_json, to_text
+
+Function = Callable[..., Any]
+
+_NUMBER = re.compile(r"[-+]?(?:[0-9]{1,1300}+(\.[0-9]*+)?|(\.[0-9]++))([eE][-+]?[0-9]{1,3})?")
+_HTML = {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&#34;", "'": "&#39;", "\0": "\ufffd"}
+_JS = {"\\": "\\\\", "'": "\\'", '"': '\\"'} | {
+    chr(code): f"\\u{code:04X}" for code in (*range(32), *b"<>&=", 0x2028, 0x2029)
+}
+
+
+def _number(budget: Budget, value: Any) -> Any:
+    if type(value) in (int, float):
+        return bounded(value)
+    if isinstance(value, str) and (match := _NUMBER.fullmatch(budget.read(value).strip())):
+        return bounded(float(match[0]) if match.lastindex else int(match[0]))
+    if value is None:
+        raise ValueError("null is not a number; give it a fallback, as in default .x 0")
+    found = "this string" if isinstance(value, str) else describe(value)
+    raise ValueError(f"{found} is not a number; pass a number, or text such as 3 or 0.5")
+
+
+def _to_float(budget: Budget, value: Any) -> float:
+    return float(value if type(value) is bool else _number(budget, value))
+
+
+def _to_int(budget: Budget, value: Any) -> int:
+    number = value if type(value) is bool else _number(budget, value)
+    # Text does not go through a float, which would round a long id.
+    return int(Decimal(value.strip()) if isinstance(value, str) else number)
+
+
+def _arithmetic(combine: Function) -> Function:
+    def calculate(budget: Budget, first: Any, second: Any, *more: Any) -> Any:
+        result = _number(budget, first)
+        for value in (second, *more):
+            result = bounded(combine(result, _number(budget, value)))
+        return result
+
+    return calculate
+
+
+def _divide(a: Any, b: Any) -> Any:
+    if not b:
+        raise ValueError("division by zero; test the divisor with if")
+    return a // b if type(a) is type(b) is int and a % b == 0 else a / b
+
+
+def _comparable(budget: Budget, a: Any, b: Any) -> None:
+    if isinstance(a, str) and isinstance(b, str):
+        budget.spend(min(len(a), len(b)) // CHARACTERS_PER_STEP)
+    elif type(a) not in (int, float) or type(b) not in (int, float):
+        raise ValueError(
+            f"cannot compare {describe(a)} with {describe(b)}; convert with toFloat, toJSON or default"
+        )
+
+
+def _eq(budget: Budget, value: Any, other: Any, *more: Any) -> bool:
+    for candidate in (other, *more):
+        if not (value is None or candidate is None or type(value) is type(candidate) is bool):
+            _comparable(budget, value, candidate)
+        if value == candidate:
+            return True
+    return False
+
+
+def _ordering(compare: Function) -> Function:
+    def ordered(budget: Budget, a: Any, b: Any) -> Any:
+        _comparable(budget, a, b)
+        return compare(a, b)
+
+    return ordered
+
+
+def _len(budget: Budget, value: Any) -> int:
+    if value is None:
+        return 0
+    if not isinstance(value, str | list | Mapping):
+        raise ValueError(f"{describe(value)} has no length; pass a string, list or object")
+    return len(value)
+
+
+def _position(key: Any, end: int) -> int:
+    if type(key) not in (int, float) or key != int(key):
+        raise ValueError(f"a position must be a whole number, and this is {describe(key)}; use toInt")
+    if not 0 <= key < end:
+        raise ValueError(f"position {to_text(key)} is out of range; check it against len first")
+    return int(key)
+
+
+def _index(budget: Budget, value: Any, *keys: Any) -> Any:
+    for key in keys:
+        if isinstance(value, list | str):
+            value = value[_position(key, len(value))]
+        elif isinstance(value, Mapping):
+            value = value.get(budget.read(key))
+        elif value is not None:
+            raise ValueError(f"{describe(value)} has no items; pass a list or an object")
+    return value
+
+
+def _slice(budget: Budget, value: Any, start: Any = 0, stop: Any = None) -> Any:
+    if value is None:
+        return None
+    if not isinstance(value, str | list):
+        raise ValueError(f"{describe(value)} cannot be sliced; pass a string or a list")
+    stop = len(value) if stop is None else _position(stop, len(value) + 1)
+    start = _position(start, stop + 1)
+    if isinstance(value, list):
+        budget.spend((stop - start) // 8)
+    return value[start:stop]
+
+
+def _glue(budget: Budget, separator: str, texts: list[str]) -> str:
+    budget.room(sum(map(len, texts)) + len(separator) * len(texts))
+    return separator.join(texts)
+
+
+def _print(budget: Budget, *values: Any) -> str:
+    texts = []
+    for position, value in enumerate(values):
+        if position and not isinstance(value, str) and not isinstance(values[position - 1], str):
+            texts.append(" ")
+        texts.append(budget.read(value))
+    return _glue(budget, "", texts)
+
+
+def _join(budget: Budget, items: Any, separator: Any) -> str:
+    if isinstance(items, str) and not isinstance(separator, str):
+        items, separator = separator, items
+    if items is not None and not isinstance(items, list):
+        raise ValueError(f'{describe(items)} cannot be joined; pass a list, as in join .list ", "')
+    return _glue(budget, budget.read(separator), [budget.read(item) for item in items or ()])
+
+
+def _split(budget: Budget, value: Any, separator: Any) -> list[str]:
+    text, separator = budget.read(value), budget.read(separator)
+    budget.spend(text.count(separator), len(text))
+    return text.split(separator) if text and separator else list(text)
+
+
+def _replace(budget: Budget, value: Any, old: Any, new: Any) -> str:
+    text, old, new = budget.read(value), budget.read(old), budget.read(new)
+    budget.room(len(text) + text.count(old) * (len(new) - len(old)))
+    return text.replace(old, new)
+
+
+def _contains(budget: Budget, whole: Any, part: Any) -> bool:
+    if isinstance(whole, list):
+        budget.spend((1 + len(whole) // 4) * (1 + len(budget.read(part)) // CHARACTERS_PER_STEP))
+        return part in whole
+    return budget.read(part) in (whole if isinstance(whole, Mapping) else budget.read(whole))
+
+
+def _escaper(table: dict[str, str]) -> Function:
+    def escape(budget: Budget, *values: Any) -> str:
+        text = _print(budget, *values)
+        for old, new in table.items():
+            if old in text:
+                text = _replace(budget, text, old, new)
+        return text
+
+    return escape
+
+
+def _urlquery(budget: Budget, *values: Any) -> str:
+    text = _print(budget, *values)
+    budget.spend(len(text) // 8)
+    return quote_plus(text)
+
+
+def _from_json(budget: Budget, value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    text = budget.read(value)
+    budget.spend(sum(map(text.count, ",[{")), len(text))
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError as fault:
+        raise ValueError(f"the text is not usable JSON: {fault}") from None
+
+
+def _default(budget: Budget, value: Any, fallback: Any) -> Any:
+    # Zero and false are answers, not gaps.
+    return value if value or isinstance(value, int | float) else fallback
+
+
+def _clock(layout: str) -> Function:
+    return lambda budget: time.strftime(layout, time.gmtime())
+
+
+FUNCTIONS: dict[str, Function] = {
+    "not": lambda budget, value: not value,
+    "len": _len,
+    "index": _index,
+    "slice": _slice,
+    "eq": _eq,
+    "ne": lambda budget, a, b: not _eq(budget, a, b),
+    "lt": _ordering(operator.lt),
+    "le": _ordering(operator.le),
+    "gt": _ordering(operator.gt),
+    "ge": _ordering(operator.ge),
+    "print": _print,
+    "printf": printf,
+    "println": lambda budget, *values: _glue(budget, " ", list(map(budget.read, values))) + "\n",
+    "html": _escaper(_HTML),
+    "js": _escaper(_JS),
+    "urlquery": _urlquery,
+    "toJSON": lambda budget, value: JsonText(to_json(value)),
+    "fromJSON": _from_json,
+    "toFloat": _to_float,
+    "toInt": _to_int,
+    "default": _default,
+    "join": _join,
+    "now": _clock("%Y-%m-%dT%H:%M:%SZ"),
+    "date": _clock("%Y-%m-%d"),
+    "datetime": _clock("%Y-%m-%d %H:%M:%S"),
+    "unix": lambda budget: int(time.time()),
+    "add": _arithmetic(operator.add),
+    "sub": _arithmetic(operator.sub),
+    "mul": _arithmetic(operator.mul),
+    "div": _arithmetic(_divide),
+    "lower": lambda budget, value: budget.read(value).lower(),
+    "upper": lambda budget, value: budget.read(value).upper(),
+    "trim": lambda budget, value: budget.read(value).strip(),
+    "split": _split,
+    "replace": _replace,
+    "contains": _contains,
+}
+
+# Go pipes a value in as the last argument. These take it as their first.
+SUBJECT_FIRST = frozenset({"default", "join", "split", "replace", "contains"})
+# These return text that exists already, so it is not charged again.
+SELECTORS = frozenset({"index", "default"})
+
+
+def _arity(function: Function) -> tuple[int, int | None]:
+    code = function.__code__
+    named = code.co_argcount - 1
+    return named - len(function.__defaults__ or ()), None if code.co_flags & inspect.CO_VARARGS else named
+
+
+# `and` and `or` stop early, so the compiler builds them itself.
+ARITY = {name: _arity(function) for name, function in FUNCTIONS.items()} | {"and": (1, None), "or": (1, None)}

@@ -1,0 +1,212 @@
+"""Jinja2 source to a Template. The tree is rewritten so that loops and literals pay as operations do."""
+
+import re
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+import jinja2
+import msgspec
+from jinja2 import meta, nodes
+from jinja2.visitor import NodeTransformer
+
+from lcdata.errors import TemplateError, did_you_mean
+from lcdata.templates.budget import Budget, bounded
+from lcdata.templates.compiler import path_reader
+from lcdata.templates.escaping import ESCAPERS, Escape, has_fixed_host
+from lcdata.templates.faults import Place, explain, require_unicode
+from lcdata.templates.printing import to_json, to_text
+from lcdata.templates.sandbox import BUDGET, Sandbox, defined, weigh
+from lcdata.templates.template import Data, Path, Template
+
+_UNSUPPORTED = (nodes.Extends, nodes.Include, nodes.Import, nodes.FromImport, nodes.EvalContextModifier)
+
+
+class _Printed(str):
+    """The output of one `{{ }}`, which carries its value so that it can be escaped for its place."""
+
+    value: Any
+
+    def __str__(self) -> str:
+        return self
+
+
+def _finalize(value: Any) -> str:
+    weigh(value)
+    value = defined(value)
+    printed = _Printed(to_text(value))
+    printed.value = value
+    BUDGET.get().spend(4, len(printed))
+    return printed
+
+
+def _pay(value: Any, steps: int, characters: int) -> Any:
+    BUDGET.get().spend(steps, characters)
+    return value
+
+
+def _weighed(value: Any, copied: bool) -> Any:
+    if copied:
+        BUDGET.get().spend(0, weigh(value))
+    elif not isinstance(value, Mapping):
+        weigh(value)
+    return value
+
+
+_SANDBOX = Sandbox(_finalize)
+_PUBLIC = {nodes.Filter: set(_SANDBOX.filters), nodes.Test: set(_SANDBOX.tests)}
+_SANDBOX.filters.update(
+    _pay=_pay,
+    _weighed=_weighed,
+    _text=lambda value: str.__str__(_finalize(value)),
+    _items=lambda value: () if value is None else value,
+)
+
+
+def _through(name: str, node: nodes.Expr, *arguments: Any) -> nodes.Filter:
+    constants = [nodes.Const(argument) for argument in arguments]
+    return nodes.Filter(node, name, constants, [], None, None, lineno=node.lineno)
+
+
+class _Meter(NodeTransformer):
+    def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
+        super().generic_visit(node)
+        if isinstance(node, nodes.For | nodes.Macro | nodes.CallBlock | nodes.Block):
+            steps = 2 + sum(1 for _ in node.find_all(nodes.Node)) // 2
+            text = sum(len(literal.data) for literal in node.find_all(nodes.TemplateData))
+            fee = _through("_pay", nodes.Const(None, lineno=node.lineno), steps, text)
+            node.body.insert(0, nodes.ExprStmt(fee, lineno=node.lineno))
+            if isinstance(node, nodes.For):
+                node.iter = _through("_items", node.iter)  # type: ignore[arg-type]
+                node.test = node.test and _through("_pay", node.test, steps, 0)  # type: ignore[arg-type]
+        elif isinstance(node, nodes.Concat):
+            node.nodes = [_through("_text", part) for part in node.nodes]
+        elif isinstance(node, nodes.Compare):
+            node.expr = _through("_weighed", node.expr, True)
+        elif isinstance(node, nodes.Operand) and node.op in ("in", "notin"):
+            node.expr = _through("_weighed", node.expr, False)
+        elif (
+            isinstance(node, nodes.List | nodes.Dict)
+            or (isinstance(node, nodes.Tuple) and node.ctx == "load")
+            or (isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Slice))
+        ):
+            return _through("_weighed", node, True)
+        return node
+
+
+def compile_jinja(source: str, escape: Escape) -> Template:
+    require_unicode(source)
+    try:
+        parsed = _SANDBOX.parse(source)
+        _check(parsed, escape)
+        references = tuple(dict.fromkeys(_references(parsed, meta.find_undeclared_variables(parsed))))
+        outputs = [part for node in parsed.body for part in getattr(node, "nodes", [node])]
+        program = _SANDBOX.from_string(_Meter().visit(_SANDBOX.parse(source)).set_environment(_SANDBOX))
+    except jinja2.TemplateSyntaxError as fault:
+        raise TemplateError(explain(fault.message or "invalid syntax"), fault.lineno, 1) from None
+    except TemplateError:
+        raise
+    except Exception as fault:  # Python itself refuses to compile code that nests too deep
+        deep = isinstance(fault, MemoryError) or re.search("too many|nested", str(fault))
+        raise TemplateError(explain(RecursionError() if deep else fault), 1, 1) from None
+
+    escaper = ESCAPERS[escape]
+    advance = lru_cache(256)(escaper.advance)
+
+    def write(chunks: Iterator[str]) -> str:
+        output, state = [], ""
+        for chunk in chunks:
+            if escape != "none" and isinstance(chunk, _Printed):
+                chunk, state = escaper.write(state, chunk.value)
+            elif escape != "none":
+                state = advance(state, chunk)
+            output.append(str.__str__(chunk))
+        text = "".join(output)
+        text.encode()  # refuses a lone surrogate
+        return text
+
+    def typed(chunks: Iterator[Any]) -> Any:
+        return msgspec.json.decode(to_json(next(chunks).value))
+
+    render = value = _runner(program, write)
+    reference = None
+    constant = all(isinstance(node, nodes.TemplateData) for node in outputs)
+    if len(outputs) == 1 and isinstance(outputs[0], nodes.Expr) and not constant:
+        reference = _path(outputs[0])
+        value = path_reader(reference, Place(source, 0)) if reference else _runner(program, typed)
+    return Template(
+        source=source,
+        render=render,
+        value=value,
+        references=references,
+        reference=reference,
+        constant=constant,
+        fixed_host=escape == "url" and has_fixed_host(source.partition("{")[0], constant),
+    )
+
+
+def _runner(program: jinja2.Template, finish: Callable[[Iterator[str]], Any]) -> Callable[[Data], Any]:
+    def run(data: Data) -> Any:
+        token = BUDGET.set(Budget())
+        try:
+            return finish(program.root_render_func(program.new_context(dict(data))))
+        except Exception as fault:  # a filter may raise anything
+            lines = [
+                program.get_corresponding_lineno(line)
+                for frame, line in traceback.walk_tb(fault.__traceback__)
+                if frame.f_code.co_filename == "<template>"
+            ]
+            raise TemplateError(explain(fault), lines[-1] if lines else 1, 1) from None
+        finally:
+            BUDGET.reset(token)
+
+    return run
+
+
+def _check(parsed: nodes.Template, escape: Escape) -> None:
+    for node in parsed.find_all(nodes.Node):
+        cause = None
+        if isinstance(node, _UNSUPPORTED):
+            cause = "include, import, extends and autoescape are not supported; keep the template in one file"
+        elif isinstance(node, nodes.Filter | nodes.Test) and node.name not in _PUBLIC[type(node)]:
+            advice = did_you_mean(node.name, _PUBLIC[type(node)])
+            cause = f'unknown {type(node).__name__.lower()} "{node.name}"{advice}'
+        elif escape != "none" and (
+            isinstance(node, nodes.FilterBlock | nodes.CallBlock) or getattr(node, "recursive", False)
+        ):
+            # These hand over text and values as one string, and the two could not be told apart.
+            cause = 'filter blocks, call blocks and recursive loops cannot be escaped; set "escape": "none"'
+        elif isinstance(node, nodes.Const):
+            try:
+                bounded(node.value)
+            except ValueError as fault:
+                cause = str(fault)
+        if cause:
+            raise TemplateError(cause, node.lineno or 1, 1)
+
+
+def _path(node: nodes.Node) -> Path | None:
+    match node:
+        case nodes.Name(name=name, ctx="load"):
+            return (name,)
+        case nodes.Getattr(node=of, attr=key) | nodes.Getitem(node=of, arg=nodes.Const(value=str(key))):
+            return (*start, key) if (start := _path(of)) else None
+    return None
+
+
+def _references(node: nodes.Node, free: set[str]) -> Iterator[Path]:
+    if path := _path(node):
+        if path[0] in free:
+            yield path
+        return
+    inner, bound = free, list[nodes.Node]()
+    if isinstance(node, nodes.For | nodes.Macro):
+        bound = (
+            [*node.args] if isinstance(node, nodes.Macro) else [node.target, *node.target.iter_child_nodes()]
+        )
+        inner = free - {name.name for name in bound if isinstance(name, nodes.Name)}
+    for child in node.iter_child_nodes():
+        if isinstance(node, nodes.Call) and child is node.node and isinstance(child, nodes.Getattr):
+            child = child.node  # the last name is a method
+        yield from _references(child, free if isinstance(node, nodes.For) and child is node.iter else inner)

@@ -1,0 +1,135 @@
+"""Go template source to tokens. Comments, trim markers and the spelling of literals end here."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from lcdata.templates.budget import bounded
+from lcdata.templates.faults import FAULTS, Place, require_unicode
+
+
+class Token(NamedTuple):
+    kind: str  # text, literal, field, variable, word, end of file, or the punctuation itself
+    value: Any
+    place: Place
+    spaced: bool = False  # `(x).a` reads a field, while `(x) .a` is two arguments
+
+
+_SPACE = " \t\r\n"
+_OPEN = re.compile(r"\{\{(-[ \t\r\n])?")
+_COMMENT = re.compile(r"\s*/\*.*?\*/", re.DOTALL)
+_CLOSE = re.compile(r"[ \t\r\n]++(-)\}\}|[ \t\r\n]*+\}\}")
+_TOKEN = re.compile(
+    r"""(?P<space>[ \t\r\n]*+)(?:
+        (?P<string>"(?:[^"\\\n]++|\\.)*+"|`[^`]*+`)
+      | (?P<character>'(?:[^'\\\n]++|\\.)*+')
+      | (?P<number>[-+]?\.?[0-9](?:[eEpP][-+]|[\w.])*+)
+      | (?P<field>(?:\.\w+)++|\.)
+      | (?P<variable>\$\w*+)
+      | (?P<word>\w++)
+      | (?P<punctuation>:=|[=|(),])
+      | (?P<stray>.?)
+    )""",
+    re.VERBOSE,
+)
+_ESCAPE = re.compile(rb"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|[0-3][0-7]{2}|.)")
+_SHORT_ESCAPES = dict(zip(b"abfnrtv\\\"'", b"\a\b\f\n\r\t\v\\\"'", strict=True))
+_WORDS = {"true": True, "false": False, "nil": None}
+
+
+def tokenize(source: str) -> Iterator[Token]:
+    require_unicode(source)
+    at, trim = 0, False
+    while True:
+        opening = _OPEN.search(source, at)
+        text = source[at : opening.start() if opening else None]
+        if trim:
+            text = text.lstrip(_SPACE)
+        if opening and opening[1]:
+            text = text.rstrip(_SPACE)
+        if text:
+            yield Token("text", text, Place(source, at))
+        if not opening:
+            break
+        start, at = Place(source, opening.start()), opening.end()
+        if comment := _COMMENT.match(source, at):
+            if not (closing := _CLOSE.match(source, comment.end())):
+                raise start.error("a comment must fill its action; end it with */}}")
+        else:
+            yield Token("{{", "{{", start)
+            while not (closing := _CLOSE.match(source, at)):
+                token, at = _token(start, at)
+                yield token
+            yield Token("}}", "}}", Place(source, closing.end() - 2))
+        at, trim = closing.end(), bool(closing[1])
+    yield Token("end of file", "", Place(source, len(source)))
+
+
+def _token(start: Place, at: int) -> tuple[Token, int]:
+    match = _TOKEN.match(start.source, at)
+    assert match and match.lastgroup
+    kind, text, place = match.lastgroup, match[match.lastgroup], Place(start.source, match.end("space"))
+    value: Any = text
+    if kind == "stray":
+        if not text:
+            raise start.error("this action is never closed; add }}")
+        raise place.error(_stray(text))
+    if kind == "punctuation":
+        kind = text
+    elif text in _WORDS:
+        kind, value = "literal", _WORDS[text]
+    elif kind in _LITERALS:
+        try:
+            kind, value = "literal", _LITERALS[kind](text)
+        except FAULTS as fault:
+            raise place.error(fault) from None
+    return Token(kind, value, place, bool(match["space"])), match.end()
+
+
+def _stray(character: str) -> str:
+    if character in "\"'`":
+        return f"this string is never closed; add {character}"
+    advice = {
+        "-": 'read a name with a hyphen as index . "my-step", and subtract with sub',
+        "[": "read an item as index .list 0",
+        "/": "write a comment as {{/* note */}}, and divide with div",
+        "}": "close the action with }}",
+    }.get(character, 'call a function as in gt .a 1, and write literal braces as {{"{{"}}')
+    return f"unexpected {character!r} in an action; {advice}"
+
+
+def _unescape(match: re.Match[bytes]) -> bytes:
+    code = match[1]
+    if len(code) == 1:
+        if code[0] not in _SHORT_ESCAPES:
+            raise ValueError("unknown escape in a string; double the backslash, or use `backquotes`")
+        return bytes([_SHORT_ESCAPES[code[0]]])
+    if code[0] in b"uU":
+        return chr(int(code[1:], 16)).encode()
+    return bytes([int(code[1:], 16) if code[0] in b"x" else int(code, 8)])
+
+
+def _string(text: str) -> str:
+    if text[0] == "`":
+        return text[1:-1].replace("\r", "")
+    return _ESCAPE.sub(_unescape, text[1:-1].encode()).decode()
+
+
+def _character(text: str) -> int:
+    if len(character := _string(text)) != 1:
+        raise ValueError("single quotes hold one character; put a string in double quotes")
+    return ord(character)
+
+
+def _number(text: str) -> Any:
+    octal = re.fullmatch(r"[-+]?0[0-9_]+", text)
+    for read in (lambda digits: int(digits, 8),) if octal else (lambda digits: int(digits, 0), float):
+        try:
+            number = read(text)
+        except ValueError:
+            continue
+        return bounded(number)
+    raise ValueError(f"{text[:40]} is not a number; put text in double quotes")
+
+
+_LITERALS = {"string": _string, "character": _character, "number": _number}

@@ -1,0 +1,242 @@
+"""Tokens to a tree. Every mistake that can be seen without data is reported here."""
+
+from lcdata.errors import TemplateError, did_you_mean
+from lcdata.templates import tree
+from lcdata.templates.faults import Place
+from lcdata.templates.functions import ARITY, SUBJECT_FIRST
+from lcdata.templates.lexer import Token, tokenize
+from lcdata.templates.template import Path
+from lcdata.templates.tree import Expression, Statement
+
+MAX_DEPTH = 64
+_UNSUPPORTED = ("define", "template", "block", "call")
+
+
+def parse(source: str) -> tree.Tree:
+    parser = _Parser(list(tokenize(source)))
+    body, closer = parser.body()
+    if closer.kind != "end of file":
+        raise closer.place.error(f'"{closer.value}" has no if, range or with to belong to; remove it')
+    return tree.Tree(body, parser.slots, parser.reassigned)
+
+
+class _Parser:
+    def __init__(self, tokens: list[Token]) -> None:
+        self.tokens = tokens
+        self.at = self.depth = self.loops = 0
+        self.scope = {"$": 0}
+        self.slots = 1
+        self.reassigned: set[int] = set()
+
+    def peek(self, ahead: int = 0) -> Token:
+        return self.tokens[min(self.at + ahead, len(self.tokens) - 1)]
+
+    def take(self) -> Token:
+        self.at += 1
+        return self.peek(-1)
+
+    def expect(self, kind: str) -> None:
+        if (token := self.take()).kind != kind:
+            raise _unexpected(token, kind)
+
+    def descend(self) -> None:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise self.peek().place.error(f"the template nests more than {MAX_DEPTH} deep; flatten it")
+
+    def body(self) -> tuple[list[Statement], Token]:
+        """Statements up to the `else`, `end` or end of file, which is returned too."""
+        body: list[Statement] = []
+        while (token := self.take()).kind != "end of file":
+            word = self.peek().value if self.peek().kind == "word" else None
+            if token.kind == "text":
+                body.append(tree.Text(token.value, token.place))
+            elif word in ("else", "end"):
+                return body, self.take()
+            elif word in ("if", "with", "range"):
+                self.descend()
+                outer = dict(self.scope)
+                body.append(self.loop() if word == "range" else self.choice())
+                self.scope = outer
+                self.depth -= 1
+            elif word in ("break", "continue"):
+                if not self.loops:
+                    raise token.place.error(f'"{word}" is outside any range; remove it')
+                body.append(tree.Jump(self.take().value))
+                self.expect("}}")
+            else:
+                value = self.assignment("}}")
+                body.append(value if isinstance(value, tree.Assign) else tree.Print(value, token.place))
+        return body, token
+
+    def branch(self) -> tuple[list[Statement], Token]:
+        outer = dict(self.scope)
+        found = self.body()
+        self.scope = outer
+        return found
+
+    def choice(self) -> tree.Choice:
+        opener, branches = self.peek(), []
+        while True:
+            moves_dot = self.take().value == "with"
+            test = self.assignment("}}")
+            body, closer = self.branch()
+            branches.append(tree.Branch(test, moves_dot, body))
+            if closer.value != "else" or self.peek()[:2] not in (("word", "if"), ("word", "with")):
+                return tree.Choice(branches, self.ending(opener, closer))
+
+    def loop(self) -> tree.Range:
+        opener = self.take()
+        slots, over = self.pipeline_into(2, "}}")
+        start = self.at
+        self.loops += 1
+        body, closer = self.branch()
+        self.loops -= 1
+        steps = sum(map(_steps, self.tokens[start : self.at]))
+        return tree.Range(over, slots, body, self.ending(opener, closer), steps, opener.place)
+
+    def ending(self, opener: Token, closer: Token) -> list[Statement]:
+        """The `else` part, if any, through to the `end`."""
+        otherwise: list[Statement] = []
+        if closer.value == "else":
+            self.expect("}}")
+            otherwise, closer = self.branch()
+        if closer.value == "else":
+            raise closer.place.error('this is a second "else"; remove it, or use "else if"')
+        if closer.value != "end":
+            raise opener.place.error(f'this "{opener.value}" is never closed; add {{{{end}}}}')
+        self.expect("}}")
+        return otherwise
+
+    def assignment(self, closer: str) -> Expression:
+        slots, value = self.pipeline_into(1, closer)
+        return tree.Assign(slots[0], value) if slots else value
+
+    def pipeline_into(self, most: int, closer: str) -> tuple[list[int], Expression]:
+        """A pipeline, and the slots of the variables that it is stored in."""
+        names = []
+        if self.peek().kind == "variable" and self.peek(1).kind in (":=", "=", ","):
+            names.append(self.take())
+            if most == 2 and self.peek().kind == "," and self.peek(1).kind == "variable":
+                self.take()
+                names.append(self.take())
+            if (operator := self.take()).kind not in (":=", "="):
+                raise _unexpected(operator, ":=")
+        value = self.pipeline(closer)
+        for name in names:
+            if operator.kind == "=":
+                self.reassigned.add(self.slot(name))
+            else:
+                self.scope[name.value] = self.slots
+                self.slots += 1
+        return [self.slot(name) for name in names], value
+
+    def slot(self, name: Token) -> int:
+        if name.value not in self.scope:
+            raise name.place.error(f"{name.value} is not declared here; declare it with {name.value} := ...")
+        return self.scope[name.value]
+
+    def pipeline(self, closer: str) -> Expression:
+        depth = self.depth
+        self.descend()
+        value = self.command(None)
+        while self.peek().kind == "|":
+            self.take()
+            self.descend()
+            value = self.command(value)
+        self.expect(closer)
+        self.depth = depth
+        return value
+
+    def command(self, piped: Expression | None) -> Expression:
+        if self.peek().kind != "word":
+            if piped is not None:
+                raise _unexpected(self.peek(), "a function after |")
+            value = self.operand()
+            if self.peek().kind not in ("|", ")", "}}"):
+                raise self.peek().place.error(
+                    "only a function takes arguments; put its name first, as in eq .a 1"
+                )
+            return value
+        name, arguments = self.take(), []
+        _require_function(name)
+        while self.peek().kind not in ("|", ")", "}}"):
+            if not self.peek().spaced and self.peek().kind != "(":
+                raise _unexpected(self.peek(), "a space")
+            arguments.append(self.operand())
+        return _call(name, arguments, piped)
+
+    def operand(self) -> Expression:
+        token = self.take()
+        value: Expression
+        match token.kind:
+            case "literal":
+                return tree.Constant(token.value)
+            case "word":
+                _require_function(token)
+                return _call(token, [], None)
+            case "field":
+                return _field(tree.Dot(), _names(token), token.place)
+            case "variable":
+                value = tree.Variable(self.slot(token))
+            case "(":
+                value = self.assignment(")")
+            case _:
+                raise _unexpected(token, "a value, such as .input.name")
+        if self.peek().kind == "field" and not self.peek().spaced and self.peek().value != ".":
+            return _field(value, _names(self.take()), token.place)
+        return value
+
+
+def _unexpected(token: Token, wanted: str) -> TemplateError:
+    found = token.value if token.kind != "literal" else "a literal"
+    return token.place.error(f"expected {wanted}, but found {found}")
+
+
+def _steps(token: Token) -> int:
+    if token.kind == "field":
+        return 1 + len(_names(token)) // 4
+    return token.kind in ("text", "literal", "variable", "word")
+
+
+def _names(field: Token) -> Path:
+    return tuple(filter(None, field.value.split(".")))
+
+
+def _field(of: Expression, names: Path, place: Place) -> Expression:
+    if isinstance(of, tree.Field):
+        return tree.Field(of.of, of.names + names, of.place)
+    return tree.Field(of, names, place) if names else of
+
+
+def _call(token: Token, arguments: list[Expression], piped: Expression | None) -> Expression:
+    name = token.value
+    if piped is not None:
+        arguments = [piped, *arguments] if name in SUBJECT_FIRST else [*arguments, piped]
+    least, most = ARITY[name]
+    if len(arguments) < least or (most is not None and len(arguments) > most):
+        wanted = f"at least {least}" if most is None else least if least == most else f"{least} to {most}"
+        raise token.place.error(
+            f"{name} takes {wanted} argument(s), not {len(arguments)}; put an inner call in parentheses"
+        )
+    if name == "default" and [type(argument) is tree.Constant for argument in arguments] == [True, False]:
+        arguments.reverse()
+    if name == "index":
+        # A literal key is a field by another spelling, and as a field the checks at load can see it.
+        value, *keys = arguments
+        while keys and isinstance(key := keys[0], tree.Constant) and isinstance(key.value, str):
+            value = _field(value, (key.value,), token.place)
+            del keys[0]
+        return tree.Call(name, [value, *keys], token.place) if keys else value
+    return tree.Call(name, arguments, token.place)
+
+
+def _require_function(token: Token) -> None:
+    name = token.value
+    if name in _UNSUPPORTED:
+        raise token.place.error(f'"{name}" is not supported; write the text in place, or use a .j2 file')
+    if name not in ARITY:
+        advice = did_you_mean(name, ARITY) or f"; a field starts with a dot, as in .{name}"
+        if token.place.source.startswith(".", token.place.offset + len(name)):
+            advice = f'; did you mean ".{name}"?'
+        raise token.place.error(f'unknown function "{name}"{advice}')

@@ -1,0 +1,19 @@
+"""What both template languages compile to."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from msgspec import Struct
+
+Data = Mapping[str, Any]
+Path = tuple[str, ...]
+
+
+class Template(Struct, frozen=True, eq=False, kw_only=True):
+    source: str
+    render: Callable[[Data], str]
+    value: Callable[[Data], Any]  # as `render`, but a lone action keeps its type and is not escaped
+    references: tuple[Path, ...]  # the paths read from the root; () is the root itself
+    reference: Path | None  # set when the whole template is one path
+    constant: bool
+    fixed_host: bool  # in a URL, no action has a say in the scheme, host or port
