@@ -1,0 +1,125 @@
+"""A reply: its body, read under a limit, and the error that its status means."""
+
+import codecs
+import math
+import re
+import time
+import zlib
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from contextlib import suppress
+
+import trio
+
+from lcdata.errors import StepError
+
+_BLOCK = 64 * 1024
+
+
+class Response:
+    def __init__(
+        self, status: int, headers: Mapping[str, str], url: str, host: str, raw: AsyncIterator[bytes] | None
+    ) -> None:
+        """`raw` is the body as it was sent; None if the reply cannot have one."""
+        self.status = status
+        self.headers = headers
+        self.url = url
+        self._host = host
+        self._raw = raw
+        self._reader: AsyncGenerator[bytes, None] | None = None
+
+    @property
+    def encoding(self) -> str:
+        if charset := re.search(r"""(?i)charset=["']?([\w.:-]+)""", self.headers.get("content-type", "")):
+            with suppress(LookupError, ValueError):
+                b"a".decode(charset[1], "replace")  # refuses codecs that are no text encodings
+                return codecs.lookup(charset[1]).name
+        return "utf-8"
+
+    def chunks(self, limit: int) -> AsyncIterator[bytes]:
+        """The body as it arrives, decompressed; it can be read once. More than `limit` bytes is an error."""
+        self._reader = self._reader or self._chunks(limit)
+        return self._reader
+
+    async def read(self, limit: int) -> bytes:
+        return b"".join([chunk async for chunk in self.chunks(limit)])
+
+    async def aclose(self) -> None:
+        if self._reader:
+            await self._reader.aclose()
+
+    async def _chunks(self, limit: int) -> AsyncGenerator[bytes, None]:
+        if self._raw is None:
+            return
+        packed = self.headers.get("content-encoding", "").lower() in ("gzip", "x-gzip", "deflate")
+        length = self.headers.get("content-length", "")
+        if not packed and length.isdecimal():
+            self._check_size(int(length), limit)
+        inflater, size = _Inflater(self._host), 0
+        async for raw in self._raw:
+            for chunk in inflater.feed(raw) if packed else (raw,):
+                size += len(chunk)
+                self._check_size(size, limit)
+                if chunk:
+                    yield chunk
+                if packed:
+                    await trio.lowlevel.checkpoint()
+        inflater.finish()
+
+    def _check_size(self, size: int, limit: int) -> None:
+        if size > limit:
+            raise StepError(
+                f"the reply from {self._host} is over the limit of {limit} bytes; "
+                "ask for less, or raise the limit",
+                "limit",
+            )
+
+
+class _Inflater:
+    """httpx inflates each read whole, and one read can hold 64 MB; this gives a block at a time."""
+
+    def __init__(self, host: str) -> None:
+        self._host = host
+        self._stream: zlib._Decompress | None = None
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        block = b""
+        while data or (self._stream and len(block) == _BLOCK):
+            self._stream = self._stream or zlib.decompressobj(zlib.MAX_WBITS | 32)  # gzip or zlib
+            try:
+                block = self._stream.decompress(data, _BLOCK)
+            except zlib.error:
+                raise self._damaged() from None
+            data = self._stream.unconsumed_tail
+            if self._stream.eof:  # another gzip member may follow
+                data, self._stream = self._stream.unused_data, None
+            yield block
+
+    def finish(self) -> None:
+        if self._stream:
+            raise self._damaged()
+
+    def _damaged(self) -> StepError:
+        return StepError(f"the compressed reply from {self._host} is damaged", "network", transient=True)
+
+
+def status_error(who: str, status: int, headers: Mapping[str, str], detail: str) -> StepError:
+    """The error for a provider's refusal. `detail` is shown to the user, so it must hold no secret."""
+    detail = " ".join(detail[:500].split())
+    wait = next((value for name, value in headers.items() if name.lower() == "retry-after"), None)
+    return StepError(
+        f"{who} answered HTTP {status}" + (f": {detail}" if detail else ""),
+        "provider",
+        transient=status in (408, 409, 429) or status >= 500,
+        retry_after=_seconds(wait) if wait else None,
+    )
+
+
+def _seconds(retry_after: str) -> float | None:
+    from email.utils import mktime_tz, parsedate_tz  # slow to import, and seldom needed
+
+    try:
+        date = parsedate_tz(retry_after)
+        seconds = mktime_tz(date) - time.time() if date else float(retry_after)
+    except (ValueError, OverflowError):
+        return None
+    return max(0.0, seconds) if math.isfinite(seconds) else None
