@@ -1,10 +1,12 @@
 """Chat by llama.cpp, through xllamacpp."""
 
 import logging
+import re
 import secrets
+import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import trio
 
@@ -21,11 +23,38 @@ DEFAULT_TEMPERATURE = 0.2  # small models wander at llama.cpp's 0.8
 SLOTS = 2
 
 
+class _Model(NamedTuple):
+    server: Any
+    context: int
+    slots: Turns
+    reader: Turns
+    wanted: set[object]  # the requests in llama.cpp that nobody has stopped
+
+
 class LlamaChat:
     async def chat(self, request: ChatRequest, on_text: Callable[[str], None]) -> ChatReply:
-        server, turns = await _models.get(request.model)
-        # Callers queue here and never inside llama.cpp, where they could not be cancelled.
-        return await trio.to_thread.run_sync(_generate, server, request, on_text, limiter=turns.limiter())
+        model = await _models.get(request.model)
+        size = len(request.system) + sum(len(turn.content) for turn in request.messages)
+        if size > 32 * model.context:  # counting its tokens would take seconds, and cannot be cancelled
+            raise _too_long(f"{size} characters", model.context)
+        # Callers queue here and never inside llama.cpp, where they could not be cancelled. It reads one
+        # prompt at a time, so that has a queue of its own, which a caller leaves at its first text.
+        async with model.slots.limiter():
+            reader, ticket = model.reader.limiter(), object()
+            await reader.acquire_on_behalf_of(ticket)
+
+            def prompt_is_read() -> None:
+                if ticket in reader.statistics().borrowers:
+                    reader.release_on_behalf_of(ticket)
+
+            def deliver(text: str) -> None:
+                prompt_is_read()
+                on_text(text)
+
+            try:
+                return await trio.to_thread.run_sync(_generate, model, request, deliver)
+            finally:
+                prompt_is_read()
 
     async def warm(self, model: str = "", voice: str = "") -> None:
         request = ChatRequest(messages=[Message("user", "Hi")], model=model, max_tokens=1)
@@ -83,9 +112,10 @@ def _gguf_in(source: str | Path) -> Path | None:
     return source if source.is_file() else min(source.glob("*.gguf"), default=None)
 
 
-def _load(path: Path) -> tuple[Any, Turns]:
+def _load(path: Path) -> _Model:
     import xllamacpp
 
+    context = count_from_environment("LCDATA_LOCAL_CONTEXT", 4096)
     params = xllamacpp.CommonParams()
     params.model.path = str(path)
     params.verbosity = -1
@@ -94,16 +124,17 @@ def _load(path: Path) -> tuple[Any, Turns]:
     params.ui = False
     params.offline = True
     params.n_threads_http = 1
+    params.endpoint_metrics = True
     params.n_parallel = SLOTS
-    params.n_ctx = SLOTS * count_from_environment("LCDATA_LOCAL_CONTEXT", 4096)
+    params.n_ctx = SLOTS * context
     params.slot_prompt_similarity = 0.5  # by default, a shared opening is enough to take over a slot
     params.cache_ram_mib = 256  # for the prompts that lose their slot
-    params.n_batch = params.n_ubatch = 32  # a cancel is noticed between batches
-    params.fit_params = False
+    params.n_batch = params.n_ubatch = 16  # a cancel is noticed between batches
+    params.fit_params = params.warmup = False  # they would run here, where xllamacpp holds the GIL
     params.cpuparams.n_threads = thread_count(0.5)  # Piper speaks on the rest
     params.cpuparams_batch.n_threads = thread_count(1)
     params.cpuparams.poll = params.cpuparams_batch.poll = 0
-    return xllamacpp.Server(params), Turns(SLOTS)
+    return _Model(xllamacpp.Server(params), context, Turns(SLOTS), Turns(1), set())
 
 
 _models = Loaded("language model", ["xllamacpp", "gguf"], fetch_gguf, _load)
@@ -124,7 +155,7 @@ def _body(request: ChatRequest) -> dict[str, Any]:
     return body
 
 
-def _generate(server: Any, request: ChatRequest, on_text: Callable[[str], None]) -> ChatReply:
+def _generate(model: _Model, request: ChatRequest, on_text: Callable[[str], None]) -> ChatReply:
     usage: dict[str, int] = {}
     endings: list[str | None] = []
     stopped_by: list[BaseException] = []
@@ -145,11 +176,15 @@ def _generate(server: Any, request: ChatRequest, on_text: Callable[[str], None])
             stopped_by.append(error)
         return bool(stopped_by)
 
+    model.wanted.add(receive)
     try:
-        server.handle_chat_completions(_body(request), receive)
+        model.server.handle_chat_completions(_body(request), receive)
     except (RuntimeError, ValueError, TypeError) as error:
         raise _failure({"message": str(error)}) from error
+    finally:
+        model.wanted.remove(receive)
     if stopped_by:
+        _wait_until_stopped(model)
         raise stopped_by[0]
     return ChatReply(
         input_tokens=usage.get("prompt_tokens", 0),
@@ -158,11 +193,23 @@ def _generate(server: Any, request: ChatRequest, on_text: Callable[[str], None])
     )
 
 
+def _wait_until_stopped(model: _Model) -> None:
+    """A stop takes effect after the current batch: wait until only wanted requests are in the slots."""
+    while busy := re.search(r"(?m)^llamacpp:requests_processing (\d+)", model.server.handle_metrics()):
+        if int(busy[1]) <= len(model.wanted):
+            return
+        time.sleep(0.005)
+
+
+def _too_long(size: str, context: int) -> StepError:
+    return StepError(
+        f"The prompt has {size}, and the local model's context holds {context} tokens. "
+        "Shorten the prompt or the history, or raise LCDATA_LOCAL_CONTEXT",
+        "input",
+    )
+
+
 def _failure(error: dict[str, Any]) -> StepError:
     if error.get("type") == "exceed_context_size_error":
-        return StepError(
-            f"The prompt has {error['n_prompt_tokens']} tokens, and the local model's context holds "
-            f"{error['n_ctx']}. Shorten the prompt or the history, or raise LCDATA_LOCAL_CONTEXT",
-            "input",
-        )
+        return _too_long(f"{error['n_prompt_tokens']} tokens", error["n_ctx"])
     return StepError(f"The local language model could not answer: {error.get('message', error)}", "model")
