@@ -10,7 +10,7 @@ from typing import Any
 
 from lcdata.templates import tree
 from lcdata.templates.budget import MAX_CHARACTERS, TOO_MUCH_TEXT, TOO_MUCH_WORK, Budget
-from lcdata.templates.escaping import ESCAPERS, Escape, Escaper, has_fixed_host
+from lcdata.templates.escaping import BLOCK, ESCAPERS, VALUE, Escape, Escaper, has_fixed_host
 from lcdata.templates.faults import FAULTS, Place, explain
 from lcdata.templates.functions import FUNCTIONS, SELECTORS
 from lcdata.templates.parser import parse
@@ -33,6 +33,8 @@ class _Frame(Budget):
 Evaluate = Callable[[Any, _Frame], Any]
 Execute = Callable[[Any, _Frame], str | None]
 
+_MARKS: dict[type, str] = {tree.Print: VALUE, tree.Assign: ""}
+
 
 def compile_template(source: str, escape: Escape = "none") -> Template:
     parsed, escaper = parse(source), ESCAPERS[escape]
@@ -45,16 +47,17 @@ def compile_template(source: str, escape: Escape = "none") -> Template:
             reference, value = field.names, path_reader(field.names, field.place)
         else:
             value = _typed_value(_expression(only.value), parsed.slots)
-    constant = all(isinstance(node, tree.Text) for node in body)
-    opening = body[0].text if body and isinstance(body[0], tree.Text) else ""
+    outline = "".join(
+        node.text if isinstance(node, tree.Text) else _MARKS.get(type(node), BLOCK) for node in body
+    )
     return Template(
         source=source,
         render=render,
         value=value,
         references=find_references(parsed),
         reference=reference,
-        constant=constant,
-        fixed_host=escape == "url" and has_fixed_host(opening, constant),
+        constant=all(isinstance(node, tree.Text) for node in body),
+        fixed_host=escape == "url" and has_fixed_host(outline),
     )
 
 

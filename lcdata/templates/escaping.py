@@ -81,9 +81,14 @@ def _url_write(state: str, value: Any) -> tuple[str, str]:
     return text, _url_advance(state, text)
 
 
-def has_fixed_host(opening: str, constant: bool) -> bool:
-    """Whether `opening`, the literal text that a URL starts with, settles its scheme, host and port."""
-    return constant or re.match(r"[^/?#]+://[^/?#]+[/?#]", opening) is not None
+VALUE, BLOCK = "\0", "\1"
+# A value straight after a whole host name can only start the path.
+_FIXED_HOST = re.compile(r"[^/?#\0\1]+://[^/?#\0\1]+(?:[/?#]|(?<![-.:@])\0+(?:[/?#]|$))")
+
+
+def has_fixed_host(outline: str) -> bool:
+    """`outline` is a URL's literal text, with VALUE for each printed value and BLOCK for each block."""
+    return not (VALUE in outline or BLOCK in outline) or _FIXED_HOST.match(outline) is not None
 
 
 def _header_write(state: str, value: Any) -> tuple[str, str]:

@@ -14,7 +14,7 @@ from jinja2.visitor import NodeTransformer
 from lcdata.errors import TemplateError, did_you_mean
 from lcdata.templates.budget import Budget, bounded
 from lcdata.templates.compiler import path_reader
-from lcdata.templates.escaping import ESCAPERS, Escape, has_fixed_host
+from lcdata.templates.escaping import BLOCK, ESCAPERS, Escape, has_fixed_host
 from lcdata.templates.faults import Place, explain, require_unicode
 from lcdata.templates.printing import to_json, to_text
 from lcdata.templates.sandbox import BUDGET, Sandbox, defined, weigh
@@ -46,11 +46,10 @@ def _pay(value: Any, steps: int, characters: int) -> Any:
     return value
 
 
-def _weighed(value: Any, copied: bool) -> Any:
-    if copied:
-        BUDGET.get().spend(0, weigh(value))
-    elif not isinstance(value, Mapping):
-        weigh(value)
+def _weighed(value: Any, use: str) -> Any:
+    if use != "searched" or not isinstance(value, Mapping):
+        size = weigh(value)
+        BUDGET.get().spend(0, size if use == "made" else 0)
     return value
 
 
@@ -83,15 +82,17 @@ class _Meter(NodeTransformer):
         elif isinstance(node, nodes.Concat):
             node.nodes = [_through("_text", part) for part in node.nodes]
         elif isinstance(node, nodes.Compare):
-            node.expr = _through("_weighed", node.expr, True)
-        elif isinstance(node, nodes.Operand) and node.op in ("in", "notin"):
-            node.expr = _through("_weighed", node.expr, False)
+            node.expr = _through("_weighed", node.expr, "compared")
+        elif isinstance(node, nodes.Operand):
+            node.expr = _through(
+                "_weighed", node.expr, "searched" if node.op in ("in", "notin") else "compared"
+            )
         elif (
             isinstance(node, nodes.List | nodes.Dict)
             or (isinstance(node, nodes.Tuple) and node.ctx == "load")
             or (isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Slice))
         ):
-            return _through("_weighed", node, True)
+            return _through("_weighed", node, "made")
         return node
 
 
@@ -102,7 +103,7 @@ def compile_jinja(source: str, escape: Escape) -> Template:
         _check(parsed, escape)
         references = tuple(dict.fromkeys(_references(parsed, meta.find_undeclared_variables(parsed))))
         outputs = [part for node in parsed.body for part in getattr(node, "nodes", [node])]
-        program = _SANDBOX.from_string(_Meter().visit(_SANDBOX.parse(source)).set_environment(_SANDBOX))
+        program = _SANDBOX.from_string(_Meter().visit(parsed).set_environment(_SANDBOX))
     except jinja2.TemplateSyntaxError as fault:
         raise TemplateError(explain(fault.message or "invalid syntax"), fault.lineno, 1) from None
     except TemplateError:
@@ -142,7 +143,8 @@ def compile_jinja(source: str, escape: Escape) -> Template:
         references=references,
         reference=reference,
         constant=constant,
-        fixed_host=escape == "url" and has_fixed_host(source.partition("{")[0], constant),
+        fixed_host=escape == "url"
+        and has_fixed_host("".join(getattr(node, "data", BLOCK) for node in outputs)),
     )
 
 

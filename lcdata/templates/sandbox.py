@@ -255,9 +255,12 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return self.undefined(name="item")
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        if operator == "+" and type(left) is type(right) is list:  # the usual way to collect in a loop
+            BUDGET.get().spend(12 + (len(left) + len(right)) // 8)
+            return left + right
         return _metered(operator, lambda: self.binop_table[operator](left, right), (left, right), {})
 
-    def call(self, context: Context, function: Any, /, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *arguments: Any, **options: Any) -> Any:
         def run() -> Any:
             return super(Sandbox, self).call(context, function, *arguments, **options)
 
