@@ -39,6 +39,17 @@ class Source:
         self.repo = name if self.local else "/".join(parts[:2])
         self.file = "" if self.local else "/".join(parts[2:])
 
+    def check_online(self) -> None:
+        """The hub's client would retry for 23 seconds before it said that there is no network."""
+        if self.local:
+            return
+        from huggingface_hub import get_session, hf_hub_url
+
+        try:
+            get_session().head(hf_hub_url(self.repo, "README.md"), timeout=15)
+        except Exception as error:
+            raise explain(error) from error
+
     def listing(self) -> list[str]:
         if self.local:
             return os.listdir(self.folder)
@@ -147,7 +158,9 @@ def main(kind: str, name: str, work: str) -> int:
     build = {"gguf": build_gguf, "whisper": build_whisper, "piper": build_piper}[kind]
     print(f"Preparing the model {name} (first use only)", file=sys.stderr)
     try:
-        build(Source(name, Path(work)), target)
+        source = Source(name, Path(work))
+        source.check_online()
+        build(source, target)
         for file in target.iterdir():  # or a power cut could keep the rename and lose the contents
             with file.open("rb") as written:
                 os.fsync(written.fileno())

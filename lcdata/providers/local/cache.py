@@ -10,6 +10,7 @@ import hashlib
 import os
 import re
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -91,26 +92,32 @@ async def _build(kind: Kind, source: str | Path, folder: Path) -> None:
     scratch = folder.with_name(f".{folder.name}.partial")
     await trio.to_thread.run_sync(shutil.rmtree, scratch, True)
     scratch.mkdir(exist_ok=True)
+    child = None
     try:
         work = Path(tempfile.mkdtemp(dir=scratch))
-        child = await trio.run_process(
-            [sys.executable, "-P", "-m", "lcdata.providers.local.build", kind, str(source), str(work)],
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            capture_stdout=True,
-            check=False,
-            start_new_session=True,  # Ctrl-C is ours to handle
-        )
-        if child.returncode == 0:
-            (work / "model").rename(folder)
-            return
+        with tempfile.TemporaryFile() as report:
+            # Not `run_process`, whose nursery would wrap a KeyboardInterrupt in a group.
+            child = await trio.lowlevel.open_process(
+                [sys.executable, "-P", "-m", "lcdata.providers.local.build", kind, str(source), str(work)],
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                stdin=subprocess.DEVNULL,
+                stdout=report,
+                start_new_session=True,  # Ctrl-C is ours to handle
+            )
+            if await child.wait() == 0:
+                (work / "model").rename(folder)
+                return
+            report.seek(0)
+            cause = report.read().decode(errors="replace").strip()
     finally:
         with trio.CancelScope(shield=True):
+            if child:
+                child.kill()
+                await child.wait()
             await trio.to_thread.run_sync(shutil.rmtree, scratch, True)
     if child.returncode == NO_EXTRA:
         raise missing_extra("local", f'Preparing the model "{source}"')
-    cause = child.stdout.decode(errors="replace").strip() or (
-        f"its converter ended with status {child.returncode}. Check that there is enough free memory"
-    )
+    cause = cause or f"its converter ended with status {child.returncode}. Check that there is free memory"
     error = RefusedError if child.returncode == REFUSED else StepError
     raise error(
         f'Cannot get the model "{source}": {cause}', "model", transient=child.returncode == UNREACHABLE

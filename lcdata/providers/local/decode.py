@@ -1,10 +1,11 @@
 """Decodes an untrusted audio file to what Whisper hears: 16 kHz mono."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import av
 import numpy as np
+from av.container import InputContainer
 from numpy.typing import NDArray
 
 from lcdata.errors import StepError
@@ -38,21 +39,31 @@ def decode(audio: bytes, max_seconds: float, check_cancelled: Callable[[], None]
             if not container.streams.audio:
                 raise StepError(f"The file has no audio track. {ADVICE}", "input")
             shape = None
-            for packet in container.demux(container.streams.audio[0]):
-                check_cancelled()
-                try:
-                    frames = packet.decode()
-                except av.InvalidDataError:  # a recording that was cut short ends in half a packet
-                    if not pcm:
-                        raise
-                    continue
-                for frame in frames:
-                    # Files that were joined can change their rate midway, which a resampler cannot.
-                    if shape != (shape := (frame.format.name, frame.layout.name, frame.sample_rate)):
-                        add(None)
-                        resampler = av.AudioResampler("s16", "mono", RATE)
-                    add(frame)
+            for frame in _frames(container, check_cancelled):
+                # Files that were joined can change their rate midway, which a resampler cannot.
+                if shape != (shape := (frame.format.name, frame.layout.name, frame.sample_rate)):
+                    add(None)
+                    resampler = av.AudioResampler("s16", "mono", RATE)
+                add(frame)
             add(None)
     except (av.FFmpegError, ValueError, OSError) as error:
         raise StepError(f"The audio is damaged or in an unknown format. {ADVICE}", "input") from error
     return np.frombuffer(pcm, np.int16)
+
+
+def _frames(container: InputContainer, check_cancelled: Callable[[], None]) -> Iterator[av.AudioFrame]:
+    """Skips damage, since a recording that was cut short ends in half a packet, unless there is only that."""
+    damage, decoded = None, False
+    try:
+        for packet in container.demux(container.streams.audio[0]):
+            check_cancelled()
+            try:
+                for frame in packet.decode():
+                    decoded = True
+                    yield frame
+            except av.InvalidDataError as error:
+                damage = error
+    except av.InvalidDataError as error:
+        damage = error
+    if damage and not decoded:
+        raise damage

@@ -15,7 +15,7 @@ from faster_whisper import WhisperModel
 from faster_whisper.vad import VadOptions, get_speech_timestamps
 from numpy.typing import NDArray
 
-from lcdata.errors import StepError, did_you_mean
+from lcdata.errors import StepError
 from lcdata.providers.local.decode import RATE
 from lcdata.providers.local.threads import thread_count
 from lcdata.providers.protocols import Transcript, Word
@@ -43,9 +43,12 @@ class Listener(WhisperModel):  # type: ignore[misc]
         code = re.split("[-_]", language.strip().lower())[0]
         if code in ("", "auto"):
             return None
-        if code not in (known := self.supported_languages):
-            advice = did_you_mean(code[:2], known) or '; use a code such as "en", or leave it out'
-            raise StepError(f'This Whisper model does not know the language "{language}"{advice}', "input")
+        if code not in self.supported_languages:
+            raise StepError(
+                f'This Whisper model does not know the language "{language}". '
+                'Use a code such as "en", or leave it out to have it detected',
+                "input",
+            )
         return code
 
     def next_speech(self, samples: NDArray[np.int16], start: int) -> tuple[slice | None, int]:

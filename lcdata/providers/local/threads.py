@@ -22,7 +22,7 @@ ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "OMP_WAIT_POLICY": "PASSIVE",  # a spinning thread takes a core from the other models
-    "OPENBLAS_NUM_THREADS": "1",  # numpy's pool spins too, and its work here is small
+    "OPENBLAS_THREAD_TIMEOUT": "4",  # the same, for numpy
 }
 
 
