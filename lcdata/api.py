@@ -1,0 +1,133 @@
+"""The Python API: open a project, run its nodes, follow their events, cancel them."""
+
+import os
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import trio
+
+from lcdata import engine
+from lcdata.durations import parse_duration
+from lcdata.engine import Event, Record
+from lcdata.errors import InputError
+from lcdata.runtime import Runtime, open_runtime, read_project
+
+_decode_event = msgspec.json.Decoder(Event).decode
+
+
+class Run:
+    """A run that has been started. `Project.start` makes it."""
+
+    def __init__(self, run: engine.Run) -> None:
+        self._run = run
+
+    @property
+    def id(self) -> str:
+        return self._run.id
+
+    @property
+    def record(self) -> Record:
+        """A copy of the run's state at this moment."""
+        return msgspec.json.decode(self._run.record_json(), type=Record)
+
+    def events(self, after: int = 0) -> AsyncIterator[Event]:
+        """Every event whose `seq` is above `after`, up to the final one."""
+        return _Events(self._run, after)
+
+    async def wait(self) -> Record:
+        """The record, once the run has ended. A failure is a record too, and does not raise."""
+        await self._run.finished.wait()
+        return self.record
+
+    async def cancel(self, path: str | None = None) -> Record:
+        """Cancel the run, or the step at `path`. Returns when that work has stopped.
+
+        A run that has already ended is left as it is.
+        """
+        if path is not None:
+            await self._run.cancel_step(path)
+            return self.record
+        self._run.stop()
+        return await self.wait()
+
+
+class Project:
+    """A loaded folder of nodes. `lcdata.open` makes it."""
+
+    def __init__(self, runtime: Runtime, trusted: bool) -> None:
+        self._runtime, self._trusted = runtime, trusted
+
+    @property
+    def nodes(self) -> list[str]:
+        """The names of the nodes that can run."""
+        return list(self._runtime.catalog.nodes)
+
+    def start(
+        self,
+        node: str,
+        input: Mapping[str, Any] | None = None,
+        *,
+        env: str | None = None,
+        run_id: str | None = None,
+        timeout: float | str | None = None,
+    ) -> Run:
+        """Start a run in the background. An unknown node or a wrong input raises here."""
+        try:
+            seconds = None if timeout is None else parse_duration(timeout)
+        except ValueError as error:
+            raise InputError(f"timeout: {error}") from None
+        return Run(
+            self._runtime.start(
+                node, input or {}, env=env, run_id=run_id, timeout=seconds, trusted=self._trusted
+            )
+        )
+
+    async def run(
+        self,
+        node: str,
+        input: Mapping[str, Any] | None = None,
+        *,
+        env: str | None = None,
+        run_id: str | None = None,
+        timeout: float | str | None = None,
+    ) -> Record:
+        """Start a run and wait for it. If the caller is cancelled, so is the run."""
+        run = self.start(node, input, env=env, run_id=run_id, timeout=timeout)
+        try:
+            return await run.wait()
+        except BaseException:
+            with trio.CancelScope(shield=True):
+                await run.cancel()
+            raise
+
+
+@asynccontextmanager
+async def open(path: str | os.PathLike[str] = ".", *, trusted: bool = False) -> AsyncIterator[Project]:
+    """Load the project in a folder. Runs that are still going at the end of the block are cancelled.
+
+    Set `trusted` only if inputs are your own: they may then name local files and private hosts.
+    """
+    files = await trio.to_thread.run_sync(lambda: read_project(Path(path).absolute()))
+    async with open_runtime(files) as runtime:
+        yield Project(runtime, trusted)
+
+
+class _Events:
+    # Not a generator, so that leaving the loop early leaves nothing to finalise.
+    def __init__(self, run: engine.Run, after: int) -> None:
+        self._log, self._after = run.log, after
+        self._batch: Iterator[bytes] = iter(())
+
+    def __aiter__(self) -> "_Events":
+        return self
+
+    async def __anext__(self) -> Event:
+        if (encoded := next(self._batch, None)) is None:
+            self._batch = iter(await self._log.read(self._after))
+            if (encoded := next(self._batch, None)) is None:
+                raise StopAsyncIteration
+        self._after += 1
+        return _decode_event(encoded)

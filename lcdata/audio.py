@@ -1,0 +1,18 @@
+"""16-bit mono PCM, and WAV files of it."""
+
+import io
+import wave
+
+
+def to_wav(pcm: bytes, sample_rate: int) -> bytes:
+    buffer = io.BytesIO()
+    with wave.open(buffer, "wb") as file:
+        file.setnchannels(1)
+        file.setsampwidth(2)
+        file.setframerate(sample_rate)
+        file.writeframes(pcm)
+    return buffer.getvalue()
+
+
+def seconds_of(pcm_bytes: int, sample_rate: int) -> float:
+    return pcm_bytes / 2 / sample_rate

@@ -1,0 +1,214 @@
+"""Typed inputs and outputs: how they are declared, and how values are checked against them."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from lcdata.documents import Place, json_in
+from lcdata.errors import InputError, did_you_mean
+from lcdata.templates import to_text
+
+SECRET_NAMES = frozenset({"token", "password", "api_key"})
+ROLES = ("user", "assistant", "system")
+
+_ALIASES = {"int": "integer", "bool": "boolean", "float": "number"}
+_CLASSES: dict[str, tuple[type, ...]] = {
+    "string": (str,),
+    "integer": (int,),
+    "number": (int, float),
+    "boolean": (bool,),
+    "object": (dict,),
+    "array": (list,),
+}
+_TYPES = (*_CLASSES, *_ALIASES, "any", "message")
+
+
+class Field(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    type: Annotated[
+        str, Meta(description="string, int, number, bool, object, array, any, []T or []message")
+    ] = "any"
+    required: bool = False
+    default: Any = None
+    enum: list[Any] | None = None
+    description: str = ""
+    secret: Annotated[bool | None, Meta(description="Mask the value in records, events and logs")] = None
+
+
+class Unfinished:
+    """Text that is still being written. It passes for a string."""
+
+
+class _MismatchError(Exception):
+    def __init__(self, wanted: str, value: Any) -> None:
+        self.wanted, self.value, self.inside = wanted, value, ""
+
+
+def read_fields(declared: Mapping[str, str | Field], place: Place) -> dict[str, Field]:
+    """Check declarations. A bare string is short for a field of that type."""
+    fields = {}
+    for name, given in declared.items():
+        field = Field(type=given) if isinstance(given, str) else given
+        element = re.sub(r"^(\[\]){0,8}", "", field.type)
+        if element not in _TYPES:
+            hint = f'; write "[]{element[:-2]}"' if element.endswith("[]") else did_you_mean(element, _TYPES)
+            (place / name / "type").error(f'unknown field type "{field.type}"{hint}')
+            field = msgspec.structs.replace(field, type="any")
+        try:
+            convert = _converter(field.type)
+            enum = field.enum and [convert(choice) for choice in field.enum]
+            field = msgspec.structs.replace(field, enum=enum)
+            if field.default is not None:
+                field = msgspec.structs.replace(field, default=_checker(field)(field.default))
+        except _MismatchError as error:
+            (place / name).error(f'"default" and "enum" must fit the field: {_explain(error, secret=False)}')
+        fields[name] = field
+    return fields
+
+
+def secret_names(fields: Mapping[str, Field]) -> frozenset[str]:
+    marked = {name for name, field in fields.items() if field.secret}
+    return (SECRET_NAMES | marked) - {name for name, field in fields.items() if field.secret is False}
+
+
+def input_checker(node: str, fields: Mapping[str, Field]) -> Callable[[dict[str, Any], bool], dict[str, Any]]:
+    """A function that converts and completes an input in place.
+
+    Its flag says that templates built the input. There, a list or object given to a string field is printed
+    as it would be inside any longer template.
+    """
+    secrets = secret_names(fields)
+    plan = [
+        (
+            name,
+            field,
+            () if field.enum else _CLASSES.get(_ALIASES.get(field.type, field.type), ()),
+            _checker(field),
+        )
+        for name, field in fields.items()
+    ]
+
+    def check(values: dict[str, Any], wired: bool) -> dict[str, Any]:
+        faults = []
+        for name, field, fitting, convert in plan:
+            value = values.get(name)
+            if type(value) in fitting:
+                continue
+            if value is None:
+                values.pop(name, None)
+                if field.default is not None:
+                    values[name] = field.default
+                elif field.required:
+                    hint = did_you_mean(name, values.keys() - fields.keys())
+                    typo = f" (there is {hint[15:-1]}; is that a typo?)" if hint.endswith("?") else ""
+                    faults.append(f'input "{name}" is required{typo}')
+                continue
+            try:
+                printed = wired and field.type == "string" and isinstance(value, dict | list)
+                values[name] = convert(to_text(value) if printed else value)
+            except _MismatchError as error:
+                faults.append(f'input "{name}{error.inside}": {_explain(error, name in secrets)}')
+        if faults:
+            raise InputError(f"{node}: {'; '.join(faults)}")
+        return values
+
+    return check
+
+
+def json_schema(field: Field) -> dict[str, Any]:
+    if field.type.startswith("[]"):
+        schema: dict[str, Any] = {"type": "array", "items": json_schema(Field(type=field.type[2:]))}
+    elif field.type == "message":
+        parts = {"role": {"type": "string", "enum": list(ROLES)}, "content": {"type": "string"}}
+        schema = {"type": "object", "properties": parts, "required": list(parts)}
+    else:
+        schema = {} if field.type == "any" else {"type": _ALIASES.get(field.type, field.type)}
+    default = None if field.secret else field.default
+    notes = {"enum": field.enum or None, "default": default, "description": field.description or None}
+    return schema | {key: value for key, value in notes.items() if value is not None}
+
+
+def object_schema(fields: Mapping[str, Field]) -> dict[str, Any]:
+    shown = {name: masked(name, fields) for name in fields}
+    return {
+        "type": "object",
+        "properties": {name: json_schema(field) for name, field in shown.items()},
+        "required": [name for name, field in fields.items() if field.required and field.default is None],
+    }
+
+
+def masked(name: str, fields: Mapping[str, Field]) -> Field:
+    """The field as it may be shown: without its default, if that is a secret."""
+    field = fields[name]
+    if field.default is not None and name in secret_names(fields):
+        return msgspec.structs.replace(field, default=None, required=False)
+    return field
+
+
+def _explain(error: _MismatchError, secret: bool) -> str:
+    shown = msgspec.json.encode(error.value).decode()
+    # A value that is cut short could hold the start of a secret, which the mask would not know.
+    got = f"a value of {len(shown)} characters" if secret or len(shown) > 80 else shown
+    return f"expected {error.wanted}, got {got}"
+
+
+def _checker(field: Field) -> Callable[[Any], Any]:
+    convert, choices = _converter(field.type), field.enum
+    if not choices:
+        return convert
+
+    def choose(value: Any) -> Any:
+        if (value := convert(value)) not in choices:
+            raise _MismatchError(f"one of {to_text(choices)}", value)
+        return value
+
+    return choose
+
+
+def _converter(name: str) -> Callable[[Any], Any]:
+    if name.startswith("[]"):
+        element = _converter(name[2:])
+        return lambda value: [_at(f"[{i}]", element, item) for i, item in enumerate(_convert("array", value))]
+    if name == "message":
+        return _message
+    name = _ALIASES.get(name, name)
+    return (lambda value: value) if name == "any" else lambda value: _convert(name, value)
+
+
+def _at(position: str, convert: Callable[[Any], Any], value: Any) -> Any:
+    try:
+        return convert(value)
+    except _MismatchError as error:
+        error.inside = position + error.inside
+        raise
+
+
+def _message(value: Any) -> dict[str, Any]:
+    message: dict[str, Any] = _convert("object", value)
+    _at(".role", _checker(Field(enum=list(ROLES))), message.get("role"))
+    return message | {"content": _at(".content", _converter("string"), message.get("content"))}
+
+
+def _convert(name: str, given: Any) -> Any:
+    """`given` as the named type, if nothing is lost on the way."""
+    if type(given) in _CLASSES[name]:
+        return given
+    if name == "string":
+        if isinstance(given, int | float):
+            return to_text(given)
+        if isinstance(given, Unfinished):
+            return given
+    else:
+        try:
+            value = (
+                json_in(given.lower() if name == "boolean" else given) if isinstance(given, str) else given
+            )
+        except ValueError:
+            value = None
+        if name == "integer" and isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+            return int(value)
+        if type(value) in _CLASSES[name]:
+            return value
+    raise _MismatchError(f"{'an' if name[0] in 'aio' else 'a'} {name}", given)

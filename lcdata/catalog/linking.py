@@ -1,0 +1,111 @@
+"""Joins compiled nodes into a catalog, with the checks that span nodes."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from lcdata.catalog.nodes import Catalog, Node, NodeType
+from lcdata.catalog.overlap import Overlaps
+from lcdata.catalog.references import check_pipeline
+from lcdata.catalog.shapes import Shape, having
+from lcdata.catalog.steps import Call, Map, Step, Switch
+from lcdata.documents import Place, Problem
+from lcdata.errors import did_you_mean
+
+Calls = Mapping[str, Mapping[str, Place]]  # caller -> callee -> where it is named
+
+
+def link(nodes: dict[str, Node], places: dict[str, Place], stray: list[Problem]) -> Catalog:
+    """`places` has every node's file, also those too faulty to be in `nodes`."""
+    calls: dict[str, dict[str, Place]] = {name: {} for name in nodes}
+    for name, node in nodes.items():
+        for callee, place in calls_of(node):
+            if callee in places:
+                calls[name].setdefault(callee, place)
+            elif place.clean:
+                place.error(f'unknown node "{callee}"{did_you_mean(callee, places)}')
+
+    outputs: dict[str, Shape] = {}
+    for name in _callees_first(calls)[0]:
+        body = (node := nodes[name]).body
+        if isinstance(body, NodeType):
+            outputs[name] = having({**body.outputs, **node.declared_outputs}, body.open_outputs)
+        else:
+            outputs[name] = check_pipeline(node, body, nodes, outputs)
+
+    certain = {name: dict(_certain(n.body)) for name, n in nodes.items() if isinstance(n.body, Step)}
+    for cycle in _callees_first(certain)[1]:
+        certain[cycle[0]][cycle[1]].error(
+            f'calls itself without end ({" -> ".join(cycle)}); put the call behind an "if" or a switch'
+        )
+
+    faulty = {name for name, place in places.items() if not place.clean}
+    broken = {name: [p for p in places[name].problems if p.severity == "error"] for name in faulty}
+    for caller, callee in _callers(faulty, calls):
+        calls[caller][callee].error(f'calls "{callee}", which is broken')
+        broken[caller] = [places[caller].problems[-1], *broken[callee][-20:]]
+
+    usable = {name: node for name, node in nodes.items() if name not in broken}
+    impure = {name for name, n in usable.items() if isinstance(n.body, NodeType) and not n.body.pure}
+    pure = frozenset(usable.keys() - impure - {caller for caller, _ in _callers(impure, calls)})
+    overlaps = Overlaps(usable, pure)
+    for node in usable.values():
+        if isinstance(node.body, Step):
+            overlaps.mark(node.body)
+    problems = [*stray, *(problem for place in places.values() for problem in place.problems)]
+    return Catalog(
+        nodes=usable, outputs=outputs, pure=pure, broken=broken, problems=[*dict.fromkeys(problems)]
+    )
+
+
+def calls_of(node: Node) -> list[tuple[str, Place]]:
+    if isinstance(node.body, NodeType):
+        return list(node.body.calls.items())
+    return [(step.node, _named_at(step)) for step in node.body.walk() if isinstance(step, Call)]
+
+
+def _named_at(step: Call) -> Place:
+    return step.place if step.place.path.endswith(".on_error") else step.place / "node"
+
+
+def _certain(step: Step) -> Iterator[tuple[str, Place]]:
+    """The calls that every run of the step makes."""
+    if step.when is not None or isinstance(step, Switch | Map):
+        return
+    if isinstance(step, Call):
+        yield step.node, _named_at(step)
+    for part in step.parts():
+        yield from _certain(part)
+
+
+def _callees_first(calls: Calls) -> tuple[list[str], list[list[str]]]:
+    """Every caller after its callees, as far as cycles allow; and those cycles."""
+    done: dict[str, None] = {}
+    cycles = []
+    for start in calls:
+        trail = {} if start in done else {start: iter(calls[start])}
+        while trail:
+            current = next(reversed(trail))
+            callee = next(trail[current], None)
+            if callee is None:
+                done[trail.popitem()[0]] = None
+            elif callee in trail:
+                names = list(trail)
+                cycles.append([current, *names[names.index(callee) :]])
+            elif callee in calls and callee not in done:
+                trail[callee] = iter(calls[callee])
+    return list(done), cycles
+
+
+def _callers(names: Iterable[str], calls: Calls) -> Iterator[tuple[str, str]]:
+    """Each other node that calls one of `names`, directly or not, with the callee that leads there."""
+    callers: dict[str, list[str]] = {}
+    for caller, callees in calls.items():
+        for callee in callees:
+            callers.setdefault(callee, []).append(caller)
+    queue = sorted(names)
+    seen = set(queue)
+    for callee in queue:
+        for caller in callers.get(callee, ()):
+            if caller not in seen:
+                seen.add(caller)
+                queue.append(caller)
+                yield caller, callee

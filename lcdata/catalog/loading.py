@@ -1,0 +1,98 @@
+"""Reads a folder of nodes."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lcdata.catalog.fields import Field, input_checker, read_fields, secret_names
+from lcdata.catalog.formats import CommonKeys, NodeKeys, PipelineKeys
+from lcdata.catalog.linking import link
+from lcdata.catalog.nodes import Catalog, Node, NodeType
+from lcdata.catalog.pipelines import compile_pipeline, read_limits
+from lcdata.catalog.source import Source
+from lcdata.catalog.steps import Sequence
+from lcdata.documents import Place, Problem, read_json, read_struct
+from lcdata.errors import ConfigError, did_you_mean
+
+NodeTypes = Mapping[str, type[NodeType]]
+
+NODE_NAME = re.compile(r"\w[\w.-]{0,99}")
+
+
+def load_catalog(root: Path, types: NodeTypes) -> Catalog:
+    """Every node under `root`. A faulty one is recorded in the catalog; it does not raise."""
+    nodes, places = {}, {}
+    stray: list[Problem] = []
+    try:
+        entries = sorted(root.iterdir()) if root.exists() else []
+    except OSError as error:
+        raise ConfigError(f"cannot read the nodes folder {root}: {error.strerror}") from None
+    for entry in entries:
+        name, file = entry.name, entry / f"{entry.name}.json"
+        if name.startswith((".", "__")):
+            continue
+        place = Place(str(file))
+        try:
+            if not entry.is_dir():
+                if entry.suffix == ".json" and name != "env.json":
+                    home = Path(entry.stem, name)
+                    Place(str(entry), stray).warn(f"is not loaded; a node's file goes in a folder, as {home}")
+                continue
+            found = file.is_file()
+            if not found and not (
+                others := sorted(other.name for other in entry.glob("*.[jJ][sS][oO][nN]*"))
+            ):
+                Place(str(entry), stray).warn(f"is not loaded, because it has no {file.name}")
+                continue
+        except OSError as error:
+            Place(str(entry), stray).error(f"cannot read the folder: {error.strerror}")
+            continue
+        places[name] = place
+        if not NODE_NAME.fullmatch(name):
+            place.error(
+                'a node\'s name has only letters, digits, "_", "-" and "."; rename its folder and file'
+            )
+        elif not found:
+            place.error(f"the file is missing; it is named after its folder, so rename {others[0]}")
+        elif (raw := read_json(file, place)) is not None and (node := compile_node(raw, entry, place, types)):
+            nodes[name] = node
+    return link(nodes, places, stray)
+
+
+def compile_node(raw: dict[str, Any], folder: Path, place: Place, types: NodeTypes) -> Node | None:
+    name, kind, kinds = folder.name, raw.get("type"), [*types, "pipeline"]
+    if not isinstance(kind, str) or kind not in kinds:
+        fault = '"type" is required' if kind is None else f'unknown node type "{kind}"'
+        (place if kind is None else place / "type").error(fault + did_you_mean(str(kind or ""), kinds))
+        return None
+    keys: CommonKeys = read_struct(raw, PipelineKeys if kind == "pipeline" else types[kind].Keys, place)
+    if keys.name not in ("", name):
+        (place / "name").warn(f'the node is called "{name}", after its folder; "{keys.name}" is ignored')
+    inputs = read_fields(keys.input, place / "input")
+    outputs: dict[str, Field] = {}
+    body: Sequence | NodeType
+    if isinstance(keys, NodeKeys):
+        outputs = read_fields(keys.output, place / "output")
+        implied = types[kind].inputs
+        body = types[kind](
+            keys, Source(name, folder, place, {**implied, **inputs} if inputs else {}, outputs)
+        )
+        inputs |= {key: field for key, field in body.inputs.items() if key not in inputs}
+    else:
+        assert isinstance(keys, PipelineKeys)
+        body = compile_pipeline(keys, place)
+    return Node(
+        name=name,
+        type=kind,
+        description=keys.description,
+        folder=folder,
+        written=raw,
+        inputs=inputs,
+        declared_outputs=outputs,
+        check_input=input_checker(name, inputs),
+        secret_inputs=secret_names(inputs),
+        secret_outputs=secret_names(outputs) & outputs.keys(),
+        limits=read_limits(keys),
+        body=body,
+    )

@@ -1,0 +1,74 @@
+"""What a node is, what a node type must provide, and the catalog that holds the nodes."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+from msgspec import Struct
+
+from lcdata.catalog.fields import Field
+from lcdata.catalog.formats import NodeKeys
+from lcdata.catalog.shapes import Shape
+from lcdata.catalog.source import Source
+from lcdata.catalog.steps import Limits, Sequence
+from lcdata.documents import Place, Problem
+from lcdata.errors import BrokenNodeError, NotFoundError, did_you_mean
+
+
+class NodeType:
+    """A subclass is a node type, and an instance is one node of that type, checked and compiled.
+
+    `__init__` reports faults through `source` and does not raise, so that all are found at once.
+    """
+
+    Keys: ClassVar[type[NodeKeys]]
+    example: ClassVar[Mapping[str, Any]] = {}  # what `lcdata init NAME TYPE` writes
+
+    inputs: Mapping[str, Field] = {}  # read even if the file does not declare them
+    outputs: Mapping[str, Shape | Field | str] = {}
+    open_outputs = False  # it may give outputs that nobody declared
+    calls: Mapping[str, Place] = {}  # nodes that it may call, and where the file names them
+
+    pure = False  # no side effect, so it may start early and be thrown away
+    live_output = False  # it publishes text while it writes
+    live_input = ""  # the input that it can read while that is being written
+    instant = False  # `execute` never waits, so there is nothing in it to cancel
+
+    def __init__(self, keys: Any, source: Source) -> None:
+        raise NotImplementedError
+
+    async def execute(self, context: Any, input: dict[str, Any]) -> dict[str, Any]:
+        """Do the node's work. `context` is the engine's `Context`."""
+        raise NotImplementedError
+
+
+class Node(Struct, frozen=True, kw_only=True, eq=False):
+    name: str
+    type: str
+    description: str
+    folder: Path
+    written: dict[str, Any]  # the file's JSON
+    inputs: dict[str, Field]
+    declared_outputs: dict[str, Field]
+    check_input: Callable[[dict[str, Any], bool], dict[str, Any]]
+    secret_inputs: frozenset[str]
+    secret_outputs: frozenset[str]
+    limits: Limits | None
+    body: Sequence | NodeType
+
+
+class Catalog(Struct, frozen=True, kw_only=True, eq=False):
+    nodes: dict[str, Node]  # the usable ones; all that they call is here too
+    outputs: dict[str, Shape]
+    pure: frozenset[str]
+    broken: dict[str, list[Problem]]
+    problems: list[Problem]  # errors and warnings
+
+    def node(self, name: str) -> Node:
+        if name in self.nodes:
+            return self.nodes[name]
+        if name in self.broken:
+            raise BrokenNodeError("\n".join([f'node "{name}" cannot run:', *map(str, self.broken[name])]))
+        names = [*self.nodes, *self.broken]
+        hint = did_you_mean(name, names) if names else "; there are no nodes here, `lcdata init` makes some"
+        raise NotFoundError(f'unknown node "{name:.100}"{hint}')

@@ -1,0 +1,166 @@
+"""Compiles a pipeline's steps, with the checks that need no other node."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from lcdata.catalog.formats import HandlerKeys, LimitKeys, MapKeys, PipelineKeys, StepKeys
+from lcdata.catalog.steps import (
+    Call,
+    Limits,
+    Loop,
+    Map,
+    Parallel,
+    Race,
+    Sequence,
+    Step,
+    Switch,
+    combine,
+    exports,
+)
+from lcdata.catalog.values import Value, compile_value
+from lcdata.documents import Place
+
+# Each kind of step, with the other keys that belong to it.
+_KINDS = {
+    "node": {"input"},
+    "switch": {"cases"},
+    "parallel": {"concurrency"},
+    "race": {"concurrency"},
+    "loop": set(),
+    "map": set(),
+    "steps": {"output"},
+}
+_COMPANIONS = sorted(set().union(*_KINDS.values()))
+_NAME = re.compile(r"[\w-]{1,100}")
+_INFIX = re.compile(r"\}\}\s*(==|!=|>|<|&&|\|\|)|(==|!=|[<>]=?)\s*\{\{")
+
+
+def read_limits(keys: LimitKeys) -> Limits | None:
+    limits = Limits(keys.timeout or None, keys.retry_count, keys.retry_delay)
+    return None if limits == Limits() else limits
+
+
+def compile_pipeline(keys: PipelineKeys, place: Place) -> Sequence:
+    output = compile_value(keys.output, place / "output") if keys.output else None
+    steps = _steps(keys.steps, place / "steps", place)
+    body = Sequence(id="", place=place, steps=steps, output=output, gives_all=True)
+    if any(step.id == "loop" for step in body.walk()):
+        for step in body.walk():
+            if isinstance(step, Loop | Map):
+                step.counts = False
+    return body
+
+
+def _steps(listed: list[StepKeys], place: Place, owner: Place) -> list[Step]:
+    if not listed and owner.clean:
+        place.error("needs at least one step")
+    steps = []
+    for index, keys in enumerate(listed):
+        if keys.id:
+            _check_name(keys.id, place / index / "id")
+        elif (place / index / "id").clean:
+            (place / index).error('"id" is required')
+        steps.append(_step(keys, keys.id, place / index))
+    return steps
+
+
+def _check_name(name: str, place: Place) -> None:
+    if name == "input":
+        place.error('"input" is the name of the pipeline\'s own input; choose another')
+    elif not _NAME.fullmatch(name):
+        place.error(f'"{name:.100}" cannot be a name; use up to 100 letters, digits, "_" and "-"')
+
+
+def _step(keys: StepKeys, id: str, place: Place, outer: Limits | None = None) -> Step:
+    common: dict[str, Any] = {
+        "id": id,
+        "place": place,
+        "limits": combine(read_limits(keys), outer),
+        "when": _condition(keys.when, place / "if"),
+        "on_error": _handler(keys.on_error, place / "on_error"),
+        "overlap": keys.overlap,
+    }
+    kinds = [kind for kind in _KINDS if getattr(keys, kind) is not None]
+    if len(kinds) > 1:
+        place.error(f'has both "{kinds[0]}" and "{kinds[1]}"; make them two steps')
+    elif kinds:
+        for key in _COMPANIONS:
+            if getattr(keys, key) is not None and key not in _KINDS[kinds[0]]:
+                (place / key).error(f'"{key}" does not go with "{kinds[0]}"')
+    elif place.clean:
+        place.error(f"needs one of: {', '.join(_KINDS)}")
+
+    if keys.node is not None:
+        return Call(**common, node=keys.node, input=compile_value(keys.input or {}, place / "input"))
+    if keys.switch is not None:
+        return _switch(keys.switch, keys.cases or {}, common, place)
+    for key, listed, kind in (("parallel", keys.parallel, Parallel), ("race", keys.race, Race)):
+        if listed is not None:
+            branches = _steps(listed, place / key, place)
+            return kind(**common, branches=branches, concurrency=keys.concurrency or len(branches))
+    if keys.loop is not None:
+        steps = _steps(keys.loop.steps, place / "loop" / "steps", place)
+        return Loop(
+            **common,
+            steps=steps,
+            max_iterations=keys.loop.max_iterations,
+            until=_condition(keys.loop.until, place / "loop" / "until"),
+            names=tuple(name for step in steps for name in (step.id, *exports(step))),
+            counts=True,
+        )
+    if keys.map is not None:
+        return _map(keys.map, common, place / "map")
+    if keys.steps is not None:
+        output = compile_value(keys.output, place / "output") if keys.output else None
+        return Sequence(**common, steps=_steps(keys.steps, place / "steps", place), output=output)
+    return Step(**common)
+
+
+def _switch(selector: str, cases: dict[str, StepKeys], common: dict[str, Any], place: Place) -> Switch:
+    if not cases and place.clean:
+        place.error('a switch needs "cases"')
+    if "{{" not in selector:
+        (place / "switch").error('has no action, so it never changes; write it like "{{.classify.intent}}"')
+    steps = {
+        label: _step(case, common["id"], place / "cases" / label, common["limits"])
+        for label, case in cases.items()
+    }
+    common["limits"] = None
+    return Switch(**common, selector=compile_value(selector, place / "switch"), cases=steps)
+
+
+def _map(keys: MapKeys, common: dict[str, Any], place: Place) -> Map:
+    _check_name(keys.name, place / "as")
+    if keys.collect_as:
+        _check_name(keys.collect_as, place / "collect_as")
+    templated = isinstance(keys.over, str) and ("{{" in keys.over or keys.over.startswith("["))
+    if not templated and not isinstance(keys.over, list) and place.clean:
+        (place / "over").error('must be a list, or a template such as "{{.input.items}}"')
+    return Map(
+        **common,
+        over=compile_value(keys.over, place / "over"),
+        name=keys.name,
+        body=_step(msgspec.structs.replace(keys, concurrency=None), common["id"], place),
+        collect_as=keys.collect_as,
+        concurrency=keys.concurrency or 1,
+        counts=keys.name != "loop",
+    )
+
+
+def _condition(written: str | bool | None, place: Place) -> Value | None:
+    if written is None:
+        return None
+    if isinstance(written, str) and written not in ("true", "false"):  # noqa: SIM102
+        if "{{" not in written or _INFIX.search(written):
+            place.error('the whole condition goes inside the braces, like "{{gt .evaluate.score 0.8}}"')
+    return compile_value(written, place)
+
+
+def _handler(written: str | HandlerKeys | None, place: Place) -> Call | None:
+    if not written:
+        return None
+    keys = HandlerKeys(node=written) if isinstance(written, str) else written
+    given = compile_value(keys.input, place / "input")
+    return Call(id="on_error", place=place, limits=read_limits(keys), node=keys.node, input=given)

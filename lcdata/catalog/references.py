@@ -1,0 +1,168 @@
+"""Follows the data through a pipeline: checks each reference and call, and infers the output."""
+
+from collections import ChainMap
+from collections.abc import Mapping, MutableMapping
+
+from lcdata.catalog.fields import input_checker
+from lcdata.catalog.nodes import Node
+from lcdata.catalog.shapes import ANY, Shape, either, follow, having, typed
+from lcdata.catalog.steps import Branches, Call, Loop, Map, Race, Sequence, Step, Switch, exports
+from lcdata.catalog.values import Value
+from lcdata.documents import Place
+from lcdata.errors import InputError, did_you_mean
+
+Shapes = MutableMapping[str, Shape]
+
+_COUNTER = having({"index": "integer"})
+_LOOP_OUTPUT = having({"iterations": "integer", "satisfied": "boolean"})
+_MAP_OUTPUT = having({"results": "array"})
+_LITERALS = {bool: "boolean", int: "integer", float: "number", list: "array"}
+
+
+def check_pipeline(
+    node: Node, body: Sequence, nodes: Mapping[str, Node], outputs: Mapping[str, Shape]
+) -> Shape:
+    """Report the pipeline's faults, and return the shape of its output."""
+    ids = {name for step in body.walk() for name in (step.id, *exports(step))}
+    return _Flow(nodes, outputs, ids).gives(body, {"input": having(node.inputs, open=True)})
+
+
+class _Flow:
+    def __init__(self, nodes: Mapping[str, Node], outputs: Mapping[str, Shape], ids: set[str]) -> None:
+        self.nodes, self.outputs, self.ids = nodes, outputs, ids
+        self.quiet = False
+
+    def error(self, place: Place, message: str) -> None:
+        if not self.quiet:
+            place.error(message)
+
+    def step(self, step: Step, scope: Shapes) -> Shape:
+        self.read(step.when, scope)
+        if step.on_error is None:
+            return self.gives(step, scope)
+        handled = self.call(step.on_error, scope, supplied=("error", "step_id"))
+        return either([self.gives(step, scope), handled])
+
+    def gives(self, step: Step, scope: Shapes) -> Shape:
+        """The shape of the step's output. What it exports is added to `scope`."""
+        match step:
+            case Call():
+                return self.call(step, scope)
+            case Sequence():
+                inner = _child(scope)
+                self.sequence(step.steps, inner, set(scope))
+                if step.output is not None:
+                    return self.read(step.output, inner)
+                if step.gives_all:
+                    return having({name: shape for name, shape in inner.items() if name not in scope})
+                return inner[step.steps[-1].id] if step.steps else ANY
+            case Switch():
+                self.read(step.selector, scope)
+                return either(self.side_by_side(step.parts(), scope))
+            case Branches():
+                taken: set[str] = set()
+                for branch in step.branches:
+                    self.claim([branch.id], taken, branch.place)
+                shapes = self.side_by_side(step.branches, scope)
+                if isinstance(step, Race):
+                    return either(shapes)
+                return having({branch.id: shape for branch, shape in zip(step.branches, shapes, strict=True)})
+            case Loop():
+                return self.loop(step, scope)
+            case Map():
+                return self.map(step, scope)
+        return ANY
+
+    def sequence(self, steps: list[Step], scope: Shapes, taken: set[str]) -> None:
+        for step in steps:
+            names = exports(step)
+            # Cases and race branches exclude each other, and a loop checks its own steps.
+            names = list(dict.fromkeys(names)) if isinstance(step, Switch | Race | Loop) else names
+            self.claim([step.id, *names], taken, step.place)
+            scope[step.id] = self.step(step, scope)
+
+    def side_by_side(self, steps: list[Step], scope: Shapes) -> list[Shape]:
+        """No branch sees what another exports, but later steps see all of it."""
+        scopes = [_child(scope) for _ in steps]
+        shapes = [self.step(step, inner) for step, inner in zip(steps, scopes, strict=True)]
+        for name in {name for inner in scopes for name in inner.maps[0]}:
+            scope[name] = either(inner[name] for inner in scopes if name in inner.maps[0])
+        return shapes
+
+    def loop(self, step: Loop, scope: Shapes) -> Shape:
+        inner = _child(scope)
+        inner.update(dict.fromkeys(step.names, ANY), **({"loop": _COUNTER} if step.counts else {}))
+        if not self.quiet:
+            # A first, silent pass finds what each step gives, because any of them may be read from any other.
+            self.quiet = True
+            self.sequence(step.steps, inner, set())
+            self.quiet = False
+        self.sequence(step.steps, inner, set())
+        self.read(step.until, inner)
+        scope.update({name: inner[name] for name in step.names})
+        return _LOOP_OUTPUT
+
+    def map(self, step: Map, scope: Shapes) -> Shape:
+        self.read(step.over, scope)
+        if step.name in scope and step.name in self.ids:
+            self.error(step.place / "map" / "as", f'"{step.name}" is already the id of a step')
+        inner = _child(scope)
+        inner.update({"loop": _COUNTER} if step.counts else {}, **{step.name: ANY})
+        self.step(step.body, inner)
+        scope.update(dict.fromkeys(exports(step), typed("array")))
+        return typed("array") if step.collect_as == step.id else _MAP_OUTPUT
+
+    def claim(self, names: list[str], taken: set[str], place: Place) -> None:
+        for name in names:
+            if name in taken and name not in ("", "input"):
+                self.error(place, f'the id "{name}" is used twice; rename one')
+            taken.add(name)
+
+    def call(self, step: Call, scope: Shapes, supplied: tuple[str, ...] = ()) -> Shape:
+        self.read(step.input, scope)
+        if (node := self.nodes.get(step.node)) is not None and not self.quiet:
+            _check_arguments(step, node, supplied)
+        return self.outputs.get(step.node, ANY)
+
+    def read(self, value: Value | None, scope: Shapes) -> Shape:
+        if value is None:
+            return ANY
+        if isinstance(value.written, dict):
+            return having({name: self.read(member, scope) for name, member in value.members.items()})
+        for reference, place in () if self.quiet else value.reads:
+            if not reference or (name := reference[0]) in scope:
+                follow(reference, scope, place)
+            elif name in self.ids:
+                place.error(
+                    f'step "{name}" has not run yet, or is inside another step; read only earlier steps, '
+                    f'and a branch as ".<parallel id>.{name}"'
+                )
+            else:
+                known = [*scope, *(f"input.{field}" for field in scope["input"].members or ())]
+                place.error(f'there is no step "{name}"{did_you_mean(name, known)}')
+        if value.reference is not None:
+            return follow(value.reference, scope)
+        if isinstance(value.written, str):
+            one_action = value.written.strip().startswith("{{") and value.written.count("{{") == 1
+            return ANY if one_action else typed("string")
+        return typed(_LITERALS.get(type(value.written), "any"))
+
+
+def _child(scope: Shapes) -> ChainMap[str, Shape]:
+    return scope.new_child() if isinstance(scope, ChainMap) else ChainMap({}, scope)
+
+
+def _check_arguments(step: Call, node: Node, supplied: tuple[str, ...]) -> None:
+    given = {name: value for name, value in step.input.members.items() if value.written is not None}
+    unset = node.inputs.keys() - given.keys() - set(supplied)
+    for name in given.keys() - node.inputs.keys():
+        if (hint := did_you_mean(name, unset)).endswith("?"):
+            (step.place / "input" / name).warn(f'"{node.name}" declares no such input{hint}')
+    for name, field in node.inputs.items():
+        if name in unset and field.required and field.default is None:
+            step.place.error(f'"{node.name}" requires the input "{name}"; add it under "input"')
+        elif name in given and "{{" not in str(given[name].written):
+            try:
+                input_checker(node.name, {name: field})({name: given[name].written}, True)
+            except InputError as error:
+                (step.place / "input" / name).error(str(error))

@@ -1,0 +1,145 @@
+"""Compiled pipeline steps. Nothing changes them once their catalog is built."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from lcdata.catalog.values import Reference, Value
+from lcdata.documents import Place
+
+
+class Limits(Struct, frozen=True):
+    timeout: float | None = None
+    retry_count: int | None = None
+    retry_delay: float | None = None
+
+
+def combine(first: Limits | None, second: Limits | None) -> Limits | None:
+    """Both timeouts hold; for retries, `first` decides."""
+    if first is None or second is None:
+        return first or second
+    return Limits(
+        min(filter(None, (first.timeout, second.timeout)), default=None),
+        second.retry_count if first.retry_count is None else first.retry_count,
+        second.retry_delay if first.retry_delay is None else first.retry_delay,
+    )
+
+
+class Step(Struct, kw_only=True, eq=False):
+    id: str
+    place: Place
+    limits: Limits | None = None
+    when: Value | None = None
+    on_error: "Call | None" = None
+    overlap: bool = True
+    # The text of the step before that this step may start on. Set when the catalog is linked.
+    live_source: Reference | None = None
+
+    def parts(self) -> "list[Step]":
+        """The steps directly inside this one, without its handler."""
+        return []
+
+    def values(self) -> list[Value | None]:
+        """This step's own templates, without its condition."""
+        return []
+
+    def walk(self) -> "Iterator[Step]":
+        yield self
+        for step in self.parts() if self.on_error is None else [*self.parts(), self.on_error]:
+            yield from step.walk()
+
+    def touches(self, prefixes: list[Reference]) -> bool:
+        """Whether any template in or under this step reads at, above or below one of the prefixes."""
+        values = (value for step in self.walk() for value in (step.when, *step.values()))
+        return any(value is not None and value.touches(prefixes) for value in values)
+
+
+class Call(Step, kw_only=True):
+    node: str
+    input: Value
+
+    def values(self) -> list[Value | None]:
+        return [self.input]
+
+
+class Sequence(Step, kw_only=True):
+    """A pipeline's steps, or a step's own. Without `output` it gives all outputs by id, or the last one."""
+
+    steps: list[Step]
+    output: Value | None = None
+    gives_all: bool = False
+
+    def parts(self) -> list[Step]:
+        return self.steps
+
+    def values(self) -> list[Value | None]:
+        return [self.output]
+
+
+class Switch(Step, kw_only=True):
+    """Each case carries the switch's id and limits, because it runs as that step."""
+
+    selector: Value
+    cases: dict[str, Step]
+
+    def parts(self) -> list[Step]:
+        return list(self.cases.values())
+
+    def values(self) -> list[Value | None]:
+        return [self.selector]
+
+
+class Branches(Step, kw_only=True):
+    branches: list[Step]
+    concurrency: int
+
+    def parts(self) -> list[Step]:
+        return self.branches
+
+
+class Parallel(Branches):
+    pass
+
+
+class Race(Branches):
+    pass
+
+
+class Loop(Step, kw_only=True):
+    steps: list[Step]
+    max_iterations: int
+    until: Value | None
+    names: tuple[str, ...]  # what its steps define, all of which stays visible after the loop
+    counts: bool  # whether `.loop` is the counter, and not a step
+
+    def parts(self) -> list[Step]:
+        return self.steps
+
+    def values(self) -> list[Value | None]:
+        return [self.until]
+
+
+class Map(Step, kw_only=True):
+    over: Value
+    name: str
+    body: Step
+    collect_as: str
+    concurrency: int
+    counts: bool
+
+    def parts(self) -> list[Step]:
+        return [self.body]
+
+    def values(self) -> list[Value | None]:
+        return [self.over]
+
+
+def exports(step: Step) -> list[str]:
+    """The names besides its id that a step leaves for later steps."""
+    if isinstance(step, Loop):
+        return list(step.names)
+    if isinstance(step, Map):
+        return [step.collect_as] if step.collect_as not in ("", step.id) else []
+    if isinstance(step, Switch | Branches):
+        return [name for part in step.parts() for name in exports(part)]
+    return []

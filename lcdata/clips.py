@@ -1,0 +1,34 @@
+"""Where generated audio is kept, and what its `audio_url` is."""
+
+import tempfile
+from typing import Protocol
+
+import trio
+
+
+class Clips(Protocol):
+    async def save(self, wav: bytes) -> str:
+        """Keep the audio, and return its `audio_url`."""
+
+    async def load(self, url: str) -> bytes | None:
+        """The audio behind a URL that `save` gave out, or None for any other URL."""
+
+
+class ClipFiles:
+    """For the command line and the library: files in the system's temporary folder, named by their path."""
+
+    def __init__(self) -> None:
+        self._saved: set[str] = set()
+
+    async def save(self, wav: bytes) -> str:
+        def write() -> str:
+            with tempfile.NamedTemporaryFile(prefix="lcdata-", suffix=".wav", delete=False) as file:
+                file.write(wav)
+            return file.name
+
+        path = await trio.to_thread.run_sync(write)
+        self._saved.add(path)
+        return path
+
+    async def load(self, url: str) -> bytes | None:
+        return await trio.Path(url).read_bytes() if url in self._saved else None

@@ -1,0 +1,47 @@
+"""How a template's value decides a condition, a loop's end or a switch."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+from lcdata.documents import json_in
+from lcdata.errors import StepError
+from lcdata.templates import to_text, truthy
+
+_FALSE_WORDS = {"", "false", "0", "no", "null"}
+_LABEL_KEYS = ("intent", "value", "category", "class", "result", "label")
+
+
+def holds(value: Any) -> bool:
+    return value.strip().lower() not in _FALSE_WORDS if isinstance(value, str) else truthy(value)
+
+
+def satisfied(value: Any) -> bool:
+    """Stricter than `holds`: a status such as "pending" does not end a loop."""
+    return value.strip().lower() == "true" if isinstance(value, str) else truthy(value)
+
+
+def choose_case(value: Any, cases: Collection[str]) -> str:
+    label = _label(value)
+    if label in cases:
+        return label
+    folded = label.casefold()
+    if (match := next((case for case in cases if case.casefold() == folded), None)) is not None:
+        return match
+    if "default" in cases:
+        return "default"
+    shown = f'"{label}"' if len(label) <= 200 else f"a text of {len(label)} characters"
+    raise StepError(
+        f'no case matches {shown} and there is no "default"; the cases: {", ".join(cases)}', "no_case"
+    )
+
+
+def _label(value: Any) -> str:
+    if isinstance(value, str) and "{" in value:
+        with suppress(ValueError):
+            value = json_in(value)
+    if isinstance(value, dict):
+        keys = [key for key in _LABEL_KEYS if value.get(key) is not None] or (list(value) * (len(value) == 1))
+        value = value[keys[0]] if keys else value
+    text = to_text(value).strip()
+    return text[1:-1].strip() if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'`" else text

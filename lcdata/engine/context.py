@@ -1,0 +1,89 @@
+"""What a node type can do while it executes."""
+
+from typing import Any, Literal
+
+import trio
+
+from lcdata.catalog import Catalog, Node
+from lcdata.catalog.steps import Call
+from lcdata.catalog.values import Value
+from lcdata.credentials import Environment
+from lcdata.documents import Place
+from lcdata.engine.run import Frame, Services
+from lcdata.engine.steps import perform
+from lcdata.settings import Settings
+
+ChunkKind = Literal["text", "line", "row", "transcript", "audio"]
+
+
+class Context:
+    __slots__ = ("_frame", "node")
+
+    def __init__(self, frame: Frame, node: Node) -> None:
+        self._frame = frame
+        self.node = node
+
+    @property
+    def env(self) -> Environment:
+        return self._frame.run.env
+
+    @property
+    def env_name(self) -> str:
+        return self._frame.run.record.env
+
+    @property
+    def services(self) -> Services:
+        return self._frame.run.services
+
+    @property
+    def settings(self) -> Settings:
+        return self._frame.run.services.settings
+
+    @property
+    def catalog(self) -> Catalog:
+        return self._frame.run.catalog
+
+    @property
+    def trusted(self) -> bool:
+        """Whether the input is the operator's own, and so may name local files and private hosts."""
+        return self._frame.run.trusted
+
+    @property
+    def live_fields(self) -> set[str]:
+        """The outputs that a later step is waiting to read as they are written."""
+        return {tap.path[0] for tap in self._frame.taps if len(tap.path) == 1}
+
+    def emit(self, kind: ChunkKind, data: Any, **details: Any) -> None:
+        """Send a chunk. From then on the step is not retried."""
+        frame, run = self._frame, self._frame.run
+        if run.cancel_requested:
+            return
+        if frame.record.first_chunk_ms is None:
+            frame.record.first_chunk_ms = round((trio.current_time() - frame.started) * 1000, 3)
+            frame.mark_streamed()
+        if kind not in run.record.first_chunk_ms:
+            run.record.first_chunk_ms[kind] = run.elapsed_ms()
+        run.emit("chunk", frame, kind=kind, data=data, **details)
+
+    def publish(self, field: str, text: str) -> None:
+        """Add to an output's live text. The pieces joined must equal that output in the end."""
+        for tap in self._frame.taps:
+            if tap.path == (field,) and text:
+                self._frame.mark_streamed()
+                tap.live.write(text)
+
+    def add_usage(self, input_tokens: int, output_tokens: int) -> None:
+        record = self._frame.run.record
+        record.input_tokens += input_tokens
+        record.output_tokens += output_tokens
+
+    def check_size(self, size: int) -> None:
+        """Fail the step if its output has grown past the limit."""
+        self._frame.run.check_size(size)
+
+    async def call(self, node: str, input: dict[str, Any]) -> dict[str, Any]:
+        """Run another node as a child step. Raises `StepError` if it fails."""
+        self.catalog.node(node)
+        step = Call(id=node, place=Place(""), node=node, input=Value(None, lambda scope: dict(input)))
+        output: dict[str, Any] = await perform(self._frame, step, {}, self._frame.below(node))
+        return output

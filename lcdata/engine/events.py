@@ -1,0 +1,103 @@
+"""Events, and the log that a run appends them to.
+
+A run only ever appends, and never waits for a reader. Events are kept as encoded JSON: that fixes their
+content, gives their size, and lets any number of readers send them on without further work.
+"""
+
+import base64
+from datetime import datetime
+from typing import Any
+
+import trio
+from msgspec import Struct
+
+from lcdata.errors import EventsLostError
+
+_READ_BYTES = 256_000
+
+
+class Event(Struct, omit_defaults=True, gc=False):
+    """Something that happened in a run. Fields that do not apply to `event` are None."""
+
+    event: str
+    run_id: str
+    seq: int
+    timestamp: datetime
+    step_id: str | None = None
+    node: str | None = None
+    path: str | None = None
+    output: Any = None
+    duration_ms: float | None = None
+    kind: str | None = None
+    data: Any = None
+    sample_rate: int | None = None
+    text: str | None = None
+    text_end: int | None = None
+    error: str | None = None
+    error_code: str | None = None
+    iteration: int | None = None
+    index: int | None = None
+    completed: int | None = None
+    total: int | None = None
+    attempt: int | None = None
+    delay_ms: float | None = None
+
+    @property
+    def pcm(self) -> bytes:
+        """The samples of an audio chunk: 16-bit, mono, little-endian. Empty for any other event."""
+        return base64.b64decode(self.data) if self.kind == "audio" else b""
+
+
+class EventLog:
+    def __init__(self, max_bytes: int) -> None:
+        self.count = 0  # the `seq` of the newest event
+        self.size = 0
+        self.closed = False
+        self._max_bytes = max_bytes
+        self._events: list[bytes] = []
+        self._news: trio.Event | None = None
+
+    def append(self, encoded: bytes) -> None:
+        self._events.append(encoded)
+        self.count += 1
+        self.size += len(encoded)
+        if self.size > self._max_bytes:
+            self._drop_oldest()
+        if self._news is not None:
+            self._news.set()
+            self._news = None
+
+    def close(self, final: bytes) -> None:
+        self.closed = True
+        self.append(final)
+
+    def check(self, after: int) -> None:
+        """Raise if some of the events after that `seq` are gone."""
+        if after < (dropped := self.count - len(self._events)):
+            raise EventsLostError(
+                f"the reader fell too far behind: events up to {dropped} have left the log, which keeps "
+                f"{self._max_bytes / 1e6:g} MB (event_buffer_mb)"
+            )
+
+    async def read(self, after: int) -> list[bytes]:
+        """The next events after that `seq`, as soon as there are any; an empty list at the end."""
+        if after < self.count or self.closed:
+            await trio.lowlevel.checkpoint()
+        while after >= self.count and not self.closed:
+            self._news = self._news or trio.Event()
+            await self._news.wait()
+        self.check(after)
+        batch, size = [], 0
+        for position in range(after - self.count + len(self._events), len(self._events)):
+            batch.append(self._events[position])
+            if (size := size + len(batch[-1])) > _READ_BYTES:
+                break
+        return batch
+
+    def _drop_oldest(self) -> None:
+        # An eighth at a time, so that shifting the list is not paid for on every event.
+        dropped = 0
+        while self.size > self._max_bytes * 7 / 8 and dropped < len(self._events) - 1:
+            self.size -= len(self._events[dropped])
+            dropped += 1
+        del self._events[:dropped]

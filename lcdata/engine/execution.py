@@ -1,0 +1,45 @@
+"""Carries a run from its start to its result."""
+
+from functools import partial
+from typing import Any
+
+import msgspec
+import trio
+
+from lcdata.catalog.steps import Call, Limits, Sequence
+from lcdata.catalog.values import Value
+from lcdata.documents import Place
+from lcdata.engine.run import Frame, Run
+from lcdata.engine.sequences import sequence
+from lcdata.engine.steps import as_step_error, perform, within
+from lcdata.errors import StepError
+
+
+async def execute(run: Run) -> None:
+    """Do the run's work and conclude it. Call it inside `run.scope`, whose cancel it passes on."""
+    await trio.lowlevel.checkpoint_if_cancelled()
+    run.record.status = "running"
+    run.emit("run_started")
+    try:
+        with trio.move_on_after(run.timeout or float("inf")) as deadline:
+            output = await _root(run)
+            run.check_size(len(msgspec.json.encode(output)))
+        if deadline.cancelled_caught:
+            raise StepError(f"the run timed out after {run.timeout:g}s", "timeout")
+    except Exception as error:
+        if not run.cancel_requested:
+            run.conclude("failed", error=as_step_error(error, run))
+    else:
+        if not run.cancel_requested:
+            run.conclude("completed", output)
+
+
+async def _root(run: Run) -> Any:
+    frame, node, input = Frame(run, None, ""), run.node, run.record.input
+    if isinstance(node.body, Sequence):
+        return await within(
+            node.limits or Limits(), frame, partial(sequence, frame, node.body, {"input": input})
+        )
+    # Any other node runs as the only step, so that its chunks have a step to belong to.
+    step = Call(id=node.name, place=Place(""), node=node.name, input=Value(None, lambda scope: dict(input)))
+    return await perform(frame, step, {}, node.name)

@@ -1,0 +1,174 @@
+"""What each kind of step does: call a node, run branches, loop or map."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import trio
+
+from lcdata.catalog import Node
+from lcdata.catalog.steps import Call, Loop, Map, Parallel, Race, Sequence
+from lcdata.documents import json_in
+from lcdata.engine.choices import satisfied
+from lcdata.engine.context import Context
+from lcdata.engine.live import taps_under
+from lcdata.engine.run import Frame
+from lcdata.engine.sequences import run_steps, sequence
+from lcdata.engine.steps import BODIES, Scope, run_step
+from lcdata.errors import StepError
+
+
+async def call(frame: Frame, step: Call, scope: Scope) -> Any:
+    run = frame.run
+    node = run.catalog.nodes[step.node]
+    frame.record.input = input = step.input.get(scope)
+    try:
+        node.check_input(input, True)
+    finally:
+        if not node.secret_inputs.isdisjoint(input):
+            run.hide(input, node.secret_inputs)
+    assert frame.parent is not None
+    frame.depth = frame.parent.depth + 1
+    if frame.depth > (limit := run.services.settings.max_depth):
+        raise StepError(f"nodes call each other more than {limit} deep (max_depth)", "limit")
+    body = node.body
+    if isinstance(body, Sequence):
+        return await sequence(frame, body, {"input": input})
+    output = await body.execute(Context(frame, node), input)
+    if node.secret_outputs or frame.taps:
+        _after_output(frame, node, output)
+    return output
+
+
+def _after_output(frame: Frame, node: Node, output: dict[str, Any]) -> None:
+    frame.run.hide(output, node.secret_outputs)
+    # The last sentence need not wait for whatever steps follow this one in a nested pipeline.
+    for tap in frame.taps:
+        if tap.live.pieces:
+            tap.live.end()
+
+
+async def _fan_out(count: int, concurrency: int, work: Callable[[int], Awaitable[bool | None]]) -> None:
+    """Work through the indexes in order, in a child nursery, until one fails or returns True.
+
+    A task is started only with a token. It keeps the token for the next index, which is much cheaper than a
+    new task, so memory follows `concurrency` and not `count`.
+    """
+    limiter = trio.CapacityLimiter(concurrency)
+    taken = 0
+    failures: list[StepError] = []
+
+    async def worker(token: object) -> None:
+        nonlocal taken
+        try:
+            while taken < count:
+                taken += 1
+                if await work(taken - 1):
+                    nursery.cancel_scope.cancel()
+                    break
+        except StepError as error:
+            if not nursery.cancel_scope.cancel_called:
+                failures.append(error)
+            nursery.cancel_scope.cancel()
+        finally:
+            limiter.release_on_behalf_of(token)
+
+    async with trio.open_nursery() as nursery:
+        while taken < count:
+            await limiter.acquire_on_behalf_of(token := object())
+            nursery.start_soon(worker, token)
+    if failures:
+        raise failures[0]
+
+
+async def parallel(frame: Frame, step: Parallel, scope: Scope) -> dict[str, Any]:
+    outputs = dict.fromkeys(branch.id for branch in step.branches)
+
+    async def run_branch(index: int) -> None:
+        branch = step.branches[index]
+        taps = taps_under(branch.id, frame.taps)
+        outputs[branch.id] = await run_step(frame, branch, scope, frame.below(branch.id), taps)
+
+    await _fan_out(len(step.branches), step.concurrency, run_branch)
+    return outputs
+
+
+async def race(frame: Frame, step: Race, scope: Scope) -> Any:
+    winners: list[Any] = []
+    failures: dict[str, StepError] = {}
+
+    async def run_branch(index: int) -> bool:
+        branch, own = step.branches[index], dict(scope)
+        try:
+            output = await run_step(frame, branch, own, frame.below(branch.id))
+        except StepError as error:
+            failures[branch.id] = error
+            return False
+        if output is not None and not winners:  # a skipped branch does not win
+            winners.append(output)
+            scope.update(own)
+        return bool(winners)
+
+    await _fan_out(len(step.branches), step.concurrency, run_branch)
+    if winners or not failures:
+        return winners[0] if winners else None
+    causes = "; ".join(f"{id}: {error}" for id, error in failures.items())
+    codes = {error.code for error in failures.values()}
+    raise StepError(
+        f"every branch failed ({causes})",
+        codes.pop() if len(codes) == 1 else "failed",
+        transient=any(error.transient for error in failures.values()),
+    )
+
+
+async def loop(frame: Frame, step: Loop, outer: Scope) -> dict[str, Any]:
+    scope = outer | dict.fromkeys(step.names)
+    done, iterations = False, 0
+    while not done and iterations < step.max_iterations:
+        if step.counts:
+            scope["loop"] = {"index": iterations}
+        frame.run.emit("loop_iteration", frame, index=iterations, iteration=iterations + 1)
+        await run_steps(frame, step.steps, scope, f"{frame.path}[{iterations}]/")
+        done = step.until is not None and satisfied(step.until.get(scope))
+        iterations += 1
+    outer.update({name: scope[name] for name in step.names})
+    return {"iterations": iterations, "satisfied": done}
+
+
+async def map_over(frame: Frame, step: Map, scope: Scope) -> Any:
+    items = _items(step.over.get(scope), frame.run.services.settings.max_map_items)
+    total, completed = len(items), 0
+    results: list[Any] = [None] * total
+
+    async def run_item(index: int) -> None:
+        nonlocal completed
+        own = {**scope, step.name: items[index]}
+        if step.counts:
+            own["loop"] = {"index": index}
+        results[index] = await run_step(frame, step.body, own, f"{frame.path}[{index}]")
+        completed += 1
+        frame.run.emit("map_progress", frame, index=index, completed=completed, total=total)
+
+    await _fan_out(total, step.concurrency, run_item)
+    if step.collect_as == step.id:
+        return results
+    if step.collect_as:
+        scope[step.collect_as] = results
+    return {"results": results}
+
+
+def _items(over: Any, limit: int) -> list[Any]:
+    if isinstance(over, str):
+        with suppress(ValueError):
+            over = json_in(over)
+    if over is None:
+        return []
+    if not isinstance(over, list):
+        kind = {str: "text", dict: "an object", bool: "a boolean"}.get(type(over), "a number")
+        raise StepError(f'"over" must give a list, but it gave {kind}', "input")
+    if len(over) > limit:
+        raise StepError(f'"over" has {len(over)} items; the limit is {limit} (max_map_items)', "limit")
+    return over
+
+
+BODIES.update({Call: call, Sequence: sequence, Parallel: parallel, Race: race, Loop: loop, Map: map_over})

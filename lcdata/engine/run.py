@@ -1,0 +1,243 @@
+"""One run's state: its record, its log, and the steps that are alive.
+
+- Every started step ends exactly once, before its parent does. The final event comes last.
+- Nothing here waits for a reader, and nothing leaves unmasked.
+- `cancel` returns only when the work under the cancelled scope has ended.
+"""
+
+import copy
+from datetime import UTC, datetime
+from time import perf_counter
+from typing import Any
+
+import msgspec
+import trio
+from msgspec import Struct
+
+from lcdata.catalog import Catalog, Node
+from lcdata.clips import Clips
+from lcdata.credentials import Environment
+from lcdata.engine.events import Event, EventLog
+from lcdata.engine.live import LiveText, Tap
+from lcdata.engine.records import Record, Status, StepRecord
+from lcdata.errors import ConflictError, NotFoundError, StepError, did_you_mean
+from lcdata.masking import Mask
+from lcdata.settings import MB, Settings
+from lcdata.shared import Shared
+
+# How long a run may compute before it lets other tasks, timers and cancels have a turn.
+SLICE = 0.0005
+
+_encode = msgspec.json.Encoder(enc_hook=str).encode
+_PAYLOAD = ("input", "output", "data", "text", "error")
+
+
+class Services(Struct, frozen=True):
+    """What all runs of one runtime share."""
+
+    settings: Settings
+    clips: Clips
+    shared: Shared
+    mask: Mask
+
+
+class Frame:
+    """A step while it runs. The run's root node has one too, without a record."""
+
+    __slots__ = (
+        "awaited",
+        "depth",
+        "parent",
+        "path",
+        "record",
+        "run",
+        "scope",
+        "started",
+        "streamed",
+        "taps",
+    )
+    record: StepRecord
+    started: float
+
+    def __init__(self, run: "Run", parent: "Frame | None", path: str, taps: tuple[Tap, ...] = ()) -> None:
+        self.run = run
+        self.parent = parent
+        self.path = path
+        self.taps = taps
+        self.depth: int = parent.depth if parent else 0
+        self.awaited: LiveText | None = (
+            parent.awaited if parent else None
+        )  # the text that it started early on
+        self.scope: trio.CancelScope | None = None
+        self.streamed = False  # something has left it, so it cannot be tried again
+
+    def below(self, name: str) -> str:
+        return f"{self.path}/{name}" if self.path else name
+
+    def mark_streamed(self) -> None:
+        frame: Frame | None = self
+        while frame is not None and not frame.streamed:
+            frame.streamed, frame = True, frame.parent
+
+
+class Run:
+    def __init__(
+        self,
+        *,
+        id: str,
+        catalog: Catalog,
+        node: Node,
+        input: dict[str, Any],
+        env_name: str,
+        env: Environment,
+        services: Services,
+        trusted: bool,
+        timeout: float,
+    ) -> None:
+        self.id = id
+        self.catalog = catalog
+        self.node = node
+        self.env = env
+        self.services = services
+        self.trusted = trusted
+        self.timeout = timeout
+        self.mask = copy.copy(services.mask)
+        self.hide(input, node.secret_inputs)
+        self.record = Record(
+            run_id=id, node=node.name, env=env_name, input=input, started_at=datetime.now(UTC)
+        )
+        self.log = EventLog(int(services.settings.event_buffer_mb * MB))
+        self.scope = trio.CancelScope()
+        self.cancel_requested = False
+        self.finished = trio.Event()
+        self.started = trio.current_time()
+        self.slice_end = 0.0
+        self._max_output = int(services.settings.max_output_mb * MB)
+        self._frames: dict[str, Frame | None] = {}  # every path so far; None once its step has ended
+        self._repeats: dict[str, int] = {}
+        self._watched: dict[str, trio.Event] = {}
+
+    def hide(self, values: dict[str, Any], secret: frozenset[str]) -> None:
+        self.mask.add([values[name] for name in secret.intersection(values)])
+
+    async def breathe(self) -> None:
+        """Yield once. However many of the run's tasks do, they share one new slice."""
+        ended = self.slice_end
+        await trio.lowlevel.checkpoint()
+        if self.slice_end == ended:
+            self.slice_end = perf_counter() + SLICE
+
+    def emit(self, name: str, frame: Frame | None = None, **fields: Any) -> None:
+        event = Event(name, self.id, self.log.count + 1, datetime.now(UTC), **fields)
+        if frame is None or not frame.path:
+            event.node = self.node.name
+        else:
+            event.step_id, event.node, event.path = frame.record.id, frame.record.node, frame.path
+        self.log.append(self._encoded(event))
+
+    def start_step(self, parent: Frame, id: str, node: str | None, path: str, taps: tuple[Tap, ...]) -> Frame:
+        if path in self._frames:
+            self._repeats[path] = repeat = self._repeats.get(path, 1) + 1
+            path = f"{path}#{repeat}"
+        if len(self._frames) >= (limit := self.services.settings.max_steps):
+            raise StepError(f"the run has more than {limit} steps (max_steps)", "limit")
+        now = datetime.now(UTC)
+        frame = self._frames[path] = Frame(self, parent, path, taps)
+        frame.started = trio.current_time()
+        frame.record = StepRecord(id, node, path, "running", now)
+        self.record.steps.append(frame.record)
+        self.log.append(_encode(Event("step_started", self.id, self.log.count + 1, now, id, node, path)))
+        return frame
+
+    def end_step(
+        self, frame: Frame, status: Status, output: Any = None, error: StepError | None = None
+    ) -> None:
+        """Raises, with the step still running, if the output cannot be carried."""
+        step, path = frame.record, frame.path
+        taken = int((trio.current_time() - frame.started) * 1e6 + 0.5) / 1000
+        seq, now = self.log.count + 1, datetime.now(UTC)
+        event = Event("step_" + status, self.id, seq, now, step.id, step.node, path, output, taken)
+        if error is not None:
+            event.error = step.error = str(error)
+            event.error_code = step.error_code = error.code
+        encoded = self._encoded(event)
+        if len(encoded) > self._max_output and output is not None:
+            self.check_size(len(encoded))
+        self.log.append(encoded)
+        step.status, step.duration_ms, step.output = status, taken, output
+        self._frames[path] = None
+        if path in self._watched:
+            self._watched.pop(path).set()
+
+    def check_size(self, size: int) -> None:
+        if size > self._max_output:
+            raise StepError(
+                f"the output is larger than {self._max_output / MB:g} MB (max_output_mb)", "limit"
+            )
+
+    def conclude(self, status: Status, output: Any = None, error: StepError | None = None) -> None:
+        """Fix the run's result. It is not announced yet, so that it can be stored first."""
+        record = self.record
+        record.status, record.output, record.ended_at = status, output, datetime.now(UTC)
+        record.duration_ms = self.elapsed_ms()
+        if error is not None:
+            record.error = f'step "{error.path}": {error}' if error.path else str(error)
+            record.error_code = error.code
+
+    def announce(self) -> None:
+        record = self.record
+        event = Event(
+            f"run_{record.status}", self.id, self.log.count + 1, datetime.now(UTC), node=record.node
+        )
+        event.output, event.duration_ms = record.output, record.duration_ms
+        event.error, event.error_code = record.error, record.error_code
+        self.log.close(self._encoded(event))
+        self.finished.set()
+
+    def elapsed_ms(self) -> float:
+        return round((trio.current_time() - self.started) * 1000, 3)
+
+    def record_json(self) -> bytes:
+        """The record as it stands, masked."""
+        encoded = _encode(self.record)
+        if not self.mask.found_in(encoded):
+            return encoded
+        record = msgspec.json.decode(encoded)
+        for part in (record, *record["steps"]):
+            self._mask_payload(part)
+        return _encode(record)
+
+    def stop(self) -> None:
+        """Ask the run to stop, without waiting for it."""
+        self.cancel_requested = True
+        self.scope.cancel()
+
+    async def cancel(self) -> None:
+        self.stop()
+        await self.finished.wait()
+        if self.record.status != "cancelled":
+            raise ConflictError(f'run "{self.id}" had already {self.record.status}')
+
+    async def cancel_step(self, path: str) -> None:
+        if path not in self._frames:
+            running = [known for known, frame in self._frames.items() if frame is not None]
+            raise NotFoundError(f'the run has no step "{path:.200}"{did_you_mean(path, running[:100])}')
+        frame = self._frames[path]
+        if frame is None or frame.scope is None:
+            raise ConflictError(f'step "{path}" has already ended')
+        frame.scope.cancel()
+        await self._watched.setdefault(path, trio.Event()).wait()
+
+    def _encoded(self, event: Event) -> bytes:
+        encoded = _encode(event)
+        if self.mask.found_in(encoded):
+            fields = msgspec.json.decode(encoded)
+            self._mask_payload(fields)
+            return _encode(fields)
+        return encoded
+
+    def _mask_payload(self, fields: dict[str, Any]) -> None:
+        # Ids, names and samples stay whole, even if a secret happens to spell part of one.
+        for key in ("text",) if fields.get("kind") == "audio" else _PAYLOAD:
+            if key in fields:
+                fields[key] = self.mask.clean(fields[key])

@@ -1,0 +1,178 @@
+"""The life of one step, whatever its kind: condition, cancel scope, timeout, retries and handler.
+
+A step leaves `perform` in one of three ways: with its output, with a `StepError`, or with the `Cancelled` of
+a scope outside it. Its end event is written on each of them.
+"""
+
+import logging
+import random
+import traceback
+from collections.abc import Awaitable, Callable
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import trio
+from trio.lowlevel import checkpoint_if_cancelled
+
+from lcdata.catalog.steps import Call, Limits, Step, Switch, combine
+from lcdata.catalog.values import Value
+from lcdata.engine.choices import choose_case, holds
+from lcdata.engine.live import Tap
+from lcdata.engine.run import Frame, Run
+from lcdata.errors import LcdataError, StepError, sole
+
+Scope = dict[str, Any]
+Body = Callable[[Frame, Any, Scope], Awaitable[Any]]
+
+# What each kind of step does. The modules that define the kinds fill this in.
+BODIES: dict[type[Step], Body] = {}
+
+_FIRST_DELAY = 1.0
+_LONGEST_DELAY = 60.0
+
+logger = logging.getLogger("lcdata")
+
+
+async def run_step(parent: Frame, step: Step, scope: Scope, path: str, taps: tuple[Tap, ...] = ()) -> Any:
+    try:
+        return await perform(parent, step, scope, path, taps)
+    except StepError as error:
+        if step.on_error is None:
+            raise
+        failure = error
+    return await recover(parent, step, failure, scope, path, taps)
+
+
+async def recover(
+    parent: Frame, step: Step, error: StepError, scope: Scope, path: str, taps: tuple[Tap, ...] = ()
+) -> Any:
+    """Run the step's handler, whose output stands in for the step's."""
+    handler = step.on_error
+    assert handler is not None
+    report = {"error": parent.run.mask.text(str(error)), "step_id": step.id}
+    call = Call(
+        id=handler.id,
+        place=handler.place,
+        limits=handler.limits,
+        node=handler.node,
+        input=Value(None, lambda scope: report | handler.input.get(scope)),
+    )
+    return await perform(parent, call, scope, f"{path}/{handler.id}", taps)
+
+
+async def perform(parent: Frame, step: Step, scope: Scope, path: str, taps: tuple[Tap, ...] = ()) -> Any:
+    """Run a step without its handler. A skipped step gives None."""
+    run = parent.run
+    if perf_counter() > run.slice_end:
+        await run.breathe()
+    await checkpoint_if_cancelled()
+
+    fault = case = None
+    try:
+        if step.when is not None and not holds(step.when.get(scope)):
+            return None
+        if isinstance(step, Switch):
+            case = step.cases[choose_case(step.selector.get(scope), step.cases)]
+    except LcdataError as error:
+        fault = error
+    if case is not None:
+        return await run_step(parent, case, scope, path, taps)
+
+    limits, name, instant = step.limits, None, False
+    if isinstance(step, Call):
+        node = run.catalog.nodes[name := step.node]
+        instant = getattr(node.body, "instant", False)
+        if node.limits is not None:
+            limits = combine(limits, node.limits)
+    frame = run.start_step(parent, step.id, name, path, taps)
+    try:
+        if fault is not None:
+            raise fault
+        body = BODIES[type(step)]
+        if instant:  # it never waits, so a cancel scope would only cost time
+            output = await body(frame, step, scope)
+        else:
+            frame.scope = trio.CancelScope()
+            with frame.scope:
+                if limits is None:
+                    output = await body(frame, step, scope)
+                else:
+                    output = await within(limits, frame, partial(body, frame, step, scope))
+        if frame.scope is None or not frame.scope.cancel_called:
+            run.end_step(frame, "completed", output)
+            return output
+    except Exception as error:
+        if frame.scope is None or not frame.scope.cancel_called:
+            failure = as_step_error(error, run)
+            failure.path = failure.path or frame.path
+            _abandon(frame, "failed", failure)
+            raise failure from None
+    except BaseException as error:
+        _abandon(frame, "cancelled")
+        if isinstance(error, BaseExceptionGroup):  # a fault while stopping does not undo the cancel
+            raise error.split(Exception)[1] or error from None
+        raise
+    _abandon(frame, "cancelled")
+    failure = StepError("the step was cancelled", "step_cancelled")
+    failure.path = frame.path
+    raise failure
+
+
+def _abandon(frame: Frame, status: Any, error: StepError | None = None) -> None:
+    for tap in frame.taps:
+        if tap.live.pieces:
+            tap.live.withdraw()
+    frame.run.end_step(frame, status, error=error)
+
+
+async def within(limits: Limits, frame: Frame, attempt: Callable[[], Awaitable[Any]]) -> Any:
+    """Make attempts, each under the timeout, until one succeeds or a fault is final."""
+    delay = _FIRST_DELAY if limits.retry_delay is None else limits.retry_delay
+    longest = max(delay, _LONGEST_DELAY)
+    made = 0
+    while True:
+        made += 1
+        try:
+            return await _timed(limits.timeout, frame, attempt)
+        except Exception as error:
+            failure = as_step_error(error, frame.run)
+        if made > (limits.retry_count or 0) or not failure.transient or frame.streamed:
+            raise failure
+        await checkpoint_if_cancelled()
+        wait = max(delay * random.uniform(1, 1.25), failure.retry_after or 0)
+        delay = min(delay * 2, longest)
+        reason = {"error": str(failure), "error_code": failure.code}
+        frame.run.emit("retry", frame, attempt=made + 1, delay_ms=round(wait * 1000, 3), **reason)
+        await trio.sleep(wait)
+
+
+async def _timed(timeout: float | None, frame: Frame, attempt: Callable[[], Awaitable[Any]]) -> Any:
+    if timeout is None:
+        return await attempt()
+    with trio.CancelScope() as scope:
+
+        def start_clock() -> None:
+            scope.deadline = trio.current_time() + timeout
+
+        # A step that starts early gets the time that it would have had in sequence.
+        if frame.awaited is None:
+            start_clock()
+        else:
+            frame.awaited.at_end(start_clock)
+        return await attempt()
+    raise StepError(f"timed out after {timeout:g}s", "timeout", transient=True)
+
+
+def as_step_error(error: BaseException, run: Run) -> StepError:
+    error = sole(error)
+    if isinstance(error, StepError):
+        return error
+    if isinstance(error, LcdataError):
+        return StepError(str(error), error.code)
+    if isinstance(error, RecursionError):
+        return StepError("values or steps are nested too deeply", "limit")
+    logger.error(
+        "run %s: unexpected fault\n%s", run.id, run.mask.text("".join(traceback.format_exception(error)))
+    )
+    return StepError(f"unexpected {type(error).__name__}: {error}", "internal")

@@ -1,0 +1,1 @@
+"""One file per node type: its keys, its checks and its `execute`."""

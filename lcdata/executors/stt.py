@@ -1,0 +1,108 @@
+"""Turns speech into text."""
+
+import binascii
+import os
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import unquote, unquote_to_bytes
+
+import msgspec
+import trio
+
+from lcdata.catalog import Field, Source, about
+from lcdata.engine import Context
+from lcdata.errors import StepError
+from lcdata.executors.provided import Provided, ProvidedKeys
+from lcdata.outbound import Guard, Http, status_error
+from lcdata.providers.protocols import Transcriber, TranscribeRequest
+from lcdata.settings import MB
+
+
+class SttKeys(ProvidedKeys, kw_only=True):
+    language: Annotated[str, about("Such as en; else it is detected")] = ""
+
+
+class Stt(Provided):
+    Keys = SttKeys
+    kind = "stt"
+    example = {"language": "en", "input": {"audio_url": {"type": "string", "required": True}}}
+    inputs = {"audio_url": Field(type="string", required=True)}
+    outputs = {
+        "transcript": "string",
+        "language": "string",
+        "duration": "number",
+        "words": "[]object",
+        "confidence": "number",
+    }
+
+    def __init__(self, keys: SttKeys, source: Source) -> None:
+        super().__init__(keys, source)
+        self._language = keys.language
+        # Word timings cost a second pass, which a node that lists its outputs without them is spared.
+        self._words = not source.outputs or "words" in source.outputs
+
+    async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
+        transcriber: Transcriber
+        transcriber, choice = await self.connect(context)
+        request = TranscribeRequest(
+            audio=await _read_audio(input["audio_url"].strip(), context),
+            model=choice.model,
+            language=self._language,
+            words=self._words,
+            max_seconds=context.settings.max_audio_duration,
+        )
+        transcript = await transcriber.transcribe(request, lambda text: context.emit("transcript", text))
+        output: dict[str, Any] = msgspec.to_builtins(transcript)
+        return output
+
+
+async def _read_audio(url: str, context: Context) -> bytes:
+    limit = int(context.settings.max_upload_mb * MB)
+    audio = await context.services.clips.load(url)
+    if audio is not None:
+        return audio
+    scheme = url[:8].lower()
+    if scheme.startswith(("http://", "https://")):
+        audio = await _download(url, limit, context)
+    elif scheme.startswith("data:"):
+        audio = await trio.to_thread.run_sync(_decode, url)
+    elif context.trusted:
+        audio = await trio.to_thread.run_sync(_read_file, url, limit)
+    else:
+        raise StepError(
+            '"audio_url" must be an http(s) URL, a data: URL or an uploaded clip; a path needs a trusted run',
+            "input",
+        )
+    if len(audio) > limit:
+        raise StepError(f"the audio is larger than {limit / MB:g} MB (max_upload_mb)", "limit")
+    return audio
+
+
+async def _download(url: str, limit: int, context: Context) -> bytes:
+    guard = None if context.trusted else Guard(tuple(context.settings.allow_private_hosts), trust_first=False)
+    http = context.services.shared.one(Http)
+    async with http.stream("GET", url, guard=guard, follow_redirects=True) as response:
+        if response.status != 200:
+            raise status_error("the server of audio_url", response.status, response.headers, "")
+        return await response.read(limit)
+
+
+def _decode(url: str) -> bytes:
+    header, _, payload = url.partition(",")
+    data = unquote_to_bytes(payload)
+    try:
+        return binascii.a2b_base64(data + b"==") if header.lower().endswith(";base64") else data
+    except ValueError:
+        raise StepError('the data: URL in "audio_url" is not valid base64', "input") from None
+
+
+def _read_file(url: str, limit: int) -> bytes:
+    path = Path(unquote(url[7:]) if url.startswith("file://") else os.path.expanduser(url))
+    try:
+        if path.exists() and not path.is_file():
+            raise ValueError("it is not a file")
+        with path.open("rb") as file:
+            return file.read(limit + 1)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise StepError(f'cannot read the audio file "{url:.200}": {cause}', "input") from None

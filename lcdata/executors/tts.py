@@ -1,0 +1,71 @@
+"""Turns text into speech, sentence by sentence."""
+
+import base64
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from lcdata.audio import seconds_of, to_wav
+from lcdata.catalog import Field, Source, about
+from lcdata.engine import Context, TextReader
+from lcdata.errors import StepError
+from lcdata.executors.provided import Provided, ProvidedKeys
+from lcdata.providers.protocols import Speaker, SpeakRequest
+from lcdata.speech import speak
+
+_RATE_OF_SILENCE = 24000
+
+
+class TtsKeys(ProvidedKeys, kw_only=True):
+    voice_id: Annotated[str, about("A voice's name; for a local one also a path")] = ""
+    speed: Annotated[float, Meta(ge=0.25, le=4)] | None = None
+    language: Annotated[str, about("The text's language, for finding sentence ends")] = "en"
+
+
+class Tts(Provided):
+    Keys = TtsKeys
+    kind = "tts"
+    example = {"input": {"text": {"type": "string", "required": True}}}
+    inputs = {"text": Field(type="string", required=True)}
+    outputs = {
+        "audio_url": "string",
+        "duration_s": "number",
+        "content_type": "string",
+        "size_bytes": "integer",
+    }
+    live_input = "text"
+
+    def __init__(self, keys: TtsKeys, source: Source) -> None:
+        super().__init__(keys, source)
+        self._keys = keys
+        self._inline = "audio_base64" in source.outputs
+
+    async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
+        speaker: Speaker
+        speaker, choice = await self.connect(context)
+        audio, rate, longest = bytearray(), _RATE_OF_SILENCE, context.settings.max_audio_duration
+
+        async def synthesise(sentence: str, on_audio: Callable[[bytes, int], None]) -> None:
+            request = SpeakRequest(
+                text=sentence, model=choice.model, voice=choice.voice_id, speed=self._keys.speed
+            )
+            await speaker.speak(request, on_audio)
+
+        def send(pcm: bytes, sample_rate: int, sentence: str, end: int) -> None:
+            nonlocal rate
+            rate = sample_rate
+            audio.extend(pcm)
+            if seconds_of(len(audio), rate) > longest:
+                raise StepError(f"the speech is longer than {longest:g}s (max_audio_duration)", "limit")
+            context.emit("audio", pcm, sample_rate=rate, text=sentence, text_end=end)
+
+        await speak(TextReader(input["text"]).read, synthesise, send, language=self._keys.language)
+        wav = to_wav(bytes(audio), rate)
+        output = {
+            "audio_url": await context.services.clips.save(wav),
+            "duration_s": round(seconds_of(len(audio), rate), 3),
+            "content_type": "audio/wav",
+            "size_bytes": len(wav),
+        }
+        return output | {"audio_base64": base64.b64encode(wav).decode()} if self._inline else output

@@ -1,0 +1,25 @@
+"""What a project's files say: its settings, credentials and nodes."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from lcdata.catalog import Catalog, NodeTypes, load_catalog
+from lcdata.credentials import Credentials, load_credentials
+from lcdata.runtime.node_types import NODE_TYPES
+from lcdata.settings import Settings, load_settings
+
+
+class ProjectFiles(Struct, frozen=True):
+    root: Path
+    settings: Settings
+    credentials: Credentials
+    types: NodeTypes
+    catalog: Catalog
+
+
+def read_project(root: Path, types: NodeTypes = NODE_TYPES) -> ProjectFiles:
+    """Blocks. Raises `ConfigError` for settings and credentials; faulty nodes are in the catalog."""
+    settings = load_settings(root)
+    credentials = load_credentials(settings.credentials_path, settings.nodes_path)
+    return ProjectFiles(root, settings, credentials, types, load_catalog(Path(settings.nodes_path), types))

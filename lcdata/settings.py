@@ -1,0 +1,78 @@
+"""`lcdata.json`, and the `LCDATA_<KEY>` variables that override it."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal, get_origin
+
+import msgspec
+from msgspec import Meta, Struct
+
+from lcdata.documents import Place, json_in, read_json, read_struct
+from lcdata.durations import Duration
+from lcdata.errors import ConfigError
+
+SETTINGS_FILE = "lcdata.json"
+MB = 1_000_000
+
+Positive = Annotated[int, Meta(ge=1)]
+Count = Annotated[int, Meta(ge=0)]
+Megabytes = Annotated[float, Meta(gt=0)]
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    nodes_path: str = "./nodes"
+    credentials_path: str = ""
+    env: str = "default"
+    log_level: Literal["debug", "info", "warn", "warning", "error"] = "info"
+    run_timeout: Duration = Duration(300)
+    allow_private_hosts: list[str] = []
+
+    event_buffer_mb: Megabytes = 64
+    max_output_mb: Megabytes = 32
+    max_upload_mb: Megabytes = 50
+    max_audio_duration: Duration = Duration(3600)
+    max_map_items: Positive = 100_000
+    max_steps: Positive = 1_000_000
+    max_depth: Annotated[int, Meta(ge=1, le=64)] = 32
+
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8080
+    jwt_secret: str = ""
+    require_jwt: bool = True
+    cors_origins: list[str] = []
+    max_concurrent_runs: Positive = 10
+    max_queued_runs: Count = 1000
+    rate_limit_rps: Annotated[float, Meta(ge=0)] = 0
+    rate_limit_burst: Count = 0
+    store_path: str = "./lcdata.db"
+    run_history: Count = 100
+
+
+def load_settings(root: Path) -> Settings:
+    """The settings of the project in `root`, with every `*_path` resolved against that folder."""
+    if not root.is_dir():
+        raise ConfigError(f"the project folder {root} does not exist")
+    file = root / SETTINGS_FILE
+    place = Place(str(file))
+    raw = read_json(file, place) if file.exists() else None
+    settings = read_struct(raw or {}, Settings, place)
+    changes = {}
+    for field in msgspec.structs.fields(Settings):
+        variable = f"LCDATA_{field.name.upper()}"
+        value = getattr(settings, field.name)
+        if text := os.environ.get(variable):
+            given = _list(text) if get_origin(field.type) is list else text
+            override = read_struct({field.name: given}, Settings, Place(variable, place.problems))
+            value = getattr(override, field.name)
+        if field.name.endswith("_path") and value:
+            value = str(root / os.path.expanduser(value))
+        changes[field.name] = value
+    place.require_clean()
+    return Settings(**changes)
+
+
+def _list(text: str) -> object:
+    try:
+        return json_in(text)
+    except ValueError:
+        return [item.strip() for item in text.split(",") if item.strip()]
