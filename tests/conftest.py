@@ -2,15 +2,13 @@ import os
 
 import pytest
 
-PROVIDER_PREFIXES = (
-    "ANTHROPIC_", "OPENAI_", "OLLAMA_", "DEEPGRAM_", "ELEVENLABS_", "WHISPER_", "BRAVE_", "SEARXNG_", "LCDATA_",
-)  # fmt: skip
+PREFIXES = ("ANTHROPIC_", "OPENAI_", "OLLAMA_", "DEEPGRAM_", "ELEVENLABS_", "WHISPER_", "BRAVE_", "SEARXNG_")
 
 
 @pytest.fixture(autouse=True)
 def no_real_credentials(monkeypatch, tmp_path_factory):
     for name in list(os.environ):
-        if name.startswith(PROVIDER_PREFIXES) and name != "LCDATA_CACHE_DIR":
+        if name.startswith((*PREFIXES, "LCDATA_")) and name != "LCDATA_CACHE_DIR":
             monkeypatch.delenv(name)
     scratch = tmp_path_factory.mktemp("credentials") / "lcdataenv.json"
     scratch.write_text('{"environments": {}}')

@@ -83,7 +83,7 @@ class Reader(Probe):
     live_input = "text"
 
     async def execute(self, context, input):
-        reader, heard = TextReader(input["text"]), ""
+        reader, heard = TextReader(input.get("text") or ""), ""
         while piece := await reader.read():
             if "choke" in piece:
                 raise StepError("the reader choked")
