@@ -1,0 +1,59 @@
+"""Asks voice_assistant a spoken question, and prints how soon the answer starts to sound.
+
+Usage: python examples/voice_demo.py [QUESTION_AUDIO [REPLY_WAV]]
+"""
+
+import shutil
+import sys
+from pathlib import Path
+
+import trio
+
+import lcdata
+
+ROOT = Path(__file__).parent.parent
+
+
+def completed(record: lcdata.Record) -> dict[str, str]:
+    if record.output is None:
+        sys.exit(f"{record.node} {record.status}: {record.error}")
+    return record.output
+
+
+async def warm(project: lcdata.Project) -> None:
+    """Load the models and have them read their prompts, with words that the timed run does not use."""
+    hello = completed(await project.run("speak_response", {"text": "Hello there!"}))
+    reply = completed(await project.run("voice_assistant", {"audio_url": hello["audio_url"]}))
+    for output in hello, reply:
+        await trio.Path(output["audio_url"]).unlink()
+
+
+async def main(question: str = str(ROOT / "examples/question.wav"), reply: str = "reply.wav") -> None:
+    if not await trio.Path(question).is_file():
+        sys.exit(f"There is no audio file {question}")
+    # Trusted, because the question is a local file.
+    async with lcdata.open(ROOT, trusted=True) as project:
+        print("Warming up, which is not timed. The first time, this downloads 1.1 GB of models.", flush=True)
+        await warm(project)
+        run = project.start("voice_assistant", {"audio_url": question})
+        async for event in run.events():
+            if event.event == "step_completed" and event.path == "stt":
+                print("Heard: ", event.output["transcript"], flush=True)
+            elif event.event == "step_completed" and event.path == "classify":
+                print("Intent:", event.output["intent"])
+                print("Answer: ", end="", flush=True)
+            elif event.kind == "text":
+                print(event.data, end="", flush=True)
+        print()
+    record = run.record
+    shutil.move(completed(record)["audio_url"], reply)
+    print("Saved: ", reply)
+    if "audio" in record.first_chunk_ms:
+        print(f"Time to first audio: {record.first_chunk_ms['audio']:.0f} ms, with the models loaded")
+    print(f"Whole run: {record.duration_ms:.0f} ms")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 3:
+        sys.exit(__doc__)
+    trio.run(main, *sys.argv[1:])
