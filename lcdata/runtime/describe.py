@@ -1,0 +1,222 @@
+"""What a node takes, gives and does, as JSON values that anyone who may run it can be shown.
+
+Nothing that a file's author wrote leaves here except through `_Censor`.
+"""
+
+import copy
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from lcdata.catalog import Catalog, Field, Node
+from lcdata.catalog.fields import object_schema, secret_names
+from lcdata.catalog.steps import Branches, Call, Loop, Map, Race, Sequence, Step, Switch
+from lcdata.credentials import passwords_in
+from lcdata.masking import MASK, Mask
+
+# Pipelines that share pipelines can expand to exponentially many steps.
+_MOST_STEPS = 2000
+_DEEPEST = 64
+
+_SECRET_WORD = r"(?:authorization|cookie|token|secret|passw(?:or)?d|(?:api|access|secret|private)[-_]?key)"
+_SECRET_KEY = re.compile(rf"{_SECRET_WORD}$", re.I)
+_SECRET_HEADER = re.compile(r"auth|cookie|key|token|secret|passw|credential|signature", re.I)
+# A header inside a command's argument, and a parameter of a URL, a form or a command.
+_HEADER_IN_TEXT = re.compile(
+    r"((?:authorization|api[-_]?key)[\"']?: *[\"']?)((?:\{\{.*?\}\}|[^\"'\n])+)", re.I
+)
+_PARAMETER = re.compile(rf"({_SECRET_WORD}=|[?&]key=)('[^']*'|(?:\{{\{{.*?\}}\}}|[^&\s\"'])+)", re.I)
+_URL = re.compile(r"(?<![\w+])\w[\w+]*://\S+")
+# Says where a secret comes from, and holds none.
+_REFERENCE = re.compile(r"(?i:(?:bearer|basic|token) +)?(?:\{\{[^\"`{}]*\}\}|\$\{?[A-Z_]+\}?)?")
+
+
+def summary(catalog: Catalog, name: str, mask: Mask | None = None) -> dict[str, Any]:
+    """Raises as `Catalog.node` does."""
+    node, shape = catalog.node(name), catalog.outputs[name]
+    censor = _Censor(catalog, node, mask or Mask())
+    inputs = censor.fields(node.inputs)
+    outputs = censor.fields({key: member.field for key, member in (shape.members or {}).items()})
+    return {
+        "name": name,
+        "type": node.type,
+        "description": censor.text(node.description),
+        "input": {key: _field(field) for key, field in inputs.items()},
+        "output": {key: _field(field) for key, field in outputs.items()},
+        "input_schema": object_schema(inputs),
+        "output_schema": censor.schema(shape.schema()),
+    }
+
+
+def detail(catalog: Catalog, name: str, mask: Mask) -> dict[str, Any]:
+    """The summary, the file as `config`, and `steps`, which is empty unless the node is a pipeline.
+
+    A step has `id`, `kind` and the keys of that kind. A call of a pipeline has that pipeline's `steps`,
+    or else `cut`, which is "recursion" or "size".
+    """
+    node = catalog.node(name)
+    steps = _Expansion(catalog, mask).pipeline(node, (), 0)
+    return summary(catalog, name, mask) | {"config": _Censor(catalog, node, mask).file(), "steps": steps}
+
+
+def _field(field: Field) -> dict[str, Any]:
+    return {
+        "type": field.type,
+        "required": field.required and field.default is None,
+        "default": field.default,
+        "enum": field.enum,
+        "description": field.description,
+    }
+
+
+class _Censor:
+    """Hides the secrets in what one node's file says."""
+
+    def __init__(self, catalog: Catalog, node: Node, mask: Mask) -> None:
+        self._catalog, self._node, self._mask = catalog, node, copy.copy(mask)
+        self._mask.add([node.inputs[name].default for name in node.secret_inputs & node.inputs.keys()])
+
+    def file(self) -> dict[str, Any]:
+        node = self._node
+        declared = {"input": node.inputs} | (
+            {} if node.type == "pipeline" else {"output": node.declared_outputs}
+        )
+        shown = {}
+        for key, value in node.written.items():
+            if key in declared and isinstance(value, dict):
+                secret = secret_names(declared[key])
+                shown[key] = {name: self._declaration(given, name in secret) for name, given in value.items()}
+            else:
+                shown[key] = self.schema(value) if key == "structured_output" else self.value(value, key)
+        return shown
+
+    def fields(self, fields: Mapping[str, Field]) -> dict[str, Field]:
+        secret = secret_names(fields)
+        return {
+            name: msgspec.structs.replace(
+                field,
+                required=field.required and field.default is None,
+                default=None if name in secret else self.value(field.default, name),
+                enum=None if name in secret else self.value(field.enum),
+                description=self.text(field.description),
+            )
+            for name, field in fields.items()
+        }
+
+    def schema(self, schema: Any) -> Any:
+        """Here a key such as `token` names a field, and its value is no secret."""
+        if isinstance(schema, dict):
+            return {key: self.schema(item) for key, item in schema.items()}
+        return self.value(schema)
+
+    def value(self, value: Any, key: str = "") -> Any:
+        if isinstance(value, dict):
+            shown = {}
+            for name, item in value.items():
+                if name == "input" and isinstance(item, dict) and isinstance(value.get("node"), str):
+                    shown[name] = self.arguments(value["node"], item)
+                elif key == "env" or (key == "headers" and _SECRET_HEADER.search(name)):
+                    shown[name] = self._secret(item)
+                else:
+                    shown[self._mask.text(name)] = self.value(item, name)
+            return shown
+        if isinstance(value, list):
+            return [self.value(item, key) for item in value]
+        if _SECRET_KEY.search(key):
+            return self._secret(value)
+        return self.text(value) if isinstance(value, str) else self._mask.clean(value)
+
+    def arguments(self, callee: str, given: dict[str, Any]) -> dict[str, Any]:
+        secret = self._catalog.nodes[callee].secret_inputs if callee in self._catalog.nodes else frozenset()
+        return {k: self._secret(item) if k in secret else self.value(item, k) for k, item in given.items()}
+
+    def text(self, text: str) -> str:
+        text = _URL.sub(lambda url: _without_password(url[0]), self._mask.clean(text))
+        if " " not in text and "://" not in text:  # it may be a connection string with no scheme
+            text = _without_password(text)
+        for pattern in (_HEADER_IN_TEXT, _PARAMETER):
+            text = pattern.sub(lambda found: found[1] + self._secret(found[2]), text)
+        return text
+
+    def _declaration(self, given: Any, secret: bool) -> Any:
+        if not isinstance(given, dict):
+            return given
+        hidden = {key: MASK for key in ("default", "enum") if secret and given.get(key) is not None}
+        return self.value(given) | hidden
+
+    def _secret(self, value: Any) -> Any:
+        if value is None or isinstance(value, bool):
+            return value
+        return self._mask.text(value) if isinstance(value, str) and _REFERENCE.fullmatch(value) else MASK
+
+
+def _without_password(address: str) -> str:
+    for password in passwords_in(address):
+        if not _REFERENCE.fullmatch(password):
+            address = address.replace(f":{password}@", f":{MASK}@")
+    return address
+
+
+class _Expansion:
+    def __init__(self, catalog: Catalog, mask: Mask) -> None:
+        self._catalog, self._mask, self._count = catalog, mask, 0
+
+    def pipeline(self, node: Node, callers: tuple[str, ...], depth: int) -> list[dict[str, Any]]:
+        censor, trail = _Censor(self._catalog, node, self._mask), (*callers, node.name)
+        steps = node.body.steps if isinstance(node.body, Sequence) else []
+        return [self._step(step, censor, trail, depth) for step in steps]
+
+    def _step(self, step: Step, censor: _Censor, trail: tuple[str, ...], depth: int) -> dict[str, Any]:
+        self._count += 1
+
+        def inner(part: Step) -> dict[str, Any]:
+            return self._step(part, censor, trail, depth + 1)
+
+        shown: dict[str, Any] = {"id": step.id}
+        if isinstance(step, Call):
+            shown |= self._call(step, censor, trail, depth)
+        elif isinstance(step, Switch):
+            cases = {label: inner(case) for label, case in step.cases.items()}
+            shown |= {"kind": "switch", "switch": censor.value(step.selector.written), "cases": cases}
+        elif isinstance(step, Branches):
+            kind = "race" if isinstance(step, Race) else "parallel"
+            shown |= {"kind": kind, "concurrency": step.concurrency, "steps": [*map(inner, step.branches)]}
+        elif isinstance(step, Loop):
+            until = step.until and censor.value(step.until.written)
+            shown |= {"kind": "loop", "max_iterations": step.max_iterations, "until": until}
+            shown["steps"] = [*map(inner, step.steps)]
+        elif isinstance(step, Map):
+            shown |= {"kind": "map", "over": censor.value(step.over.written), "as": step.name}
+            shown |= {"collect_as": step.collect_as, "concurrency": step.concurrency}
+            shown["steps"] = [inner(step.body)]
+        else:
+            shown |= {"kind": "steps", "steps": [*map(inner, step.parts())]}
+        if step.when is not None:
+            shown["if"] = censor.value(step.when.written)
+        if step.limits is not None:
+            limits = msgspec.structs.asdict(step.limits)
+            shown |= {
+                key: float(v) if isinstance(v, float) else v for key, v in limits.items() if v is not None
+            }
+        if step.on_error is not None:
+            shown["on_error"] = inner(step.on_error)
+        return shown
+
+    def _call(self, step: Call, censor: _Censor, trail: tuple[str, ...], depth: int) -> dict[str, Any]:
+        node = self._catalog.nodes[step.node]
+        shown: dict[str, Any] = {
+            "kind": "node",
+            "node": node.name,
+            "type": node.type,
+            "description": _Censor(self._catalog, node, self._mask).text(node.description),
+            "input": censor.arguments(node.name, step.input.written),
+        }
+        if not isinstance(node.body, Sequence):
+            return shown
+        if node.name in trail:
+            return shown | {"cut": "recursion"}
+        if self._count > _MOST_STEPS or depth > _DEEPEST:
+            return shown | {"cut": "size"}
+        return shown | {"steps": self.pipeline(node, trail, depth + 1)}
