@@ -130,6 +130,8 @@ def _syntax_hint(error: json.JSONDecodeError) -> str:
         return "remove the trailing comma"
     if after.startswith(("//", "/*", "#")):
         return 'JSON has no comments; use a key that starts with "x-"'
+    if after.startswith("```"):
+        return "remove the code fence around the JSON"
     if after.startswith(("'", "“", "”", "‘")):
         return "use straight double quotes"
     if after[:1] and not after[0].isprintable():

@@ -6,6 +6,7 @@ from lcdata import providers
 from lcdata.credentials import Choice, load_credentials, passwords_in
 from lcdata.durations import parse_duration
 from lcdata.errors import ConfigError, StepError
+from lcdata.runtime import read_project
 from lcdata.settings import load_settings
 
 
@@ -99,3 +100,11 @@ def test_only_defaults_move_a_node_and_never_a_key(no_real_credentials):
     assert providers.choose("llm", Choice(), env) == Choice(provider="local")
     assert providers.choose("tts", Choice(), env) == Choice(provider="piper", voice_id="other")
     assert providers.choose("tts", Choice(voice_id="own"), env).voice_id == "own"
+
+
+def test_a_misspelt_default_provider_is_found_at_load(no_real_credentials, tmp_path):
+    credentials_in(no_real_credentials, cloud={"defaults": {"llm": {"provider": "Local."}}})
+    with pytest.raises(
+        ConfigError, match='cloud.defaults.llm: unknown provider "Local."; did you mean "local"'
+    ):
+        read_project(tmp_path)

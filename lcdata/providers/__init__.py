@@ -6,7 +6,7 @@ from typing import Any
 import trio
 
 from lcdata.credentials import Choice, Environment
-from lcdata.errors import StepError, did_you_mean
+from lcdata.errors import ConfigError, did_you_mean
 from lcdata.shared import Shared
 
 # Node type -> provider -> its class. Modules are imported on first use, because some take seconds.
@@ -19,15 +19,19 @@ PROVIDERS = {
 }
 
 
+def check_defaults(env_name: str, env: Environment) -> None:
+    for kind, known in PROVIDERS.items():
+        if (provider := getattr(env.defaults, kind).provider) and provider not in known:
+            raise ConfigError(
+                f"the credentials: environments.{env_name}.defaults.{kind}: "
+                f'unknown provider "{provider}"{did_you_mean(provider, known)}'
+            )
+
+
 def choose(kind: str, own: Choice, env: Environment) -> Choice:
     """A node's own choice, completed from the environment's defaults if they are for the same provider."""
     usual: Choice = getattr(env.defaults, kind)
     provider = own.provider or usual.provider or "local"
-    if provider not in PROVIDERS[kind]:
-        hint = did_you_mean(provider, PROVIDERS[kind])
-        raise StepError(
-            f'defaults.{kind} in the credentials names the unknown provider "{provider}"{hint}', "config"
-        )
     if provider != (usual.provider or "local"):
         return own
     return Choice(provider=provider, model=own.model or usual.model, voice_id=own.voice_id or usual.voice_id)

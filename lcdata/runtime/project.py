@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from lcdata.catalog import Catalog, NodeTypes, load_catalog
 from lcdata.credentials import Credentials, load_credentials
+from lcdata.providers import check_defaults
 from lcdata.runtime.node_types import NODE_TYPES
 from lcdata.settings import Settings, load_settings
 
@@ -22,4 +23,6 @@ def read_project(root: Path, types: NodeTypes = NODE_TYPES) -> ProjectFiles:
     """Blocks. Raises `ConfigError` for settings and credentials; faulty nodes are in the catalog."""
     settings = load_settings(root)
     credentials = load_credentials(settings.credentials_path, settings.nodes_path)
+    for name, env in credentials.environments.items():
+        check_defaults(name, env)
     return ProjectFiles(root, settings, credentials, types, load_catalog(Path(settings.nodes_path), types))

@@ -99,6 +99,7 @@ def reads(template, id="b"):
         ('{"type": "llm", "temperature": NaN}', "NaN is not a JSON number"),
         ('{"type": "llm", "model": "\\ud800"}', "not valid UTF-8"),
         ("", "the file is empty"),
+        ('```json\n{"type": "llm"}\n```', "remove the code fence"),
         ("[]", "must hold one JSON object"),
         ("[" * 100_000, "nested more than 128 deep"),
     ],
