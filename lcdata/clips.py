@@ -31,4 +31,7 @@ class ClipFiles:
         return path
 
     async def load(self, url: str) -> bytes | None:
-        return await trio.Path(url).read_bytes() if url in self._saved else None
+        try:
+            return await trio.Path(url).read_bytes() if url in self._saved else None
+        except FileNotFoundError:  # the file is the caller's to move or delete
+            return None

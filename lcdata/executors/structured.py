@@ -41,6 +41,12 @@ class Structure:
             raise ValueError(f"{fault.json_path}: {fault.message}")
         if not isinstance(value, dict):
             raise ValueError("the answer is not a JSON object")
+        # Decoding keeps only the last of a repeated key, while streaming has passed on all of them.
+        seen = set()
+        for name, piece in FieldScanner().feed(text):
+            if name in seen or piece != value.get(name):
+                raise ValueError(f'the key "{name}" appears twice')
+            seen.add(name)
         return value
 
 
@@ -64,11 +70,32 @@ def read_structure(written: dict[str, Any], node: Place) -> Structure:
         place.error(f"not a valid JSON Schema, at {error.json_path}: {error.message}")
     except TypeError:
         place.error('"$schema" must be a string')
+    else:
+        _check_references(written, place)
     if written.get("type", "object") != "object":
         place.error("must describe an object, because its fields become outputs; put a list under a field")
     if re.search(r'"\$ref": "(?!#)', json.dumps(written)):
         place.error('a "$ref" may only point into the same schema, starting with "#"')
     return Structure({"type": "object", **written})
+
+
+def _check_references(schema: dict[str, Any], place: Place) -> None:
+    from referencing import Registry, Resource
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
+    root = Resource.from_contents(schema, default_specification=DRAFT202012)
+    waiting = [(root, Registry[Any]().resolver_with_root(root))]
+    while waiting:
+        part, resolver = waiting.pop()
+        if not isinstance(part.contents, dict):
+            continue
+        waiting += [(inner, resolver.in_subresource(inner)) for inner in part.subresources()]
+        if (target := part.contents.get("$ref", "")).startswith("#"):
+            try:
+                resolver.lookup(target)
+            except (Unresolvable, ValueError, TypeError):
+                place.error(f'the "$ref" "{target}" points to nothing in this schema')
 
 
 class FieldScanner:

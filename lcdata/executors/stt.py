@@ -17,6 +17,8 @@ from lcdata.outbound import Guard, Http, status_error
 from lcdata.providers.protocols import Transcriber, TranscribeRequest
 from lcdata.settings import MB
 
+_FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+
 
 class SttKeys(ProvidedKeys, kw_only=True):
     language: Annotated[str, about("Such as en; else it is detected")] = ""
@@ -74,8 +76,12 @@ async def _read_audio(url: str, context: Context) -> bytes:
             "input",
         )
     if len(audio) > limit:
-        raise StepError(f"the audio is larger than {limit / MB:g} MB (max_upload_mb)", "limit")
+        raise _too_large(limit)
     return audio
+
+
+def _too_large(limit: int) -> StepError:
+    return StepError(f"the audio is larger than {limit / MB:g} MB (max_upload_mb)", "limit")
 
 
 async def _download(url: str, limit: int, context: Context) -> bytes:
@@ -84,14 +90,23 @@ async def _download(url: str, limit: int, context: Context) -> bytes:
     async with http.stream("GET", url, guard=guard, follow_redirects=True) as response:
         if response.status != 200:
             raise status_error("the server of audio_url", response.status, response.headers, "")
-        return await response.read(limit)
+        try:
+            return await response.read(limit)
+        except StepError as error:
+            if error.code == "limit":
+                raise _too_large(limit) from None
+            raise
 
 
 def _decode(url: str) -> bytes:
     header, _, payload = url.partition(",")
     data = unquote_to_bytes(payload)
+    if not header.lower().endswith(";base64"):
+        return data
+    # Strictly, because a lenient decoder skips what it does not know, which turns the rest into noise.
+    data = data.translate(_FROM_URL_SAFE, b" \t\r\n").rstrip(b"=")
     try:
-        return binascii.a2b_base64(data + b"==") if header.lower().endswith(";base64") else data
+        return binascii.a2b_base64(data + b"=" * (-len(data) % 4), strict_mode=True)
     except ValueError:
         raise StepError('the data: URL in "audio_url" is not valid base64', "input") from None
 

@@ -30,7 +30,10 @@ def decode(audio: bytes, max_seconds: float, check_cancelled: Callable[[], None]
             pcm.extend(block.to_ndarray().tobytes())
         # Counted as it is decoded: a header can lie, and a small file can hold days of silence.
         if len(pcm) > max_seconds * RATE * 2:
-            raise StepError(f"The audio is longer than {max_seconds:g} seconds. Send it in parts", "input")
+            raise StepError(
+                f"The audio is longer than {max_seconds:g} seconds (max_audio_duration). Send it in parts",
+                "limit",
+            )
 
     try:
         with av.open(

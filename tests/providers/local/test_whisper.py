@@ -119,7 +119,7 @@ async def test_continuous_speech_loses_nothing_between_windows():
 async def test_bad_input_is_an_error(audio, options, message):
     with pytest.raises(StepError, match=message) as caught:
         await transcribe(audio, **options)
-    assert caught.value.code == "input"
+    assert caught.value.code == ("limit" if "max_seconds" in options else "input")
 
 
 @pytest.mark.parametrize(
