@@ -6,6 +6,7 @@ Usage: python examples/voice_demo.py [QUESTION_AUDIO [REPLY_WAV]]
 import shutil
 import sys
 from pathlib import Path
+from typing import Any
 
 import trio
 
@@ -14,7 +15,7 @@ import lcdata
 ROOT = Path(__file__).parent.parent
 
 
-def completed(record: lcdata.Record) -> dict[str, str]:
+def completed(record: lcdata.Record) -> dict[str, Any]:
     if record.output is None:
         sys.exit(f"{record.node} {record.status}: {record.error}")
     return record.output
@@ -25,7 +26,8 @@ async def warm(project: lcdata.Project) -> None:
     hello = completed(await project.run("speak_response", {"text": "Hello there!"}))
     reply = completed(await project.run("voice_assistant", {"audio_url": hello["audio_url"]}))
     for output in hello, reply:
-        await trio.Path(output["audio_url"]).unlink()
+        if output["audio_url"]:
+            await trio.Path(output["audio_url"]).unlink()
 
 
 async def main(question: str = str(ROOT / "examples/question.wav"), reply: str = "reply.wav") -> None:
@@ -37,17 +39,22 @@ async def main(question: str = str(ROOT / "examples/question.wav"), reply: str =
         await warm(project)
         run = project.start("voice_assistant", {"audio_url": question})
         async for event in run.events():
-            if event.event == "step_completed" and event.path == "stt":
+            if event.event == "step_completed" and event.path == "stt" and event.output["transcript"]:
                 print("Heard: ", event.output["transcript"], flush=True)
             elif event.event == "step_completed" and event.path == "classify":
                 print("Intent:", event.output["intent"])
                 print("Answer: ", end="", flush=True)
             elif event.kind == "text":
                 print(event.data, end="", flush=True)
-        print()
     record = run.record
-    shutil.move(completed(record)["audio_url"], reply)
-    print("Saved: ", reply)
+    output = completed(record)
+    if not output["transcript"]:
+        sys.exit(f"There is no speech in {question}, so there is nothing to answer")
+    try:
+        shutil.move(output["audio_url"], reply)
+    except OSError as error:
+        sys.exit(f"\nCannot save {reply}: {error.strerror}. The reply is in {output['audio_url']}")
+    print("\nSaved: ", reply)
     if "audio" in record.first_chunk_ms:
         print(f"Time to first audio: {record.first_chunk_ms['audio']:.0f} ms, with the models loaded")
     print(f"Whole run: {record.duration_ms:.0f} ms")
@@ -56,4 +63,4 @@ async def main(question: str = str(ROOT / "examples/question.wav"), reply: str =
 if __name__ == "__main__":
     if len(sys.argv) > 3:
         sys.exit(__doc__)
-    trio.run(main, *sys.argv[1:])
+    trio.run(lambda: main(*sys.argv[1:]))
