@@ -9,7 +9,7 @@ import lcdata
 
 async def main() -> None:
     async with lcdata.open(Path(__file__).parent.parent) as project:
-        run = project.start("llm_chat", {"message": "Tell me a long story about a lighthouse."})
+        run = project.start("llm_chat", {"message": "Explain in detail how plants grow."})
         chunks = 0
         async for event in run.events():
             if event.kind == "text":
