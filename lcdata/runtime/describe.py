@@ -54,11 +54,15 @@ def detail(catalog: Catalog, name: str, mask: Mask) -> dict[str, Any]:
     """The summary, the file as `config`, and `steps`, which is empty unless the node is a pipeline.
 
     A step has `id`, `kind` and the keys of that kind. A call of a pipeline has that pipeline's `steps`,
-    or else `cut`, which is "recursion" or "size".
+    or else `cut`, which is "recursion" or "size". `calls` lists the nodes that any other node may call.
     """
     node = catalog.node(name)
-    steps = _Expansion(catalog, mask).pipeline(node, (), 0)
-    return summary(catalog, name, mask) | {"config": _Censor(catalog, node, mask).file(), "steps": steps}
+    expansion = _Expansion(catalog, mask)
+    return summary(catalog, name, mask) | {
+        "config": _Censor(catalog, node, mask).file(),
+        "steps": expansion.pipeline(node, (), 0),
+        "calls": expansion.callees(node),
+    }
 
 
 def _field(field: Field) -> dict[str, Any]:
@@ -168,6 +172,14 @@ class _Expansion:
         steps = node.body.steps if isinstance(node.body, Sequence) else []
         return [self._step(step, censor, trail, depth) for step in steps]
 
+    def callees(self, node: Node) -> list[dict[str, Any]]:
+        names = () if isinstance(node.body, Sequence) else node.body.calls
+        return [self._named(self._catalog.nodes[name]) for name in names]
+
+    def _named(self, node: Node) -> dict[str, Any]:
+        description = _Censor(self._catalog, node, self._mask).text(node.description)
+        return {"kind": "node", "node": node.name, "type": node.type, "description": description}
+
     def _step(self, step: Step, censor: _Censor, trail: tuple[str, ...], depth: int) -> dict[str, Any]:
         self._count += 1
 
@@ -206,15 +218,9 @@ class _Expansion:
 
     def _call(self, step: Call, censor: _Censor, trail: tuple[str, ...], depth: int) -> dict[str, Any]:
         node = self._catalog.nodes[step.node]
-        shown: dict[str, Any] = {
-            "kind": "node",
-            "node": node.name,
-            "type": node.type,
-            "description": _Censor(self._catalog, node, self._mask).text(node.description),
-            "input": censor.arguments(node.name, step.input.written),
-        }
+        shown = self._named(node) | {"input": censor.arguments(node.name, step.input.written)}
         if not isinstance(node.body, Sequence):
-            return shown
+            return shown | {"calls": self.callees(node)} if node.body.calls else shown
         if node.name in trail:
             return shown | {"cut": "recursion"}
         if self._count > _MOST_STEPS or depth > _DEEPEST:

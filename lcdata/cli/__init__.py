@@ -1,0 +1,37 @@
+"""The command line. A command is a function in a module of its own, and a line of `app.COMMANDS`."""
+
+import signal
+import sys
+from typing import NoReturn
+
+from lcdata.cli import output
+from lcdata.errors import InputError, LcdataError, NotFoundError, sole
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        # Imported here, so that Ctrl-C during the import is as quiet as at any other time.
+        from lcdata.cli.app import dispatch
+
+        status = dispatch(sys.argv[1:])
+    except (LcdataError, BrokenPipeError, KeyboardInterrupt, BaseExceptionGroup) as error:
+        if (reported := _report(sole(error))) is None:
+            raise
+        status = reported
+    # The exit may wait for a model's thread, and a signal then should end it without a traceback.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)
+    sys.exit(status)
+
+
+def _report(error: BaseException) -> int | None:
+    """The exit status, or None for a fault that deserves its traceback."""
+    if isinstance(error, KeyboardInterrupt):
+        return output.INTERRUPTED
+    if isinstance(error, BrokenPipeError):
+        return output.FAILED
+    if isinstance(error, LcdataError):
+        output.note(f"lcdata: {error}")
+        return output.USAGE if isinstance(error, InputError | NotFoundError) else output.FAILED
+    return None

@@ -1,0 +1,51 @@
+"""The table of commands, and the way from arguments to one of them."""
+
+from cyclopts import App, CycloptsError, Parameter
+
+from lcdata import __version__
+from lcdata.errors import InputError
+
+# Name -> the function under `lcdata.cli`, and its line in the help. Only the chosen module is imported.
+# The function returns its exit status, or None for 0.
+COMMANDS = {
+    "init": ("init:init", "Start a project, or add a node to one."),
+    "run": ("run:run", "Run a node."),
+    "list": ("listing:list_nodes", "List the nodes."),
+    "show": ("show:show", "Show a node's fields, steps and file."),
+    "graph": ("graph:graph", "Draw a node's flow."),
+    "validate": ("validate:validate", "Check the nodes, the settings and the credentials."),
+    "schema": ("schema:schema", "Print the JSON Schema of node files."),
+    "version": ("version:version", "Print the version."),
+}
+
+
+def dispatch(arguments: list[str]) -> int:
+    app = App(
+        name="lcdata",
+        help="A declarative engine for LLM and voice pipelines.",
+        usage="lcdata [-C DIR] COMMAND",
+        version=f"lcdata {__version__}",
+        default_parameter=Parameter(negative=(), show_default=False),
+    )
+    for position, (name, (function, summary)) in enumerate(COMMANDS.items()):
+        app.command(f"lcdata.cli.{function}", name=name, help=summary, sort_key=position)
+    arguments = _project_last(arguments)
+    try:
+        command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
+    except CycloptsError as error:
+        chosen = f" {arguments[0]}" if arguments[0] in COMMANDS else ""
+        raise InputError(f"{str(error).strip()} See `lcdata{chosen} --help`.") from None
+    status: int | None = command(*bound.args, **bound.kwargs)
+    return status or 0
+
+
+def _project_last(arguments: list[str]) -> list[str]:
+    """`-C DIR` is an option of every command, and may also stand before it, as in git."""
+    first = arguments[0] if arguments else ""
+    count = 2 if first in ("-C", "--project") else 1 if first.startswith(("-C", "--project=")) else 0
+    if not count:
+        return arguments
+    if len(arguments) <= count:
+        raise InputError("-C takes a folder and goes with a command, as in: lcdata -C demo list")
+    end = arguments.index("--", count) if "--" in arguments[count:] else len(arguments)
+    return [*arguments[count:end], *arguments[:count], *arguments[end:]]

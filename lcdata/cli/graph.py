@@ -1,0 +1,27 @@
+"""`lcdata graph`"""
+
+from typing import Literal
+
+from lcdata.cli import output
+from lcdata.cli.mermaid import flowchart
+from lcdata.cli.options import HERE, NodeName, ProjectFolder
+from lcdata.cli.project import load, mask_of
+from lcdata.cli.tree import step_lines
+from lcdata.runtime.describe import detail
+
+
+def graph(
+    name: NodeName, /, *, format: Literal["tree", "mermaid"] = "tree", project: ProjectFolder = HERE
+) -> None:
+    """Draw a node's flow, with nested pipelines expanded.
+
+    Parameters
+    ----------
+    format
+        A tree of text (the default), or a Mermaid flowchart.
+    """
+    files = load(project)
+    node = detail(files.catalog, name, mask_of(files))
+    output.result(
+        *(flowchart(node) if format == "mermaid" else [f"{name} ({node['type']})", *step_lines(node)])
+    )

@@ -1,0 +1,94 @@
+"""Builds a run's input from `--input-json` and `-i`."""
+
+import base64
+import os
+from typing import Any
+
+import msgspec
+
+from lcdata.errors import InputError
+from lcdata.settings import MB
+
+_STDIN = 0
+# An offset, the bytes found there, and the media type that they mean.
+_AUDIO = (
+    (8, b"WAVE", "audio/wav"),
+    (0, b"OggS", "audio/ogg"),
+    (0, b"fLaC", "audio/flac"),
+    (0, b"ID3", "audio/mpeg"),
+    (4, b"ftyp", "audio/mp4"),
+    (0, b"\x1aE\xdf\xa3", "audio/webm"),
+)
+
+
+def read_input(document: str | None, pairs: list[str], max_mb: float) -> dict[str, Any]:
+    """Blocks. A pair's value stays text: the node's field converts it, so `007` survives in a string."""
+    given = [_split(pair) for pair in pairs]
+    if [document, *(value for _, value in given)].count("-") > 1:
+        raise InputError('only one input can be "-", because standard input is read once')
+    values = {} if document is None else _object(document, max_mb)
+    for key, value in given:
+        values[key] = _value(key, value, max_mb)
+    return values
+
+
+def _split(pair: str) -> tuple[str, str]:
+    key, equals, value = pair.partition("=")
+    if not key or not equals:
+        # The argument is not repeated, because it may be a secret that lost its key.
+        raise InputError("-i takes key=value, key=@file, or key=- for standard input")
+    return key, value
+
+
+def _object(document: str, max_mb: float) -> dict[str, Any]:
+    elsewhere = document == "-" or document.startswith("@")
+    text = _read("--input-json", document, max_mb) if elsewhere else os.fsencode(document)
+    try:
+        value = msgspec.json.decode(text.removeprefix(b"\xef\xbb\xbf"))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"--input-json takes a JSON object, @file or -: {error}") from None
+    if not isinstance(value, dict):
+        raise InputError('--input-json takes one object, such as {"topic": "rain"}')
+    return value
+
+
+def _value(key: str, value: str, max_mb: float) -> str:
+    if value.startswith("@@"):
+        return value[1:]
+    if value != "-" and not value.startswith("@"):
+        return value
+    content = _read(f'input "{key}"', value, max_mb)
+    if (text := _text(content)) is not None:
+        # The line break that `echo` adds is no part of the value.
+        return text.removesuffix("\n") if value == "-" else text
+    if key.endswith("url"):
+        kinds = (kind for offset, mark, kind in _AUDIO if content.startswith(mark, offset))
+        return f"data:{next(kinds, 'application/octet-stream')};base64,{base64.b64encode(content).decode()}"
+    raise InputError(
+        f'input "{key}": {_name(value)} is not UTF-8 text. Only an input whose name ends in "url", such as '
+        'audio_url, takes other data; to pass a file\'s path, leave out the "@"'
+    )
+
+
+def _text(content: bytes) -> str | None:
+    try:
+        return None if b"\0" in content else content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return None
+
+
+def _read(purpose: str, source: str, max_mb: float) -> bytes:
+    limit, piped = int(max_mb * MB), source == "-"
+    try:
+        with open(_STDIN if piped else os.path.expanduser(source[1:]), "rb", closefd=not piped) as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        hint = "" if piped else '. For text that starts with "@", write "@@"'
+        raise InputError(f"{purpose}: cannot read {_name(source)}: {error.strerror}{hint}") from None
+    if len(content) > limit:
+        raise InputError(f"{purpose}: {_name(source)} is larger than {max_mb:g} MB (max_upload_mb)")
+    return content
+
+
+def _name(source: str) -> str:
+    return "standard input" if source == "-" else f'the file "{source[1:]:.200}"'

@@ -1,0 +1,29 @@
+"""`lcdata list`"""
+
+from lcdata.cli import output
+from lcdata.cli.options import HERE, ProjectFolder
+from lcdata.cli.project import load, mask_of
+from lcdata.runtime.describe import summary
+
+
+def list_nodes(*, json: bool = False, project: ProjectFolder = HERE) -> None:
+    """List the nodes that can run.
+
+    Parameters
+    ----------
+    json
+        Print JSON, with each node's inputs and outputs.
+    """
+    files = load(project)
+    catalog, mask = files.catalog, mask_of(files)
+    nodes = [summary(catalog, name, mask) for name in catalog.nodes]
+    if json:
+        output.json_result({"count": len(nodes), "nodes": nodes})
+    else:
+        output.result(*output.columns([(node["name"], node["type"], node["description"]) for node in nodes]))
+    if catalog.broken:
+        output.note(
+            f"Broken, so not listed: {', '.join(sorted(catalog.broken))}. `lcdata validate` says why."
+        )
+    elif not nodes:
+        output.note(f"There are no nodes in {files.settings.nodes_path}. `lcdata init` makes some.")

@@ -1,0 +1,74 @@
+"""What leaves the process: results on stdout, notes on stderr, and the exit status.
+
+Text from files, users and models never reaches a terminal with its control characters. Writes are unbuffered
+and block, so under Trio they belong in a thread.
+"""
+
+import os
+import re
+import select
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from lcdata.errors import LcdataError
+
+STDOUT, STDERR = 1, 2
+FAILED, USAGE, INTERRUPTED = 1, 2, 130
+
+# All controls but tab and line feed, and the marks that reorder a line.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def inert(text: str) -> str:
+    """Controls are spelled as JSON spells them, so JSON text keeps its meaning."""
+    return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def one_line(text: str) -> str:
+    return inert(" ".join(text.split()))
+
+
+def json_text(value: Any, *, indent: int = 0) -> str:
+    import msgspec  # `lcdata version` has no use for it
+
+    encoded = msgspec.json.encode(value)
+    return inert((msgspec.json.format(encoded, indent=indent) if indent else encoded).decode())
+
+
+def columns(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
+    cells = [[one_line(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        (
+            indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True) if width)
+        ).rstrip()
+        for row in cells
+    ]
+
+
+def result(*lines: str) -> None:
+    try:
+        write(STDOUT, inert("".join(f"{line}\n" for line in lines)))
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise LcdataError(f"cannot write the result: {error.strerror}") from None
+
+
+def json_result(value: Any) -> None:
+    result(json_text(value, indent=2))
+
+
+def note(text: str) -> None:
+    with suppress(OSError):  # there is nowhere left to say so
+        write(STDERR, f"{inert(text)}\n")
+
+
+def write(descriptor: int, text: str) -> None:
+    rest = memoryview(text.encode(errors="backslashreplace"))
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:  # the parent process left the pipe non-blocking
+            select.select([], [descriptor], [])

@@ -1,0 +1,46 @@
+"""`--save-audio`"""
+
+import os
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from lcdata.engine import Record
+from lcdata.errors import InputError, LcdataError
+
+
+def check_target(target: Path) -> None:
+    """Refuse now what would fail after the run. The file is left as it was, there or not."""
+    if str(target) == "-":
+        raise InputError("--save-audio takes a file's name; standard output carries the result")
+    try:
+        if not target.exists():
+            real = target.resolve()
+            real.touch(exist_ok=False)
+            real.unlink()
+        elif not target.is_fifo():  # closing a pipe would end its reader
+            os.close(os.open(target, os.O_WRONLY))
+    except OSError as error:
+        raise InputError(_cannot_write(target, error)) from None
+
+
+async def find_audio(record: Record, load: Callable[[str], Awaitable[bytes | None]]) -> bytes | None:
+    """The speech that the run's output names, else that of its last step that spoke."""
+    outputs = [record.output, *(step.output for step in reversed(record.steps))]
+    urls = [values.get("audio_url") for values in outputs if isinstance(values, dict)]
+    for url in [urls[0] if record.output else None, *(record.output or {}).values(), *urls]:
+        if isinstance(url, str) and (wav := await load(url)) is not None:
+            return wav
+    return None
+
+
+def save_audio(target: Path, wav: bytes | None) -> None:
+    if wav is None:
+        raise LcdataError(f"--save-audio: the run made no audio, so {target} was not written")
+    try:
+        target.write_bytes(wav)
+    except OSError as error:
+        raise LcdataError(_cannot_write(target, error)) from None
+
+
+def _cannot_write(target: Path, error: OSError) -> str:
+    return f"--save-audio: cannot write {target}: {error.strerror}"

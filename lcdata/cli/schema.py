@@ -1,0 +1,11 @@
+"""`lcdata schema`"""
+
+from lcdata.catalog.schema import node_file_schema
+from lcdata.cli import output
+from lcdata.cli.options import HERE, ProjectFolder
+from lcdata.runtime import NODE_TYPES
+
+
+def schema(*, project: ProjectFolder = HERE) -> None:
+    """Print the JSON Schema of node files, for an editor."""
+    output.json_result(node_file_schema(NODE_TYPES))

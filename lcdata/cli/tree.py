@@ -1,0 +1,51 @@
+"""Draws the steps of `describe.detail` as a tree of text."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from lcdata.cli.output import one_line
+from lcdata.templates import to_text
+
+Step = dict[str, Any]
+
+_CUTS = {"recursion": "recursive", "size": "not expanded"}
+
+
+def step_lines(node: dict[str, Any], *, described: bool = False) -> list[str]:
+    return list(_below(node, described))
+
+
+def caption(step: Step) -> str:
+    """What the step does, in a line."""
+    kind = step["kind"]
+    if kind == "node":
+        text = f"{step['node']} ({step['type']})"
+    elif kind == "switch":
+        text = f"switch {step['switch']}"
+    elif kind == "loop":
+        text = f"loop, at most {step['max_iterations']} times"
+        if step["until"] is not None:
+            text += f", until {to_text(step['until'])}"
+    elif kind == "map":
+        text = f"map {to_text(step['over'])} as {step['as']}, {step['concurrency']} at a time"
+    else:
+        text = kind
+    if "cut" in step:
+        text += f", {_CUTS[step['cut']]}"
+    if "if" in step:
+        text += f", if {to_text(step['if'])}"
+    return one_line(text)
+
+
+def _below(parent: Step, described: bool) -> Iterator[str]:
+    each = parent.get("kind") == "map"
+    children = [("each" if each else step["id"], step) for step in parent.get("steps", [])]
+    children += [(f"case {label}", step) for label, step in parent.get("cases", {}).items()]
+    children += [("may call", step) for step in parent.get("calls", [])]
+    if "on_error" in parent:
+        children.append(("on_error", parent["on_error"]))
+    for position, (label, step) in enumerate(children, 1):
+        branch, trunk = ("└─ ", "   ") if position == len(children) else ("├─ ", "│  ")
+        about = f" - {step['description']}" if described and step.get("description") else ""
+        yield branch + one_line(f"{label}: {caption(step)}{about}")
+        yield from (trunk + line for line in _below(step, described))
