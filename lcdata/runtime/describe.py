@@ -23,10 +23,9 @@ _DEEPEST = 64
 _SECRET_WORD = r"(?:authorization|cookie|token|secret|passw(?:or)?d|(?:api|access|secret|private)[-_]?key)"
 _SECRET_KEY = re.compile(rf"{_SECRET_WORD}$", re.I)
 _SECRET_HEADER = re.compile(r"auth|cookie|key|token|secret|passw|credential|signature", re.I)
-# A header inside a command's argument, and a parameter of a URL, a form or a command.
-_HEADER_IN_TEXT = re.compile(
-    r"((?:authorization|api[-_]?key)[\"']?: *[\"']?)((?:\{\{.*?\}\}|[^\"'\n])+)", re.I
-)
+# Inside a string: a header, a member of a JSON body, and a parameter of a URL, a form or a command.
+_HEADER = re.compile(r"((?:authorization|api[-_]?key): *)((?:\{\{.*?\}\}|[^\"'\n])+)", re.I)
+_MEMBER = re.compile(rf'({_SECRET_WORD}" *: *")((?:\{{\{{.*?\}}\}}|\\.|[^"\\])+)', re.I)
 _PARAMETER = re.compile(rf"({_SECRET_WORD}=|[?&]key=)('[^']*'|(?:\{{\{{.*?\}}\}}|[^&\s\"'])+)", re.I)
 _URL = re.compile(r"(?<![\w+])\w[\w+]*://\S+")
 # Says where a secret comes from, and holds none.
@@ -127,9 +126,13 @@ class _Censor:
                     shown[self._mask.text(name)] = self.value(item, name)
             return shown
         if isinstance(value, list):
-            return [self.value(item, key) for item in value]
+            # In a command's arguments, an option names the value after it.
+            names = [item if isinstance(item, str) and item.startswith("--") else key for item in value]
+            return [self.value(item, name) for item, name in zip(value, [key, *names], strict=False)]
         if _SECRET_KEY.search(key):
             return self._secret(value)
+        if key == "connection" and isinstance(value, str):
+            value = _without_password(value)
         return self.text(value) if isinstance(value, str) else self._mask.clean(value)
 
     def arguments(self, callee: str, given: dict[str, Any]) -> dict[str, Any]:
@@ -140,7 +143,7 @@ class _Censor:
         text = _URL.sub(lambda url: _without_password(url[0]), self._mask.clean(text))
         if " " not in text and "://" not in text:  # it may be a connection string with no scheme
             text = _without_password(text)
-        for pattern in (_HEADER_IN_TEXT, _PARAMETER):
+        for pattern in (_HEADER, _MEMBER, _PARAMETER):
             text = pattern.sub(lambda found: found[1] + self._secret(found[2]), text)
         return text
 
