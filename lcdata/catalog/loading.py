@@ -20,8 +20,8 @@ NodeTypes = Mapping[str, type[NodeType]]
 NODE_NAME = re.compile(r"\w[\w.-]{0,99}")
 
 
-def load_catalog(root: Path, types: NodeTypes) -> Catalog:
-    """Every node under `root`. A faulty one is recorded in the catalog; it does not raise."""
+def load_catalog(root: Path, types: NodeTypes, only: str | None = None) -> Catalog:
+    """Every node under `root`, or `only` one. A faulty one is recorded in the catalog; it does not raise."""
     nodes, places = {}, {}
     stray: list[Problem] = []
     try:
@@ -30,7 +30,7 @@ def load_catalog(root: Path, types: NodeTypes) -> Catalog:
         raise ConfigError(f"cannot read the nodes folder {root}: {error.strerror}") from None
     for entry in entries:
         name, file = entry.name, entry / f"{entry.name}.json"
-        if name.startswith((".", "__")):
+        if name.startswith((".", "__")) or only not in (None, name):
             continue
         place = Place(str(file))
         try:

@@ -8,6 +8,7 @@ import os
 from collections.abc import AsyncIterable
 from contextlib import suppress
 from itertools import islice
+from textwrap import wrap
 
 import trio
 from msgspec import Struct
@@ -83,9 +84,7 @@ class Board:
                 self._line(spinner, _CYAN, step.title, f"{now - step.started:.1f}s  {step.state}", width)
             )
             if step.text and text_lines:
-                text = output.inert(step.text.replace("\r\n", "\n").rstrip().expandtabs(4))
-                rows = [row for line in text.split("\n")[-text_lines:] for row in chop_cells(line, width - 2)]
-                live += [f"  {row}" for row in rows[-text_lines:]]
+                live += [f"  {row}" for row in _last_rows(step.text, width - 2, text_lines)]
         back = f"\x1b[{len(live) - 1}A" if len(live) > 1 else ""
         return _ERASE_BELOW + ended + "\n".join(live) + back + "\r"
 
@@ -119,6 +118,12 @@ async def show_progress(events: AsyncIterable[Event]) -> None:
                 size = os.get_terminal_size(output.STDERR)
                 frame = board.frame(trio.current_time(), size.columns or 80, size.lines or 24, last=last)
                 await trio.to_thread.run_sync(output.write, output.STDERR, frame, abandon_on_cancel=True)
+
+
+def _last_rows(text: str, width: int, count: int) -> list[str]:
+    lines = output.inert(text.replace("\r\n", "\n").rstrip()).split("\n")[-count:]
+    # `wrap` counts characters, and some are two cells wide.
+    return [row for line in lines for part in wrap(line, width) for row in chop_cells(part, width)][-count:]
 
 
 def _fit(text: str, width: int) -> str:

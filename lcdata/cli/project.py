@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from lcdata.catalog import NodeType
 from lcdata.cli.options import project_root
 from lcdata.masking import Mask
 from lcdata.runtime import ProjectFiles, read_project
@@ -9,6 +10,13 @@ from lcdata.runtime import ProjectFiles, read_project
 
 def load(project: Path) -> ProjectFiles:
     return read_project(project_root(project))
+
+
+def load_to_run(project: Path, name: str) -> ProjectFiles:
+    """An instant node calls no other, so it need not wait for their compiling or their imports."""
+    files = read_project(project_root(project), only=name)
+    node = files.catalog.nodes.get(name)
+    return files if node and isinstance(node.body, NodeType) and node.body.instant else load(project)
 
 
 def mask_of(files: ProjectFiles) -> Mask:

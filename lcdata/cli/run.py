@@ -11,7 +11,7 @@ from lcdata.cli import saving
 from lcdata.cli.following import Outcome, follow, interrupts, report
 from lcdata.cli.inputs import read_input
 from lcdata.cli.options import HERE, NodeName, ProjectFolder
-from lcdata.cli.project import load
+from lcdata.cli.project import load_to_run
 from lcdata.errors import InputError
 from lcdata.runtime import open_runtime
 
@@ -53,7 +53,7 @@ def run(
     """
     if json and events:
         raise InputError("choose --json or --events, not both")
-    files = load(project)
+    files = load_to_run(project, name)
     files.catalog.node(name)  # a wrong name should not have to wait for standard input
     if save_audio is not None:
         saving.check_target(save_audio)

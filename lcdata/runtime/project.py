@@ -19,10 +19,11 @@ class ProjectFiles(Struct, frozen=True):
     catalog: Catalog
 
 
-def read_project(root: Path, types: NodeTypes = NODE_TYPES) -> ProjectFiles:
+def read_project(root: Path, types: NodeTypes = NODE_TYPES, only: str | None = None) -> ProjectFiles:
     """Blocks. Raises `ConfigError` for settings and credentials; faulty nodes are in the catalog."""
     settings = load_settings(root)
     credentials = load_credentials(settings.credentials_path, settings.nodes_path)
     for name, env in credentials.environments.items():
         check_defaults(name, env)
-    return ProjectFiles(root, settings, credentials, types, load_catalog(Path(settings.nodes_path), types))
+    catalog = load_catalog(Path(settings.nodes_path), types, only)
+    return ProjectFiles(root, settings, credentials, types, catalog)

@@ -153,7 +153,6 @@ def test_a_run_with_no_speech_leaves_the_audio_file_alone(cli):
 def test_a_transform_does_not_pay_for_heavy_imports(cli):
     cli("init")
     cli("init", "greet", "transform")
-    (cli.root / "nodes/word_count/count.j2").unlink()  # Jinja2 is needed to check a .j2 file
     cli.program[1:1] = ["-X", "importtime"]
     report = cli("run", "greet", "-i", "name=Ada").stderr
     imported = {line.split("|")[-1].strip().split(".")[0] for line in report.splitlines()}
