@@ -84,7 +84,8 @@ class EventLog:
         if after < self.count or self.closed:
             await trio.lowlevel.checkpoint()
         while after >= self.count and not self.closed:
-            self._news = self._news or trio.Event()
+            if self._news is None:
+                self._news = trio.Event()
             await self._news.wait()
         self.check(after)
         batch, size = [], 0

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+import trio
 
 from lcdata.errors import EventsLostError, InputError
 from tests.projects import call, finish, opened, pipeline
@@ -73,3 +74,16 @@ async def test_a_wrong_secret_input_is_not_quoted(tmp_path):
     async with opened(tmp_path, {"login": node}) as project:
         with pytest.raises(InputError, match="expected an integer, got a value of 9 characters"):
             project.start("login", {"token": "hunter2"})
+
+
+async def test_several_readers_wait_for_the_same_events(tmp_path, autojump_clock):
+    seen = []
+
+    async def read(run):
+        seen.append([event.seq async for event in run.events()])
+
+    async with opened(tmp_path, {}) as project, trio.open_nursery() as nursery:
+        run = project.start("work", {"seconds": 5})
+        for _ in range(3):
+            nursery.start_soon(read, run)
+    assert seen == [[1, 2, 3, 4]] * 3
