@@ -63,7 +63,7 @@ class Project:
     @property
     def nodes(self) -> list[str]:
         """The names of the nodes that can run."""
-        return list(self._runtime.catalog.nodes)
+        return list(self._runtime.versions.serving)
 
     def start(
         self,

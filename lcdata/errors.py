@@ -8,11 +8,18 @@ LcdataError
 ├── BrokenNodeError    the node, or one that it calls, failed the checks at load
 ├── ConflictError      the run or step is not in a state that allows this
 ├── EventsLostError    a reader asked for events that have left the log
+├── AuthError          no valid token
+├── ForbiddenError     the token or the origin does not allow this
+├── TooLargeError      a request is past a size limit
+├── BusyError          too many runs or requests for now
+├── ClosingError       no more runs are taken
+├── StoreError         the store cannot be read or written
 └── StepError          a step failed; `code` says how
 """
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from itertools import islice
 
 
 class LcdataError(Exception):
@@ -53,6 +60,34 @@ class EventsLostError(LcdataError):
     code = "events_lost"
 
 
+class AuthError(LcdataError):
+    code = "unauthorized"
+
+
+class ForbiddenError(LcdataError):
+    code = "forbidden"
+
+
+class TooLargeError(LcdataError):
+    code = "too_large"
+
+
+class BusyError(LcdataError):
+    code = "busy"
+
+    def __init__(self, message: str, retry_after: float = 1) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class ClosingError(LcdataError):
+    code = "shutting_down"
+
+
+class StoreError(LcdataError):
+    code = "store"
+
+
 class StepError(LcdataError):
     """Only a `transient` fault is retried, and no sooner than `retry_after` seconds."""
 
@@ -82,7 +117,7 @@ def sole(error: BaseException) -> BaseException:
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown `word`: the nearest choice, else a short list of them."""
-    known = {choice.lower(): choice for choice in choices}
+    known = {choice.lower(): choice for choice in islice(choices, 2000)}
     if near := get_close_matches(word[:100].lower(), known, n=1):
         return f'; did you mean "{known[near[0]]}"?'
     return f"; use one of: {', '.join(sorted(known.values()))}" if 0 < len(known) <= 16 else ""

@@ -46,6 +46,15 @@ class Settings(Struct, frozen=True, kw_only=True):
     rate_limit_burst: Count = 0
     store_path: str = "./lcdata.db"
     run_history: Count = 100
+    state_path: str = "./.lcdata"
+    public_url: str = ""
+    max_body_mb: Megabytes = 16
+    replay_buffer_mb: Megabytes = 64
+    audio_store_mb: Megabytes = 1000
+    audio_ttl: Duration = Duration(3600)
+    shutdown_grace: Duration = Duration(10)
+    keep_alive: Duration = Duration(5)
+    send_timeout: Duration = Duration(60)
 
 
 def load_settings(root: Path) -> Settings:
@@ -76,3 +85,12 @@ def _list(text: str) -> object:
         return json_in(text)
     except ValueError:
         return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def state_folder(settings: Settings) -> Path:
+    """Makes the private folder for what lcdata generates. Blocks."""
+    folder = Path(settings.state_path)
+    if not folder.is_dir():
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        (folder / ".gitignore").write_text("*\n")
+    return folder

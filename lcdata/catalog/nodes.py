@@ -11,6 +11,7 @@ from lcdata.catalog.formats import NodeKeys
 from lcdata.catalog.shapes import Shape
 from lcdata.catalog.source import Source
 from lcdata.catalog.steps import Limits, Sequence
+from lcdata.credentials import Environment
 from lcdata.documents import Place, Problem
 from lcdata.errors import BrokenNodeError, NotFoundError, did_you_mean
 
@@ -36,6 +37,9 @@ class NodeType:
 
     def __init__(self, keys: Any, source: Source) -> None:
         raise NotImplementedError
+
+    async def warm(self, services: Any, env: Environment) -> None:
+        """Do slow first-time work ahead of the first run, but download nothing."""
 
     async def execute(self, context: Any, input: dict[str, Any]) -> dict[str, Any]:
         """Do the node's work. `context` is the engine's `Context`."""

@@ -2,10 +2,10 @@
 
 from lcdata.engine import flow  # noqa: F401 (it fills in the table of step kinds)
 from lcdata.engine.context import Context
-from lcdata.engine.events import Event
+from lcdata.engine.events import Event, EventLog
 from lcdata.engine.execution import execute
 from lcdata.engine.live import TextReader
 from lcdata.engine.records import Record, StepRecord
 from lcdata.engine.run import Run, Services
 
-__all__ = ["Context", "Event", "Record", "Run", "Services", "StepRecord", "TextReader", "execute"]
+__all__ = ["Context", "Event", "EventLog", "Record", "Run", "Services", "StepRecord", "TextReader", "execute"]

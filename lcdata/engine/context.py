@@ -28,10 +28,6 @@ class Context:
         return self._frame.run.env
 
     @property
-    def env_name(self) -> str:
-        return self._frame.run.record.env
-
-    @property
     def services(self) -> Services:
         return self._frame.run.services
 

@@ -18,12 +18,12 @@ from lcdata.errors import StepError
 async def execute(run: Run) -> None:
     """Do the run's work and conclude it. Call it inside `run.scope`, whose cancel it passes on."""
     await trio.lowlevel.checkpoint_if_cancelled()
-    run.record.status = "running"
     run.emit("run_started")
     try:
         with trio.move_on_after(run.timeout or float("inf")) as deadline:
             output = await _root(run)
-            run.check_size(len(msgspec.json.encode(output)))
+            run.output_size = len(msgspec.json.encode(output))
+            run.check_size(run.output_size)
         if deadline.cancelled_caught:
             raise StepError(f"the run timed out after {run.timeout:g}s", "timeout")
     except Exception as error:

@@ -93,8 +93,11 @@ class Run:
         services: Services,
         trusted: bool,
         timeout: float,
+        client: str = "",
     ) -> None:
         self.id = id
+        self.client = client
+        self.output_size = 0
         self.catalog = catalog
         self.node = node
         self.env = env
@@ -211,12 +214,6 @@ class Run:
         """Ask the run to stop, without waiting for it."""
         self.cancel_requested = True
         self.scope.cancel()
-
-    async def cancel(self) -> None:
-        self.stop()
-        await self.finished.wait()
-        if self.record.status != "cancelled":
-            raise ConflictError(f'run "{self.id}" had already {self.record.status}')
 
     async def cancel_step(self, path: str) -> None:
         if path not in self._frames:

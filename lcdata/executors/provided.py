@@ -1,11 +1,12 @@
 """What the node types that a provider serves have in common."""
 
+from functools import partial
 from typing import Annotated, Any, ClassVar
 
 from lcdata import providers
 from lcdata.catalog import NodeKeys, NodeType, Source, about
-from lcdata.credentials import Choice
-from lcdata.engine import Context
+from lcdata.credentials import Choice, Environment
+from lcdata.engine import Context, Services
 from lcdata.errors import did_you_mean
 
 
@@ -28,10 +29,16 @@ class Provided(NodeType):
 
     async def connect(self, context: Context) -> tuple[Any, Choice]:
         choice = providers.choose(self.kind, self.choice, context.env)
-        provider = await providers.connect(
-            self.kind, choice.provider, context.env_name, context.services.shared
-        )
-        return provider, choice
+        return await providers.connect(
+            self.kind, choice.provider, context.env, context.services.shared
+        ), choice
+
+    async def warm(self, services: Services, env: Environment) -> None:
+        choice = providers.choose(self.kind, self.choice, env)
+        provider = await providers.connect(self.kind, choice.provider, env, services.shared)
+        if provider.is_cached(choice.model, choice.voice_id):
+            once = partial(provider.warm, choice.model, choice.voice_id)
+            await services.shared.get(("warm", provider, choice), once)
 
 
 def _beside(source: Source, model: str) -> str:

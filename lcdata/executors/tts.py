@@ -4,15 +4,17 @@ import base64
 from collections.abc import Callable
 from typing import Annotated, Any
 
+import trio
 from msgspec import Meta
 
+from lcdata import speech
 from lcdata.audio import seconds_of, to_wav
 from lcdata.catalog import Field, Source, about
-from lcdata.engine import Context, TextReader
+from lcdata.credentials import Environment
+from lcdata.engine import Context, Services, TextReader
 from lcdata.errors import StepError
 from lcdata.executors.provided import Provided, ProvidedKeys
 from lcdata.providers.protocols import Speaker, SpeakRequest
-from lcdata.speech import speak
 
 _RATE_OF_SILENCE = 24000
 
@@ -41,6 +43,10 @@ class Tts(Provided):
         self._keys = keys
         self._inline = "audio_base64" in source.outputs
 
+    async def warm(self, services: Services, env: Environment) -> None:
+        await trio.to_thread.run_sync(speech.warm)
+        await super().warm(services, env)
+
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
         speaker: Speaker
         speaker, choice = await self.connect(context)
@@ -60,7 +66,7 @@ class Tts(Provided):
                 raise StepError(f"the speech is longer than {longest:g}s (max_audio_duration)", "limit")
             context.emit("audio", pcm, sample_rate=rate, text=sentence, text_end=end)
 
-        await speak(TextReader(input["text"]).read, synthesise, send, language=self._keys.language)
+        await speech.speak(TextReader(input["text"]).read, synthesise, send, language=self._keys.language)
         wav = to_wav(bytes(audio), rate)
         output = {
             "audio_url": await context.services.clips.save(wav),

@@ -43,6 +43,10 @@ class Response:
     async def read(self, limit: int) -> bytes:
         return b"".join([chunk async for chunk in self.chunks(limit)])
 
+    def lines(self, limit: int) -> "_Lines":
+        """The body's lines as they arrive, without their line breaks."""
+        return _Lines(self.chunks(limit))
+
     async def aclose(self) -> None:
         if self._reader:
             await self._reader.aclose()
@@ -72,6 +76,27 @@ class Response:
                 "ask for less, or raise the limit",
                 "limit",
             )
+
+
+class _Lines:
+    # Not a generator, so that leaving the loop early leaves nothing to finalise.
+    def __init__(self, chunks: AsyncIterator[bytes]) -> None:
+        self._chunks, self._rest = chunks, bytearray()
+        self._whole: Iterator[bytearray] = iter(())
+
+    def __aiter__(self) -> "_Lines":
+        return self
+
+    async def __anext__(self) -> bytes:
+        while (line := next(self._whole, None)) is None:
+            chunk = await anext(self._chunks, b"\n" if self._rest else None)
+            if chunk is None:
+                raise StopAsyncIteration
+            self._rest += chunk
+            if b"\n" in chunk:
+                *whole, self._rest = self._rest.split(b"\n")
+                self._whole = iter(whole)
+        return bytes(line.removesuffix(b"\r"))
 
 
 class _Inflater:

@@ -37,8 +37,8 @@ def choose(kind: str, own: Choice, env: Environment) -> Choice:
     return Choice(provider=provider, model=own.model or usual.model, voice_id=own.voice_id or usual.voice_id)
 
 
-async def connect(kind: str, provider: str, env_name: str, shared: Shared) -> Any:
+async def connect(kind: str, provider: str, env: Environment, shared: Shared) -> Any:
     async def make() -> Any:
         return (await trio.to_thread.run_sync(resolve_name, PROVIDERS[kind][provider]))()
 
-    return await shared.get((kind, provider, env_name), make)
+    return await shared.get((kind, provider, id(env)), make)

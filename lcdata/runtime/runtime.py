@@ -5,7 +5,7 @@ import re
 import uuid
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 import trio
@@ -13,75 +13,123 @@ import trio
 from lcdata.clips import ClipFiles, Clips
 from lcdata.documents import check_depth
 from lcdata.engine import Run, Services, execute
-from lcdata.errors import ConflictError, InputError
+from lcdata.engine.records import Status
+from lcdata.errors import ClosingError, ConflictError, InputError
 from lcdata.masking import Mask
+from lcdata.runtime.admission import Admission
 from lcdata.runtime.project import ProjectFiles
+from lcdata.runtime.reload import Versions
+from lcdata.scopes import nursery_for_caller
 from lcdata.shared import Shared
 
 RUN_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:@-]{0,127}")
 
 
+class Keeper(Protocol):
+    """Follows every run, to store it."""
+
+    def note(self, run: Run) -> None:
+        """The run was accepted, or has left the queue."""
+
+    async def keep(self, run: Run) -> None:
+        """The run has its result, which is announced when this returns."""
+
+
 class Runtime:
     def __init__(self, files: ProjectFiles, nursery: trio.Nursery, clips: Clips) -> None:
-        self.settings, self.credentials, self.catalog = files.settings, files.credentials, files.catalog
+        self.settings, self.credentials = files.settings, files.credentials
+        self.versions = Versions(files)
         mask = Mask([*files.credentials.secrets(), files.settings.jwt_secret])
         self.services = Services(files.settings, clips, Shared(), mask)
+        self.admission = Admission(files.settings.max_concurrent_runs, files.settings.max_queued_runs)
+        self.keeper: Keeper | None = None
         self.active: dict[str, Run] = {}
-        self._nursery: trio.Nursery | None = nursery
+        self.accepting = True
+        self._nursery = nursery
 
-    def start(
+    def start(self, name: str, input: Mapping[str, Any], **options: Any) -> Run:
+        """Check the request and start the run. Whatever is wrong with it raises here, before any work."""
+        return self.launch(self.prepare(name, _as_json(input), **options))
+
+    def prepare(
         self,
         name: str,
-        input: Mapping[str, Any],
+        input: dict[str, Any],
         *,
         env: str | None = None,
         run_id: str | None = None,
         timeout: float | None = None,
         trusted: bool = False,
+        client: str = "",
+        clips: Clips | None = None,
     ) -> Run:
-        """Check the request and start the run. Whatever is wrong with it raises here, before any work."""
-        if self._nursery is None:
-            raise ConflictError("the project has been closed")
-        node = self.catalog.node(name)
-        env = env or self.settings.env
+        """A checked run that has not started. It takes over `input`, which holds only JSON values."""
+        catalog = self.versions.catalog_of(name)
+        node, env = catalog.node(name), env or self.settings.env
         if run_id and not RUN_ID.fullmatch(run_id):
             raise InputError('a run id has up to 128 letters, digits and "_.:@-", and starts with no mark')
-        if run_id in self.active:
-            raise ConflictError(f'the run id "{run_id}" is already in use')
         try:
-            checked = node.check_input(_as_json(input), False)
+            checked = node.check_input(input, False)
         except InputError as error:
             raise InputError(self.services.mask.text(str(error))) from None
-        run = Run(
+        return Run(
             id=run_id or uuid.uuid4().hex,
-            catalog=self.catalog,
+            catalog=catalog,
             node=node,
             input=checked,
             env_name=env,
             env=self.credentials.environment(env),
-            services=self.services,
+            services=self.services if clips is None else msgspec.structs.replace(self.services, clips=clips),
             trusted=trusted,
             timeout=self.settings.run_timeout if timeout is None else timeout,
+            client=client,
         )
+
+    def launch(self, run: Run) -> Run:
+        if not self.accepting:
+            raise ClosingError("lcdata is shutting down, and takes no more runs")
+        if run.id in self.active:
+            raise ConflictError(f'the run id "{run.id}" is already in use')
+        turn = self.admission.enter(run.id)
         self.active[run.id] = run
-        self._nursery.start_soon(self._carry, run, name=f"run {run.id}")
+        self._note(run, "running" if turn is None else "pending")
+        self._nursery.start_soon(self._carry, run, turn, name=f"run {run.id}")
         return run
+
+    async def drain(self) -> None:
+        """Take no more runs, and wait for those that are left."""
+        self.accepting = False
+        while self.active:
+            await next(iter(self.active.values())).finished.wait()
 
     def close(self) -> None:
         """Take no more runs, and cancel those that are left."""
-        self._nursery = None
+        self.accepting = False
         for run in self.active.values():
             run.stop()
 
-    async def _carry(self, run: Run) -> None:
+    def _note(self, run: Run, status: Status) -> None:
+        run.record.status = status
+        if self.keeper is not None:
+            self.keeper.note(run)
+
+    async def _carry(self, run: Run, turn: trio.Event | None) -> None:
         try:
             with run.scope:
+                if turn is not None:
+                    await turn.wait()
+                    self._note(run, "running")
                 await execute(run)
         finally:
+            self.admission.leave(run.id)
             if run.record.ended_at is None:
                 run.conclude("cancelled")
-            del self.active[run.id]
-            run.announce()
+            try:
+                if self.keeper is not None:
+                    await self.keeper.keep(run)
+            finally:
+                del self.active[run.id]
+                run.announce()
 
 
 @asynccontextmanager
@@ -89,18 +137,12 @@ async def open_runtime(files: ProjectFiles, clips: Clips | None = None) -> Async
     """On the way out, runs that are still going are cancelled and waited for."""
     runtime = None
     try:
-        async with trio.open_nursery() as nursery:
+        async with nursery_for_caller() as nursery:
             runtime = Runtime(files, nursery, clips or ClipFiles())
             try:
                 yield runtime
             finally:
                 runtime.close()
-    except BaseExceptionGroup as group:
-        if len(group.exceptions) > 1:
-            raise
-        # Runs never raise, so this is the caller's own error, and they should get it back as it was.
-        error = group.exceptions[0]
-        raise error from error.__cause__
     finally:
         if runtime is not None:
             with trio.move_on_after(5, shield=True):

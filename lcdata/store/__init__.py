@@ -1,0 +1,6 @@
+"""What outlives the process."""
+
+from lcdata.store.database import Database, open_database
+from lcdata.store.history import History, Stored, open_history
+
+__all__ = ["Database", "History", "Stored", "open_database", "open_history"]
