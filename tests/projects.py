@@ -4,6 +4,7 @@ import json
 from contextlib import asynccontextmanager
 
 import trio
+import trio.lowlevel
 
 import lcdata
 from lcdata.catalog import NodeKeys, NodeType
@@ -50,6 +51,9 @@ class Work(Probe):
         try:
             if "chunk" in input:
                 context.emit("text", input["chunk"])
+            for _ in range(input.get("flood", 0)):
+                context.emit("text", "x" * 100_000)
+                await trio.lowlevel.checkpoint()
             await trio.sleep(input.get("seconds", 0))
         finally:
             with trio.CancelScope(shield=True):

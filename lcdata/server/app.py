@@ -1,0 +1,98 @@
+"""The Quart app: its routes, who may call them, and how errors are answered."""
+
+import logging
+import math
+from typing import Any
+
+from quart import Response, g, has_request_context, request, websocket
+from quart_trio import QuartTrio
+from werkzeug.exceptions import HTTPException
+
+from lcdata.errors import BusyError, LcdataError
+from lcdata.server import audio, discovery, runs, sockets
+from lcdata.server.site import Site, Visit, answer
+from lcdata.server.tokens import Caller
+from lcdata.settings import MB
+
+STATUS = {
+    "input": 400,
+    "unauthorized": 401,
+    "forbidden": 403,
+    "not_found": 404,
+    "conflict": 409,
+    "events_lost": 410,
+    "too_large": 413,
+    "broken_node": 422,
+    "busy": 429,
+    "shutting_down": 503,
+    "store": 503,
+}
+
+logger = logging.getLogger("lcdata")
+
+
+def create_app(site: Site) -> QuartTrio:
+    app, settings = QuartTrio("lcdata.server", static_folder=None), site.runtime.settings
+    app.config["RESPONSE_TIMEOUT"] = None
+    app.config["MAX_CONTENT_LENGTH"] = int(max(settings.max_body_mb, settings.max_upload_mb) * MB)
+    app.url_map.merge_slashes = False
+    for module in (discovery, runs, sockets, audio):
+        app.register_blueprint(module.routes)
+
+    @app.before_request
+    @app.before_websocket
+    async def admit() -> None:
+        asked: Any = (request if has_request_context() else websocket)._get_current_object()  # type: ignore[union-attr]
+        route = app.view_functions.get(asked.endpoint)
+        if hasattr(route, "open_to_all") or asked.method == "OPTIONS":
+            g.visit = Visit(site, Caller(), asked)
+            return
+        g.visit = visit = Visit(site, site.access.identify(asked), asked)
+        if not hasattr(route, "unmetered"):
+            visit.spend()
+
+    @app.after_request
+    async def share(response: Response) -> Response:
+        headers = response.headers
+        headers["X-Content-Type-Options"] = "nosniff"
+        if settings.cors_origins:
+            headers["Vary"] = "Origin"
+            if (origin := request.headers.get("Origin")) and site.access.shares_with(origin):
+                headers["Access-Control-Allow-Origin"] = origin
+                headers["Access-Control-Expose-Headers"] = "Content-Range, Location, Retry-After, X-Run-Id"
+                if request.method == "OPTIONS":
+                    headers["Access-Control-Allow-Methods"] = headers.get("Allow", "")
+                    headers["Access-Control-Allow-Headers"] = "Authorization, *"
+                    headers["Access-Control-Max-Age"] = "600"
+        if logger.isEnabledFor(logging.DEBUG):
+            # The route's pattern and not the URL, which may hold a token or an audio link.
+            fields = {
+                "method": request.method,
+                "route": str(request.url_rule),
+                "status": response.status_code,
+            }
+            logger.debug("request", extra={"fields": fields})
+        return response
+
+    @app.errorhandler(Exception)
+    async def explain(error: Exception) -> Response:
+        if isinstance(error, LcdataError):
+            return _refusal(site, error)
+        if isinstance(error, HTTPException):
+            headers = {name: value for name, value in error.get_headers() if name != "Content-Type"}
+            body = {"error": error.description, "code": error.name.lower().replace(" ", "_")}
+            return answer(body, error.code or 500, headers)
+        logger.error("unexpected fault in a request", exc_info=error)
+        return answer({"error": "unexpected fault; the server's log has it", "code": "internal"}, 500)
+
+    return app
+
+
+def _refusal(site: Site, error: LcdataError) -> Response:
+    status, headers = STATUS.get(error.code, 500), {}
+    if isinstance(error, BusyError):
+        headers["Retry-After"] = str(math.ceil(error.retry_after))
+    elif status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
+    message = str(error).replace(f"{site.runtime.versions.folder}/", "")
+    return answer({"error": site.runtime.services.mask.text(message), "code": error.code}, status, headers)

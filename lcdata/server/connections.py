@@ -1,0 +1,104 @@
+"""What lies between Hypercorn and Quart: the listener, and the end of each request."""
+
+import os
+import resource
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import trio
+
+from lcdata.errors import ConfigError
+from lcdata.settings import Settings
+
+# In a request's ASGI scope: what to call when the client has gone, or the response has ended.
+AT_END = "lcdata.at_end"
+_LINGER = 2.0
+
+
+class Endings:
+    """ASGI middleware that lets each request end properly."""
+
+    def __init__(self, app: Any) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        callbacks: list[Callable[[], None]] = scope.setdefault(AT_END, [])
+        heard_out = trio.Event()
+
+        def end() -> None:
+            while callbacks:
+                callbacks.pop()()
+
+        async def receiving() -> Any:
+            message = await receive()
+            if not message.get("more_body"):
+                heard_out.set()
+            if message["type"] == "http.disconnect":
+                end()
+            return message
+
+        async def sending(message: Any) -> None:
+            if message["type"] == "http.response.start":
+                if not heard_out.is_set() and _has_body(scope):
+                    message["headers"].append((b"connection", b"close"))
+            elif message["type"] == "http.response.body" and not message.get("more_body"):
+                # Closing on a client that is still sending would reset the connection, and lose the answer.
+                if not heard_out.is_set():
+                    with trio.move_on_after(_LINGER):
+                        await heard_out.wait()
+                # Hypercorn tidies up inside this call, and tells Quart-Trio, which would then cancel it.
+                with trio.CancelScope(shield=True):
+                    await send(message)
+                return
+            await send(message)
+
+        try:
+            await self._app(scope, receiving, sending)
+        finally:
+            end()
+
+
+def _has_body(scope: Any) -> bool:
+    sizes = (b"content-length", b"transfer-encoding")
+    return any(name in sizes and value != b"0" for name, value in scope["headers"])
+
+
+def listen(settings: Settings) -> socket.socket:
+    host, port = settings.host.strip("[]"), settings.port
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=socket.SOMAXCONN)
+    except (OSError, TypeError) as error:
+        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise ConfigError(f"cannot listen on {host}:{port}: {cause}; see --host and --port") from None
+    # Hypercorn shields its writes, so only the system can give up on a client that has stopped reading.
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        milliseconds = min(int(settings.send_timeout * 1000), 2**31 - 1)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    return listener
+
+
+def allow_many_connections() -> None:
+    """The usual limit is 1,024, and Hypercorn holds a socket for `keep_alive` even if its client has left."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
+
+
+def hang_up(port: int) -> None:
+    """End every connection that is left on the port. Hypercorn does not give them out, so they are sought."""
+    for name in os.listdir("/dev/fd"):
+        try:
+            connection = socket.socket(fileno=int(name))
+        except OSError:
+            continue
+        with suppress(OSError):
+            if connection.family in (socket.AF_INET, socket.AF_INET6) and connection.getsockname()[1] == port:
+                connection.shutdown(socket.SHUT_RDWR)
+        connection.detach()

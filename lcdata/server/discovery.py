@@ -1,0 +1,101 @@
+"""Routes that say what is here, and how it is doing."""
+
+from pathlib import Path
+from typing import Any
+
+from quart import Blueprint, Response
+
+import lcdata
+from lcdata.documents import Problem
+from lcdata.providers import PROVIDERS
+from lcdata.runtime.describe import detail, summary
+from lcdata.server.openapi import openapi_document
+from lcdata.server.site import Visit, answer, current, open_to_all
+
+routes = Blueprint("discovery", __name__)
+
+CAPABILITIES = [
+    "sync",
+    "sse",
+    "websocket",
+    "detach",
+    "cancel",
+    "step_cancel",
+    "replay",
+    "audio",
+    "hot_reload",
+]
+
+
+@routes.get("/api/health")
+@open_to_all
+async def health() -> Response:
+    site = current().site
+    faults = {
+        "run history cannot be written": site.ledger.history.fault,
+        "audio is kept in memory": site.shelf.fault,
+    }
+    problems = [f"{what}: {why}" for what, why in faults.items() if why]
+    if not site.runtime.accepting:
+        return answer({"status": "shutting_down", "problems": problems}, 503)
+    return answer({"status": "degraded" if problems else "ok", "problems": problems})
+
+
+@routes.get("/api/info")
+async def info() -> Response:
+    visit = current()
+    runtime = visit.site.runtime
+    return answer(
+        {
+            "name": "lcdata",
+            "version": lcdata.__version__,
+            "node_types": sorted([*runtime.versions.types, "pipeline"]),
+            "providers": {kind: sorted(names) for kind, names in PROVIDERS.items()},
+            "capabilities": CAPABILITIES,
+            "client": visit.caller.name,
+            "admin": visit.caller.admin,
+            "running": runtime.admission.running,
+            "queued": len(runtime.admission.waiting),
+        }
+    )
+
+
+@routes.get("/api/nodes")
+async def list_nodes() -> Response:
+    visit = current()
+    nodes = _summaries(visit)
+    problems = [_problem(visit, problem) for problem in visit.site.runtime.versions.newest.problems]
+    shown = [problem for problem in problems if visit.caller.may_use(problem["node"])]
+    return answer({"count": len(nodes), "nodes": nodes, "problems": shown})
+
+
+@routes.get("/api/nodes/<name>")
+async def show_node(name: str) -> Response:
+    visit = current()
+    visit.caller.require(name)
+    runtime = visit.site.runtime
+    return answer(detail(runtime.versions.catalog_of(name), name, runtime.services.mask))
+
+
+@routes.get("/api/openapi.json")
+async def openapi() -> Response:
+    visit = current()
+    return answer(openapi_document(_summaries(visit), visit.site.runtime.settings.require_jwt))
+
+
+def _summaries(visit: Visit) -> list[dict[str, Any]]:
+    runtime = visit.site.runtime
+    serving = sorted(runtime.versions.serving.items())
+    return [summary(its, name, runtime.services.mask) for name, its in serving if visit.caller.may_use(name)]
+
+
+def _problem(visit: Visit, problem: Problem) -> dict[str, str]:
+    runtime = visit.site.runtime
+    file = Path(problem.file).relative_to(runtime.versions.folder)
+    return {
+        "node": file.parts[0],
+        "file": str(file),
+        "path": problem.path,
+        "severity": problem.severity,
+        "message": runtime.services.mask.text(problem.message),
+    }

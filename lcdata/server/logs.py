@@ -1,0 +1,54 @@
+"""The server's log: one JSON object a line, on stderr, written by a thread of its own."""
+
+import logging
+import os
+import queue
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+
+import msgspec
+
+from lcdata.masking import MASK, Mask
+
+_TOKEN = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]*")
+_MOST_LINES = 10_000
+
+
+class _Lines(logging.Handler):
+    """Drops lines that stderr will not take, since waiting for it would stop every run."""
+
+    def __init__(self, mask: Mask) -> None:
+        super().__init__()
+        self.waiting: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._mask = mask
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self.waiting.qsize() < _MOST_LINES:
+            message = self.format(record).encode(errors="replace").decode()
+            line = {"time": datetime.now(UTC), "level": record.levelname.lower(), "message": message}
+            clean = self._mask.clean(line | getattr(record, "fields", {}))
+            self.waiting.put(_TOKEN.sub(MASK, msgspec.json.encode(clean).decode()).encode() + b"\n")
+
+    def write_all(self) -> None:
+        while line := self.waiting.get():
+            with suppress(OSError):
+                while line:
+                    line = line[os.write(2, line) :]
+
+
+@contextmanager
+def json_logs(level: str, mask: Mask) -> Iterator[None]:
+    lines, root = _Lines(mask), logging.getLogger()
+    writer = threading.Thread(target=lines.write_all, name="log", daemon=True)
+    writer.start()
+    root.addHandler(lines)
+    logging.getLogger("lcdata").setLevel(level.upper())
+    try:
+        yield
+    finally:
+        root.removeHandler(lines)
+        lines.waiting.put(None)
+        writer.join(1)

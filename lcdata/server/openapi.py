@@ -1,0 +1,187 @@
+"""The OpenAPI document, with typed operations for each node."""
+
+import re
+from typing import Any, get_args
+
+import msgspec
+
+import lcdata
+from lcdata.engine import Event, Record
+from lcdata.engine.records import Status
+from lcdata.server.requests import CancelRequest, RunRequest
+
+Json = dict[str, Any]
+
+_REFUSALS = {
+    400: "The request or its input is wrong",
+    401: "No valid token",
+    403: "The token or the origin does not allow this",
+    404: "Not found",
+    409: "The run id is in use, or the run or step has ended",
+    410: "The events are no longer kept",
+    413: "The request is too large",
+    416: "The range lies outside the audio",
+    422: "The node failed its checks",
+    429: "Too many runs or requests; see Retry-After",
+    503: "The server is shutting down, or its store cannot be read",
+}
+_STARTING = (400, 404, 409, 413, 422, 503)
+_TEXT, _OBJECT, _WHOLE = {"type": "string"}, {"type": "object"}, {"type": "integer", "minimum": 0}
+
+
+def openapi_document(nodes: list[Json], require_jwt: bool) -> Json:
+    """`nodes` are summaries."""
+    _, schemas = msgspec.json.schema_components(
+        [Record, Event, RunRequest, CancelRequest],
+        ref_template="#/components/schemas/{name}",
+        schema_hook=lambda _duration: {"type": ["string", "number"]},
+    )
+    schemas["Error"] = _object(error=_TEXT, code=_TEXT)
+    paths = _fixed_paths()
+    for node in nodes:
+        paths |= _node_paths(node, schemas["RunRequest"])
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "lcdata", "version": lcdata.__version__},
+        "paths": paths,
+        "components": {
+            "schemas": schemas,
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"}},
+        },
+        "security": [{"token": []}] if require_jwt else [],
+    }
+
+
+def _node_paths(node: Json, request: Json) -> Json:
+    name, given = node["name"], node["input_schema"]
+    body = {"type": "object", "properties": request["properties"] | {"input": given}}
+    asks = {"requestBody": {"required": bool(given["required"]), "content": _json(body)}}
+    if given["required"]:
+        body["required"] = ["input"]
+    # Any output may be null, as that of a step which was skipped.
+    outputs = {key: {"anyOf": [schema, {"type": "null"}]} for key, schema in _members(node["output_schema"])}
+    typed = {"properties": {"output": {"type": ["object", "null"], "properties": outputs}}}
+    result = {
+        200: ("The run completed or was cancelled", _json({"allOf": [_ref("Record"), typed]})),
+        202: ("The run is detached", _json(_ref("Record"))),
+        500: ("The run failed", _json(_ref("Record"))),
+    }
+    operations = {"run": (result, asks), "stream": ({200: _events("text/event-stream")}, asks)}
+    if "audio_url" in given["properties"]:
+        fields = dict.fromkeys(("env", "history", "input", "run_id", "timeout", "detach"), _TEXT)
+        form = _object(audio={"type": "string", "format": "binary"})
+        form["properties"] |= fields
+        upload = {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": form}}}}
+        operations["audio"] = result, upload
+        operations["audio/stream"] = {200: _events("application/x-ndjson")}, upload
+    summary = node["description"] or name
+    return {
+        f"/api/nodes/{name}/{how}": {
+            "post": _operation(
+                f"{how.replace('/', '_')}_{name}", summary, answers, _STARTING, tags=[name], **more
+            )
+        }
+        for how, (answers, more) in operations.items()
+    }
+
+
+def _members(schema: Json) -> list[tuple[str, Json]]:
+    return [
+        (key, {k: v for k, v in part.items() if k != "properties"})
+        for key, part in schema.get("properties", {}).items()
+    ]
+
+
+def _fixed_paths() -> Json:
+    def ok(schema: Json) -> dict[int, tuple[str, Json]]:
+        return {200: ("OK", _json(schema))}
+
+    def listed(name: str, item: Json) -> dict[int, tuple[str, Json]]:
+        return ok(_object(count=_WHOLE, **{name: {"type": "array", "items": item}}))
+
+    state = _json(_object(status=_TEXT, problems={"type": "array", "items": _TEXT}))
+    page = {
+        "node": _TEXT,
+        "status": {"enum": [*get_args(Status)]},
+        "limit": _WHOLE | {"maximum": 1000},
+        "offset": _WHOLE,
+    }
+    clip: tuple[str, Json] = "The audio", {"audio/wav": {}, "application/octet-stream": {}}
+    operations = {
+        "get /api/health": _operation(
+            "health",
+            "How the server is doing",
+            {200: ("Serving", state), 503: ("Stopping", state)},
+            security=[],
+        ),
+        "get /api/info": _operation("info", "Version, node types and capabilities", ok(_OBJECT)),
+        "get /api/nodes": _operation("list_nodes", "The nodes", listed("nodes", _OBJECT)),
+        "get /api/nodes/{name}": _operation("get_node", "A node, with its steps", ok(_OBJECT), (404, 422)),
+        "get /api/runs": _operation(
+            "list_runs",
+            "Runs, newest first",
+            listed("runs", _ref("Record")),
+            (400, 503),
+            parameters=_query(page),
+        ),
+        "get /api/runs/{id}": _operation("get_record", "A run's record", ok(_ref("Record")), (404, 503)),
+        "get /api/runs/{id}/events": _operation(
+            "follow_events",
+            "Replay a run's events, then follow them",
+            {200: _events("text/event-stream"), 204: ("The final event has been read", {})},
+            (400, 404, 410, 503),
+            parameters=[
+                *_query({"after": _WHOLE}),
+                {"name": "Last-Event-ID", "in": "header", "schema": _WHOLE},
+            ],
+        ),
+        "post /api/runs/{id}/cancel": _operation(
+            "cancel",
+            "Cancel a run or a step, and wait until it has stopped",
+            ok({"allOf": [_ref("Record"), _object(cancelled=_TEXT)]}),
+            (400, 404, 409, 413, 503),
+            requestBody={"content": _json(_ref("CancelRequest"))},
+        ),
+        "get /api/audio/{name}": _operation(
+            "play", "A clip", {200: clip, 206: clip}, (404, 416), security=[]
+        ),
+    }
+    paths: Json = {}
+    for route, operation in operations.items():
+        method, path = route.split()
+        named = [
+            {"name": n, "in": "path", "required": True, "schema": _TEXT} for n in re.findall(r"{(\w+)}", path)
+        ]
+        paths.setdefault(path, {"parameters": named})[method] = operation
+    return paths
+
+
+def _operation(
+    id: str, summary: str, answers: dict[int, tuple[str, Json]], refusals: tuple[int, ...] = (), **more: Any
+) -> Json:
+    refusals += () if "security" in more else (401, 403, 429)
+    every = {status: (_REFUSALS[status], _json(_ref("Error"))) for status in refusals} | answers
+    responses = {
+        str(status): {"description": why, "content": body} for status, (why, body) in sorted(every.items())
+    }
+    return {"operationId": id, "summary": summary, "responses": responses, **more}
+
+
+def _query(schemas: Json) -> list[Json]:
+    return [{"name": name, "in": "query", "schema": schema} for name, schema in schemas.items()]
+
+
+def _events(content_type: str) -> tuple[str, Json]:
+    return "The run's events, each an Event in JSON", {content_type: {}}
+
+
+def _object(**properties: Json) -> Json:
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+def _json(schema: Json) -> Json:
+    return {"application/json": {"schema": schema}}
+
+
+def _ref(name: str) -> Json:
+    return {"$ref": f"#/components/schemas/{name}"}

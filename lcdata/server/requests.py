@@ -1,0 +1,136 @@
+"""What a client sends, read under limits and checked."""
+
+import io
+import re
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+import trio
+from msgspec import Struct
+from quart import request
+from werkzeug.exceptions import RequestEntityTooLarge, RequestTimeout
+from werkzeug.formparser import FormDataParser
+
+from lcdata.catalog import about
+from lcdata.documents import MAX_DEPTH, Place, check_depth, read_struct
+from lcdata.durations import Duration
+from lcdata.engine import Run
+from lcdata.errors import InputError, TooLargeError
+from lcdata.server.site import Visit
+from lcdata.settings import MB, Settings
+
+S = TypeVar("S", bound=Struct)
+
+_BODY_SECONDS = 300
+_SMALL = 50_000  # a larger body is parsed in a thread
+_MOST_KEYS = 32
+
+
+class RunRequest(Struct, kw_only=True):
+    input: dict[str, Any] = {}
+    run_id: Annotated[str, about("Else one is made")] = ""
+    env: Annotated[str, about("An environment of the credentials file")] = ""
+    timeout: Annotated[Duration | None, about("It can only shorten run_timeout")] = None
+    detach: Annotated[bool, about("The run goes on if the client leaves; /run answers at once")] = False
+
+
+class CancelRequest(Struct, kw_only=True):
+    path: Annotated[str | None, about("Cancel only the step at this path")] = None
+
+
+async def start_run(visit: Visit, name: str, asked: RunRequest) -> Run:
+    runtime = visit.site.runtime
+    env, longest = asked.env or runtime.settings.env, runtime.settings.run_timeout
+    visit.caller.require(name, env)
+    run = runtime.prepare(
+        name,
+        asked.input,
+        env=env,
+        run_id=asked.run_id,
+        timeout=min(filter(None, (asked.timeout, longest)), default=0),
+        client=visit.caller.name,
+        clips=visit.links,
+    )
+    return await visit.site.ledger.submit(run, bool(asked.run_id))
+
+
+async def json_object(body: bytes | str, what: str = "the body") -> dict[str, Any]:
+    value = await json_value(body, what) if body.strip() else {}
+    if not isinstance(value, dict):
+        raise InputError(f"{what} must be a JSON object")
+    return value
+
+
+async def json_value(body: bytes | str, what: str) -> Any:
+    def parse() -> Any:
+        try:
+            value = msgspec.json.decode(body.decode("utf-8-sig") if isinstance(body, bytes) else body)
+            check_depth(value)
+        except RecursionError:
+            raise InputError(f"{what} is nested more than {MAX_DEPTH} deep") from None
+        except ValueError as error:
+            raise InputError(f"{what} is not valid JSON: {error}") from None
+        return value
+
+    return parse() if len(body) < _SMALL else await trio.to_thread.run_sync(parse)
+
+
+def checked(fields: dict[str, Any], shape: type[S]) -> S:
+    if len(fields) > _MOST_KEYS:
+        raise InputError(f"the request has {len(fields)} keys; use: {', '.join(shape.__struct_fields__)}")
+    place = Place("the request")
+    asked = read_struct(fields, shape, place)
+    if place.problems:
+        raise InputError("; ".join(f"{p.path:.100}: {p.message}" for p in place.problems[:10]))
+    return asked
+
+
+async def json_body(shape: type[S], settings: Settings) -> S:
+    return checked(await json_object(await _body(settings.max_body_mb, "max_body_mb")), shape)
+
+
+async def audio_upload(visit: Visit) -> tuple[bytes, RunRequest]:
+    """The form's `audio`, and the run that its other fields ask for."""
+    if request.mimetype != "multipart/form-data":
+        raise InputError('send multipart/form-data, with the clip as the file "audio"')
+    body = await _body(visit.site.runtime.settings.max_upload_mb, "max_upload_mb")
+    parser = FormDataParser(lambda *_, **__: io.BytesIO(), silent=False, max_form_parts=_MOST_KEYS)
+    try:
+        _, form, files = await trio.to_thread.run_sync(
+            parser.parse, io.BytesIO(body), request.mimetype, len(body), dict(request.mimetype_params)
+        )
+    except (ValueError, LookupError, RequestEntityTooLarge):
+        raise InputError(f"the body is no valid form of up to {_MOST_KEYS} parts") from None
+    if "audio" not in files or not (audio := files["audio"].read()):
+        raise InputError('the form needs a file "audio" that is not empty')
+    fields: dict[str, Any] = {name: text for name, text in form.items() if text}
+    # A browser sends a Blob of JSON as a file.
+    fields |= {name: file.read().decode(errors="replace") for name, file in files.items() if name != "audio"}
+    fields["input"] = await json_object(fields.get("input", ""), '"input"')
+    if "history" in fields:
+        fields["input"]["history"] = await json_value(fields.pop("history"), '"history"')
+    return audio, checked(fields, RunRequest)
+
+
+def whole_number(name: str, text: str | None, default: int, most: int = 2**53) -> int:
+    if not text:
+        return default
+    if not re.fullmatch(r"[0-9]{1,16}", text) or int(text) > most:
+        raise InputError(f"{name} must be a whole number from 0 to {most}")
+    return int(text)
+
+
+async def _body(megabytes: float, setting: str) -> bytes:
+    body, limit = bytearray(), megabytes * MB
+    try:
+        if (request.content_length or 0) > limit:
+            raise RequestEntityTooLarge
+        with trio.move_on_after(_BODY_SECONDS):
+            async for piece in request.body:
+                body += piece
+                if len(body) > limit:
+                    raise RequestEntityTooLarge
+            return bytes(body)
+    except RequestEntityTooLarge:
+        raise TooLargeError(f"the request is larger than {megabytes:g} MB ({setting})") from None
+    raise RequestTimeout(f"the body did not arrive within {_BODY_SECONDS} s")

@@ -1,0 +1,130 @@
+"""A server's life: start, serve, and stop without losing a run."""
+
+import gc
+import logging
+import signal
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+import hypercorn.trio
+import trio
+
+from lcdata.runtime import ProjectFiles, open_runtime
+from lcdata.runtime.ledger import Ledger
+from lcdata.runtime.warming import warm
+from lcdata.scopes import nursery_for_caller
+from lcdata.server.access import Access
+from lcdata.server.app import create_app
+from lcdata.server.connections import Endings, allow_many_connections, hang_up, listen
+from lcdata.server.links import Shelf
+from lcdata.server.logs import json_logs
+from lcdata.server.site import Site
+from lcdata.server.tokens import PLACEHOLDER, signing_secret
+from lcdata.settings import MB, Settings
+from lcdata.store import open_history
+
+_LAST_WORDS = 1.0  # how long clients get to read their final events
+
+logger = logging.getLogger("lcdata")
+
+
+async def serve(files: ProjectFiles, on_ready: Callable[[str], None]) -> None:
+    """Serve until SIGTERM or SIGINT. A second signal ends the grace period."""
+    allow_many_connections()
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        async with open_site(files) as site, nursery_for_caller() as nursery:
+            runtime, grace = site.runtime, trio.CancelScope()
+
+            async def run() -> None:
+                with json_logs(files.settings.log_level, runtime.services.mask):
+                    _report_doubts(files)
+                    async with listening(site, warming=True) as url:
+                        gc.freeze()  # else a full collection walks every imported module, and pauses all runs
+                        on_ready(url)
+                        ready.set()
+                        await asked_to_stop.wait()
+                        logger.info("shutting down", extra={"fields": {"runs": len(runtime.active)}})
+                        grace.relative_deadline = files.settings.shutdown_grace
+                        with grace:
+                            await runtime.drain()
+                nursery.cancel_scope.cancel()
+
+            ready, asked_to_stop = trio.Event(), trio.Event()
+            nursery.start_soon(run)
+            async for _ in signals:
+                if not ready.is_set():
+                    nursery.cancel_scope.cancel()
+                elif asked_to_stop.is_set():
+                    grace.cancel()
+                asked_to_stop.set()
+
+
+@asynccontextmanager
+async def open_site(files: ProjectFiles) -> AsyncIterator[Site]:
+    settings = files.settings
+    secret = await trio.to_thread.run_sync(signing_secret, settings)
+    shelf = await trio.to_thread.run_sync(Shelf, settings)
+    async with (
+        open_history(settings.store_path, settings.run_history) as history,
+        open_runtime(files) as runtime,
+        nursery_for_caller() as chores,
+    ):
+        runtime.services.mask.add(secret)
+        await chores.start(runtime.versions.watch)
+        chores.start_soon(shelf.sweep_forever)
+        yield Site(runtime, Ledger(runtime, history), shelf, Access(settings, secret), trio.Event())
+        chores.cancel_scope.cancel()
+
+
+@asynccontextmanager
+async def listening(site: Site, warming: bool = False) -> AsyncIterator[str]:
+    """Gives the server's URL. On the way out, runs are cancelled and their final events are sent."""
+    settings, stopped = site.runtime.settings, trio.Event()
+    with listen(settings) as listener:
+        host, port = listener.getsockname()[:2]
+        if warming:
+            await warm(site.runtime)
+        config = _hypercorn_config(settings, listener.detach())
+
+    async def run() -> None:
+        await hypercorn.trio.serve(Endings(create_app(site)), config, shutdown_trigger=site.drained.wait)
+        stopped.set()
+
+    async with nursery_for_caller() as nursery:
+        nursery.start_soon(run)
+        try:
+            host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+            yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+            site.runtime.close()
+            await site.runtime.drain()
+            site.drained.set()
+            with trio.move_on_after(_LAST_WORDS):
+                await stopped.wait()
+        finally:
+            hang_up(port)
+
+
+def _hypercorn_config(settings: Settings, listener: int) -> hypercorn.Config:
+    config = hypercorn.Config()
+    config.bind = [f"fd://{listener}"]
+    config.backlog = socket.SOMAXCONN
+    config.errorlog = logging.getLogger("hypercorn")
+    config.graceful_timeout = _LAST_WORDS
+    config.keep_alive_timeout = settings.keep_alive
+    config.keep_alive_max_requests = 2**31
+    config.include_server_header = False
+    config.websocket_max_message_size = int(settings.max_body_mb * MB)
+    return config
+
+
+def _report_doubts(files: ProjectFiles) -> None:
+    settings = files.settings
+    for problem in files.catalog.problems:
+        logger.warning("%s", problem)
+    if settings.jwt_secret == PLACEHOLDER:
+        logger.warning("jwt_secret is the well-known example, so a generated secret is used instead")
+    elif 0 < len(settings.jwt_secret) < 32:
+        logger.warning("jwt_secret has under 32 characters, and could be guessed from any token")
+    if not settings.require_jwt:
+        logger.warning("require_jwt is off: whoever can reach %s can run every node", settings.host)
