@@ -11,6 +11,7 @@ import pytest
 import lcdata
 from lcdata.credentials import load_credentials
 from lcdata.runtime import read_project
+from lcdata.settings import Settings
 from tests.projects import write_project
 
 ROOT = Path(__file__).parent.parent
@@ -92,3 +93,8 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_every_setting_is_in_the_manual():
+    manual = "".join(page.read_text() for page in PAGES)
+    assert [key for key in Settings.__struct_fields__ if f"`{key}`" not in manual] == []

@@ -10,6 +10,10 @@ from lcdata.errors import InputError
 COMMANDS = {
     "init": ("init:init", "Start a project, or add a node to one."),
     "run": ("run:run", "Run a node."),
+    "serve": ("serve:serve", "Serve the nodes over HTTP and WebSocket."),
+    "generate-jwt": ("serve:generate_jwt", "Print a token for a client of the server."),
+    "runs": ("runs:list_runs", "List a server's runs, or show one."),
+    "cancel": ("runs:cancel", "Cancel a run, or one step, on a server."),
     "list": ("listing:list_nodes", "List the nodes."),
     "show": ("show:show", "Show a node's fields, steps and file."),
     "graph": ("graph:graph", "Draw a node's flow."),

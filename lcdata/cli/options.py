@@ -5,6 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from lcdata.durations import parse_duration
 from lcdata.errors import InputError
 
 HERE = Path()
@@ -12,7 +13,18 @@ HERE = Path()
 ProjectFolder = Annotated[
     Path, Parameter(name=("--project", "-C"), help="The project's folder, if it is not the current one.")
 ]
+ServerUrl = Annotated[
+    str | None, Parameter(help="The server's URL, if it is not this project's own.", env_var="LCDATA_SERVER")
+]
+Token = Annotated[str | None, Parameter(help="A token for the server.", env_var="LCDATA_TOKEN")]
 NodeName = Annotated[str, Parameter(help="The node's name.")]
+
+
+def seconds_in(option: str, text: str) -> float:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise InputError(f"{option}: {error}") from None
 
 
 def project_root(project: Path) -> Path:

@@ -1,7 +1,10 @@
 """`lcdata run`"""
 
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import trio
 from cyclopts import Parameter
@@ -10,10 +13,11 @@ from lcdata.api import Project
 from lcdata.cli import saving
 from lcdata.cli.following import Outcome, follow, interrupts, report
 from lcdata.cli.inputs import read_input
-from lcdata.cli.options import HERE, NodeName, ProjectFolder
+from lcdata.cli.options import HERE, NodeName, ProjectFolder, Token
 from lcdata.cli.project import load_to_run
 from lcdata.errors import InputError
-from lcdata.runtime import open_runtime
+from lcdata.runtime import ProjectFiles, open_runtime
+from lcdata.settings import Settings
 
 
 def run(
@@ -28,6 +32,8 @@ def run(
     save_audio: Path | None = None,
     json: bool = False,
     events: bool = False,
+    server: Annotated[str | None, Parameter(help="Run it on the server at this URL.")] = None,
+    token: Token = None,
     project: ProjectFolder = HERE,
 ) -> int:
     """Run a node, and print its output as JSON. On a terminal, progress shows on stderr.
@@ -53,22 +59,26 @@ def run(
     """
     if json and events:
         raise InputError("choose --json or --events, not both")
-    files = load_to_run(project, name)
-    files.catalog.node(name)  # a wrong name should not have to wait for standard input
+    starting: Callable[..., AbstractAsyncContextManager[Any]]
+    if server is None:
+        files = load_to_run(project, name)
+        files.catalog.node(name)  # a wrong name should not have to wait for standard input
+        settings, starting = files.settings, partial(_start_here, files)
+    else:
+        from lcdata.cli.remote import Remote
+
+        settings, starting = Settings(), Remote(server, token, project).start
     if save_audio is not None:
         saving.check_target(save_audio)
-    values = read_input(input_json, input or [], files.settings.max_upload_mb)
+    values = read_input(input_json, input or [], settings.max_upload_mb)
 
     async def carry_out() -> tuple[Outcome, bytes | None]:
         with interrupts() as signals:
-            async with open_runtime(files) as runtime:
-                started = Project(runtime, trusted=True).start(
-                    name, values, env=env, run_id=run_id, timeout=timeout
-                )
+            async with starting(name, values, env=env, run_id=run_id, timeout=timeout) as (started, load):
                 outcome = await follow(started.events(), started.cancel, started.wait, signals, ndjson=events)
                 if save_audio is None:
                     return outcome, None
-                return outcome, await saving.find_audio(outcome.record, runtime.services.clips.load)
+                return outcome, await saving.find_audio(outcome.record, load)
 
     outcome, wav = trio.run(carry_out)
     try:
@@ -77,3 +87,12 @@ def run(
     finally:  # a file that cannot be saved should not cost the result too
         status = report(outcome, "record" if json else "nothing" if events else "output")
     return status
+
+
+@asynccontextmanager
+async def _start_here(
+    files: ProjectFiles, name: str, values: dict[str, Any], **options: Any
+) -> AsyncIterator[Any]:
+    """Gives the run, and a way to load its audio."""
+    async with open_runtime(files) as runtime:
+        yield Project(runtime, trusted=True).start(name, values, **options), runtime.services.clips.load

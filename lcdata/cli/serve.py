@@ -1,0 +1,90 @@
+"""`lcdata serve` and `lcdata generate-jwt`"""
+
+from typing import Annotated
+
+import msgspec
+import trio
+from cyclopts import Parameter
+
+from lcdata.cli import output
+from lcdata.cli.options import HERE, ProjectFolder, project_root, seconds_in
+from lcdata.errors import InputError
+from lcdata.server.tokens import issue, signing_secret
+from lcdata.settings import load_settings
+
+
+def serve(
+    *,
+    port: Annotated[int | None, Parameter(alias="-p")] = None,
+    host: str | None = None,
+    project: ProjectFolder = HERE,
+) -> None:
+    """Serve the nodes until Ctrl-C or SIGTERM. The log goes to stderr, as JSON lines.
+
+    Parameters
+    ----------
+    port
+        8080 unless lcdata.json says otherwise. 0 takes a free one.
+    host
+        127.0.0.1 unless lcdata.json says otherwise. 0.0.0.0 serves other machines too.
+    """
+    from lcdata.cli.project import load
+    from lcdata.server import serving
+
+    if port is not None and not 0 <= port < 65536:
+        raise InputError("--port must be from 0 to 65535")
+    files = load(project)
+    settings = files.settings
+    settings = msgspec.structs.replace(
+        settings, host=host or settings.host, port=settings.port if port is None else port
+    )
+
+    def greet(url: str) -> None:
+        count = len(files.catalog.nodes)
+        lines = [f"lcdata is serving {count} node{'s' * (count != 1)} at {url}"]
+        if not count:
+            lines.append("Run `lcdata init` here for some; they load without a restart.")
+        if settings.require_jwt:
+            lines.append("Get a token:  TOKEN=$(lcdata generate-jwt --client me)")
+            lines.append(f'Then try:     curl -H "Authorization: Bearer $TOKEN" {url}/api/nodes')
+        output.result(*lines)
+
+    trio.run(serving.serve, msgspec.structs.replace(files, settings=settings), greet)
+
+
+def generate_jwt(
+    *,
+    client: str,
+    allow: list[str] | None = None,
+    allow_env: list[str] | None = None,
+    expires: str = "0",
+    admin: bool = False,
+    project: ProjectFolder = HERE,
+) -> None:
+    """Print a token that this project's server accepts.
+
+    Parameters
+    ----------
+    client
+        Who it is for. A client sees and cancels only its own runs.
+    allow
+        The nodes that it may use, such as a,b. Else all.
+    allow_env
+        The environments that it may use. Else all.
+    expires
+        How long it lasts, such as 24h. Else for ever.
+    admin
+        It sees every client's runs, and may edit nodes.
+    """
+    if not client.strip() or not client.isprintable():
+        raise InputError("--client needs a name")
+    nodes, envs = _names("--allow", allow), _names("--allow-env", allow_env)
+    seconds, secret = seconds_in("--expires", expires), signing_secret(load_settings(project_root(project)))
+    output.result(issue(secret, client.strip(), nodes=nodes, envs=envs, seconds=seconds, admin=admin))
+
+
+def _names(option: str, given: list[str] | None) -> list[str]:
+    names = [name for listed in given or [] for name in listed.replace(",", " ").split()]
+    if given is not None and not names:  # an unset shell variable must not yield a token for everything
+        raise InputError(f"{option} needs at least one name")
+    return names
