@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from lcdata.documents import Place, read_json, read_struct
-from lcdata.errors import InputError, StepError, did_you_mean
+from lcdata.errors import InputError, Need, StepError, did_you_mean
 
 # Where a value comes from when the environment leaves it out.
 VARIABLES = {
@@ -42,6 +42,8 @@ class Defaults(Struct, frozen=True, kw_only=True):
     llm: Choice = Choice()
     stt: Choice = Choice()
     tts: Choice = Choice()
+    embedding: Choice = Choice()
+    search: Choice = Choice()
 
 
 class Environment(Struct, frozen=True, kw_only=True, rename="camel"):
@@ -63,15 +65,16 @@ class Environment(Struct, frozen=True, kw_only=True, rename="camel"):
     def __repr__(self) -> str:
         return "Environment(...)"
 
+    def lacks(self, field: str) -> list[Need]:
+        if getattr(self, field):
+            return []
+        key = self.__struct_encode_fields__[self.__struct_fields__.index(field)]
+        return [Need(f'"{key}" is not set; add it to ~/lcdataenv.json, or set {VARIABLES[field]}')]
+
     def require(self, field: str) -> str:
+        for need in self.lacks(field):
+            raise StepError(need.message, "missing_credentials")
         value: str = getattr(self, field)
-        if not value:
-            key = self.__struct_encode_fields__[self.__struct_fields__.index(field)]
-            raise StepError(
-                f'"{key}" is not set; add it to this run\'s environment in ~/lcdataenv.json, '
-                f"or set {VARIABLES[field]}",
-                "missing_credentials",
-            )
         return value
 
     def secrets(self) -> Iterator[str]:

@@ -20,6 +20,7 @@ LcdataError
 from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import islice
+from typing import NamedTuple
 
 
 class LcdataError(Exception):
@@ -99,6 +100,13 @@ class StepError(LcdataError):
         self.transient = transient
         self.retry_after = retry_after
         self.path: str | None = None  # the innermost step that failed; the engine fills it in
+
+
+class Need(NamedTuple):
+    """Something that a node lacks, in words that say how to get it. A run may get it by itself."""
+
+    message: str
+    fatal: bool = True
 
 
 def missing_extra(extra: str, needed_by: str) -> StepError:

@@ -14,3 +14,11 @@ def no_real_credentials(monkeypatch, tmp_path_factory):
     scratch.write_text('{"environments": {}}')
     monkeypatch.setenv("LCDATA_CREDENTIALS_PATH", str(scratch))
     return scratch
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"CI skips nothing: {report.longrepr[2]}"
+    return report

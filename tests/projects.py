@@ -1,6 +1,7 @@
 """Projects on disk for tests, and node types whose timing a test controls."""
 
 import json
+from collections import ChainMap
 from contextlib import asynccontextmanager
 
 import trio
@@ -106,7 +107,7 @@ class Seen:
         return [tag for tag, _ in self.started]
 
 
-TYPES = {**NODE_TYPES, "work": Work, "writer": Writer, "reader": Reader}
+TYPES = ChainMap({"work": Work, "writer": Writer, "reader": Reader}, NODE_TYPES)
 PROBES = {
     "work": {"type": "work"},
     "writer": {"type": "writer"},

@@ -61,12 +61,17 @@ def load_catalog(root: Path, types: NodeTypes, only: str | None = None) -> Catal
 
 
 def compile_node(raw: dict[str, Any], folder: Path, place: Place, types: NodeTypes) -> Node | None:
-    name, kind, kinds = folder.name, raw.get("type"), [*types, "pipeline"]
-    if not isinstance(kind, str) or kind not in kinds:
+    name, kind = folder.name, raw.get("type")
+    if kind != "pipeline" and (not isinstance(kind, str) or kind not in types):
+        kinds = [*types, "pipeline"]
         fault = '"type" is required' if kind is None else f'unknown node type "{kind}"'
         (place if kind is None else place / "type").error(fault + did_you_mean(str(kind or ""), kinds))
         return None
-    keys: CommonKeys = read_struct(raw, PipelineKeys if kind == "pipeline" else types[kind].Keys, place)
+    try:
+        keys: CommonKeys = read_struct(raw, PipelineKeys if kind == "pipeline" else types[kind].Keys, place)
+    except ConfigError as error:
+        (place / "type").error(str(error))
+        return None
     if keys.name not in ("", name):
         (place / "name").warn(f'the node is called "{name}", after its folder; "{keys.name}" is ignored')
     inputs = read_fields(keys.input, place / "input")

@@ -13,7 +13,7 @@ from lcdata.catalog.source import Source
 from lcdata.catalog.steps import Limits, Sequence
 from lcdata.credentials import Environment
 from lcdata.documents import Place, Problem
-from lcdata.errors import BrokenNodeError, NotFoundError, did_you_mean
+from lcdata.errors import BrokenNodeError, Need, NotFoundError, did_you_mean
 
 
 class NodeType:
@@ -38,8 +38,12 @@ class NodeType:
     def __init__(self, keys: Any, source: Source) -> None:
         raise NotImplementedError
 
+    async def needs(self, services: Any, env: Environment) -> list[Need]:
+        """The keys, extras, models and programs that it lacks."""
+        return []
+
     async def warm(self, services: Any, env: Environment) -> None:
-        """Do slow first-time work ahead of the first run, but download nothing."""
+        """If it needs nothing: load its model or open its connection. Raises `StepError` if that fails."""
 
     async def execute(self, context: Any, input: dict[str, Any]) -> dict[str, Any]:
         """Do the node's work. `context` is the engine's `Context`."""

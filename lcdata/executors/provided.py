@@ -3,11 +3,13 @@
 from functools import partial
 from typing import Annotated, Any, ClassVar
 
+import trio
+
 from lcdata import providers
 from lcdata.catalog import NodeKeys, NodeType, Source, about
 from lcdata.credentials import Choice, Environment
 from lcdata.engine import Context, Services
-from lcdata.errors import did_you_mean
+from lcdata.errors import Need, did_you_mean
 
 
 class ProvidedKeys(NodeKeys, kw_only=True):
@@ -28,17 +30,20 @@ class Provided(NodeType):
         self.choice = Choice(provider=keys.provider, model=model, voice_id=voice)
 
     async def connect(self, context: Context) -> tuple[Any, Choice]:
-        choice = providers.choose(self.kind, self.choice, context.env)
-        return await providers.connect(
-            self.kind, choice.provider, context.env, context.services.shared
-        ), choice
+        return await self._provider(context.services, context.env)
+
+    async def needs(self, services: Services, env: Environment) -> list[Need]:
+        provider, choice = await self._provider(services, env)
+        return list(await trio.to_thread.run_sync(provider.needs, choice.model, choice.voice_id))
 
     async def warm(self, services: Services, env: Environment) -> None:
+        provider, choice = await self._provider(services, env)
+        once = partial(provider.warm, choice.model, choice.voice_id)
+        await services.shared.get(("warm", provider, choice), once)
+
+    async def _provider(self, services: Services, env: Environment) -> tuple[Any, Choice]:
         choice = providers.choose(self.kind, self.choice, env)
-        provider = await providers.connect(self.kind, choice.provider, env, services.shared)
-        if provider.is_cached(choice.model, choice.voice_id):
-            once = partial(provider.warm, choice.model, choice.voice_id)
-            await services.shared.get(("warm", provider, choice), once)
+        return await providers.connect(self.kind, choice.provider, env, services.shared), choice
 
 
 def _beside(source: Source, model: str) -> str:

@@ -1,6 +1,5 @@
 """One module per vendor or local runtime, and the table that finds them."""
 
-from pkgutil import resolve_name
 from typing import Any
 
 import trio
@@ -8,14 +7,39 @@ import trio
 from lcdata.credentials import Choice, Environment
 from lcdata.errors import ConfigError, did_you_mean
 from lcdata.shared import Shared
+from lcdata.tables import Table
 
+_OWN = {
+    "llm": {
+        "local": "local.llama:LlamaChat",
+        "anthropic": "anthropic:AnthropicChat",
+        "openai": "openai_chat:OpenAIChat",
+        "ollama": "ollama:OllamaChat",
+    },
+    "stt": {
+        "local": "local.whisper:WhisperTranscriber",
+        "whisper-cpp": "local.whisper:WhisperTranscriber",
+        "whisper": "openai_audio:WhisperServerTranscriber",
+        "openai": "openai_audio:OpenAITranscriber",
+        "deepgram": "deepgram:DeepgramTranscriber",
+    },
+    "tts": {
+        "local": "local.piper:PiperSpeaker",
+        "piper": "local.piper:PiperSpeaker",
+        "openai": "openai_audio:OpenAISpeaker",
+        "elevenlabs": "elevenlabs:ElevenLabsSpeaker",
+    },
+    "embedding": {
+        "local": "local.minilm:MiniLmEmbedder",
+        "openai": "embeddings:OpenAIEmbedder",
+        "ollama": "embeddings:OllamaEmbedder",
+    },
+    "search": {"brave": "search:BraveSearcher", "searxng": "search:SearxngSearcher"},
+}
 # Node type -> provider -> its class. Modules are imported on first use, because some take seconds.
 PROVIDERS = {
-    "llm": {"local": "lcdata.providers.local.llama:LlamaChat"},
-    "stt": dict.fromkeys(
-        ("local", "whisper", "whisper-cpp"), "lcdata.providers.local.whisper:WhisperTranscriber"
-    ),
-    "tts": dict.fromkeys(("local", "piper"), "lcdata.providers.local.piper:PiperSpeaker"),
+    kind: Table(f"lcdata.providers.{kind}", {name: f"{__name__}.{target}" for name, target in own.items()})
+    for kind, own in _OWN.items()
 }
 
 
@@ -38,7 +62,11 @@ def choose(kind: str, own: Choice, env: Environment) -> Choice:
 
 
 async def connect(kind: str, provider: str, env: Environment, shared: Shared) -> Any:
+    """The one instance of the provider for that environment."""
+    if provider == "whisper" and not env.whisper_base_url:
+        provider = "local"
+
     async def make() -> Any:
-        return (await trio.to_thread.run_sync(resolve_name, PROVIDERS[kind][provider]))()
+        return await trio.to_thread.run_sync(lambda: PROVIDERS[kind][provider](env, shared))
 
     return await shared.get((kind, provider, id(env)), make)

@@ -10,6 +10,24 @@ from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
+from lcdata.credentials import Environment
+from lcdata.errors import Need
+from lcdata.shared import Shared
+
+
+class Provider:
+    """One instance serves all runs of an environment. It is made in a thread, and may have an `aclose`."""
+
+    def __init__(self, env: Environment, shared: Shared) -> None:
+        self.env, self.shared = env, shared
+
+    def needs(self, model: str = "", voice: str = "") -> list[Need]:
+        """What is missing, as far as can be told without the network."""
+        return []
+
+    async def warm(self, model: str = "", voice: str = "") -> None:
+        """Load the model or open the connection, at no charge. Raises `StepError` if that fails."""
+
 
 class Message(Struct, frozen=True):
     role: Literal["user", "assistant"]
@@ -72,3 +90,19 @@ class SpeakRequest(Struct, frozen=True, kw_only=True):
 class Speaker(Protocol):
     async def speak(self, request: SpeakRequest, on_audio: Callable[[bytes, int], None]) -> None:
         """Call `on_audio(pcm, sample_rate)` with whole 16-bit mono samples."""
+
+
+class Embedder(Protocol):
+    default_model: str
+
+    async def embed(self, texts: list[str], model: str = "") -> list[list[float]]: ...
+
+
+class Found(Struct, frozen=True):
+    title: str
+    url: str
+    description: str
+
+
+class Searcher(Protocol):
+    async def search(self, query: str, count: int) -> list[Found]: ...

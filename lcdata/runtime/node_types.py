@@ -1,9 +1,12 @@
 """The table of node types."""
 
 from lcdata.catalog import NodeTypes
-from lcdata.executors.llm import Llm
-from lcdata.executors.stt import Stt
-from lcdata.executors.transform import Transform
-from lcdata.executors.tts import Tts
+from lcdata.tables import Table
 
-NODE_TYPES: NodeTypes = {"llm": Llm, "stt": Stt, "transform": Transform, "tts": Tts}
+OWN = {
+    "llm": "lcdata.executors.llm:Llm",
+    "stt": "lcdata.executors.stt:Stt",
+    "tts": "lcdata.executors.tts:Tts",
+    "transform": "lcdata.executors.transform:Transform",
+}
+NODE_TYPES: NodeTypes = Table("lcdata.node_types", OWN)

@@ -1,20 +1,32 @@
-"""Does the slow first-time work of the loaded nodes before any run has to."""
+"""Finds what the loaded nodes lack, and does their slow first-time work before any run has to."""
 
-import logging
+import trio
 
 from lcdata.catalog import NodeType
-from lcdata.errors import LcdataError
+from lcdata.credentials import Environment
+from lcdata.errors import LcdataError, Need
 from lcdata.runtime.runtime import Runtime
 
-logger = logging.getLogger("lcdata")
+_PATIENCE = 30
 
 
-async def warm(runtime: Runtime) -> None:
-    """Nothing is downloaded. What cannot be warmed is left for a run to report."""
-    env = runtime.credentials.environment(runtime.settings.env)
-    for name, node in runtime.versions.newest.nodes.items():
-        if isinstance(node.body, NodeType):
-            try:
-                await node.body.warm(runtime.services, env)
-            except LcdataError as error:
-                logger.warning("node %s is not ready: %s", name, error)
+async def warm(runtime: Runtime, env: Environment) -> dict[str, list[Need]]:
+    """What each node still needs. Nothing is downloaded, and nothing is paid for."""
+    needs: dict[str, list[Need]] = {}
+
+    async def warm_one(name: str, body: NodeType) -> None:
+        try:
+            with trio.fail_after(_PATIENCE):
+                needs[name] = await body.needs(runtime.services, env)
+                if not needs[name]:
+                    await body.warm(runtime.services, env)
+        except trio.TooSlowError:
+            needs[name] = [Need(f"it was not ready within {_PATIENCE} s")]
+        except LcdataError as error:
+            needs[name] = [Need(runtime.services.mask.text(str(error)))]
+
+    async with trio.open_nursery() as nursery:
+        for name, node in runtime.versions.newest.nodes.items():
+            if isinstance(node.body, NodeType):
+                nursery.start_soon(warm_one, name, node.body)
+    return {name: lacking for name, lacking in sorted(needs.items()) if lacking}

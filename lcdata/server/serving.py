@@ -84,7 +84,10 @@ async def listening(site: Site, warming: bool = False) -> AsyncIterator[str]:
     with listen(settings) as listener:
         host, port = listener.getsockname()[:2]
         if warming:
-            await warm(site.runtime)
+            env = site.runtime.credentials.environment(settings.env)
+            for name, needs in (await warm(site.runtime, env)).items():
+                for need in needs:
+                    logger.log(logging.WARNING if need.fatal else logging.INFO, "%s: %s", name, need.message)
         config = _hypercorn_config(settings, listener.detach())
 
     async def run() -> None:

@@ -15,8 +15,9 @@ from tests.projects import PROBES, write_project
 ROOT = Path(__file__).parents[2]
 # The real program, with the node types whose timing a test controls added to its table.
 WITH_PROBES = (
-    f"import sys; sys.path.append({str(ROOT)!r}); import lcdata.cli, lcdata.runtime, tests.projects; "
-    "lcdata.runtime.NODE_TYPES.update(tests.projects.TYPES); lcdata.cli.main()"
+    f"import sys; sys.path.append({str(ROOT)!r}); import lcdata.cli, lcdata.runtime.node_types as t; "
+    "t.OWN.update({n: 'tests.projects:' + n.title() for n in ('work', 'writer', 'reader')}); "
+    "lcdata.cli.main()"
 )
 GIVE_UP = 120  # only so that a hang is a failure
 

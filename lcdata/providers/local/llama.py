@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import trio
 
-from lcdata.errors import StepError
+from lcdata.errors import Need, StepError
 from lcdata.providers.local import cache
 from lcdata.providers.local.threads import Loaded, Turns, count_from_environment, thread_count
-from lcdata.providers.protocols import ChatReply, ChatRequest, Message
+from lcdata.providers.protocols import ChatReply, ChatRequest, Message, Provider
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 FALLBACK_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -31,7 +31,7 @@ class _Model(NamedTuple):
     wanted: set[object]  # the requests in llama.cpp that nobody has stopped
 
 
-class LlamaChat:
+class LlamaChat(Provider):
     async def chat(self, request: ChatRequest, on_text: Callable[[str], None]) -> ChatReply:
         model = await _models.get(request.model)
         size = len(request.system) + sum(len(turn.content) for turn in request.messages)
@@ -59,6 +59,9 @@ class LlamaChat:
     async def warm(self, model: str = "", voice: str = "") -> None:
         request = ChatRequest(messages=[Message("user", "Hi")], model=model, max_tokens=1)
         await self.chat(request, lambda text: None)
+
+    def needs(self, model: str = "", voice: str = "") -> list[Need]:
+        return _models.needs(model or DEFAULT_MODEL, self.is_cached(model, voice))
 
     def is_cached(self, model: str = "", voice: str = "") -> bool:
         name = model or (FALLBACK_MODEL if _default_was_refused() else DEFAULT_MODEL)

@@ -8,10 +8,10 @@ from typing import Any
 
 import trio
 
-from lcdata.errors import StepError
+from lcdata.errors import Need, StepError
 from lcdata.providers.local import cache
 from lcdata.providers.local.threads import Loaded, Turns, thread_count
-from lcdata.providers.protocols import SpeakRequest
+from lcdata.providers.protocols import Provider, SpeakRequest
 
 DEFAULT_VOICE = "en_US-ljspeech-medium"
 VOICE_NAME = re.compile(r"(([a-z]+)_[A-Z]+)-(\w+)-(x_low|low|medium|high)")
@@ -23,7 +23,7 @@ PLAIN_TEXT = {ord("["): "(", ord("]"): ")"} | {
 }
 
 
-class PiperSpeaker:
+class PiperSpeaker(Provider):
     async def speak(self, request: SpeakRequest, on_audio: Callable[[bytes, int], None]) -> None:
         speed = 1.0 if request.speed is None else request.speed
         if not 0.25 <= speed <= 4:
@@ -37,6 +37,9 @@ class PiperSpeaker:
 
     async def warm(self, model: str = "", voice: str = "") -> None:
         await self.speak(SpeakRequest(text="Ready.", model=model, voice=voice), lambda pcm, rate: None)
+
+    def needs(self, model: str = "", voice: str = "") -> list[Need]:
+        return _voices.needs(voice or model or DEFAULT_VOICE, self.is_cached(model, voice))
 
     def is_cached(self, model: str = "", voice: str = "") -> bool:
         try:

@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 
 import trio
 
-from lcdata.errors import StepError, missing_extra
+from lcdata.errors import Need, StepError, missing_extra
 
 Model = TypeVar("Model")
 
@@ -79,6 +79,13 @@ class Loaded(Generic[Model]):
             raise missing_extra("local", f"The local {self._title}")
         for variable, value in ENVIRONMENT.items():
             os.environ.setdefault(variable, value)
+
+    def needs(self, name: str, cached: bool) -> list[Need]:
+        try:
+            self.require_packages()
+        except StepError as error:
+            return [Need(str(error))]
+        return [] if cached else [Need(f"the local {self._title} {name} is downloaded on first use", False)]
 
     async def get(self, name: str) -> Model:
         if name not in self._by_name:

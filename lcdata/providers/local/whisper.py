@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, TypeVar
 
 import trio
 
-from lcdata.errors import StepError
+from lcdata.errors import Need, StepError
 from lcdata.providers.local import cache
 from lcdata.providers.local.threads import Loaded, Turns
-from lcdata.providers.protocols import TranscribeRequest, Transcript, Word
+from lcdata.providers.protocols import Provider, TranscribeRequest, Transcript, Word
 
 if TYPE_CHECKING:
     from numpy import int16
@@ -27,7 +27,7 @@ DEFAULT_MODEL = "openai/whisper-base"
 SHORT_NAME = re.compile(r"(?:whisper-)?((?:tiny|base|small|medium)(?:\.en)?|large(?:-v\d)?(?:-turbo)?|turbo)")
 
 
-class WhisperTranscriber:
+class WhisperTranscriber(Provider):
     async def transcribe(self, request: TranscribeRequest, on_text: Callable[[str], None]) -> Transcript:
         # Before the model, so that bad audio is refused without a download.
         _models.require_packages()
@@ -62,6 +62,9 @@ class WhisperTranscriber:
     async def warm(self, model: str = "", voice: str = "") -> None:
         listener = await _models.get(model or DEFAULT_MODEL)
         await _in_background(listener.warm)
+
+    def needs(self, model: str = "", voice: str = "") -> list[Need]:
+        return _models.needs(model or DEFAULT_MODEL, self.is_cached(model, voice))
 
     def is_cached(self, model: str = "", voice: str = "") -> bool:
         try:

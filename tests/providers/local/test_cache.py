@@ -28,10 +28,10 @@ def test_the_cache_follows_its_variables(monkeypatch, tmp_path):
 
 def test_a_cached_model_needs_no_network(start_hub):
     hub = start_hub({"a/b": {"m-F16.gguf": b"large", "m-Q4_K_M.gguf": b"usual", "mmproj-Q4_K_M.gguf": b"no"}})
-    assert not LlamaChat().is_cached("a/b")
+    assert not LlamaChat(None, None).is_cached("a/b")
     assert gguf_path("a/b").read_bytes() == b"usual"
     hub.requests.clear()
-    assert LlamaChat().is_cached("a/b")
+    assert LlamaChat(None, None).is_cached("a/b")
     assert gguf_path("a/b").read_bytes() == b"usual"
     assert hub.requests == []
 
@@ -73,7 +73,7 @@ def test_a_refused_default_falls_back_and_is_not_asked_for_again(start_hub, capl
     assert gguf_path().read_bytes() == b"small"
     assert f"refused {DEFAULT_MODEL}, so the smaller {FALLBACK_MODEL}" in caplog.text
     hub.requests.clear()
-    assert LlamaChat().is_cached()
+    assert LlamaChat(None, None).is_cached()
     assert gguf_path().read_bytes() == b"small"
     assert hub.requests == []
 
@@ -89,7 +89,7 @@ async def test_offline_with_an_empty_cache_says_so(start_hub, monkeypatch):
     hub = start_hub({})
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     with pytest.raises(StepError, match='"openai/whisper-base.en": it is not in the cache.*Go online once'):
-        await WhisperTranscriber().warm("base.en")
+        await WhisperTranscriber(None, None).warm("base.en")
     assert hub.requests == []
 
 
@@ -105,7 +105,7 @@ def test_a_hub_that_is_down_is_no_reason_to_fall_back(start_hub, caplog):
 async def test_an_unknown_voice_is_an_error(start_hub):
     start_hub({"rhasspy/piper-voices": {}})
     with pytest.raises(StepError, match="en_US-nobody-low.*HTTP 404"):
-        await PiperSpeaker().warm(voice="en_US-nobody-low")
+        await PiperSpeaker(None, None).warm(voice="en_US-nobody-low")
 
 
 def test_an_unsupported_architecture_is_refused_before_its_weights_are_downloaded(start_hub):

@@ -16,7 +16,7 @@ async def ask(text, on_text=None, history=(), model=MODEL, **options):
     pieces = []
     messages = [*history, Message("user", text)]
     request = ChatRequest(messages=messages, model=model, **{"temperature": 0} | options)
-    reply = await llama.LlamaChat().chat(request, on_text or pieces.append)
+    reply = await llama.LlamaChat(None, None).chat(request, on_text or pieces.append)
     return pieces, reply
 
 

@@ -11,7 +11,9 @@ pytest.importorskip("piper")
 
 async def speak(text, **options):
     chunks = []
-    await piper.PiperSpeaker().speak(SpeakRequest(text=text, **options), lambda *chunk: chunks.append(chunk))
+    await piper.PiperSpeaker(None, None).speak(
+        SpeakRequest(text=text, **options), lambda *chunk: chunks.append(chunk)
+    )
     return chunks
 
 
@@ -58,12 +60,12 @@ async def test_an_endless_sentence_is_split_between_words():
 
 async def test_a_voice_can_be_named_by_its_path():
     path = str(await piper._fetch(piper.DEFAULT_VOICE))
-    assert piper.PiperSpeaker().is_cached(voice=path)
+    assert piper.PiperSpeaker(None, None).is_cached(voice=path)
     assert len(await speak("Hello.", voice=path)) == 1
 
 
 async def test_cancel_ends_a_sentence_midway(monkeypatch):
-    await piper.PiperSpeaker().warm()
+    await piper.PiperSpeaker(None, None).warm()
     results, synthesise = [], piper._synthesise
 
     def cancel_as_it_starts(*arguments):

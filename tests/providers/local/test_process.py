@@ -13,7 +13,8 @@ PRELUDE = """
 import sys, trio
 from lcdata.providers.local import llama, piper, whisper
 from lcdata.providers.protocols import *
-chat, speaker, transcriber = llama.LlamaChat(), piper.PiperSpeaker(), whisper.WhisperTranscriber()
+chat, speaker = llama.LlamaChat(None, None), piper.PiperSpeaker(None, None)
+transcriber = whisper.WhisperTranscriber(None, None)
 """
 
 

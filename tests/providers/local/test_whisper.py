@@ -32,7 +32,7 @@ def encode(samples, container="wav", codec="pcm_s16le", rate=RATE, layout="mono"
 async def transcribe(audio, on_text=None, model="tiny", **options):
     pieces = []
     request = TranscribeRequest(audio=audio, model=model, **options)
-    result = await whisper.WhisperTranscriber().transcribe(request, on_text or pieces.append)
+    result = await whisper.WhisperTranscriber(None, None).transcribe(request, on_text or pieces.append)
     assert on_text or "".join(pieces) == result.transcript
     return result
 
@@ -97,7 +97,7 @@ async def test_continuous_speech_loses_nothing_between_windows():
         "Our family was waiting with a small yellow car."
     )
     chunks = []
-    await PiperSpeaker().speak(SpeakRequest(text=text), lambda pcm, rate: chunks.append(pcm))
+    await PiperSpeaker(None, None).speak(SpeakRequest(text=text), lambda pcm, rate: chunks.append(pcm))
     result = await transcribe(encode(np.frombuffer(b"".join(chunks), "<i2")))
     assert result.duration > 25
     # Piper never says a thing the same way twice, so a few words may be misheard; a lost sentence is 9.
@@ -145,7 +145,7 @@ async def test_a_ctranslate2_model_can_be_named_by_folder_or_repository(start_hu
 
 
 async def test_a_cancelled_window_is_dropped_and_the_next_caller_is_served():
-    await whisper.WhisperTranscriber().warm("tiny")
+    await whisper.WhisperTranscriber(None, None).warm("tiny")
     pieces = []
     async with trio.open_nursery() as nursery:
         for _ in range(2):
