@@ -27,6 +27,7 @@ VARIABLES = {
     "brave_key": "BRAVE_API_KEY",
     "searxng_endpoint": "SEARXNG_ENDPOINT",
 }
+KEY_VARIABLES = {variable for field, variable in VARIABLES.items() if field.endswith("_key")}
 _PASSWORD = re.compile(r"^(?:\w[\w+]*://)?[^:/@\s]*:(?!//)(.+)@|\bpassword=('[^']*'|[^&\s]+)")
 
 
@@ -61,6 +62,12 @@ class Environment(Struct, frozen=True, kw_only=True, rename="camel"):
     searxng_endpoint: str = ""
     db_connections: dict[str, str] = {}
     defaults: Defaults = Defaults()
+    # The Go implementation's files may have these. Nothing reads them, since their work is built in here.
+    whisper_cpp_bin: str = ""
+    whisper_cpp_model: str = ""
+    piper_bin: str = ""
+    springg_endpoint: str = ""
+    springg_key: str = ""
 
     def __repr__(self) -> str:
         return "Environment(...)"

@@ -34,6 +34,9 @@ class Mask:
                 self._in_text = tuple(sorted({*self._in_text, *forms}, key=len, reverse=True))
             self._in_json += tuple(msgspec.json.encode(form)[1:-1] for form in forms)
 
+    def is_secret(self, text: str) -> bool:
+        return text in self._whole
+
     def found_in(self, encoded: bytes) -> bool:
         """A quick test on JSON bytes. False means that `clean` would change nothing."""
         for form in self._in_json:  # noqa: SIM110 (a generator costs more than the search, on every event)
@@ -54,3 +57,39 @@ class Mask:
         for form in self._in_text:
             text = text.replace(form, MASK)
         return text
+
+
+class StreamMask:
+    """Masks text that comes in pieces, where a secret may be split between them.
+
+    Text is held back only while it matches the first four or more characters of a secret. So ordinary text
+    passes piece for piece, and at most three characters of a secret get out.
+    """
+
+    def __init__(self, mask: Mask) -> None:
+        self._mask = mask
+        self._recent = ""  # a secret may start in it
+        self._sent = 0  # how much of that has left
+
+    def feed(self, piece: str, last: bool = False) -> str:
+        forms = self._mask._in_text
+        text, sent, ready = self._recent + piece, self._sent, ""
+        position = 0
+        while starts := [at for form in forms if (at := text.find(form[:_SHORTEST_IN_TEXT], position)) >= 0]:
+            start = min(starts)
+            if not last and any(
+                len(form) > len(text) - start and form.startswith(text[start:]) for form in forms
+            ):
+                self._recent, self._sent = text[start:], max(0, sent - start)
+                return ready + text[sent:start]
+            position = start + 1
+            if found := next((form for form in forms if text.startswith(form, start)), None):
+                ready += text[sent:start] + MASK
+                sent = position = start + len(found)
+        self._recent = text[max(position, len(text) - _SHORTEST_IN_TEXT + 1) :]
+        self._sent = len(self._recent)
+        return ready + text[sent:]
+
+    def rest(self) -> str:
+        """At the end: what was held back, and turned out to be no secret."""
+        return self.feed("", last=True)

@@ -26,6 +26,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     log_level: Literal["debug", "info", "warn", "warning", "error"] = "info"
     run_timeout: Duration = Duration(300)
     allow_private_hosts: list[str] = []
+    authoring_allow: list[str] | str = []
 
     event_buffer_mb: Megabytes = 64
     max_output_mb: Megabytes = 32

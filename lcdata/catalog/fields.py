@@ -68,6 +68,27 @@ def read_fields(declared: Mapping[str, str | Field], place: Place) -> dict[str, 
     return fields
 
 
+def is_field_type(name: Any) -> bool:
+    return isinstance(name, str) and name.lstrip("[]") in _TYPES
+
+
+def with_implied(declared: Mapping[str, Field], implied: Mapping[str, Field]) -> dict[str, Field]:
+    """A file may describe an input that its type reads, but cannot loosen it."""
+    fields = {**declared, **{name: field for name, field in implied.items() if name not in declared}}
+    for name in declared.keys() & implied.keys():
+        own, needed = declared[name], implied[name]
+        kind = own.type if needed.type == "any" else needed.type
+        fields[name] = msgspec.structs.replace(own, type=kind, required=own.required or needed.required)
+        if kind != own.type:
+            try:
+                enum = own.enum and [_converter(kind)(choice) for choice in own.enum]
+                default = None if own.default is None else _converter(kind)(own.default)
+            except _MismatchError:
+                enum = default = None
+            fields[name] = msgspec.structs.replace(fields[name], enum=enum, default=default)
+    return fields
+
+
 def secret_names(fields: Mapping[str, Field]) -> frozenset[str]:
     marked = {name for name, field in fields.items() if field.secret}
     return (SECRET_NAMES | marked) - {name for name, field in fields.items() if field.secret is False}

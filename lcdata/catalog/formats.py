@@ -63,6 +63,7 @@ class CommonKeys(LimitKeys, kw_only=True):
     type: str
     name: Annotated[str, about("The same as the folder's name")] = ""
     description: str = ""
+    idempotent: Annotated[bool, about("Running it twice does no harm")] = False
     input: dict[str, str | Field] = {}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from lcdata.catalog.fields import Field, input_checker, read_fields, secret_names
+from lcdata.catalog.fields import Field, input_checker, read_fields, secret_names, with_implied
 from lcdata.catalog.formats import CommonKeys, NodeKeys, PipelineKeys
 from lcdata.catalog.linking import link
 from lcdata.catalog.nodes import Catalog, Node, NodeType
@@ -20,19 +20,24 @@ NodeTypes = Mapping[str, type[NodeType]]
 NODE_NAME = re.compile(r"\w[\w.-]{0,99}")
 
 
-def load_catalog(root: Path, types: NodeTypes, only: str | None = None) -> Catalog:
-    """Every node under `root`, or `only` one. A faulty one is recorded in the catalog; it does not raise."""
+def load_catalog(
+    root: Path, types: NodeTypes, only: str | None = None, instead: Mapping[str, Path | None] = {}
+) -> Catalog:
+    """Every node under `root`, or `only` one. A faulty one is recorded in the catalog; it does not raise.
+
+    `instead` gives other folders for some nodes, or None to leave one out.
+    """
     nodes, places = {}, {}
     stray: list[Problem] = []
     try:
         entries = sorted(root.iterdir()) if root.exists() else []
     except OSError as error:
         raise ConfigError(f"cannot read the nodes folder {root}: {error.strerror}") from None
-    for entry in entries:
+    for entry in filter(None, ({entry.name: entry for entry in entries} | dict(instead)).values()):
         name, file = entry.name, entry / f"{entry.name}.json"
         if name.startswith((".", "__")) or only not in (None, name):
             continue
-        place = Place(str(file))
+        place = Place(str(root / name / file.name))
         try:
             if not entry.is_dir():
                 if entry.suffix == ".json" and name != "env.json":
@@ -83,7 +88,7 @@ def compile_node(raw: dict[str, Any], folder: Path, place: Place, types: NodeTyp
         body = types[kind](
             keys, Source(name, folder, place, {**implied, **inputs} if inputs else {}, outputs)
         )
-        inputs |= {key: field for key, field in body.inputs.items() if key not in inputs}
+        inputs = with_implied(inputs, body.inputs)
     else:
         assert isinstance(keys, PipelineKeys)
         body = compile_pipeline(keys, place)

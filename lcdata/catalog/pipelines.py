@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from lcdata.catalog.fields import Field, is_field_type
 from lcdata.catalog.formats import HandlerKeys, LimitKeys, MapKeys, PipelineKeys, StepKeys
 from lcdata.catalog.steps import (
     Call,
@@ -43,7 +44,7 @@ def read_limits(keys: LimitKeys) -> Limits | None:
 
 
 def compile_pipeline(keys: PipelineKeys, place: Place) -> Sequence:
-    output = compile_value(keys.output, place / "output") if keys.output else None
+    output = compile_value(keys.output, place / "output") if _has_templates(keys.output) else None
     steps = _steps(keys.steps, place / "steps", place)
     body = Sequence(id="", place=place, steps=steps, output=output, gives_all=True)
     if any(step.id == "loop" for step in body.walk()):
@@ -51,6 +52,17 @@ def compile_pipeline(keys: PipelineKeys, place: Place) -> Sequence:
             if isinstance(step, Loop | Map):
                 step.counts = False
     return body
+
+
+def _has_templates(output: dict[str, Any] | None) -> bool:
+    """A pipeline's `output` may instead declare fields, as any other node's does."""
+    return not all(
+        isinstance(value, dict)
+        and value.keys() <= {*Field.__struct_fields__}
+        and is_field_type(value.get("type"))
+        and "{{" not in str(value)
+        for value in (output or {}).values()
+    )
 
 
 def _steps(listed: list[StepKeys], place: Place, owner: Place) -> list[Step]:

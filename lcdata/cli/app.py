@@ -18,6 +18,7 @@ COMMANDS = {
     "show": ("show:show", "Show a node's fields, steps and file."),
     "graph": ("graph:graph", "Draw a node's flow."),
     "validate": ("validate:validate", "Check the nodes, the settings and the credentials."),
+    "doctor": ("doctor:doctor", "Say what the nodes lack in order to run."),
     "schema": ("schema:schema", "Print the JSON Schema of node files."),
     "version": ("version:version", "Print the version."),
 }

@@ -2,12 +2,12 @@
 
 from typing import Literal
 
+from lcdata.catalog.describe import detail
 from lcdata.cli import output
 from lcdata.cli.mermaid import flowchart
 from lcdata.cli.options import HERE, NodeName, ProjectFolder
 from lcdata.cli.project import load, mask_of
 from lcdata.cli.tree import step_lines
-from lcdata.runtime.describe import detail
 
 
 def graph(

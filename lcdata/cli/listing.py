@@ -1,9 +1,9 @@
 """`lcdata list`"""
 
+from lcdata.catalog.describe import summary
 from lcdata.cli import output
 from lcdata.cli.options import HERE, ProjectFolder
 from lcdata.cli.project import load, mask_of
-from lcdata.runtime.describe import summary
 
 
 def list_nodes(*, json: bool = False, project: ProjectFolder = HERE) -> None:

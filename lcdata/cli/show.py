@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from lcdata.catalog.describe import detail
 from lcdata.cli import output
 from lcdata.cli.options import HERE, NodeName, ProjectFolder
 from lcdata.cli.project import load, mask_of
 from lcdata.cli.tree import step_lines
-from lcdata.runtime.describe import detail
 
 
 def show(name: NodeName, /, *, json: bool = False, project: ProjectFolder = HERE) -> None:

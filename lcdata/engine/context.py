@@ -1,5 +1,6 @@
 """What a node type can do while it executes."""
 
+from time import perf_counter
 from typing import Any, Literal
 
 import trio
@@ -11,17 +12,19 @@ from lcdata.credentials import Environment
 from lcdata.documents import Place
 from lcdata.engine.run import Frame, Services
 from lcdata.engine.steps import perform
+from lcdata.masking import StreamMask
 from lcdata.settings import Settings
 
 ChunkKind = Literal["text", "line", "row", "transcript", "audio"]
 
 
 class Context:
-    __slots__ = ("_frame", "node")
+    __slots__ = ("_frame", "node", "text_mask")
 
     def __init__(self, frame: Frame, node: Node) -> None:
         self._frame = frame
         self.node = node
+        self.text_mask: StreamMask | None = None
 
     @property
     def env(self) -> Environment:
@@ -37,7 +40,7 @@ class Context:
 
     @property
     def catalog(self) -> Catalog:
-        return self._frame.run.catalog
+        return self._frame.catalog
 
     @property
     def trusted(self) -> bool:
@@ -59,6 +62,10 @@ class Context:
             frame.mark_streamed()
         if kind not in run.record.first_chunk_ms:
             run.record.first_chunk_ms[kind] = run.elapsed_ms()
+        if kind == "text":
+            self.text_mask = self.text_mask or StreamMask(run.mask)
+            if not (data := self.text_mask.feed(data)):
+                return
         run.emit("chunk", frame, kind=kind, data=data, **details)
 
     def publish(self, field: str, text: str) -> None:
@@ -77,9 +84,26 @@ class Context:
         """Fail the step if its output has grown past the limit."""
         self._frame.run.check_size(size)
 
-    async def call(self, node: str, input: dict[str, Any]) -> dict[str, Any]:
+    def forbid_retry(self) -> None:
+        """Something is about to happen that must not happen twice: no step above is retried either."""
+        self._frame.mark_streamed()
+
+    def masked(self, text: str) -> str:
+        """For text that is about to be cut short or to leave the run another way."""
+        return self._frame.run.mask.text(text)
+
+    async def breathe(self) -> None:
+        """Call it in a long loop. It yields only if the run has had its share of time."""
+        if perf_counter() > self._frame.run.slice_end:
+            await self._frame.run.breathe()
+
+    async def call(self, node: str, input: dict[str, Any], catalog: Catalog | None = None) -> dict[str, Any]:
         """Run another node as a child step. Raises `StepError` if it fails."""
-        self.catalog.node(node)
+        parent = self._frame
+        if catalog is not None:
+            parent = Frame(parent.run, parent, parent.path)
+            parent.catalog = catalog
+        parent.catalog.node(node)
         step = Call(id=node, place=Place(""), node=node, input=Value(None, lambda scope: dict(input)))
-        output: dict[str, Any] = await perform(self._frame, step, {}, self._frame.below(node))
+        output: dict[str, Any] = await perform(parent, step, {}, parent.below(node))
         return output

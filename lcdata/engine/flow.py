@@ -20,7 +20,7 @@ from lcdata.errors import StepError
 
 async def call(frame: Frame, step: Call, scope: Scope) -> Any:
     run = frame.run
-    node = run.catalog.nodes[step.node]
+    node = frame.catalog.nodes[step.node]
     frame.record.input = input = step.input.get(scope)
     try:
         node.check_input(input, True)
@@ -34,7 +34,10 @@ async def call(frame: Frame, step: Call, scope: Scope) -> Any:
     body = node.body
     if isinstance(body, Sequence):
         return await sequence(frame, body, {"input": input})
-    output = await body.execute(Context(frame, node), input)
+    context = Context(frame, node)
+    output = await body.execute(context, input)
+    if context.text_mask is not None and (held := context.text_mask.rest()):
+        run.emit("chunk", frame, kind="text", data=held)
     if node.secret_outputs or frame.taps:
         _after_output(frame, node, output)
     return output

@@ -7,6 +7,7 @@
 
 import copy
 from datetime import UTC, datetime
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -15,6 +16,7 @@ import trio
 from msgspec import Struct
 
 from lcdata.catalog import Catalog, Node
+from lcdata.catalog.versions import Versions
 from lcdata.clips import Clips
 from lcdata.credentials import Environment
 from lcdata.engine.events import Event, EventLog
@@ -39,6 +41,8 @@ class Services(Struct, frozen=True):
     clips: Clips
     shared: Shared
     mask: Mask
+    root: Path  # the project's folder
+    versions: Versions
 
 
 class Frame:
@@ -46,6 +50,7 @@ class Frame:
 
     __slots__ = (
         "awaited",
+        "catalog",
         "depth",
         "parent",
         "path",
@@ -64,6 +69,7 @@ class Frame:
         self.parent = parent
         self.path = path
         self.taps = taps
+        self.catalog: Catalog = parent.catalog if parent else run.catalog
         self.depth: int = parent.depth if parent else 0
         self.awaited: LiveText | None = (
             parent.awaited if parent else None

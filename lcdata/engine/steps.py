@@ -81,7 +81,7 @@ async def perform(parent: Frame, step: Step, scope: Scope, path: str, taps: tupl
 
     limits, name, instant = step.limits, None, False
     if isinstance(step, Call):
-        node = run.catalog.nodes[name := step.node]
+        node = parent.catalog.nodes[name := step.node]
         instant = getattr(node.body, "instant", False)
         if node.limits is not None:
             limits = combine(limits, node.limits)

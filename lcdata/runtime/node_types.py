@@ -7,6 +7,13 @@ OWN = {
     "llm": "lcdata.executors.llm:Llm",
     "stt": "lcdata.executors.stt:Stt",
     "tts": "lcdata.executors.tts:Tts",
+    "embedding": "lcdata.executors.embedding:Embedding",
+    "search": "lcdata.executors.search:Search",
     "transform": "lcdata.executors.transform:Transform",
+    "command": "lcdata.executors.command:Command",
+    "http": "lcdata.executors.http:HttpRequest",
+    "file": "lcdata.executors.file:File",
+    "vector": "lcdata.executors.vector:Vector",
+    "scaffold": "lcdata.executors.scaffold:Scaffold",
 }
 NODE_TYPES: NodeTypes = Table("lcdata.node_types", OWN)

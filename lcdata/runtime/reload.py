@@ -1,4 +1,4 @@
-"""The nodes as they are now. A node that an edit has broken goes on in its last good version."""
+"""Watches the nodes folder."""
 
 import logging
 import threading
@@ -7,62 +7,45 @@ from pathlib import Path
 
 import trio
 
-from lcdata.catalog import Catalog, load_catalog
+from lcdata.catalog.versions import Versions
 from lcdata.errors import ConfigError
-from lcdata.runtime.project import ProjectFiles
 
 logger = logging.getLogger("lcdata")
 
 
-class Versions:
-    def __init__(self, files: ProjectFiles) -> None:
-        self.folder, self.types = Path(files.settings.nodes_path), files.types
-        self.newest = files.catalog
-        # The newest catalog in which each node could run. It also holds all that the node calls.
-        self.serving: dict[str, Catalog] = dict.fromkeys(self.newest.nodes, self.newest)
-        self._reloading = trio.Lock()
+async def watch(versions: Versions, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+    """Reload whenever the folder changes, until cancelled."""
+    changed, stop = trio.Event(), threading.Event()
+    token = trio.lowlevel.current_trio_token()
 
-    def catalog_of(self, name: str) -> Catalog:
-        return self.serving.get(name, self.newest)
+    def notify() -> None:
+        changed.set()
 
-    async def reload(self) -> None:
-        async with self._reloading:
-            catalog = await trio.to_thread.run_sync(load_catalog, self.folder, self.types)
-            kept = {name: self.serving[name] for name in catalog.broken if name in self.serving}
-            self.newest, self.serving = catalog, dict.fromkeys(catalog.nodes, catalog) | kept
-
-    async def watch(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        """Reload whenever the folder changes, until cancelled."""
-        changed, stop = trio.Event(), threading.Event()
-        token = trio.lowlevel.current_trio_token()
-
-        def notify() -> None:
-            changed.set()
-
-        async with trio.open_nursery() as nursery:
-            try:
-                nursery.start_soon(
-                    trio.to_thread.run_sync, _watch, self.folder, lambda: token.run_sync_soon(notify), stop
-                )
-                task_status.started()
-                while True:
-                    await changed.wait()
-                    changed = trio.Event()
-                    await self._reload_and_log()
-            finally:
-                stop.set()
-
-    async def _reload_and_log(self) -> None:
-        before = self.newest
+    async with trio.open_nursery() as nursery:
         try:
-            await self.reload()
-        except ConfigError as error:
-            logger.error("%s", error)
-            return
-        for problem in self.newest.problems:
-            if problem not in before.problems:
-                logger.warning("%s", problem)
-        logger.debug("nodes reloaded", extra={"fields": {"nodes": len(self.serving)}})
+            nursery.start_soon(
+                trio.to_thread.run_sync, _watch, versions.folder, lambda: token.run_sync_soon(notify), stop
+            )
+            task_status.started()
+            while True:
+                await changed.wait()
+                changed = trio.Event()
+                await _reload_and_log(versions)
+        finally:
+            stop.set()
+
+
+async def _reload_and_log(versions: Versions) -> None:
+    before = versions.newest
+    try:
+        await versions.reload()
+    except ConfigError as error:
+        logger.error("%s", error)
+        return
+    for problem in versions.newest.problems:
+        if problem not in before.problems:
+            logger.warning("%s", problem)
+    logger.debug("nodes reloaded", extra={"fields": {"nodes": len(versions.serving)}})
 
 
 def _watch(folder: Path, notify: Callable[[], None], stop: threading.Event) -> None:

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import msgspec
 import trio
 
+from lcdata.catalog.versions import Versions
 from lcdata.clips import ClipFiles, Clips
 from lcdata.documents import check_depth
 from lcdata.engine import Run, Services, execute
@@ -18,7 +19,6 @@ from lcdata.errors import ClosingError, ConflictError, InputError
 from lcdata.masking import Mask
 from lcdata.runtime.admission import Admission
 from lcdata.runtime.project import ProjectFiles
-from lcdata.runtime.reload import Versions
 from lcdata.scopes import nursery_for_caller
 from lcdata.shared import Shared
 
@@ -38,9 +38,9 @@ class Keeper(Protocol):
 class Runtime:
     def __init__(self, files: ProjectFiles, nursery: trio.Nursery, clips: Clips) -> None:
         self.settings, self.credentials = files.settings, files.credentials
-        self.versions = Versions(files)
+        self.versions = Versions(files.settings, files.types, files.catalog)
         mask = Mask([*files.credentials.secrets(), files.settings.jwt_secret])
-        self.services = Services(files.settings, clips, Shared(), mask)
+        self.services = Services(files.settings, clips, Shared(), mask, files.root, self.versions)
         self.admission = Admission(files.settings.max_concurrent_runs, files.settings.max_queued_runs)
         self.keeper: Keeper | None = None
         self.active: dict[str, Run] = {}

@@ -6,9 +6,9 @@ from typing import Any
 from quart import Blueprint, Response
 
 import lcdata
+from lcdata.catalog.describe import detail, summary
 from lcdata.documents import Problem
 from lcdata.providers import PROVIDERS
-from lcdata.runtime.describe import detail, summary
 from lcdata.server.openapi import openapi_document
 from lcdata.server.site import Visit, answer, current, open_to_all
 

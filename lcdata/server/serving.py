@@ -12,6 +12,7 @@ import trio
 
 from lcdata.runtime import ProjectFiles, open_runtime
 from lcdata.runtime.ledger import Ledger
+from lcdata.runtime.reload import watch
 from lcdata.runtime.warming import warm
 from lcdata.scopes import nursery_for_caller
 from lcdata.server.access import Access
@@ -71,7 +72,7 @@ async def open_site(files: ProjectFiles) -> AsyncIterator[Site]:
         nursery_for_caller() as chores,
     ):
         runtime.services.mask.add(secret)
-        await chores.start(runtime.versions.watch)
+        await chores.start(watch, runtime.versions)
         chores.start_soon(shelf.sweep_forever)
         yield Site(runtime, Ledger(runtime, history), shelf, Access(settings, secret), trio.Event())
         chores.cancel_scope.cancel()

@@ -38,8 +38,8 @@ class Database:
             await trio.to_thread.run_sync(self._connection.close, limiter=self._turn)
 
 
-async def open_database(path: str, format: str, migrations: Migrations) -> Database:
-    """Open the store, and bring one of its formats up to date."""
+async def open_database(path: str, format: str, migrations: Migrations, vectors: bool = False) -> Database:
+    """Open the store, and bring one of its formats up to date. `vectors` adds the SQL functions for them."""
 
     def migrate(db: apsw.Connection) -> None:
         db.execute("CREATE TABLE IF NOT EXISTS formats (name TEXT PRIMARY KEY, version INTEGER NOT NULL)")
@@ -63,6 +63,8 @@ async def open_database(path: str, format: str, migrations: Migrations) -> Datab
             db.pragma("journal_mode", "wal")
             db.pragma("synchronous", "normal")
             _transact(db, "BEGIN IMMEDIATE", migrate)
+            if vectors:
+                _add_vector_functions(db)
         except BaseException:
             db.close()
             raise
@@ -75,10 +77,27 @@ async def open_database(path: str, format: str, migrations: Migrations) -> Datab
         raise StoreError(f"cannot use the store {path} (store_path): {cause}") from None
 
 
+def _add_vector_functions(db: apsw.Connection) -> None:
+    import sqlite_vec
+
+    db.enable_load_extension(True)
+    db.load_extension(sqlite_vec.loadable_path())
+    db.enable_load_extension(False)
+
+
+def _stop_if_cancelled() -> bool:
+    trio.from_thread.check_cancelled()
+    return False
+
+
 def _transact(db: apsw.Connection, begin: str, work: Callable[[apsw.Connection], T]) -> T:
     try:
         db.execute(begin)
-        result = work(db)
+        db.set_progress_handler(_stop_if_cancelled, 20_000)
+        try:
+            result = work(db)
+        finally:
+            db.set_progress_handler(None)
         db.execute("COMMIT")
     except apsw.Error as error:
         raise StoreError(str(error)) from None

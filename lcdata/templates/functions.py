@@ -104,6 +104,8 @@ def _position(key: Any, end: int) -> int:
 
 
 def _index(budget: Budget, value: Any, *keys: Any) -> Any:
+    if isinstance(value, str) and len(keys) == 1 and isinstance(keys[0], Mapping):
+        value, keys = keys[0], (value,)  # as in `.text | fromJSON | index "name"`
     for key in keys:
         if isinstance(value, list | str):
             value = value[_position(key, len(value))]

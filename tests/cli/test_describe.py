@@ -3,7 +3,7 @@ import json
 import pytest
 
 from lcdata.masking import Mask
-from lcdata.runtime.describe import detail, summary
+from lcdata.catalog.describe import detail, summary
 from tests.projects import call, load, pipeline
 
 

@@ -1,0 +1,117 @@
+"""Node folders as data: reading them, loading drafts of them, and writing them. All of it blocks."""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lcdata.catalog.loading import NODE_NAME, NodeTypes, load_catalog
+from lcdata.catalog.nodes import Catalog
+from lcdata.errors import InputError
+from lcdata.settings import Settings, state_folder
+
+Files = Mapping[str, bytes]  # by their path inside a node's folder
+Drafts = Mapping[str, Files | None]  # by node; None deletes it
+
+KEPT_VERSIONS = 20
+# No part is hidden, so none is "..". It has nothing that another system would read as a separator.
+_FILE_PATH = re.compile(r"(?:\w[\w .+-]{0,99}/){0,5}\w[\w .+-]{0,199}")
+
+
+def check_name(name: str) -> str:
+    if not NODE_NAME.fullmatch(name) or name.startswith("__") or name == "env.json":
+        raise InputError(f'"{name:.100}" cannot name a node; use letters, digits, "_", "-" and "."')
+    return name
+
+
+def check_paths(files: Files) -> None:
+    for path in files:
+        if not _FILE_PATH.fullmatch(path):
+            raise InputError(f'"{path:.100}" is no plain path inside a node\'s folder')
+
+
+def node_file(config: Any) -> bytes:
+    return f"{json.dumps(config, indent=2, ensure_ascii=False)}\n".encode()
+
+
+def files_of(folder: Path) -> dict[str, bytes]:
+    """Its plain files; none that is hidden, cached or a link."""
+    found = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*"))}
+    return {
+        name: path.read_bytes()
+        for name, path in found.items()
+        if _FILE_PATH.fullmatch(name)
+        and "__pycache__" not in name
+        and path.is_file()
+        and not path.is_symlink()
+    }
+
+
+def load_with(root: Path, types: NodeTypes, drafts: Drafts) -> Catalog:
+    with tempfile.TemporaryDirectory() as stage:
+        instead = {}
+        for name, files in drafts.items():
+            instead[check_name(name)] = None if files is None else Path(stage, name)
+            if files is not None:
+                if f"{name}.json" not in files:
+                    raise InputError(f'the node "{name}" has no {name}.json')
+                check_paths(files)
+                try:
+                    _write(Path(stage, name), files)
+                except OSError as error:
+                    raise InputError(f'cannot write the files of "{name}": {error.strerror}') from None
+        return load_catalog(root, types, instead=instead)
+
+
+def replace(settings: Settings, name: str, files: Files | None) -> None:
+    """Each file appears whole, and the node's own file last."""
+    root = Path(settings.nodes_path)
+    folder = root / name
+    old = files_of(folder)
+    if old == files:
+        return
+    if old:
+        _keep(settings, name, old)
+    root.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=root) as hidden:
+        stage = Path(hidden, name)
+        if files is None:
+            folder.rename(stage)
+            return
+        _write(stage, files)
+        if not folder.exists():
+            stage.rename(folder)
+            return
+        for path in sorted(files, key=lambda path: path == f"{name}.json"):
+            if files[path] != old.get(path):
+                (folder / path).parent.mkdir(parents=True, exist_ok=True)
+                if not (folder / path).parent.resolve().is_relative_to(folder.resolve()):
+                    raise InputError(f'"{path}" leads out of the folder of "{name}" by a link')
+                (stage / path).replace(folder / path)
+        for path in old.keys() - files.keys():
+            (folder / path).unlink()
+
+
+def earlier_versions(settings: Settings, name: str) -> list[Path]:
+    """The folders that changes to a node have replaced, oldest first."""
+    return sorted(Path(settings.state_path, "versions", check_name(name)).glob("[0-9]*"))
+
+
+def _keep(settings: Settings, name: str, files: Files) -> None:
+    earlier = earlier_versions(settings, name)
+    number = int(earlier[-1].name) + 1 if earlier else 1
+    _write(state_folder(settings) / "versions" / name / f"{number:06}", files)
+    for folder in earlier[: 1 - KEPT_VERSIONS]:
+        shutil.rmtree(folder)
+
+
+def _write(folder: Path, files: Files) -> None:
+    for path, content in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(content)
+        if content.startswith(b"#!"):
+            os.chmod(folder / path, 0o755)

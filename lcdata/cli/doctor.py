@@ -1,0 +1,48 @@
+"""`lcdata doctor`"""
+
+from typing import Annotated
+
+import trio
+from cyclopts import Parameter
+
+from lcdata.cli import output
+from lcdata.cli.options import HERE, ProjectFolder
+from lcdata.cli.project import load
+from lcdata.errors import Need
+from lcdata.runtime import open_runtime
+from lcdata.runtime.warming import warm
+
+
+def doctor(*, env: Annotated[str | None, Parameter(alias="-e")] = None, project: ProjectFolder = HERE) -> int:
+    """Say which keys, extras, models, programs and connections the nodes lack.
+
+    It opens their connections, and neither downloads nor pays for anything.
+
+    Parameters
+    ----------
+    env
+        An environment of the credentials file.
+    """
+    files = load(project)
+    environment = files.credentials.environment(env or files.settings.env)
+
+    async def examine() -> dict[str, list[Need]]:
+        async with open_runtime(files) as runtime:
+            return await warm(runtime, environment)
+
+    needs = trio.run(examine)
+    needs |= {name: [Need("its file has errors; run `lcdata validate`")] for name in files.catalog.broken}
+    needed_by: dict[Need, list[str]] = {}
+    for name, lacking in needs.items():
+        for need in lacking:
+            needed_by.setdefault(need, []).append(name)
+    for need, names in sorted(needed_by.items(), key=lambda item: not item[0].fatal):
+        output.result(f"{'missing' if need.fatal else 'note'}: {need.message}", f"  for {', '.join(names)}")
+    stuck = sum(any(need.fatal for need in lacking) for lacking in needs.values())
+    total = len(files.catalog.nodes) + len(files.catalog.broken)
+    output.result(
+        f"{stuck} of {total} nodes cannot run, nor can their callers."
+        if stuck
+        else f"All {total} nodes can run."
+    )
+    return output.FAILED if stuck else 0

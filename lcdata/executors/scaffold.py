@@ -1,0 +1,92 @@
+"""Lists, reads, writes and runs nodes, so that a model can build them."""
+
+from typing import Any, Literal
+
+import trio
+
+from lcdata.catalog import Catalog, Field, NodeKeys, NodeType, Source
+from lcdata.catalog.authoring import require_authorable
+from lcdata.catalog.describe import detail, summary
+from lcdata.catalog.editing import check_name, files_of, node_file
+from lcdata.engine import Context
+from lcdata.errors import StepError
+
+_NAME = {"name": Field(type="string", required=True)}
+_INPUTS = {
+    "list": {},
+    "read": _NAME,
+    "delete": _NAME,
+    "run": _NAME | {"input": Field(type="object")},
+    "create": _NAME
+    | {
+        "config": Field(type="object", required=True, description="The node's file"),
+        "system_prompt": Field(type="string", description="Written to system.md"),
+        "scripts": Field(type="object", description="More files for its folder, by name"),
+    },
+}
+_OUTPUTS = {
+    "list": {"nodes": "[]object", "count": "integer"},
+    "read": {"name": "string", "path": "string", "config": "string", "object": "object"},
+    "create": {"name": "string", "path": "string", "created": "boolean"},
+    "delete": {"name": "string", "path": "string", "deleted": "boolean"},
+    "run": {"error": "string"},
+}
+
+
+class ScaffoldKeys(NodeKeys, kw_only=True):
+    operation: Literal["list", "read", "create", "delete", "run"]
+
+
+class Scaffold(NodeType):
+    Keys = ScaffoldKeys
+    example = {"operation": "list"}
+
+    def __init__(self, keys: ScaffoldKeys, source: Source) -> None:
+        self._operation = keys.operation
+        self.inputs, self.outputs = _INPUTS[keys.operation], _OUTPUTS[keys.operation] | {"ok": "boolean"}
+        self.open_outputs = keys.operation == "run"
+        self.pure = keys.operation in ("list", "read")
+
+    async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
+        if self._operation == "create":
+            return await _create(context, check_name(input["name"]), input)
+        versions, mask = context.services.versions, context.services.mask
+        catalog = await versions.reload()
+        if self._operation == "list":
+            nodes = [summary(catalog, name, mask) for name in catalog.nodes]
+            return {"nodes": nodes, "count": len(nodes), "ok": True}
+        name = catalog.node(input["name"]).name
+        about = {"name": name, "path": f"{name}/{name}.json", "ok": True}
+        if self._operation == "read":
+            config = detail(catalog, name, mask)["config"]
+            return about | {"config": node_file(config).decode(), "object": config}
+        if self._operation == "delete":
+            await versions.save({name: None}, lambda old, _: require_authorable(old, name, context.settings))
+            return about | {"deleted": True}
+        require_authorable(catalog, name, context.settings)
+        try:
+            return {"ok": True} | await context.call(name, input.get("input", {}), catalog)
+        except StepError as error:
+            return {"ok": False, "error": str(error)}
+
+
+async def _create(context: Context, name: str, input: dict[str, Any]) -> dict[str, Any]:
+    config, texts = {"name": name} | input["config"], dict(input.get("scripts", {}))
+    if config["name"] != name:
+        raise StepError(f'the config is named "{config["name"]}", and not "{name}"', "input")
+    if not all(isinstance(text, str) for text in texts.values()):
+        raise StepError('each of "scripts" must be a text', "input")
+    if input.get("system_prompt"):
+        texts["system.md"] = input["system_prompt"]
+        if config.get("type") == "llm" and not config.get("system_prompt"):
+            config.setdefault("system_prompt_file", "system.md")
+
+    def approve(*catalogs: Catalog) -> None:
+        for catalog in catalogs:
+            require_authorable(catalog, name, context.settings)
+
+    versions = context.services.versions
+    files = await trio.to_thread.run_sync(files_of, versions.folder / name)
+    files |= {path: text.encode() for path, text in texts.items()} | {f"{name}.json": node_file(config)}
+    await versions.save({name: files}, approve)
+    return {"name": name, "path": f"{name}/{name}.json", "created": True, "ok": True}

@@ -1,0 +1,100 @@
+"""Named indexes of vectors, searched exactly by cosine.
+
+They lie in plain tables, and sqlite-vec only measures distances, so the format does not depend on it.
+"""
+
+import math
+from array import array
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from apsw import Connection
+
+from lcdata.errors import InputError, NotFoundError, did_you_mean
+
+MIGRATIONS = [
+    [
+        "CREATE TABLE vector_indexes (name TEXT PRIMARY KEY, dimensions INTEGER NOT NULL)",
+        """CREATE TABLE vectors (
+            index_name TEXT NOT NULL, id TEXT NOT NULL, metadata TEXT NOT NULL, vector BLOB NOT NULL,
+            PRIMARY KEY (index_name, id)
+        )""",
+    ]
+]
+MOST_DIMENSIONS = 8192
+
+
+class Entry(NamedTuple):
+    id: str
+    vector: Sequence[float]
+    metadata: Any = None
+
+
+def create(db: Connection, index: str, dimensions: int) -> bool:
+    """False if it is there already."""
+    if not 0 < dimensions <= MOST_DIMENSIONS:
+        raise InputError(f"a vector has 1 to {MOST_DIMENSIONS} dimensions, not {dimensions}")
+    added = db.execute(
+        "INSERT INTO vector_indexes VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING 1", [index, dimensions]
+    ).fetchall()
+    _require_fit(db, index, dimensions)
+    return bool(added)
+
+
+def drop(db: Connection, index: str) -> bool:
+    db.execute("DELETE FROM vectors WHERE index_name = ?", [index])
+    return bool(db.execute("DELETE FROM vector_indexes WHERE name = ? RETURNING 1", [index]).fetchall())
+
+
+def upsert(db: Connection, index: str, entries: Sequence[Entry], replace: bool = False) -> int:
+    """How many ids were new. An index that is missing is made."""
+    if replace:
+        drop(db, index)
+    added = 0
+    for dimensions in {len(entry.vector) for entry in entries}:
+        create(db, index, dimensions)
+    for id, vector, metadata in entries:
+        added += not delete(db, index, id)
+        row = [index, id, msgspec.json.encode(metadata).decode(), packed(vector)]
+        db.execute("INSERT INTO vectors VALUES (?, ?, ?, ?)", row)
+    return added
+
+
+def delete(db: Connection, index: str, id: str) -> bool:
+    return bool(
+        db.execute("DELETE FROM vectors WHERE index_name = ? AND id = ? RETURNING 1", [index, id]).fetchall()
+    )
+
+
+def get(db: Connection, index: str, id: str) -> Entry:
+    query = "SELECT vector, metadata FROM vectors WHERE index_name = ? AND id = ?"
+    for vector, metadata in db.execute(query, [index, id]):
+        return Entry(id, array("f", vector).tolist(), msgspec.json.decode(metadata))
+    raise NotFoundError(f'the index "{index}" has no id "{id:.100}"')
+
+
+def search(db: Connection, index: str, vector: Sequence[float], count: int) -> list[dict[str, Any]]:
+    _require_fit(db, index, len(vector))
+    query = """SELECT id, vec_distance_cosine(vector, ?) AS distance, metadata FROM vectors
+        WHERE index_name = ? ORDER BY distance, id LIMIT ?"""
+    return [
+        {"id": id, "score": round(1 - distance, 6), "metadata": msgspec.json.decode(metadata)}
+        for id, distance, metadata in db.execute(query, [packed(vector), index, count])
+    ]
+
+
+def packed(vector: Sequence[float]) -> bytes:
+    """As 32-bit floats."""
+    if not all(abs(number) < 1e15 for number in vector) or math.hypot(*vector) < 1e-15:
+        raise InputError("a vector cannot be all zeros, and its numbers must be below 1e15")
+    return array("f", vector).tobytes()
+
+
+def _require_fit(db: Connection, index: str, dimensions: int) -> None:
+    row = db.execute("SELECT dimensions FROM vector_indexes WHERE name = ?", [index]).fetchone()
+    if row is None:
+        names = [name for (name,) in db.execute("SELECT name FROM vector_indexes")]
+        raise NotFoundError(f'there is no vector index "{index}"{did_you_mean(index, names)}')
+    if row[0] != dimensions:
+        raise InputError(f'the index "{index}" has {row[0]} dimensions, and not {dimensions}')

@@ -1,0 +1,29 @@
+import random
+import re
+
+import pytest
+
+from lcdata.masking import Mask, StreamMask
+
+SECRETS = ["sk-abcdef", "sk-abcdef-longer", "aaab1"]
+
+
+def streamed(pieces):
+    stream = StreamMask(Mask(SECRETS))
+    return [*map(stream.feed, pieces), stream.rest()]
+
+
+def test_ordinary_text_passes_piece_for_piece():
+    pieces = ["Here are", " results", " ask", "-", "ed"]
+    assert streamed(pieces) == [*pieces, ""]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_split_lets_more_than_three_characters_of_a_secret_out(seed):
+    rng = random.Random(seed)
+    for _ in range(200):
+        text = "".join(rng.choices([*SECRETS, "sk-ab ", "aa", " word ", "s"], k=rng.randint(1, 6)))
+        cuts = sorted(rng.choices(range(len(text) + 1), k=rng.randint(0, len(text))))
+        shown = "".join(streamed(text[a:b] for a, b in zip([0, *cuts], [*cuts, len(text)], strict=True)))
+        expected = re.escape(Mask(SECRETS).text(text)).replace(r"\*\*\*", r"(s|sk|sk-|a{1,3})?\*\*\*")
+        assert re.fullmatch(expected, shown), (text, cuts, shown)
