@@ -52,9 +52,13 @@ class Tts(Provided):
         speaker, choice = await self.connect(context)
         audio, rate, longest = bytearray(), _RATE_OF_SILENCE, context.settings.max_audio_duration
 
-        async def synthesise(sentence: str, on_audio: Callable[[bytes, int], None]) -> None:
+        async def synthesise(sentence: str, previous: str, on_audio: Callable[[bytes, int], None]) -> None:
             request = SpeakRequest(
-                text=sentence, model=choice.model, voice=choice.voice_id, speed=self._keys.speed
+                text=sentence,
+                model=choice.model,
+                voice=choice.voice_id,
+                speed=self._keys.speed,
+                previous_text=previous,
             )
             await speaker.speak(request, on_audio)
 

@@ -29,9 +29,30 @@ class Provider:
         """Load the model or open the connection, at no charge. Raises `StepError` if that fails."""
 
 
+class Tool(Struct, frozen=True):
+    name: str  # at most 64 letters, digits, "_" and "-"
+    description: str
+    parameters: dict[str, Any]  # a JSON Schema
+
+
+class ToolCall(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    fault: str = ""  # why the arguments that the model wrote could not be read; they are then empty
+
+
+class ToolResult(Struct, frozen=True):
+    call: ToolCall
+    content: str
+    failed: bool = False
+
+
 class Message(Struct, frozen=True):
     role: Literal["user", "assistant"]
     content: str
+    results: tuple[ToolResult, ...] = ()  # an assistant's calls, so none can be sent without its result
+    verbatim: Any = None  # from the `ChatReply`
 
 
 class ChatRequest(Struct, frozen=True, kw_only=True):
@@ -41,12 +62,16 @@ class ChatRequest(Struct, frozen=True, kw_only=True):
     temperature: float | None = None
     max_tokens: int | None = None
     schema: dict[str, Any] | None = None  # a JSON Schema that the answer must follow
+    tools: tuple[Tool, ...] = ()
+    may_call: bool = True  # if false, `tools` only explain the earlier calls
 
 
 class ChatReply(Struct, frozen=True, kw_only=True):
     input_tokens: int = 0
     output_tokens: int = 0
     cut_off: bool = False  # the answer ended at the token limit
+    calls: tuple[ToolCall, ...] = ()
+    verbatim: Any = None  # the turn in the provider's own form, if it wants that back with the results
 
 
 class Chat(Protocol):
@@ -85,6 +110,7 @@ class SpeakRequest(Struct, frozen=True, kw_only=True):
     model: str = ""
     voice: str = ""
     speed: float | None = None
+    previous_text: str = ""  # what was said just before, so that the voice carries on from it
 
 
 class Speaker(Protocol):

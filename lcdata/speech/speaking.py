@@ -22,7 +22,7 @@ from lcdata.speech.sentences import Sentence, Splitter
 PAUSE = 0.4
 
 Read = Callable[[], Awaitable[str]]
-Synthesise = Callable[[str, Callable[[bytes, int], None]], Awaitable[None]]
+Synthesise = Callable[[str, str, Callable[[bytes, int], None]], Awaitable[None]]
 Emit = Callable[[bytes, int, str, int], None]
 
 
@@ -31,7 +31,8 @@ async def speak(
 ) -> None:
     """Speak the text that `read()` gives piece by piece, until it gives "".
 
-    `synthesise(sentence, on_audio)` calls `on_audio(pcm, sample_rate)`, in Trio's thread.
+    `synthesise(sentence, previous, on_audio)` calls `on_audio(pcm, sample_rate)`, in Trio's thread;
+    `previous` is the sentence that is heard before this one.
     `emit(pcm, sample_rate, sentence, end)` gets that audio in order; `end` is an offset in the original text.
     """
     speech = _Speech(Splitter(language, max_chars), synthesise, emit)
@@ -49,6 +50,7 @@ async def speak(
 @dataclass(eq=False)
 class _Utterance:
     sentence: Sentence
+    previous: str
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
     audio: deque[tuple[bytes, int]] = field(default_factory=deque)
     heard: bool = False
@@ -62,6 +64,7 @@ class _Speech:
         self._emit = emit
         self._queue: deque[_Utterance] = deque()
         self._early: _Utterance | None = None
+        self._last = ""  # the newest sentence that has not been withdrawn
         self._changed = trio.Event()
         self._paused_at = math.inf
 
@@ -87,11 +90,12 @@ class _Speech:
                 self._early.sentence = sentence
             elif self._early:
                 self._queue.pop().scope.cancel()
+                self._last = self._early.previous
                 self._early = None
             due = math.inf
             if sentence and sentence.text and not self._early:
                 if sentence.likely or trio.current_time() >= self._paused_at:
-                    self._early = _Utterance(sentence)
+                    self._early, self._last = _Utterance(sentence, self._last), sentence.text
                     self._queue.append(self._early)
                     nursery.start_soon(self._say, self._early)
                 else:
@@ -107,7 +111,8 @@ class _Speech:
     async def _say(self, utterance: _Utterance) -> None:
         try:
             with utterance.scope:
-                await self._synthesise(utterance.sentence.text, partial(self._on_audio, utterance))
+                on_audio = partial(self._on_audio, utterance)
+                await self._synthesise(utterance.sentence.text, utterance.previous, on_audio)
             if utterance not in self._queue:
                 return
             await trio.lowlevel.checkpoint_if_cancelled()

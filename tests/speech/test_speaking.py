@@ -15,6 +15,7 @@ class Stage:
         self.script = list(script)
         self.delay = delay
         self.started, self.cancelled, self.sent = [], [], []
+        self.previous = {}
         self.running = self.most_running = 0
 
     async def read(self):
@@ -22,8 +23,9 @@ class Stage:
             await trio.sleep(self.script.pop(0))
         return self.script.pop(0) if self.script else ""
 
-    async def synthesise(self, sentence, on_audio):
+    async def synthesise(self, sentence, previous, on_audio):
         self.started.append((trio.current_time(), sentence))
+        self.previous[sentence] = previous
         self.running += 1
         self.most_running = max(self.most_running, self.running)
         try:
@@ -111,6 +113,16 @@ async def test_a_wrong_guess_is_cancelled(autojump_clock):
     assert stage.said == [("See example.com now.", 20)]
 
 
+async def test_the_previous_sentence_is_never_a_wrong_guess(autojump_clock):
+    stage = await Stage("Hi. See example.", 0.05, "com now. Bye.").play()
+    assert stage.previous == {
+        "Hi.": "",
+        "See example.": "Hi.",
+        "See example.com now.": "Hi.",
+        "Bye.": "See example.com now.",
+    }
+
+
 async def test_a_wrong_guess_that_waits_its_turn_is_never_heard(autojump_clock):
     stage = Stage("Slow. See example.", 1, "com now.", delay=lambda s: 5 if "Slow" in s else 0.1)
     assert (await stage.play()).said == [("Slow.", 5), ("See example.com now.", 26)]
@@ -142,7 +154,7 @@ async def test_a_long_text_lets_other_tasks_run(autojump_clock):
 
 
 async def test_a_provider_that_returns_nothing_is_an_error(autojump_clock):
-    async def silent(sentence, on_audio):
+    async def silent(sentence, previous, on_audio):
         on_audio(b"", 16000)
 
     stage = Stage("Hello.", 5)
@@ -172,7 +184,7 @@ async def test_an_error_leaves_as_itself_and_no_task_is_left(part, autojump_cloc
 async def test_cancelling_stops_synthesis_and_drops_late_audio(autojump_clock):
     stage, callbacks = Stage("One. Two. Three.", 9), []
 
-    async def stuck(sentence, on_audio):
+    async def stuck(sentence, previous, on_audio):
         callbacks.append(on_audio)
         await trio.sleep_forever()
 

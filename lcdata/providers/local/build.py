@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from lcdata.errors import StepError, did_you_mean
-from lcdata.providers.local.cache import NO_EXTRA, REFUSED, UNREACHABLE
+from lcdata.providers.local.cache import NO_EXTRA, ONNX_FILES, REFUSED, UNREACHABLE
 
 SETTINGS_FILES = {
     "config.json", "generation_config.json", "preprocessor_config.json", "tokenizer.json",
@@ -143,6 +143,14 @@ def build_piper(source: Source, target: Path) -> None:
     source.move([f"{source.file}.json", source.file], target)
 
 
+def build_embedding(source: Source, target: Path) -> None:
+    listing = source.listing()
+    weights = next((file for file in ONNX_FILES if file in listing), None)
+    if not weights or "tokenizer.json" not in listing:
+        raise StepError("it lacks model.onnx or tokenizer.json. Name an ONNX build of the model")
+    source.move(["tokenizer.json", weights], target)
+
+
 def end_with_parent(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(0.2)
@@ -155,12 +163,17 @@ def main(kind: str, name: str, work: str) -> int:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     target = Path(work, "model")
     target.mkdir()
-    build = {"gguf": build_gguf, "whisper": build_whisper, "piper": build_piper}[kind]
+    builders = {
+        "gguf": build_gguf,
+        "whisper": build_whisper,
+        "piper": build_piper,
+        "embedding": build_embedding,
+    }
     print(f"Preparing the model {name} (first use only)", file=sys.stderr)
     try:
         source = Source(name, Path(work))
         source.check_online()
-        build(source, target)
+        builders[kind](source, target)
         for file in target.iterdir():  # or a power cut could keep the rename and lose the contents
             with file.open("rb") as written:
                 os.fsync(written.fileno())

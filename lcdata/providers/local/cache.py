@@ -20,10 +20,12 @@ import trio
 
 from lcdata.errors import StepError, missing_extra
 
-Kind = Literal["gguf", "whisper", "piper"]
+Kind = Literal["gguf", "whisper", "piper", "embedding"]
 
 CONVERSION_VERSION = 1  # raise it when a converter's output changes
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.+-]*)+")
+# Where an embedding model keeps its weights, the smallest first.
+ONNX_FILES = ("model_quantized.onnx", "onnx/model_quantized.onnx", "model.onnx", "onnx/model.onnx")
 # The child's exit codes, beside 0 and 1.
 REFUSED, UNREACHABLE, NO_EXTRA = 3, 4, 5
 

@@ -1,0 +1,47 @@
+"""Turns text into a vector."""
+
+from typing import Any
+
+from lcdata.catalog import Field
+from lcdata.engine import Context
+from lcdata.errors import StepError
+from lcdata.executors.provided import Provided, ProvidedKeys
+from lcdata.providers.protocols import Embedder
+
+# This many texts of the greatest length stay under OpenAI's 300,000 tokens a request.
+_BATCH = 32
+_BYTES_A_NUMBER = 10
+
+
+class Embedding(Provided):
+    Keys = ProvidedKeys
+    kind = "embedding"
+    example = {"input": {"text": {"type": "string", "required": True}}}
+    inputs = {"text": Field(type="string"), "texts": Field(type="[]string")}
+    outputs = {"vector": "[]number", "vectors": "[][]number", "dimensions": "integer", "model": "string"}
+
+    async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
+        single = "text" in input
+        if single == ("texts" in input):
+            raise StepError('give either the input "text" or, for a batch, "texts"', "input")
+        texts: list[str] = [input["text"]] if single else input["texts"]
+        for index, text in enumerate(texts):
+            if not text.strip():
+                name = "text" if single else f"texts[{index}]"
+                raise StepError(f'input "{name}" is blank, so there is nothing to embed', "empty_input")
+        embedder: Embedder
+        embedder, choice = await self.connect(context)
+        model = choice.model or embedder.default_model
+        vectors: list[list[float]] = []
+        for start in range(0, len(texts), _BATCH):
+            batch = texts[start : start + _BATCH]
+            made = await embedder.embed(batch, model)
+            vectors += made
+            if len(made) != len(batch) or not all(0 < len(vector) == len(vectors[0]) for vector in made):
+                raise StepError(
+                    f'"{model}" did not give one vector for each text; check that it is an embedding model',
+                    "provider",
+                )
+            context.check_size(len(vectors) * len(vectors[0]) * _BYTES_A_NUMBER)
+        output = {"vector": vectors[0]} if single else {"vectors": vectors}
+        return {**output, "dimensions": len(vectors[0]) if vectors else 0, "model": model}

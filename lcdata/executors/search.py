@@ -1,0 +1,65 @@
+"""Searches the web."""
+
+from typing import Annotated, Any
+
+import msgspec
+import trio
+from msgspec import Meta
+
+from lcdata import providers
+from lcdata.catalog import Field, NodeKeys, NodeType, Source, about
+from lcdata.credentials import Environment
+from lcdata.engine import Context, Services
+from lcdata.errors import Need, StepError, did_you_mean
+from lcdata.providers.protocols import Searcher
+
+_NO_PROVIDER = (
+    'no search provider is set; add "braveKey" or "searxngEndpoint" to ~/lcdataenv.json, '
+    "or set BRAVE_API_KEY or SEARXNG_ENDPOINT"
+)
+
+
+class SearchKeys(NodeKeys, kw_only=True):
+    search_provider: Annotated[str, about("brave or searxng; else whichever the environment has")] = ""
+    search_count: Annotated[int, Meta(ge=1, description="The most results to give")] = 10
+
+
+class Search(NodeType):
+    Keys = SearchKeys
+    example = {"search_count": 5, "input": {"query": {"type": "string", "required": True}}}
+    inputs = {"query": Field(type="string", required=True)}
+    outputs = {"results": "[]object", "count": "integer"}
+    pure = True
+
+    def __init__(self, keys: SearchKeys, source: Source) -> None:
+        self._keys = keys
+        known, name = providers.PROVIDERS["search"], keys.search_provider
+        if name and name not in known:
+            hint = did_you_mean(name, known)
+            (source.place / "search_provider").error(f'unknown search provider "{name}"{hint}')
+
+    async def needs(self, services: Services, env: Environment) -> list[Need]:
+        if not self._chosen(env):
+            return [Need(_NO_PROVIDER, fatal=False)]
+        return list(await trio.to_thread.run_sync((await self._provider(services, env)).needs))
+
+    async def warm(self, services: Services, env: Environment) -> None:
+        provider = await self._provider(services, env)
+        await services.shared.get(("warm", provider), provider.warm)
+
+    async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
+        searcher: Searcher = await self._provider(context.services, context.env)
+        query = " ".join(input["query"].split())
+        if not query:
+            raise StepError('input "query" is blank, so there is nothing to search for', "empty_input")
+        found = await searcher.search(query, self._keys.search_count)
+        return {"results": msgspec.to_builtins(found), "count": len(found)}
+
+    def _chosen(self, env: Environment) -> str:
+        at_hand = "brave" if env.brave_key else "searxng" if env.searxng_endpoint else ""
+        return self._keys.search_provider or env.defaults.search.provider or at_hand
+
+    async def _provider(self, services: Services, env: Environment) -> Any:
+        if not (name := self._chosen(env)):
+            raise StepError(_NO_PROVIDER, "missing_credentials")
+        return await providers.connect("search", name, env, services.shared)

@@ -1,0 +1,84 @@
+"""Transcription by Deepgram."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from lcdata.providers.hosted import Hosted
+from lcdata.providers.protocols import TranscribeRequest, Transcript, Word
+from lcdata.providers.recordings import examine
+
+DEFAULT_MODEL = "nova-3"
+MAX_MIB = 2048
+
+
+class _Word(Struct):
+    word: str
+    start: float
+    end: float
+    confidence: float | None = None
+    punctuated_word: str | None = None
+
+
+class _Alternative(Struct):
+    transcript: str = ""
+    confidence: float | None = None
+    words: list[_Word] = []
+
+
+class Channel(Struct):
+    """What was heard on one channel. The live socket's `Results` have the same shape."""
+
+    alternatives: list[_Alternative] = []
+    detected_language: str | None = None
+
+    def transcript(self, language: str, duration: float | None, words: bool) -> Transcript:
+        best = self.alternatives[0] if self.alternatives else _Alternative()
+        timed = best.words if words else []
+        return Transcript(
+            transcript=best.transcript,
+            language=self.detected_language or language or None,
+            duration=duration,
+            confidence=best.confidence if best.transcript else None,
+            words=[Word(w.punctuated_word or w.word, w.start, w.end, w.confidence) for w in timed],
+        )
+
+
+class _Results(Struct):
+    channels: Annotated[list[Channel], Meta(min_length=1)]
+
+
+class _Metadata(Struct, frozen=True):
+    duration: float | None = None
+
+
+class _Recorded(Struct):
+    results: _Results
+    metadata: _Metadata = _Metadata()
+
+
+class DeepgramTranscriber(Hosted):
+    title = "Deepgram"
+    required = "deepgram_key"
+    free_path = "/v1/auth/token"
+
+    def base_url(self) -> str:
+        return (self.env.deepgram_base_url or "https://api.deepgram.com").rstrip("/").removesuffix("/v1")
+
+    def headers(self) -> dict[str, str]:
+        return {"authorization": f"Token {self.env.deepgram_key}"}
+
+    async def transcribe(self, request: TranscribeRequest, on_text: Callable[[str], None]) -> Transcript:
+        recording = examine(request, self.title, MAX_MIB)
+        params = {"model": request.model or DEFAULT_MODEL, "smart_format": "true"}
+        # Told neither, Deepgram assumes English.
+        params |= {"language": request.language} if request.language else {"detect_language": "true"}
+        headers = {"content-type": recording.content_type}
+        reply = await self.ask(
+            _Recorded, "POST", "/v1/listen", headers=headers, params=params, content=request.audio
+        )
+        heard = reply.results.channels[0].transcript(request.language, reply.metadata.duration, request.words)
+        if heard.transcript:
+            on_text(heard.transcript)
+        return heard

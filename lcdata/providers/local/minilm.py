@@ -1,0 +1,95 @@
+"""Embeddings by MiniLM, or by another sentence model in ONNX that is pooled by the mean."""
+
+import math
+import re
+from pathlib import Path
+
+import trio
+
+from lcdata.errors import Need, StepError
+from lcdata.providers.local import cache
+from lcdata.providers.local.threads import Loaded, Turns, thread_count
+from lcdata.providers.protocols import Provider
+
+DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
+WINDOW = 256  # tokens, the model's own marks included
+# The tokenizer holds the interpreter's lock and cannot be interrupted, so it gets a long text in parts.
+_PART = re.compile(r"(?s).{1,2000}(?=\s|\Z)|.{1,2000}")
+
+
+class MiniLmEmbedder(Provider):
+    default_model = DEFAULT_MODEL
+
+    async def embed(self, texts: list[str], model: str = "") -> list[list[float]]:
+        encoder = await _models.get(model or DEFAULT_MODEL)
+        return await trio.to_thread.run_sync(list, map(encoder.embed, texts), limiter=_turns.limiter())
+
+    async def warm(self, model: str = "", voice: str = "") -> None:
+        await self.embed(["Ready."], model)
+
+    def needs(self, model: str = "", voice: str = "") -> list[Need]:
+        name = model or DEFAULT_MODEL
+        try:
+            cached = cache.local_path(name) is not None or cache.folder_for("embedding", name).exists()
+        except StepError as error:
+            return [Need(str(error))]
+        return _models.needs(name, cached)
+
+
+async def _fetch(name: str) -> Path:
+    return cache.local_path(name) or await cache.fetch("embedding", name)
+
+
+class _Encoder:
+    def __init__(self, folder: Path) -> None:
+        import onnxruntime
+        from tokenizers import Tokenizer
+
+        weights = next((folder / file for file in cache.ONNX_FILES if (folder / file).exists()), None)
+        if weights is None:
+            raise StepError(f"{folder} is not a folder that holds model.onnx and tokenizer.json", "model")
+        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        self._marks: list[int] = self._tokenizer.encode("").ids  # of the start and of the end
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = thread_count(0.5)
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.log_severity_level = 4
+        self._session = onnxruntime.InferenceSession(
+            str(weights), options, providers=["CPUExecutionProvider"]
+        )
+        self._inputs = [given.name for given in self._session.get_inputs()]
+
+    def embed(self, text: str) -> list[float]:
+        """The mean over all of the text's tokens, however many windows they fill, at length 1.
+
+        Windows run one at a time: a quantized model scales a batch as a whole, so a text's vector would
+        depend on its neighbours.
+        """
+        import numpy as np
+
+        tokens: list[int] = []
+        for part in _PART.finditer(text):
+            trio.from_thread.check_cancelled()
+            tokens += self._tokenizer.encode(part[0], add_special_tokens=False).ids
+        total = np.zeros(1)
+        for window in np.array_split(tokens, math.ceil(len(tokens) / (WINDOW - len(self._marks))) or 1):
+            trio.from_thread.check_cancelled()
+            ids = np.array([[*self._marks[:1], *window, *self._marks[1:]]], np.int64)
+            given = {
+                "input_ids": ids,
+                "attention_mask": np.ones_like(ids),
+                "token_type_ids": np.zeros_like(ids),
+            }
+            try:
+                states = self._session.run(None, {name: given[name] for name in self._inputs})[0]
+                total = total + states[0, :, :].sum(axis=0)
+            except Exception as error:  # onnxruntime has exception types of its own
+                raise StepError(f"The embedding model failed: {error}. Name another", "model") from error
+        vector: list[float] = (total / (np.linalg.norm(total) or 1)).round(8).tolist()
+        return vector
+
+
+_models = Loaded("embedding model", ["onnxruntime", "tokenizers"], _fetch, _Encoder)
+_turns = Turns(2)

@@ -1,0 +1,101 @@
+"""Web search by Brave and by SearXNG."""
+
+import html
+import re
+
+from msgspec import Struct
+
+from lcdata.errors import StepError
+from lcdata.outbound import Response
+from lcdata.providers.hosted import Hosted
+from lcdata.providers.protocols import Found
+
+BRAVE_URL = "https://api.search.brave.com"
+_BRAVE_CHARACTERS, _BRAVE_WORDS, _BRAVE_COUNT = 400, 50, 20
+_LONGEST_WAIT = 600
+# Only the tags that mark a match, since a snippet about `vector<int>` must keep its words.
+_HIGHLIGHT = re.compile(r"(?i)</?(?:strong|b|em|i|mark|span)(?: [^<>]{0,200})?>")
+
+
+class _Result(Struct):
+    url: str | None = None
+    title: str | None = None
+    description: str | None = None  # Brave's name for the snippet
+    content: str | None = None  # SearXNG's
+
+
+class _Results(Struct):
+    results: list[_Result]
+    unresponsive_engines: list[list[str]] = []
+
+    def first(self, count: int) -> list[Found]:
+        linked = [result for result in self.results if result.url][:count]
+        return [Found(_plain(r.title), r.url or "", _plain(r.description or r.content)) for r in linked]
+
+
+class _BraveReply(Struct):
+    web: _Results | None = None
+
+
+def _plain(text: str | None) -> str:
+    return " ".join(html.unescape(_HIGHLIGHT.sub("", text or "")).split())
+
+
+class BraveSearcher(Hosted):
+    title = "Brave Search"
+    required = "brave_key"
+    free_path = "/"
+
+    def base_url(self) -> str:
+        return BRAVE_URL
+
+    async def search(self, query: str, count: int) -> list[Found]:
+        if len(query) > _BRAVE_CHARACTERS or len(query.split()) > _BRAVE_WORDS:
+            raise StepError(
+                f"the query has {len(query)} characters and {len(query.split())} words; "
+                f"Brave Search takes at most {_BRAVE_CHARACTERS} and {_BRAVE_WORDS}, so shorten it",
+                "input",
+            )
+        # The key goes with a search only, so that warming cannot be charged.
+        headers = {"x-subscription-token": self.env.brave_key, "accept": "application/json"}
+        params = {"q": query, "count": min(count, _BRAVE_COUNT), "text_decorations": "false"}
+        reply = await self.ask(_BraveReply, "GET", "/res/v1/web/search", headers=headers, params=params)
+        return reply.web.first(count) if reply.web else []
+
+    def explain(self, response: Response, body: str) -> StepError:
+        error = super().explain(response, body)
+        if response.status == 429 and error.retry_after is None:
+            # These list the plan's quotas in step: one for each second, then one for each month.
+            limits, left, resets = (
+                map(int, re.findall(r"\d{1,12}", response.headers.get(f"x-ratelimit-{name}", "")))
+                for name in ("limit", "remaining", "reset")
+            )
+            quotas = zip(limits, left, resets, strict=False)
+            error.retry_after = max((reset for limit, rest, reset in quotas if limit and not rest), default=1)
+            error.transient = error.retry_after <= _LONGEST_WAIT
+        return error
+
+
+class SearxngSearcher(Hosted):
+    title = "SearXNG"
+    required = "searxng_endpoint"
+    free_path = "/healthz"
+
+    def base_url(self) -> str:
+        return self.env.searxng_endpoint.rstrip("/").removesuffix("/search")
+
+    async def search(self, query: str, count: int) -> list[Found]:
+        reply = await self.ask(_Results, "GET", "/search", params={"q": query, "format": "json"})
+        if reply.unresponsive_engines and not reply.results:
+            faults = self.shown(", ".join(": ".join(fault) for fault in reply.unresponsive_engines))
+            raise StepError(
+                f"SearXNG found nothing, and some of its engines failed ({faults:.300})",
+                "provider",
+                transient=True,
+            )
+        return reply.first(count)
+
+    def explain(self, response: Response, body: str) -> StepError:
+        if response.status == 403:
+            body = 'it does not serve JSON; add "json" to search.formats in its settings.yml'
+        return super().explain(response, body)

@@ -1,0 +1,107 @@
+import pytest
+
+from lcdata.credentials import Environment
+from lcdata.errors import StepError
+from lcdata.providers.search import BraveSearcher
+from lcdata.shared import Shared
+from tests.doubles.search import KEY, Brave, Searxng
+from tests.providers.hosted import project_with, run
+
+both = pytest.mark.parametrize("service", [Brave, Searxng])
+
+
+async def search(root, service, query="trio", **keys):
+    async with service.serving() as double:
+        return (await run(root, double.credentials, {"type": "search", **keys}, {"query": query}))[0]
+
+
+@both
+async def test_results_are_plain_text(tmp_path, service):
+    pages = [
+        ("Q&amp;A", "https://example.com/?a=1&copy=2", "It&#x27;s <strong>a</strong>\n vector<int> &lt;b&gt;")
+    ]
+    double = service(pages=[*pages, ("Bare", "https://example.com/bare", None)])
+    record = await search(tmp_path, double, " C++ &\n 你好 ")
+    assert record.output == {
+        "results": [
+            {
+                "title": "Q&A",
+                "url": "https://example.com/?a=1&copy=2",
+                "description": "It's a vector<int> <b>",
+            },
+            {"title": "Bare", "url": "https://example.com/bare", "description": ""},
+        ],
+        "count": 2,
+    }
+    assert double.server.requests[0].query["q"] == "C++ & 你好"
+
+
+@pytest.mark.parametrize(("service", "asked", "given"), [(Brave, 3, 3), (Searxng, 3, 3), (Brave, 25, 20)])
+async def test_search_count(tmp_path, service, asked, given):
+    assert (await search(tmp_path, service(), search_count=asked)).output["count"] == given
+
+
+@both
+async def test_nothing_found_is_no_error(tmp_path, service):
+    assert (await search(tmp_path, service(pages=[]))).output == {"results": [], "count": 0}
+
+
+@pytest.mark.parametrize(
+    ("own", "usual", "asked"), [("", "", "brave"), ("", "searxng", "searxng"), ("brave", "searxng", "brave")]
+)
+async def test_the_node_chooses_then_the_environment_then_the_key(tmp_path, own, usual, asked):
+    async with Searxng().serving() as searxng, Brave().serving() as brave:
+        credentials = brave.credentials | searxng.credentials | {"defaults": {"search": {"provider": usual}}}
+        await run(tmp_path, credentials, {"type": "search", "search_provider": own}, {"query": "trio"})
+    assert (len(brave.server.requests), len(searxng.server.requests)) == (
+        asked == "brave",
+        asked == "searxng",
+    )
+
+
+async def test_with_no_provider_it_says_so(tmp_path):
+    async with project_with(tmp_path, {}, {"type": "search"}) as project:
+        record = await project.run("it", {"query": "trio"})
+        body = project._runtime.versions.newest.node("it").body
+        [need] = await body.needs(project._runtime.services, project.env)
+    assert (record.error_code, need.fatal) == ("missing_credentials", False)
+    assert "no search provider is set" in need.message
+    assert need.message in record.error
+
+
+def test_an_unknown_provider_is_found_at_load(problems):
+    assert 'did you mean "searxng"' in problems({"type": "search", "search_provider": "searx"})
+
+
+@pytest.mark.parametrize(
+    ("query", "code"),
+    [("a" * 400, None), ("a " * 50, None), ("a" * 401, "input"), ("a " * 51, "input"), (" ", "empty_input")],
+    ids=range(5),
+)
+async def test_a_query_that_brave_would_refuse_is_not_sent(tmp_path, query, code):
+    record = await search(tmp_path, double := Brave(), query)
+    assert (record.error_code or None, len(double.server.requests)) == (code, code is None)
+
+
+@pytest.mark.parametrize(
+    ("limit", "left", "wait", "transient"),
+    [("1, 2000", "0, 5", 2, True), ("1, 2000", "0, 0", 90000, False), ("50, 0", "0, 0", 2, True)],
+)
+async def test_braves_quotas_say_whether_to_wait(limit, left, wait, transient):
+    headers = {"x-ratelimit-limit": limit, "x-ratelimit-remaining": left, "x-ratelimit-reset": "2, 90000"}
+    shared = Shared()
+    async with Brave(refusals=[(429, "Request rate limit exceeded", headers)]).serving():
+        with pytest.raises(StepError, match="rate limit") as caught:
+            await BraveSearcher(Environment(brave_key=KEY), shared).search("trio", 1)
+        await shared.aclose()
+    assert (caught.value.retry_after, caught.value.transient) == (wait, transient)
+
+
+async def test_searxng_without_json_says_what_to_change(tmp_path):
+    assert 'add "json" to search.formats' in (await search(tmp_path, Searxng(serves_json=False))).error
+
+
+async def test_searxng_whose_engines_failed_has_not_found_nothing(tmp_path):
+    failed = [["duckduckgo", "CAPTCHA"]]
+    assert "duckduckgo: CAPTCHA" in (await search(tmp_path, Searxng(pages=[], failed_engines=failed))).error
+    assert (await search(tmp_path, Searxng(failed_engines=failed))).output["count"] == 10
