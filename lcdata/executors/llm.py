@@ -1,9 +1,11 @@
 """Asks a language model."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
 from lcdata.catalog import Field, Source, about
 from lcdata.catalog.source import compiler_for
@@ -11,7 +13,8 @@ from lcdata.engine import Context
 from lcdata.errors import StepError, TemplateError
 from lcdata.executors.provided import Provided, ProvidedKeys
 from lcdata.executors.structured import FieldScanner, Structure, read_structure, structure_of_fields
-from lcdata.providers.protocols import Chat, ChatRequest, Message
+from lcdata.executors.tools import Toolbox, remembered, to_remember
+from lcdata.providers.protocols import Chat, ChatReply, ChatRequest, Message, ToolResult
 from lcdata.templates import Template, to_text
 
 _OUTPUTS = {"response": "string", "history": "[]message", "usage": "object", "warning": "string"}
@@ -29,6 +32,9 @@ class LlmKeys(ProvidedKeys, kw_only=True):
     )
     stream: bool = True
     structured_output: Annotated[dict[str, Any] | None, about("A JSON Schema, or a map of fields")] = None
+    tools: Annotated[list[str], about("The nodes that the model may call")] = []
+    max_tool_turns: Annotated[int, Meta(ge=1), about("How often it may call tools before it answers")] = 10
+    max_tool_result: Annotated[int, Meta(ge=1), about("How many characters of a result it gets")] = 30_000
 
 
 class Llm(Provided):
@@ -55,6 +61,8 @@ class Llm(Provided):
         self.outputs = _OUTPUTS | {name: _type_of(schema) for name, schema in fields.items()}
         self.open_outputs = self._structure is not None and not fields
         self.live_output = keys.stream
+        self.calls = {name: source.place / "tools" / index for index, name in enumerate(keys.tools)}
+        self._toolbox = Toolbox(self.calls, keys.max_tool_result)
 
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
         chat, choice = await self.connect(context)
@@ -64,19 +72,21 @@ class Llm(Provided):
             self._system if isinstance(self._system, str) else self._system.render({**input, "input": input})
         )
         instructions = [system.strip(), *(turn["content"] for turn in history if turn["role"] == "system")]
+        tools = self._toolbox.offer(context.catalog)
         request = ChatRequest(
             model=choice.model,
             system="\n\n".join(filter(None, instructions)),
-            messages=[
-                Message(t["role"], t["content"]) for t in history if t["role"] != "system" and t["content"]
-            ],
+            messages=list(_messages(history, bool(tools))),
             temperature=self._keys.temperature,
             max_tokens=self._keys.max_tokens or None,
             schema=self._structure.asked if self._structure else None,
+            tools=tools,
         )
-        answer = _Answer(context, self._structure, self._keys.stream)
-        output = await answer.get(chat, request)
+        answer = _Answer(context, chat, self._structure, self._keys.stream)
+        output = await answer.get(request, self._toolbox, self._keys.max_tool_turns)
         history.append({"role": "assistant", "content": to_text(output["response"])})
+        if answer.results:
+            history[-1]["tool_calls"] = to_remember(answer.results)
         return {"response": output["response"], "history": history, "usage": answer.usage} | output
 
     def _user_turn(self, input: dict[str, Any]) -> str:
@@ -93,27 +103,53 @@ class Llm(Provided):
 
 
 class _Answer:
-    """One answer on its way out: as chunks, as live text, and in the end as outputs."""
+    """One answer on its way out, over as many turns as it takes: as chunks, as live text, and as outputs."""
 
-    def __init__(self, context: Context, structure: Structure | None, stream: bool) -> None:
-        self.context, self.structure, self.stream = context, structure, stream
+    def __init__(self, context: Context, chat: Chat, structure: Structure | None, stream: bool) -> None:
+        self.context, self.chat, self.structure, self.stream = context, chat, structure, stream
         self.usage = {"input_tokens": 0, "output_tokens": 0}
-        self.live = context.live_fields
-        self.pieces: list[str] = []
+        self.results: list[ToolResult] = []
+        self.response: list[str] = []  # of all turns
         self.size = 0
-        self.scanner = FieldScanner()
         self.has_left = False
+        # These are for the current turn.
+        self.pieces: list[str] = []
+        self.scanner = FieldScanner()
+        self.live: set[str] = set()
+        self.start = 0  # where it begins in `response`
 
-    async def get(self, chat: Chat, request: ChatRequest) -> dict[str, Any]:
-        text, cut_off = await self._ask(chat, request)
+    async def get(self, request: ChatRequest, toolbox: Toolbox, max_turns: int) -> dict[str, Any]:
+        text, reply = await self._ask(request)
+        turns = 0
+        while reply.calls:
+            if reply.cut_off:
+                raise StepError(_CUT_OFF, "cut_off")
+            if turns == max_turns:
+                message = f'the model still calls tools after {turns} turns; raise "max_tool_turns"'
+                raise StepError(message, "limit")
+            results = await toolbox.run(self.context, reply.calls)
+            self.results += results
+            turns += 1
+            messages = [*request.messages, Message("assistant", text, results, reply.verbatim)]
+            request = replace(request, messages=messages, may_call=turns < max_turns)
+            text, reply = await self._ask(request)
         if self.structure is None:
-            return {"response": text} | ({"warning": _CUT_OFF} if cut_off else {})
+            output = {"response": "".join(self.response)} | ({"warning": _CUT_OFF} if reply.cut_off else {})
+        else:
+            output = await self._structured(self.structure, request, text, reply)
+        if not request.may_call:
+            output.setdefault("warning", f'the model had to answer after {turns} turns ("max_tool_turns")')
+        return output
+
+    async def _structured(
+        self, structure: Structure, request: ChatRequest, text: str, reply: ChatReply
+    ) -> dict[str, Any]:
         for repairing in (False, True):
             try:
-                fields = self.structure.parse(text)
+                fields = structure.parse(text)
                 break
             except ValueError as fault:
-                if cut_off:
+                if reply.cut_off:
                     raise StepError(_CUT_OFF, "cut_off") from None
                 if repairing or self.has_left:
                     raise StepError(
@@ -123,45 +159,53 @@ class _Answer:
                 complaint = (
                     f"That is not valid ({fault}). Reply with only JSON that fits this schema: {schema}"
                 )
-            again = [*request.messages, Message("assistant", text or "(nothing)"), Message("user", complaint)]
-            text, cut_off = await self._ask(chat, msgspec.structs.replace(request, messages=again))
-        output = {"response": "" if "response" in self.structure.fields else text} | fields
-        # JSON is held back until it is known to be valid, since only then can it still be repaired.
-        if self.stream and not (self.has_left and self._streams_response(output)):
-            self._send("response", to_text(output["response"]))
+            del self.response[self.start :]
+            again = [Message("assistant", text.strip() or "(nothing)"), Message("user", complaint)]
+            text, reply = await self._ask(replace(request, messages=request.messages + again, may_call=False))
+        output = {"response": "" if "response" in structure.fields else text} | fields
+        if self.response and isinstance(output["response"], str):
+            output["response"] = "".join(self.response)
+        else:
+            # JSON is held back until it is known to be valid, since only then can it still be repaired.
+            self._say(to_text(output["response"]))
         return output
 
-    def _streams_response(self, output: dict[str, Any]) -> bool:
-        assert self.structure is not None
-        return "response" in self.structure.fields and isinstance(output["response"], str)
-
-    async def _ask(self, chat: Chat, request: ChatRequest) -> tuple[str, bool]:
-        self.pieces, self.scanner = [], FieldScanner()
-        reply = await chat.chat(request, self._on_text)
+    async def _ask(self, request: ChatRequest) -> tuple[str, ChatReply]:
+        self.pieces, self.scanner, self.start, self.has_left = [], FieldScanner(), len(self.response), False
+        # Unlike `response`, another field holds only the last turn's text, and this may not be the last.
+        self.live = set() if request.tools and request.may_call else self.context.live_fields
+        reply = await self.chat.chat(request, self._on_text)
         self.usage["input_tokens"] += reply.input_tokens
         self.usage["output_tokens"] += reply.output_tokens
         self.context.add_usage(reply.input_tokens, reply.output_tokens)
-        return "".join(self.pieces), reply.cut_off
+        return "".join(self.pieces), reply
 
     def _on_text(self, piece: str) -> None:
         self.pieces.append(piece)
         self.size += len(piece)
         self.context.check_size(self.size)
-        if not self.stream:
-            return
         if self.structure is None:
-            self._send("response", piece)
+            self._say(piece)
             return
         for field, text in self.scanner.feed(piece):
-            if field in self.structure.fields and (field == "response" or field in self.live):
-                self._send(field, text)
-
-    def _send(self, field: str, text: str) -> None:
-        if text:
-            self.has_left = True
-            self.context.publish(field, text)
+            if field not in self.structure.fields:
+                continue
             if field == "response":
-                self.context.emit("text", text)
+                self._say(text)
+            elif self.stream and field in self.live:
+                self.has_left = True
+                self.context.publish(field, text)
+
+    def _say(self, text: str) -> None:
+        if not text:
+            return
+        if 0 < self.start == len(self.response) and self.response[-1][-1].strip() and text[0].strip():
+            text = "\n\n" + text  # or two turns would run together
+        self.response.append(text)
+        if self.stream:
+            self.has_left = True
+            self.context.publish("response", text)
+            self.context.emit("text", text)
 
 
 def _system_prompt(keys: LlmKeys, source: Source) -> Template | str:
@@ -176,6 +220,18 @@ def _system_prompt(keys: LlmKeys, source: Source) -> Template | str:
         (read if read[:1] == ("input",) else ("input", *read), place) for read in template.references
     )
     return template
+
+
+def _messages(history: list[dict[str, Any]], has_tools: bool) -> Iterator[Message]:
+    for index, turn in enumerate(history):
+        if (
+            has_tools
+            and turn["role"] == "assistant"
+            and (results := remembered(turn.get("tool_calls"), index))
+        ):
+            yield Message("assistant", "", results)
+        if turn["role"] != "system" and turn["content"].strip():
+            yield Message(turn["role"], turn["content"])
 
 
 def _recent(history: list[dict[str, Any]], limit: int | None) -> list[dict[str, Any]]:

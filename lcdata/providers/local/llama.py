@@ -13,6 +13,7 @@ import trio
 from lcdata.errors import Need, StepError
 from lcdata.providers.local import cache
 from lcdata.providers.local.threads import Loaded, Turns, count_from_environment, thread_count
+from lcdata.providers.local.tool_use import chat_with_tools
 from lcdata.providers.protocols import ChatReply, ChatRequest, Message, Provider
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -33,6 +34,8 @@ class _Model(NamedTuple):
 
 class LlamaChat(Provider):
     async def chat(self, request: ChatRequest, on_text: Callable[[str], None]) -> ChatReply:
+        if request.tools:
+            return await chat_with_tools(self.chat, request, on_text)
         model = await _models.get(request.model)
         size = len(request.system) + sum(len(turn.content) for turn in request.messages)
         if size > 32 * model.context:  # counting its tokens would take seconds, and cannot be cancelled

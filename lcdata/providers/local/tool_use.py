@@ -1,0 +1,97 @@
+"""Tools for a model that was not trained to call them.
+
+A turn has two parts. First the model fills in a form, under a grammar that allows only a listed tool with
+fitting arguments, or no tool. If it picks none, it answers as usual, with the results in its prompt.
+"""
+
+import secrets
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from lcdata.providers.protocols import ChatReply, ChatRequest, Message, Tool, ToolCall, ToolResult
+
+MAX_RESULT = 2000  # characters; the context is small
+
+Ask = Callable[[ChatRequest, Callable[[str], None]], Awaitable[ChatReply]]
+
+
+async def chat_with_tools(ask: Ask, request: ChatRequest, on_text: Callable[[str], None]) -> ChatReply:
+    messages, made = _flattened(request.messages)
+    plain = replace(request, messages=messages, tools=())
+    choice = ChatReply()
+    if request.may_call:
+        pieces: list[str] = []
+        form = replace(
+            plain,
+            system=f"{request.system}\n\n{_instructions(request.tools)}".lstrip(),
+            schema=_form(request.tools),
+            temperature=0,
+            max_tokens=None,  # the node's limit is for its answer
+        )
+        choice = await ask(form, pieces.append)
+        call = None if choice.cut_off else _call_in("".join(pieces))
+        # A small model repeats a call for ever, although its result is there.
+        if call and not any((call.name, call.arguments) == (r.call.name, r.call.arguments) for r in made):
+            return replace(choice, calls=(call,))
+    reply = await ask(plain, on_text)
+    return replace(
+        reply,
+        input_tokens=choice.input_tokens + reply.input_tokens,
+        output_tokens=choice.output_tokens + reply.output_tokens,
+    )
+
+
+def _instructions(tools: tuple[Tool, ...]) -> str:
+    lines = [f"- {t.name}: {t.description} Arguments: {_json(t.parameters['properties'])}" for t in tools]
+    return "\n".join(
+        [
+            "You have these tools:",
+            *lines,
+            'To use one, reply with {"tool": "its name", "arguments": {...}}.',
+            'If none is needed, or its result is there, reply with {"tool": null}.',
+        ]
+    )
+
+
+def _form(tools: tuple[Tool, ...]) -> dict[str, Any]:
+    def only(**fields: Any) -> dict[str, Any]:
+        return {"type": "object", "properties": fields, "required": [*fields], "additionalProperties": False}
+
+    calls = [
+        only(tool={"const": tool.name}, arguments=tool.parameters | {"additionalProperties": False})
+        for tool in tools
+    ]
+    return {"anyOf": [*calls, only(tool={"type": "null"})]}
+
+
+def _call_in(text: str) -> ToolCall | None:
+    try:
+        form = msgspec.json.decode(text)
+    except ValueError:  # the grammar lets through numbers that are too large, and half a surrogate pair
+        return None
+    return ToolCall(f"call_{secrets.token_hex(8)}", form["tool"], form["arguments"]) if form["tool"] else None
+
+
+def _flattened(messages: list[Message]) -> tuple[list[Message], list[ToolResult]]:
+    """Plain turns, with results written before the question that led to them; and the last question's."""
+    flat: list[Message] = []
+    made: list[ToolResult] = []
+    question = ""
+    for message in messages:
+        if not message.results:
+            flat.append(message)
+            made, question = [], message.content if message.role == "user" else ""
+            continue
+        if question or made:
+            flat.pop()
+        made += message.results
+        facts = [f"{r.call.name}({_json(r.call.arguments)}) returned: {r.content[:MAX_RESULT]}" for r in made]
+        flat.append(Message("user", "\n".join([*facts, "", f"Use this to answer: {question}"])))
+    return flat, made
+
+
+def _json(value: Any) -> str:
+    return msgspec.json.encode(value).decode()

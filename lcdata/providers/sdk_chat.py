@@ -1,0 +1,135 @@
+"""Chat through an official SDK. Anthropic's and OpenAI's have the same shape.
+
+Their typed methods walk every parameter and build a model for every event, which costs several times the
+rest of a turn. So this uses their `post`, with a body that is already encoded, and reads the raw reply.
+"""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+from typing import Any, ClassVar
+
+import httpx2
+import trio
+
+from lcdata.credentials import Environment
+from lcdata.errors import Need, StepError
+from lcdata.outbound import Response
+from lcdata.providers.remote_chat import RemoteChat
+from lcdata.shared import Shared
+
+# With no limit on connections, no request waits in the pool. Idle ones outlast a pause in a conversation.
+_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=128, keepalive_expiry=90)
+_TIMEOUT = httpx2.Timeout(None, connect=10)  # the step and the run have their own
+
+
+class SdkChat(RemoteChat):
+    sdk: ClassVar[Any]  # the module
+    client_class: ClassVar[Any]
+    key_field: ClassVar[str]
+    url_field: ClassVar[str]
+    vendor_url: ClassVar[str]
+    chat_path: ClassVar[str]
+    models_path: ClassVar[str]
+
+    def __init__(self, env: Environment, shared: Shared) -> None:
+        super().__init__(env, shared)
+        key, self._url = (
+            getattr(env, self.key_field),
+            _checked(getattr(env, self.url_field) or self.vendor_url),
+        )
+        self.is_vendor = self._url.host == httpx2.URL(self.vendor_url).host
+        if not (key.isascii() and key.isprintable()):
+            raise StepError(f"the key holds a character that no key has; {self.key_advice}", "config")
+        # The SDKs fall back on variables and files of their own for whatever is not given.
+        self._client = self.client_class(
+            api_key=key or "unused",
+            default_headers={"Authorization": f"Bearer {key}"} if key else {},
+            base_url=self._url,
+            max_retries=0,
+            timeout=_TIMEOUT,
+            # HTTP/2 sends no reset on a cancel, so the model would go on writing.
+            http_client=httpx2.AsyncClient(http2=False, limits=_LIMITS),
+        )
+        headers = {"Accept-Encoding": "identity"} | ({} if key else {"Authorization": self.sdk.omit})
+        self._options = {"headers": headers}
+
+    def needs(self, model: str = "", voice: str = "") -> list[Need]:
+        return self.env.lacks(self.key_field) if self.is_vendor else []
+
+    async def warm(self, model: str = "", voice: str = "") -> None:
+        with self._faults():
+            try:
+                await self._client.get(self.models_path, cast_to=httpx2.Response, options=self._options)
+            except self.sdk.APIStatusError as error:
+                # A compatible server may have no such list, and a restricted key may not read it.
+                if error.status_code == 401 and "permission" not in error.message:
+                    raise
+
+    async def aclose(self) -> None:
+        with trio.CancelScope(shield=True):
+            await self._client.close()
+
+    @asynccontextmanager
+    async def post(self, body: bytes) -> AsyncIterator[Response]:
+        with self._faults():
+            reply = await self._client.post(
+                self.chat_path, cast_to=httpx2.Response, content=body, options=self._options, stream=True
+            )
+        raw = self._body(reply)
+        response = Response(reply.status_code, reply.headers, "", self._url.host, raw)
+        try:
+            yield response
+        finally:
+            # Reading on while cancelled never waits, and unwinds the SDK's nested generators.
+            with trio.CancelScope(shield=True) as scope, suppress(StepError):
+                scope.cancel()
+                await response.aclose()
+                async for _ in raw:
+                    pass
+            with trio.CancelScope(shield=True):
+                await reply.aclose()
+
+    async def _body(self, reply: httpx2.Response) -> AsyncIterator[bytes]:
+        try:
+            async with aclosing(reply.aiter_raw()) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+        except (httpx2.TransportError, self.sdk.APIConnectionError):
+            raise self._lost("broke off before the answer had ended") from None
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        """The SDKs' own messages can quote what was sent, so none is passed on."""
+        if self.is_vendor:
+            self.env.require(self.key_field)
+        try:
+            yield
+        except self.sdk.APIStatusError as error:
+            reply = error.response
+            try:
+                body = reply.content
+            except httpx2.ResponseNotRead:
+                body = b""
+            raise self.rejection(reply.status_code, reply.headers, body) from None
+        except (httpx2.TransportError, self.sdk.APIConnectionError) as error:
+            cause = error.__cause__
+            if not isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
+                raise self._lost("broke off before a reply had come") from None
+            advice = "its certificate" if "CERTIFICATE" in str(cause) else "the address and the network"
+            raise self._lost(f"could not be opened; check {advice}") from None
+
+    def _lost(self, how: str) -> StepError:
+        where = self._url.netloc.decode()
+        return StepError(f"the connection to {self.who} at {where} {how}", "network", transient=True)
+
+
+def _checked(address: str) -> httpx2.URL:
+    try:
+        url = httpx2.URL(address)
+        if url.scheme in ("http", "https") and url.host and 0 < (url.port or 80) < 65536:
+            return url
+    except (httpx2.InvalidURL, ValueError):
+        pass
+    raise StepError(
+        "the provider's base URL is not valid: it needs http:// or https://, then a host", "config"
+    )
