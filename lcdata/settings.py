@@ -33,6 +33,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     max_upload_mb: Megabytes = 50
     max_audio_duration: Duration = Duration(3600)
     max_map_items: Positive = 100_000
+    max_rows: Positive = 100_000
     max_steps: Positive = 1_000_000
     max_depth: Annotated[int, Meta(ge=1, le=64)] = 32
 

@@ -10,6 +10,7 @@ OWN = {
     "embedding": "lcdata.executors.embedding:Embedding",
     "search": "lcdata.executors.search:Search",
     "transform": "lcdata.executors.transform:Transform",
+    "database": "lcdata.executors.database:Database",
     "command": "lcdata.executors.command:Command",
     "http": "lcdata.executors.http:HttpRequest",
     "file": "lcdata.executors.file:File",

@@ -1,0 +1,133 @@
+"""Runs SQL on SQLite, PostgreSQL or MySQL."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+import msgspec
+import trio
+
+from lcdata.catalog import Field, NodeKeys, NodeType, Source, about
+from lcdata.credentials import Environment
+from lcdata.engine import Context, Services
+from lcdata.errors import Need, StepError, did_you_mean
+from lcdata.providers.sql.addresses import DRIVERS, MEMORY, Address, resolve
+from lcdata.providers.sql.placeholders import slots
+from lcdata.providers.sql.pool import Pool, Query, Row
+
+# Not every `{{`: PostgreSQL writes a nested array as '{{1,2},{3,4}}'.
+_ACTION = re.compile(r"\{\{-?\s*(?:[.$(]|[a-zA-Z]\w*\s+[^\w\s,}]|(?:now|date|datetime|unix)\s*\}\}(?!\}))")
+
+
+class DatabaseKeys(NodeKeys, kw_only=True):
+    connection: Annotated[str, about("A name in dbConnections, a URL or a SQLite path")] = ""
+    driver: Annotated[str, about("sqlite, postgres or mysql; else the connection tells")] = ""
+    query: Annotated[str, about("SQL, with $1 or ? for each of params")] = ""
+    params: Annotated[list[Any], about("Values or templates")] = []
+    operation: Annotated[Literal["query", "exec", "lookup"], about("lookup binds input.ids first")] = "query"
+    read_only: Annotated[bool, about("The database refuses any write")] = False
+
+
+class Database(NodeType):
+    Keys = DatabaseKeys
+    example = {
+        "connection": MEMORY,
+        "query": "SELECT upper($1) AS shouted",
+        "params": ["{{.input.word}}"],
+        "read_only": True,
+        "input": {"word": {"type": "string", "required": True}},
+    }
+    outputs = {"rows": "[]object", "count": "int", "rows_affected": "int", "ok": "bool"}
+
+    def __init__(self, keys: DatabaseKeys, source: Source) -> None:
+        self._keys, self._folder = keys, source.folder
+        self._driver = DRIVERS.get(keys.driver)
+        self.pure = keys.read_only
+        if keys.operation == "lookup":
+            self.inputs = {"ids": Field(type="array", required=True)}
+        if source.place.clean:  # else a key may be missing only because it was refused
+            self._check(keys, source)
+        self._params = source.value(keys.params, source.place / "params").get
+
+    def _check(self, keys: DatabaseKeys, source: Source) -> None:
+        place = source.place
+        for key in ("connection", "query"):
+            if not getattr(keys, key).strip():
+                place.error(f'a database node needs "{key}"')
+        if keys.driver and not self._driver:
+            (place / "driver").error(f'unknown driver "{keys.driver}"{did_you_mean(keys.driver, DRIVERS)}')
+        if _ACTION.search(keys.connection):
+            (place / "connection").error('this is not a template; name an entry of "dbConnections"')
+        if _ACTION.search(keys.query):
+            (place / "query").error('SQL is not a template: write $1 here, and put the action in "params"')
+        elif keys.query.strip():
+            # Without a driver the dialect is not known yet, so a fault counts only if all of them see one.
+            faults = []
+            for driver in [self._driver] if self._driver else sorted(set(DRIVERS.values())):
+                try:
+                    slots(keys.query, driver, len(keys.params) + (keys.operation == "lookup"))
+                    return
+                except StepError as error:
+                    faults.append(str(error))
+            (place / "query").error(faults[0])
+
+    async def needs(self, services: Services, env: Environment) -> list[Need]:
+        try:
+            address = await self._address(services, env)
+        except StepError as error:
+            return [Need(str(error))]
+        file = address.target
+        if (
+            address.driver != "sqlite"
+            or file == MEMORY
+            or await trio.to_thread.run_sync(os.path.exists, file)
+        ):
+            return []
+        if address.read_only:
+            return [Need(f"the SQLite database {file} does not exist")]
+        return [Need(f"the SQLite database {file} is created on first use", False)]
+
+    async def warm(self, services: Services, env: Environment) -> None:
+        await (await self._pool(services, env)).run(Query("SELECT 1"))
+
+    async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
+        operation = self._keys.operation
+        params = ([input.get("ids")] if operation == "lookup" else []) + self._params({"input": input})
+        query = Query(self._keys.query, params, None if operation == "exec" else _within_limits(context))
+        pool = await self._pool(context.services, context.env)
+        await pool.run(query, lambda row: context.emit("row", row))
+        return {"rows": query.rows, "count": len(query.rows), "rows_affected": query.affected, "ok": True}
+
+    async def _address(self, services: Services, env: Environment) -> Address:
+        keys = self._keys
+        return await trio.to_thread.run_sync(
+            resolve,
+            keys.connection,
+            self._driver,
+            keys.read_only,
+            env.db_connections,
+            services.root,
+            self._folder,
+        )
+
+    async def _pool(self, services: Services, env: Environment) -> Pool:
+        address = await self._address(services, env)
+
+        async def make() -> Pool:
+            return Pool(address)
+
+        return await services.shared.get(address, make)
+
+
+def _within_limits(context: Context) -> Callable[[Row], None]:
+    most, count, size = context.settings.max_rows, 0, 0
+
+    def admit(row: Row) -> None:
+        nonlocal count, size
+        count, size = count + 1, size + len(msgspec.json.encode(row))
+        if count > most:
+            raise StepError(f"the query gives more than {most} rows (max_rows); add a LIMIT", "limit")
+        context.check_size(size)
+
+    return admit
