@@ -96,7 +96,12 @@ class Database(NodeType):
         params = ([input.get("ids")] if operation == "lookup" else []) + self._params({"input": input})
         query = Query(self._keys.query, params, None if operation == "exec" else _within_limits(context))
         pool = await self._pool(context.services, context.env)
-        await pool.run(query, lambda row: context.emit("row", row))
+        try:
+            await pool.run(query, lambda row: context.emit("row", row))
+        except trio.Cancelled:
+            if not (self.pure or self._keys.idempotent):  # it may have been committed just as time ran out
+                context.forbid_retry()
+            raise
         return {"rows": query.rows, "count": len(query.rows), "rows_affected": query.affected, "ok": True}
 
     async def _address(self, services: Services, env: Environment) -> Address:

@@ -1,3 +1,5 @@
+import json
+
 from tests.programs import free_port
 
 
@@ -5,8 +7,8 @@ def test_doctor_names_what_is_missing_and_for_whom(cli, no_real_credentials, mon
     monkeypatch.setenv("LCDATA_CACHE_DIR", str(tmp_path / "empty"))
     closed = f"postgres://me:hush-hush@127.0.0.1:{free_port()}/db"
     no_real_credentials.write_text(
-        '{"environments": {"default": {"dbConnections": {"down": "%s"}}}}' % closed
-    )  # noqa: UP031
+        json.dumps({"environments": {"default": {"dbConnections": {"down": closed}}}})
+    )
     fine = {"fine": {"type": "command", "command": "echo"}, "local": {"type": "llm"}}
     cli.write(fine)
     report = cli("doctor").stdout

@@ -86,3 +86,14 @@ async def test_the_shipped_agent_answers_from_its_database_into_speech(tmp_path)
     assert "7" in record.output["ask"]["response"]
     order = [(event.event, event.path) for event in events]
     assert order.index(("step_started", "tts")) < order.index(("step_completed", "ask/answer"))
+
+
+@pytest.mark.parametrize(("keys", "retries"), [({}, 0), ({"idempotent": True}, 1), ({"read_only": True}, 1)])
+async def test_a_write_that_timed_out_is_not_repeated(tmp_path, keys, retries):
+    (tmp_path / "x.db").touch()
+    endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n"
+    limits = {"timeout": "300ms", "retry_count": 1, "retry_delay": 0}
+    node = {"type": "database", "connection": "x.db", "query": endless, **limits, **keys}
+    async with opened(tmp_path, {"main": node}) as project:
+        record, events = await finish(project.start("main"))
+    assert (record.error_code, sum(event.event == "retry" for event in events)) == ("timeout", retries)
