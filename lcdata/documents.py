@@ -13,10 +13,11 @@ import msgspec
 from msgspec import UNSET, Struct
 
 from lcdata.durations import Duration, parse_duration
-from lcdata.errors import ConfigError, did_you_mean
+from lcdata.errors import ConfigError, InputError, did_you_mean
 
 MAX_FILE_BYTES = 5_000_000
 MAX_DEPTH = 128
+_MOST_KEYS = 32
 
 S = TypeVar("S", bound=Struct)
 
@@ -156,6 +157,17 @@ def read_struct(raw: dict[str, Any], shape: type[S], place: Place) -> S:
             kind = _bare(field.type)
             values[field.name] = get_args(kind)[0] if get_origin(kind) is Literal else _empty(kind)
     return shape(**values)
+
+
+def read_request(fields: dict[str, Any], shape: type[S]) -> S:
+    """As `read_struct`, for what a client sent. Raises `InputError`."""
+    if len(fields) > _MOST_KEYS:
+        raise InputError(f"the request has {len(fields)} keys; use: {', '.join(shape.__struct_fields__)}")
+    place = Place("the request")
+    asked = read_struct(fields, shape, place)
+    if place.problems:
+        raise InputError("; ".join(f"{p.path:.100}: {p.message}" for p in place.problems[:10]))
+    return asked
 
 
 @cache

@@ -37,6 +37,15 @@ class Settings(Struct, frozen=True, kw_only=True):
     max_steps: Positive = 1_000_000
     max_depth: Annotated[int, Meta(ge=1, le=64)] = 32
 
+    voice_min_speech: Duration = Duration(0.2)
+    voice_pause: Duration = Duration(0.2)
+    voice_silence: Duration = Duration(0.6)
+    voice_pre_roll: Duration = Duration(0.3)
+    voice_max_utterance: Duration = Duration(60)
+    voice_idle: Duration = Duration(300)
+    voice_history: Count = 40
+    max_conversations: Positive = 100
+
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8080
     jwt_secret: str = ""

@@ -62,6 +62,16 @@ def calls_of(node: Node) -> list[tuple[str, Place]]:
     return [(step.node, _named_at(step)) for step in node.body.walk() if isinstance(step, Call)]
 
 
+def reachable(catalog: Catalog, node: Node) -> list[Node]:
+    """The node, and every node that a run of it may call."""
+    found = {node.name: node}
+    for caller in (listed := [node]):
+        for name, _ in calls_of(caller):
+            if name not in found:
+                listed.append(found.setdefault(name, catalog.nodes[name]))
+    return listed
+
+
 def _named_at(step: Call) -> Place:
     return step.place if step.place.path.endswith(".on_error") else step.place / "node"
 

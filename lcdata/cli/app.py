@@ -10,6 +10,7 @@ from lcdata.errors import InputError
 COMMANDS = {
     "init": ("init:init", "Start a project, or add a node to one."),
     "run": ("run:run", "Run a node."),
+    "talk": ("talk:talk", "Talk to a voice pipeline."),
     "serve": ("serve:serve", "Serve the nodes over HTTP and WebSocket."),
     "generate-jwt": ("serve:generate_jwt", "Print a token for a client of the server."),
     "runs": ("runs:list_runs", "List a server's runs, or show one."),

@@ -83,10 +83,17 @@ class EventLog:
         """The next events after that `seq`, as soon as there are any; an empty list at the end."""
         if after < self.count or self.closed:
             await trio.lowlevel.checkpoint()
+        await self.wait(after)
+        return self.take(after)
+
+    async def wait(self, after: int) -> None:
         while after >= self.count and not self.closed:
             if self._news is None:
                 self._news = trio.Event()
             await self._news.wait()
+
+    def take(self, after: int) -> list[bytes]:
+        """The next of the events that are there now."""
         self.check(after)
         batch, size = [], 0
         for position in range(after - self.count + len(self._events), len(self._events)):

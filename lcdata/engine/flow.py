@@ -34,6 +34,8 @@ async def call(frame: Frame, step: Call, scope: Scope) -> Any:
     body = node.body
     if isinstance(body, Sequence):
         return await sequence(frame, body, {"input": input})
+    if run.hold is not None and not body.pure:
+        await run.hold.wait()
     context = Context(frame, node)
     output = await body.execute(context, input)
     if context.text_mask is not None and (held := context.text_mask.rest()):

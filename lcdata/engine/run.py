@@ -22,6 +22,7 @@ from lcdata.credentials import Environment
 from lcdata.engine.events import Event, EventLog
 from lcdata.engine.live import LiveText, Tap
 from lcdata.engine.records import Record, Status, StepRecord
+from lcdata.engine.session import Said, Session
 from lcdata.errors import ConflictError, NotFoundError, StepError, did_you_mean
 from lcdata.masking import Mask
 from lcdata.settings import MB, Settings
@@ -43,6 +44,8 @@ class Services(Struct, frozen=True):
     mask: Mask
     root: Path  # the project's folder
     versions: Versions
+    session: Session | None = None
+    said: Said | None = None
 
 
 class Frame:
@@ -118,6 +121,8 @@ class Run:
         self.log = EventLog(int(services.settings.event_buffer_mb * MB))
         self.scope = trio.CancelScope()
         self.cancel_requested = False
+        # While this is there, the run is only a guess: it waits at its first side effect, and is not stored.
+        self.hold: trio.Event | None = None
         self.finished = trio.Event()
         self.started = trio.current_time()
         self.slice_end = 0.0
@@ -220,6 +225,8 @@ class Run:
         """Ask the run to stop, without waiting for it."""
         self.cancel_requested = True
         self.scope.cancel()
+        if self.hold is not None:
+            self.hold.set()
 
     async def cancel_step(self, path: str) -> None:
         if path not in self._frames:

@@ -2,6 +2,8 @@
 
 import binascii
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import unquote, unquote_to_bytes
@@ -10,12 +12,15 @@ import msgspec
 import trio
 
 from lcdata.catalog import Field, Source, about
-from lcdata.engine import Context
+from lcdata.credentials import Environment
+from lcdata.engine import Context, Services
 from lcdata.errors import StepError
 from lcdata.executors.provided import Provided, ProvidedKeys
 from lcdata.outbound import Guard, Http, status_error
-from lcdata.providers.protocols import Transcriber, TranscribeRequest
+from lcdata.providers.protocols import LiveTranscript, Transcriber, TranscribeRequest, Transcript
 from lcdata.settings import MB
+
+OnText = Callable[[str], None]
 
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
@@ -44,18 +49,37 @@ class Stt(Provided):
         self._words = not source.outputs or "words" in source.outputs
 
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
-        transcriber: Transcriber
+        url, said = input["audio_url"].strip(), context.services.said
+        if said is None or url != said.url:
+            transcript = await self._transcribe(url, context)
+        elif not said.pcm:
+            transcript = Transcript(transcript=said.text or "")
+        else:
+            early = await said.early() if said.early and said.heard_by == context.node.name else None
+            transcript = early or await self._transcribe(url, context)
+            said.text = transcript.transcript
+        output: dict[str, Any] = msgspec.to_builtins(transcript)
+        return output
+
+    async def live(self, services: Services, env: Environment) -> Callable[[OnText], LiveTranscript] | None:
+        """A way to open an utterance in this conversation, if the provider can hear one as it comes."""
+        provider, choice = await self._provider(services, env)
+        if services.session is None or not hasattr(provider, "live") or provider.needs():
+            return None
+        request = TranscribeRequest(audio=b"", model=choice.model, language=self._language, words=self._words)
+        return partial(provider.live, request, services.session.nursery)
+
+    async def _transcribe(self, url: str, context: Context) -> Transcript:
         transcriber, choice = await self.connect(context)
         request = TranscribeRequest(
-            audio=await _read_audio(input["audio_url"].strip(), context),
+            audio=await _read_audio(url, context),
             model=choice.model,
             language=self._language,
             words=self._words,
             max_seconds=context.settings.max_audio_duration,
         )
-        transcript = await transcriber.transcribe(request, lambda text: context.emit("transcript", text))
-        output: dict[str, Any] = msgspec.to_builtins(transcript)
-        return output
+        hearing: Transcriber = transcriber
+        return await hearing.transcribe(request, lambda text: context.emit("transcript", text))
 
 
 async def _read_audio(url: str, context: Context) -> bytes:

@@ -10,7 +10,7 @@ from msgspec import Meta
 from lcdata import speech
 from lcdata.audio import seconds_of, to_wav
 from lcdata.catalog import Field, Source, about
-from lcdata.credentials import Environment
+from lcdata.credentials import Choice, Environment
 from lcdata.engine import Context, Services, TextReader
 from lcdata.errors import StepError
 from lcdata.executors.provided import Provided, ProvidedKeys
@@ -47,9 +47,17 @@ class Tts(Provided):
         await trio.to_thread.run_sync(speech.warm)
         await super().warm(services, env)
 
+    async def live(self, services: Services, env: Environment) -> tuple[Speaker, Choice]:
+        """The provider; or in a conversation its line, if it has one that stays open between turns."""
+        provider, choice = await self._provider(services, env)
+        if (session := services.session) is None or not hasattr(provider, "live") or provider.needs():
+            return provider, choice
+        if (provider, choice) not in session.kept:
+            session.kept[provider, choice] = provider.live(choice.model, choice.voice_id, session.nursery)
+        return session.kept[provider, choice], choice
+
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
-        speaker: Speaker
-        speaker, choice = await self.connect(context)
+        speaker, choice = await self.live(context.services, context.env)
         audio, rate, longest = bytearray(), _RATE_OF_SILENCE, context.settings.max_audio_duration
 
         async def synthesise(sentence: str, previous: str, on_audio: Callable[[bytes, int], None]) -> None:

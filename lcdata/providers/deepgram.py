@@ -3,46 +3,17 @@
 from collections.abc import Callable
 from typing import Annotated
 
+import msgspec
+import trio
 from msgspec import Meta, Struct
 
+from lcdata.providers.deepgram_live import Channel, DeepgramUtterance
 from lcdata.providers.hosted import Hosted
-from lcdata.providers.protocols import TranscribeRequest, Transcript, Word
+from lcdata.providers.protocols import TranscribeRequest, Transcript
 from lcdata.providers.recordings import examine
 
 DEFAULT_MODEL = "nova-3"
 MAX_MIB = 2048
-
-
-class _Word(Struct):
-    word: str
-    start: float
-    end: float
-    confidence: float | None = None
-    punctuated_word: str | None = None
-
-
-class _Alternative(Struct):
-    transcript: str = ""
-    confidence: float | None = None
-    words: list[_Word] = []
-
-
-class Channel(Struct):
-    """What was heard on one channel. The live socket's `Results` have the same shape."""
-
-    alternatives: list[_Alternative] = []
-    detected_language: str | None = None
-
-    def transcript(self, language: str, duration: float | None, words: bool) -> Transcript:
-        best = self.alternatives[0] if self.alternatives else _Alternative()
-        timed = best.words if words else []
-        return Transcript(
-            transcript=best.transcript,
-            language=self.detected_language or language or None,
-            duration=duration,
-            confidence=best.confidence if best.transcript else None,
-            words=[Word(w.punctuated_word or w.word, w.start, w.end, w.confidence) for w in timed],
-        )
 
 
 class _Results(Struct):
@@ -68,6 +39,13 @@ class DeepgramTranscriber(Hosted):
 
     def headers(self) -> dict[str, str]:
         return {"authorization": f"Token {self.env.deepgram_key}"}
+
+    def live(
+        self, request: TranscribeRequest, nursery: trio.Nursery, on_partial: Callable[[str], None]
+    ) -> DeepgramUtterance:
+        return DeepgramUtterance(
+            self, msgspec.structs.replace(request, model=request.model or DEFAULT_MODEL), nursery, on_partial
+        )
 
     async def transcribe(self, request: TranscribeRequest, on_text: Callable[[str], None]) -> Transcript:
         recording = examine(request, self.title, MAX_MIB)

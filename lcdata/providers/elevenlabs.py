@@ -4,6 +4,9 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
 
+import trio
+
+from lcdata.providers.elevenlabs_live import ElevenLabsLine
 from lcdata.providers.hosted import PCM_RATE, Hosted
 from lcdata.providers.protocols import SpeakRequest
 
@@ -22,6 +25,9 @@ class ElevenLabsSpeaker(Hosted):
 
     def headers(self) -> dict[str, str]:
         return {"xi-api-key": self.env.elevenlabs_key}
+
+    def live(self, model: str, voice: str, nursery: trio.Nursery) -> ElevenLabsLine:
+        return ElevenLabsLine(self, self, model or DEFAULT_MODEL, voice or DEFAULT_VOICE, nursery)
 
     async def speak(self, request: SpeakRequest, on_audio: Callable[[bytes, int], None]) -> None:
         model = request.model or DEFAULT_MODEL

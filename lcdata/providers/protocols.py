@@ -5,7 +5,7 @@ Results stream through plain callbacks, called on the Trio thread. A provider re
 means the provider's default.
 """
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, Literal, Protocol
 
 from msgspec import Struct
@@ -103,6 +103,18 @@ class Transcript(Struct, frozen=True, kw_only=True):
 
 class Transcriber(Protocol):
     async def transcribe(self, request: TranscribeRequest, on_text: Callable[[str], None]) -> Transcript: ...
+
+
+class LiveTranscript(Protocol):
+    """One utterance, which a provider hears while it is being spoken."""
+
+    def feed(self, pcm: bytes) -> None:
+        """More of it, at 16 kHz."""
+
+    def settle(self) -> Callable[[], Awaitable[Transcript | None]]:
+        """Ask for the transcript so far. The function gives it, or None if the provider has failed."""
+
+    def close(self) -> None: ...
 
 
 class SpeakRequest(Struct, frozen=True, kw_only=True):

@@ -96,6 +96,14 @@ class Runtime:
         self._nursery.start_soon(self._carry, run, turn, name=f"run {run.id}")
         return run
 
+    def confirm(self, run: Run) -> None:
+        """Let a held run go on, as an ordinary one. `run.stop` is what discards it."""
+        assert run.hold is not None
+        run.hold.set()
+        run.hold = None
+        if run.record.ended_at is None:
+            self._note(run, run.record.status)
+
     async def drain(self) -> None:
         """Take no more runs, and wait for those that are left."""
         self.accepting = False
@@ -110,7 +118,7 @@ class Runtime:
 
     def _note(self, run: Run, status: Status) -> None:
         run.record.status = status
-        if self.keeper is not None:
+        if self.keeper is not None and run.hold is None:
             self.keeper.note(run)
 
     async def _carry(self, run: Run, turn: trio.Event | None) -> None:
@@ -125,7 +133,9 @@ class Runtime:
             if run.record.ended_at is None:
                 run.conclude("cancelled")
             try:
-                if self.keeper is not None:
+                if run.hold is not None:
+                    await run.hold.wait()
+                if self.keeper is not None and run.hold is None:
                     await self.keeper.keep(run)
             finally:
                 del self.active[run.id]

@@ -3,6 +3,7 @@
 import trio
 
 from lcdata.catalog import NodeType
+from lcdata.catalog.linking import reachable
 from lcdata.credentials import Environment
 from lcdata.errors import LcdataError, Need
 from lcdata.runtime.runtime import Runtime
@@ -10,9 +11,10 @@ from lcdata.runtime.runtime import Runtime
 _PATIENCE = 30
 
 
-async def warm(runtime: Runtime, env: Environment) -> dict[str, list[Need]]:
-    """What each node still needs. Nothing is downloaded, and nothing is paid for."""
+async def warm(runtime: Runtime, env: Environment, only: str | None = None) -> dict[str, list[Need]]:
+    """What each node needs, or `only` one and those that it calls. Nothing is downloaded or paid for."""
     needs: dict[str, list[Need]] = {}
+    catalog = runtime.versions.newest
 
     async def warm_one(name: str, body: NodeType) -> None:
         try:
@@ -26,7 +28,7 @@ async def warm(runtime: Runtime, env: Environment) -> dict[str, list[Need]]:
             needs[name] = [Need(runtime.services.mask.text(str(error)))]
 
     async with trio.open_nursery() as nursery:
-        for name, node in runtime.versions.newest.nodes.items():
+        for node in catalog.nodes.values() if only is None else reachable(catalog, catalog.node(only)):
             if isinstance(node.body, NodeType):
-                nursery.start_soon(warm_one, name, node.body)
+                nursery.start_soon(warm_one, node.name, node.body)
     return {name: lacking for name, lacking in sorted(needs.items()) if lacking}

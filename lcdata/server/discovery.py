@@ -23,6 +23,7 @@ CAPABILITIES = [
     "step_cancel",
     "replay",
     "audio",
+    "voice",
     "hot_reload",
 ]
 

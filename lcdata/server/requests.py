@@ -12,7 +12,7 @@ from werkzeug.exceptions import RequestEntityTooLarge, RequestTimeout
 from werkzeug.formparser import FormDataParser
 
 from lcdata.catalog import about
-from lcdata.documents import MAX_DEPTH, Place, check_depth, read_struct
+from lcdata.documents import MAX_DEPTH, check_depth, read_request
 from lcdata.durations import Duration
 from lcdata.engine import Run
 from lcdata.errors import InputError, TooLargeError
@@ -23,7 +23,7 @@ S = TypeVar("S", bound=Struct)
 
 _BODY_SECONDS = 300
 _SMALL = 50_000  # a larger body is parsed in a thread
-_MOST_KEYS = 32
+_MOST_PARTS = 32
 
 
 class RunRequest(Struct, kw_only=True):
@@ -75,18 +75,8 @@ async def json_value(body: bytes | str, what: str) -> Any:
     return parse() if len(body) < _SMALL else await trio.to_thread.run_sync(parse)
 
 
-def checked(fields: dict[str, Any], shape: type[S]) -> S:
-    if len(fields) > _MOST_KEYS:
-        raise InputError(f"the request has {len(fields)} keys; use: {', '.join(shape.__struct_fields__)}")
-    place = Place("the request")
-    asked = read_struct(fields, shape, place)
-    if place.problems:
-        raise InputError("; ".join(f"{p.path:.100}: {p.message}" for p in place.problems[:10]))
-    return asked
-
-
 async def json_body(shape: type[S], settings: Settings) -> S:
-    return checked(await json_object(await _body(settings.max_body_mb, "max_body_mb")), shape)
+    return read_request(await json_object(await _body(settings.max_body_mb, "max_body_mb")), shape)
 
 
 async def audio_upload(visit: Visit) -> tuple[bytes, RunRequest]:
@@ -94,13 +84,13 @@ async def audio_upload(visit: Visit) -> tuple[bytes, RunRequest]:
     if request.mimetype != "multipart/form-data":
         raise InputError('send multipart/form-data, with the clip as the file "audio"')
     body = await _body(visit.site.runtime.settings.max_upload_mb, "max_upload_mb")
-    parser = FormDataParser(lambda *_, **__: io.BytesIO(), silent=False, max_form_parts=_MOST_KEYS)
+    parser = FormDataParser(lambda *_, **__: io.BytesIO(), silent=False, max_form_parts=_MOST_PARTS)
     try:
         _, form, files = await trio.to_thread.run_sync(
             parser.parse, io.BytesIO(body), request.mimetype, len(body), dict(request.mimetype_params)
         )
     except (ValueError, LookupError, RequestEntityTooLarge):
-        raise InputError(f"the body is no valid form of up to {_MOST_KEYS} parts") from None
+        raise InputError(f"the body is no valid form of up to {_MOST_PARTS} parts") from None
     if "audio" not in files or not (audio := files["audio"].read()):
         raise InputError('the form needs a file "audio" that is not empty')
     fields: dict[str, Any] = {name: text for name, text in form.items() if text}
@@ -109,7 +99,7 @@ async def audio_upload(visit: Visit) -> tuple[bytes, RunRequest]:
     fields["input"] = await json_object(fields.get("input", ""), '"input"')
     if "history" in fields:
         fields["input"]["history"] = await json_value(fields.pop("history"), '"history"')
-    return audio, checked(fields, RunRequest)
+    return audio, read_request(fields, RunRequest)
 
 
 def whole_number(name: str, text: str | None, default: int, most: int = 2**53) -> int:

@@ -23,6 +23,7 @@ class Site(Struct, frozen=True):
     shelf: Shelf
     access: Access
     drained: trio.Event  # the server is stopping, and every run has ended
+    conversations: set[object] = set()
 
 
 class Visit(Struct, frozen=True):

@@ -10,9 +10,10 @@ from typing import Any
 import trio
 from quart import Blueprint, websocket
 
+from lcdata.documents import read_request
 from lcdata.engine import Run
 from lcdata.errors import BusyError, EventsLostError, InputError, LcdataError, NotFoundError
-from lcdata.server.requests import CancelRequest, RunRequest, checked, json_object, start_run
+from lcdata.server.requests import CancelRequest, RunRequest, json_object, start_run
 from lcdata.server.site import Visit, current
 from lcdata.server.streams import error_event
 
@@ -70,7 +71,7 @@ class _Socket:
         if kind == "cancel":
             id = fields.pop("run_id", None)
             runs = [run for run in self._runs.values() if id in (None, run.id)]
-            path = checked(fields, CancelRequest).path
+            path = read_request(fields, CancelRequest).path
             if id is not None and not runs:
                 raise NotFoundError("no run with that id is going on this socket")
             for run in runs:
@@ -79,7 +80,7 @@ class _Socket:
                 else:
                     self._errand(run.cancel_step, path)
         elif kind == "run":
-            asked = checked(fields, RunRequest)
+            asked = read_request(fields, RunRequest)
             if len(self._runs) >= MOST_RUNS:
                 raise BusyError(f"a socket carries at most {MOST_RUNS} runs at once")
             self._visit.spend()

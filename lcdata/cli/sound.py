@@ -1,0 +1,96 @@
+"""Where `lcdata talk` hears and plays: sound devices, or files at the same pace."""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import trio
+
+from lcdata.errors import InputError, LcdataError, StepError, missing_extra
+from lcdata.settings import Settings
+
+RATE = 16000
+_TICK = 0.02
+_FRAME = round(RATE * _TICK) * 2
+
+
+class _Room:
+    def __init__(self) -> None:
+        self.queued, self.played = bytearray(), bytearray()
+        self.keeps = self.busy = False
+
+    def next_to_play(self, size: int) -> bytes:
+        piece = bytes(self.queued[:size])
+        del self.queued[: len(piece)]
+        if self.keeps:
+            self.played += piece
+        return piece
+
+
+class Recordings(_Room):
+    def __init__(self, files: list[Path], settings: Settings) -> None:
+        """Blocks."""
+        super().__init__()
+        if not find_spec("av"):
+            raise missing_extra("local", "--audio")
+        from lcdata.providers.local.decode import decode
+
+        self._utterances, self._silence = [], settings.voice_silence
+        for file in files:
+            try:
+                self._utterances.append(
+                    decode(file.read_bytes(), settings.max_audio_duration, lambda: None).tobytes()
+                )
+            except (OSError, StepError) as error:
+                raise InputError(f"--audio {file}: {getattr(error, 'strerror', error)}") from None
+
+    async def run(self, say: Callable[[bytes], None]) -> None:
+        due = trio.current_time()
+        for pcm in self._utterances:
+            pcm += bytes(round(self._silence / _TICK + 10) * _FRAME)
+            position = 0
+            while position < len(pcm) or self.busy or self.queued:
+                say(pcm[position : position + _FRAME].ljust(_FRAME, b"\0"))
+                self.next_to_play(_FRAME)
+                position += _FRAME
+                await trio.sleep_until(due := due + _TICK)
+
+
+class Devices(_Room):
+    def __init__(self, barge_in: bool) -> None:
+        """Blocks."""
+        super().__init__()
+        self._barge_in = barge_in
+        try:
+            import sounddevice
+        except ImportError:
+            raise missing_extra("local", "The microphone") from None
+        except OSError:
+            raise LcdataError(
+                "the microphone needs PortAudio (Debian: libportaudio2); or use --audio"
+            ) from None
+        self._sound = sounddevice
+
+    async def run(self, say: Callable[[bytes], None]) -> None:
+        token = trio.lowlevel.current_trio_token()
+
+        def exchange(heard: Any, to_play: Any, *_: Any) -> None:
+            piece = self.next_to_play(len(to_play))
+            to_play[:] = piece.ljust(len(to_play), b"\0")
+            token.run_sync_soon(say, bytes(len(heard)) if piece and not self._barge_in else bytes(heard))
+
+        def start() -> Any:
+            stream = self._sound.RawStream(RATE, _FRAME // 2, channels=1, dtype="int16", callback=exchange)
+            stream.start()
+            return stream
+
+        try:
+            stream = await trio.to_thread.run_sync(start)
+        except self._sound.PortAudioError as error:
+            raise LcdataError(f"cannot open the microphone and speaker ({error}); or use --audio") from None
+        try:
+            await trio.sleep_forever()
+        finally:
+            with trio.CancelScope(shield=True):
+                await trio.to_thread.run_sync(stream.close)

@@ -1,0 +1,45 @@
+"""What a run that is a turn of a live conversation has, and other runs lack."""
+
+import uuid
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import trio
+
+from lcdata.audio import to_wav
+from lcdata.clips import Clips
+
+RATE = 16000
+
+
+@dataclass
+class Session:
+    """Connections that last from turn to turn. Their tasks end with the conversation."""
+
+    nursery: trio.Nursery
+    kept: dict[Hashable, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Said:
+    """What the person said or typed. The run knows it by `url`, which means nothing to any other run."""
+
+    pcm: bytes = b""
+    text: str | None = None  # at once if it was typed; else set by the step that transcribes it
+    heard_by: str = ""  # the node whose provider has been hearing it live
+    early: Callable[[], Awaitable[Any]] | None = None  # gives that provider's transcript, or None
+    url: str = field(default_factory=lambda: f"live:{uuid.uuid4().hex}")
+
+
+class TurnClips(NamedTuple):
+    clips: Clips
+    said: Said
+    confirmed: trio.Event
+
+    async def save(self, wav: bytes) -> str:
+        await self.confirmed.wait()  # a turn that is discarded leaves no file
+        return await self.clips.save(wav)
+
+    async def load(self, url: str) -> bytes | None:
+        return to_wav(self.said.pcm, RATE) if url == self.said.url else await self.clips.load(url)

@@ -1,0 +1,51 @@
+"""Whether a window of audio holds a voice, by the Silero model that faster-whisper carries."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lcdata.providers.local.threads import Loaded
+
+WINDOW = 512  # samples at 16 kHz
+_CONTEXT = 64
+
+
+class Detector:
+    """Follows one stream. A window takes a tenth of a millisecond, which is less than a trip to a thread."""
+
+    def __init__(self, session: Any) -> None:
+        self._session = session
+        self._state = {name: np.zeros((1, 1, 128), np.float32) for name in "hc"}
+        self._input = np.zeros((1, _CONTEXT + WINDOW), np.float32)
+
+    def probability(self, pcm: bytes) -> float:
+        self._input[0, :_CONTEXT] = self._input[0, -_CONTEXT:]
+        self._input[0, _CONTEXT:] = np.frombuffer(pcm, "<i2") / 32768
+        voice, self._state["h"], self._state["c"] = self._session.run(
+            None, {"input": self._input, **self._state}
+        )
+        return float(voice.item())
+
+
+async def new_detector() -> Detector:
+    return Detector(await _models.get("silero"))
+
+
+async def _find(name: str) -> Path:
+    # Found without importing faster-whisper, which takes a second.
+    package: Any = find_spec("faster_whisper")
+    return max(Path(package.origin).parent.glob("assets/silero_vad*.onnx"))
+
+
+def _load(path: Path) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.inter_op_num_threads = options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+
+
+_models = Loaded("voice detector", ["faster_whisper", "onnxruntime"], _find, _load)

@@ -1,0 +1,81 @@
+"""Turn taking, as a state machine over windows of audio. It has no clock and does no I/O.
+
+    QUIET    --min_speech of voice-->  SPEAKING   STARTED
+    SPEAKING --pause of silence---->   PAUSED     PAUSED
+    PAUSED   --voice again--------->   SPEAKING   RESUMED
+    either   --silence of silence-->   QUIET      ENDED
+
+Voice that stops short of `min_speech`, such as a click or a cough, gives no signal at all.
+"""
+
+from enum import Enum, auto
+
+from msgspec import Struct
+
+WINDOW_MS = 32
+# Voice begins above the first probability, and goes on above the second.
+_BEGINS, _GOES_ON = 0.5, 0.35
+_GAP_MS = 96  # a silence inside the first word, such as before a plosive
+_RESUME_MS = 64
+
+
+class Signal(Enum):
+    STARTED = auto()
+    PAUSED = auto()
+    RESUMED = auto()
+    ENDED = auto()
+
+
+class Timing(Struct, frozen=True):
+    min_speech_ms: float
+    pause_ms: float  # 0: no PAUSED signal
+    silence_ms: float
+
+
+class TurnTaking:
+    def __init__(self, timing: Timing) -> None:
+        self._timing = timing
+        self.reset()
+
+    def reset(self) -> None:
+        self.speaking = self._paused = False
+        self.since_onset_ms = 0  # the length of the sound so far
+        self.silent_ms = 0  # since the last voice that counted
+        self._voiced_ms = 0
+
+    def feed(self, probability: float) -> Signal | None:
+        going = self._voiced_ms > 0 or (self.speaking and not self._paused)
+        voiced = probability >= (_GOES_ON if going else _BEGINS)
+        if not self.speaking:
+            return self._before_speech(voiced)
+        if voiced:
+            self._voiced_ms += WINDOW_MS
+            if not self._paused or self._voiced_ms >= _RESUME_MS:
+                resumed, self._paused, self.silent_ms = self._paused, False, 0
+                return Signal.RESUMED if resumed else None
+            self.silent_ms += WINDOW_MS
+            return None
+        self._voiced_ms = 0
+        self.silent_ms += WINDOW_MS
+        if self.silent_ms >= self._timing.silence_ms:
+            self.speaking = self._paused = False
+            self.since_onset_ms = 0
+            return Signal.ENDED
+        if not self._paused and 0 < self._timing.pause_ms <= self.silent_ms:
+            self._paused = True
+            return Signal.PAUSED
+        return None
+
+    def _before_speech(self, voiced: bool) -> Signal | None:
+        if not voiced and not self._voiced_ms:
+            return None
+        self.since_onset_ms += WINDOW_MS
+        if not voiced:
+            self.silent_ms += WINDOW_MS
+            if self.silent_ms > _GAP_MS:
+                self.reset()
+            return None
+        self._voiced_ms += WINDOW_MS
+        self.silent_ms = 0
+        self.speaking = self._voiced_ms >= self._timing.min_speech_ms
+        return Signal.STARTED if self.speaking else None

@@ -1,0 +1,334 @@
+"""Conversations with a real server and real voice detection, and doubles of the providers."""
+
+import gc
+import json
+import random
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import trio
+from trio_websocket import ConnectionRejected
+
+from lcdata.engine import Run
+from lcdata.providers import deepgram_live
+from lcdata.voice.turn import Turn
+from tests.doubles.chat import Call, Pause, Status, serve_chat
+from tests.doubles.live_speech import LiveDeepgram, LiveElevenLabs
+from tests.doubles.speech import Deepgram, ElevenLabs, pcm_of
+from tests.projects import call, pipeline
+from tests.servers import bearer, serving, tasks, until
+from tests.voice.talking import SPEECH, STEPS, VOICE, history_of, silence, talking
+
+QUESTION = "Why is the sky blue?"
+NODES = {
+    "hear": {"type": "stt", "provider": "deepgram", "language": "en"},
+    "think": {"type": "llm", "provider": "openai", "model": "m", "tools": ["work"]},
+    "speak": {"type": "tts", "provider": "elevenlabs"},
+    "voice": VOICE,
+    "acting": pipeline(*STEPS[:2], call("act", "work"), STEPS[2]),
+}
+
+
+@pytest.fixture
+def world(tmp_path, no_real_credentials):
+    @asynccontextmanager
+    async def world(*replies, ears=None, mouth=None, **settings):
+        async with (
+            (ears or LiveDeepgram()).serving() as ears,
+            (mouth or LiveElevenLabs()).serving() as mouth,
+            serve_chat(*replies) as model,
+        ):
+            env = model.environment("openai") | ears.credentials | mouth.credentials
+            no_real_credentials.write_text(json.dumps({"environments": {"default": env}}))
+            async with serving(tmp_path, NODES, **settings) as server:
+                yield SimpleNamespace(server=server, ears=ears, mouth=mouth, model=model)
+
+    return world
+
+
+async def typed(talker, text="Hi"):
+    await talker.send("text", text=text)
+    return await talker.next("turn_completed", status="completed")
+
+
+async def test_a_spoken_turn_streams_both_ways_over_sockets_that_stay_open(world):
+    async with world(["**Sa", "m**! It ", "scatters."]) as w, talking(w.server, sample_rate=24000) as talker:
+        await talker.say(SPEECH[:30000], then=0)
+        assert (await talker.next("transcript", final=False))["text"] == "Why"  # before the speech has ended
+        await talker.say(SPEECH[30000:])
+        await talker.next("speech_ended")
+        assert (await talker.next("transcript", final=True))["text"] == QUESTION
+        first = await talker.next("turn_completed", status="completed")
+        assert 0 <= first["transcript_ms"] <= first["first_token_ms"] <= first["first_audio_ms"]
+        assert talker.audio_by_run() == {first["run_id"]: pcm_of("Sam!It scatters.")}
+        seqs = [event["seq"] for event in talker.got if "seq" in event]
+        assert seqs == list(range(1, len(seqs) + 1))
+
+        await talker.send("played", run_id=first["run_id"], ms=99_000)
+        second = await typed(talker)
+        assert await history_of(w.server, second["run_id"]) == [
+            ("user", QUESTION),
+            ("assistant", "**Sam**! It scatters."),
+        ]
+        assert (talker.all("interrupted"), w.mouth.connections, w.model.asked[-1].messages[-1][1]) == (
+            [],
+            1,
+            "Hi",
+        )
+        await talker.send("stop")
+        await talker.closed.wait()
+        await until(lambda: w.mouth.open == w.ears.open == 0)
+
+
+async def test_providers_that_have_no_socket_get_the_recording_and_requests(world):
+    async with world("Fine.", ears=Deepgram(), mouth=ElevenLabs()) as w, talking(w.server) as talker:
+        await talker.say(silence(3) + SPEECH)
+        await talker.next("turn_completed", status="completed")
+        assert SPEECH in w.ears.heard[-1] and len(w.ears.heard[-1]) < len(SPEECH + silence(1))
+        assert [body["text"] for body in w.mouth.spoken] == ["Fine."]
+
+
+async def test_a_finalize_that_gets_no_answer_is_not_waited_for(world, monkeypatch):
+    monkeypatch.setattr(deepgram_live, "PATIENCE", 0.3)
+    async with world("Fine.", ears=LiveDeepgram(answers_finalize=False)) as w, talking(w.server) as talker:
+        await talker.say(SPEECH[:30000], then=0)
+        await talker.next("transcript", text=QUESTION)
+        await talker.say(SPEECH[30000:], then=0.45)
+        await until(lambda: w.model.asked)
+        await talker.say(b"")
+        await talker.next("turn_completed", status="completed")
+
+
+async def test_barge_in_stops_model_and_speech_and_keeps_only_what_was_heard(world):
+    story = ["Once upon a time there was a fox. It ran far away. ", Pause()]
+    async with (
+        world(story, "Yes.", mouth=LiveElevenLabs(pace=0, chunk_bytes=80_000)) as w,
+        talking(w.server) as talker,
+    ):
+        await talker.send("text", text="A story")
+        id = (await talker.next("chunk", kind="audio"))["run_id"]
+        await talker.send("played", run_id=id, ms=1150)
+        await talker.say(SPEECH, then=0)
+        assert (await talker.next("interrupted"))["heard"] == "Once upon a time"
+        await talker.next("turn_completed", run_id=id, status="cancelled")
+        await w.model.server.requests[-1].abandoned.wait()
+        await until(lambda: (w.mouth.connections, w.mouth.open) == (2, 1))
+
+        await talker.say(b"")
+        second = await talker.next("turn_completed", status="completed")
+        assert await history_of(w.server, second["run_id"]) == [
+            ("user", "A story"),
+            ("assistant", "Once upon a time"),
+        ]
+
+
+async def test_a_reply_that_has_ended_but_still_plays_is_cut_by_the_clock_or_a_late_report(world):
+    long = "First. " + "And on " * 50 + "to the end."
+    async with world(long) as w, talking(w.server) as talker:
+        first = await typed(talker)
+        await talker.send("interrupt")
+        assert "the end" not in (await talker.next("interrupted", run_id=first["run_id"]))["heard"]
+        await talker.send("played", ms=400)
+        assert (await history_of(w.server, (await typed(talker))["run_id"]))[-1] == ("assistant", "First.")
+
+
+async def test_after_six_quick_interruptions_the_seventh_reply_plays(world):
+    mouth = LiveElevenLabs(pace=0)
+    async with world("One. Two. Three.", mouth=mouth) as w, talking(w.server, sample_rate=24000) as talker:
+        for _ in range(6):
+            await talker.send("text", text="Count")
+            await talker.next("audio")
+        mouth.pace = float("inf")
+        last = await typed(talker)
+        assert len(talker.all("interrupted")) == 6
+        assert talker.audio_by_run()[last["run_id"]] == pcm_of("One.Two.Three.")
+
+
+async def test_a_sentence_is_spoken_while_a_tool_runs_and_barge_in_stops_the_tool(world):
+    replies = ["Let me check.", Call("work", {"seconds": 999})], "Fine."
+    async with world(*replies) as w, talking(w.server) as talker:
+        await talker.send("text", text="Look it up")
+        await talker.next("chunk", text="Let me check.")
+        await until(lambda: w.server.seen.alive)
+        await talker.send("played", ms=0)
+        await talker.send("interrupt")
+        await talker.next("turn_completed", status="cancelled")
+        assert w.server.seen.alive == 0
+        await typed(talker)
+        assert {role for role, _ in w.model.asked[-1].messages} == {"user"}
+
+
+async def test_failed_turns_are_reported_and_unspoken_text_is_not_history(world):
+    mouth = LiveElevenLabs()
+    async with world(Status(400), "Unheard.", "Fine.", mouth=mouth) as w, talking(w.server) as talker:
+        for cause in ("HTTP 400", "returned no audio"):
+            mouth.silent = True
+            await talker.send("text", text="Hello?")
+            assert cause in (await talker.next("turn_completed", status="failed"))["error"]
+        mouth.silent = False
+        assert await history_of(w.server, (await typed(talker))["run_id"]) == [("user", "Hello?")] * 2
+
+
+async def test_a_guess_at_a_pause_is_held_and_if_discarded_leaves_no_trace(world, tmp_path):
+    async with world("Fine.", ears=Deepgram()) as w, talking(w.server, "acting", silence_ms=1400) as talker:
+
+        def waiting_to_act():
+            return any(
+                run.record.steps[-1].id == "act"
+                for run in w.server.runtime.active.values()
+                if run.record.steps
+            )
+
+        await talker.say(SPEECH, then=0.45)
+        await until(waiting_to_act)
+        await talker.say(SPEECH, then=0)
+        await until(lambda: not w.server.runtime.active)
+        await talker.say(b"", then=0.45)
+        await until(waiting_to_act)
+        await talker.settle()
+        assert {event["event"] for event in talker.got} == {"ready", "speech_started", "error"}
+        assert (w.server.seen.started, (await w.server.get("/api/runs")).json()["runs"]) == ([], [])
+
+        await talker.say(b"", then=1.5)
+        done = await talker.next("turn_completed", status="completed")
+        assert (len(w.server.seen.started), len(w.model.asked), w.ears.heard[-1].count(SPEECH)) == (1, 2, 2)
+        assert [run["run_id"] for run in (await w.server.get("/api/runs")).json()["runs"]] == [done["run_id"]]
+
+
+async def test_a_guess_that_has_spoken_all_is_silent_and_saves_nothing(world, tmp_path):
+    async with world("Fine.") as w:
+        async with talking(w.server) as talker:
+            await talker.say(SPEECH, then=0.45)
+            await until(
+                lambda: any("audio" in run.record.first_chunk_ms for run in w.server.runtime.active.values())
+            )
+            await talker.settle()
+            assert talker.audio_by_run() == {}
+        await until(lambda: not w.server.runtime.active)
+        assert (
+            (await w.server.get("/api/runs")).json()["runs"] == [] == list(tmp_path.glob(".lcdata/audio/*"))
+        )
+
+
+async def test_words_that_were_cut_off_before_their_transcript_join_the_next_turn(world):
+    async with world("Fine.", ears=Deepgram(hearing=999)) as w, talking(w.server) as talker:
+        await talker.say(SPEECH)
+        await until(lambda: w.ears.heard)
+        w.ears.hearing = 0
+        await talker.say(SPEECH)
+        await talker.next("turn_completed", status="completed")
+        assert w.ears.heard[-1].count(SPEECH) == 2
+
+
+async def test_a_click_a_cough_or_a_hum_is_no_turn_and_no_interruption(world):
+    rng, time = np.random.default_rng(1), np.arange(32000) / 16000
+    cough = rng.normal(0, 9000, 4000) * np.exp(-time[:4000] * 14)
+    noises = [np.array([30000, -30000] * 8), cough, np.sin(time * 2 * np.pi * 50) * 5000]
+    async with world(["Once. ", Pause()]) as w, talking(w.server) as talker:
+        await talker.send("text", text="A story")
+        await talker.next("audio")
+        for noise in [*(n.astype(np.int16).tobytes() for n in noises), SPEECH[8000:10500]]:
+            await talker.say(noise)
+        await talker.settle()
+        assert talker.all("speech_started") == talker.all("interrupted") == []
+
+
+@pytest.mark.parametrize("vad", [True, False])
+async def test_push_to_talk(world, vad):
+    async with world("Fine.", ears=Deepgram()) as w, talking(w.server, vad=vad) as talker:
+        await talker.send("commit")
+        assert "no audio" in (await talker.next("error"))["error"]
+        await talker.say(SPEECH if vad else SPEECH + silence(2) + SPEECH, then=0)
+        await talker.send("commit")
+        await talker.next("turn_completed", status="completed")
+        assert w.ears.heard[-1].count(SPEECH) == 2 - vad and len(talker.all("run_started")) == 1
+
+
+async def test_a_turn_ends_when_frames_stop_or_at_its_limit(world):
+    async with (
+        world("Fine.", ears=Deepgram(), voice_max_utterance="3s") as w,
+        talking(w.server, silence_ms=900) as talker,
+    ):
+        await talker.say(SPEECH * 2, then=0)
+        await talker.next("speech_ended")
+        await talker.say(SPEECH[:30000], then=0)
+        await talker.next("speech_ended")
+        await talker.next("turn_completed", status="completed")
+        assert max(map(len, w.ears.heard)) < len(silence(3.1 + 2.5))
+
+
+async def test_typed_text_goes_to_a_message_input_and_history_is_bounded(world, tmp_path):
+    given = [{"role": "system", "content": "Be brief"}, {"role": "user", "content": "Old"}]
+    async with world("Fine.", voice_history=3) as w:
+        (tmp_path / "nodes/think/think.json").write_text(
+            json.dumps(NODES["think"] | {"input": {"message": "string"}})
+        )
+        await w.server.runtime.versions.reload()
+        async with talking(w.server, "think", input={"history": given}) as talker:
+            ids = [(await typed(talker, f"Turn {n}"))["run_id"] for n in range(3)]
+        assert await history_of(w.server, ids[2]) == [
+            ("system", "Be brief"),
+            ("user", "Turn 1"),
+            ("assistant", "Fine."),
+        ]
+
+
+async def test_bad_messages_are_explained_and_the_conversation_goes_on(world):
+    async with world("Fine.") as w, w.server.socket("/ws/voice/voice") as socket:
+        for message, cause in [
+            ('{"type": "start", "sample_rate": 5}', "sample_rate"),
+            ('{"type": "start", "encoding": "ulaw"}', 'did you mean "mulaw"'),
+            ('{"type": "start", "env": "nope"}', "unknown environment"),
+            ('{"type": "start", "input": {"history": [1]}}', "history[0]"),
+            ('{"type": "txt"}', 'did you mean "text"'),
+            ('{"type": "text"}', '"text" is required'),
+            ("[" * 5000, "deep"),
+        ]:
+            await socket.send_message(message)
+            assert cause in json.loads(await socket.get_message())["error"]
+        await socket.send_message(b"")
+        assert json.loads(await socket.get_message())["event"] == "ready"
+
+
+async def test_idle_time_the_number_of_conversations_and_the_token_are_limits(world):
+    async with world("Fine.", max_conversations=1, voice_idle="1s") as w:
+        async with talking(w.server) as talker:
+            for headers, status in ((None, 429), ({}, 401), (bearer(nodes=["echo"]), 403)):
+                with pytest.raises(ConnectionRejected) as rejected:
+                    async with w.server.socket("/ws/voice/voice", headers):
+                        pass
+                assert rejected.value.status_code == status
+            await talker.say(silence(1))
+            await talker.next("error", code="idle")
+            await talker.closed.wait()
+        await until(lambda: not w.server.site.conversations)
+
+
+async def test_conversations_that_end_at_random_moments_leave_nothing(world):
+    rng = random.Random(5)
+    async with world(["One. ", Pause(0.005), "Two."], keep_alive="100ms") as w:
+
+        def alive():
+            gc.collect()
+            kept = sum(isinstance(thing, Turn | Run) for thing in gc.get_objects())
+            return kept + sum("lcdata.voice" in task.name or "_live" in task.name for task in tasks())
+
+        before = alive()
+        for _ in range(40):
+            async with talking(w.server) as talker:
+                for _ in range(rng.randint(1, 3)):
+                    await rng.choice(
+                        [
+                            lambda: talker.send("text", text="Hi"),
+                            lambda: talker.say(SPEECH[:20000], rng.random()),
+                        ]
+                    )()
+                    await trio.sleep(rng.random() / 50)
+        await until(
+            lambda: (
+                not (w.server.runtime.active or w.server.site.conversations or w.mouth.open or w.ears.open)
+            )
+        )
+        await until(lambda: alive() <= before)
