@@ -25,6 +25,7 @@ VARIABLES = {
     "elevenlabs_key": "ELEVENLABS_API_KEY",
     "elevenlabs_base_url": "ELEVENLABS_BASE_URL",
     "brave_key": "BRAVE_API_KEY",
+    "brave_base_url": "BRAVE_BASE_URL",
     "searxng_endpoint": "SEARXNG_ENDPOINT",
 }
 KEY_VARIABLES = {variable for field, variable in VARIABLES.items() if field.endswith("_key")}
@@ -59,6 +60,7 @@ class Environment(Struct, frozen=True, kw_only=True, rename="camel"):
     elevenlabs_key: str = ""
     elevenlabs_base_url: str = ""
     brave_key: str = ""
+    brave_base_url: str = ""
     searxng_endpoint: str = ""
     db_connections: dict[str, str] = {}
     defaults: Defaults = Defaults()

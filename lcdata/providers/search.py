@@ -10,7 +10,6 @@ from lcdata.outbound import Response
 from lcdata.providers.hosted import Hosted
 from lcdata.providers.protocols import Found
 
-BRAVE_URL = "https://api.search.brave.com"
 _BRAVE_CHARACTERS, _BRAVE_WORDS, _BRAVE_COUNT = 400, 50, 20
 _LONGEST_WAIT = 600
 # Only the tags that mark a match, since a snippet about `vector<int>` must keep its words.
@@ -47,7 +46,7 @@ class BraveSearcher(Hosted):
     free_path = "/"
 
     def base_url(self) -> str:
-        return BRAVE_URL
+        return self.env.brave_base_url or "https://api.search.brave.com"
 
     async def search(self, query: str, count: int) -> list[Found]:
         if len(query) > _BRAVE_CHARACTERS or len(query.split()) > _BRAVE_WORDS:

@@ -3,13 +3,10 @@
 async with Brave(pages=[...]).serving() as double:  # or Searxng
     double.credentials  # the keys of an environment that lead here
     double.server       # from tests.loopback: url, requests, connections, wait_closed()
-
-Brave's address is no setting, so its double redirects this process only.
 """
 
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from unittest.mock import patch
 
 import trio
 
@@ -29,8 +26,7 @@ class Double:
     @asynccontextmanager
     async def serving(self):
         async with serve(self._handle) as self.server:
-            with patch("lcdata.providers.search.BRAVE_URL", self.server.url):
-                yield self
+            yield self
 
     async def _handle(self, request, reply):
         await trio.sleep(self.delay)
@@ -44,7 +40,9 @@ class Double:
 
 
 class Brave(Double):
-    credentials = {"braveKey": KEY}
+    @property
+    def credentials(self):
+        return {"braveKey": KEY, "braveBaseUrl": self.server.url}
 
     def error(self, status, message):
         return {"type": "ErrorResponse", "error": {"status": status, "detail": message}}
