@@ -90,9 +90,10 @@ async def test_a_query_that_brave_would_refuse_is_not_sent(tmp_path, query, code
 async def test_braves_quotas_say_whether_to_wait(limit, left, wait, transient):
     headers = {"x-ratelimit-limit": limit, "x-ratelimit-remaining": left, "x-ratelimit-reset": "2, 90000"}
     shared = Shared()
-    async with Brave(refusals=[(429, "Request rate limit exceeded", headers)]).serving():
+    async with Brave(refusals=[(429, "Request rate limit exceeded", headers)]).serving() as double:
+        env = Environment(brave_key=KEY, brave_base_url=double.server.url)
         with pytest.raises(StepError, match="rate limit") as caught:
-            await BraveSearcher(Environment(brave_key=KEY), shared).search("trio", 1)
+            await BraveSearcher(env, shared).search("trio", 1)
         await shared.aclose()
     assert (caught.value.retry_after, caught.value.transient) == (wait, transient)
 

@@ -18,7 +18,11 @@ from tests.servers import bearer, serving
 from tests.voice.talking import history_of, pcm_in, talking
 
 pytestmark = pytest.mark.usefixtures("small_models")
-SAID = ["What is the capital of France?", "Tell me a long story about a dog.", "What is the weather like today?"]
+SAID = [
+    "What is the capital of France?",
+    "Tell me a long story about a dog.",
+    "What is the weather like today?",
+]
 
 
 @pytest.mark.parametrize(("rate", "encoding"), [(8000, "mulaw"), (48000, "pcm16")])
