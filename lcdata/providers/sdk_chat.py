@@ -1,7 +1,7 @@
 """Chat through an official SDK. Anthropic's and OpenAI's have the same shape.
 
-Their typed methods walk every parameter and build a model for every event, which costs several times the
-rest of a turn. So this uses their `post`, with a body that is already encoded, and reads the raw reply.
+Their typed methods walk every parameter and build a model for every event, which adds a fifth or more to the
+CPU time. So this uses their `post`, with a body that is already encoded, and reads the raw reply.
 """
 
 from collections.abc import AsyncIterator, Iterator
@@ -23,7 +23,7 @@ _TIMEOUT = httpx2.Timeout(None, connect=10)  # the step and the run have their o
 
 
 class SdkChat(RemoteChat):
-    sdk: ClassVar[Any]  # the module
+    sdk: Any  # the module
     client_class: ClassVar[Any]
     key_field: ClassVar[str]
     url_field: ClassVar[str]
@@ -48,7 +48,7 @@ class SdkChat(RemoteChat):
             max_retries=0,
             timeout=_TIMEOUT,
             # HTTP/2 sends no reset on a cancel, so the model would go on writing.
-            http_client=httpx2.AsyncClient(http2=False, limits=_LIMITS),
+            http_client=httpx2.AsyncClient(http2=False, limits=_LIMITS, event_hooks={"request": [_watch]}),
         )
         headers = {"Accept-Encoding": "identity"} | ({} if key else {"Authorization": self.sdk.omit})
         self._options = {"headers": headers}
@@ -121,6 +121,21 @@ class SdkChat(RemoteChat):
     def _lost(self, how: str) -> StepError:
         where = self._url.netloc.decode()
         return StepError(f"the connection to {self.who} at {where} {how}", "network", transient=True)
+
+
+async def _watch(request: httpx2.Request) -> None:
+    request.extensions["trace"] = _close_if_cancelled
+
+
+async def _close_if_cancelled(event: str, info: dict[str, Any]) -> None:
+    """A cancel that comes just as a connection opens would leave it in the pool, open and unusable."""
+    if event.endswith(("connect_tcp.complete", "start_tls.complete")):
+        try:
+            await trio.lowlevel.checkpoint_if_cancelled()
+        except trio.Cancelled:
+            with suppress(trio.Cancelled):  # a cancelled close still closes, and does not wait
+                await info["return_value"].aclose()
+            raise
 
 
 def _checked(address: str) -> httpx2.URL:

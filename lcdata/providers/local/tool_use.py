@@ -4,6 +4,7 @@ A turn has two parts. First the model fills in a form, under a grammar that allo
 fitting arguments, or no tool. If it picks none, it answers as usual, with the results in its prompt.
 """
 
+import json
 import secrets
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 from lcdata.providers.protocols import ChatReply, ChatRequest, Message, Tool, ToolCall, ToolResult
 
 MAX_RESULT = 2000  # characters; the context is small
+_NO_TOOL = "chat."  # no tool's name has a dot
 
 Ask = Callable[[ChatRequest, Callable[[str], None]], Awaitable[ChatReply]]
 
@@ -27,6 +29,7 @@ async def chat_with_tools(ask: Ask, request: ChatRequest, on_text: Callable[[str
         form = replace(
             plain,
             system=f"{request.system}\n\n{_instructions(request.tools)}".lstrip(),
+            messages=_examples(request.tools) + messages,
             schema=_form(request.tools),
             temperature=0,
             max_tokens=None,  # the node's limit is for its answer
@@ -51,9 +54,22 @@ def _instructions(tools: tuple[Tool, ...]) -> str:
             "You have these tools:",
             *lines,
             'To use one, reply with {"tool": "its name", "arguments": {...}}.',
-            'If none is needed, or its result is there, reply with {"tool": null}.',
+            f'If none is needed, or its result is there, reply with {{"tool": "{_NO_TOOL}"}}.',
         ]
     )
+
+
+def _examples(tools: tuple[Tool, ...]) -> list[Message]:
+    """Without these a small model always picks a tool; with too many of one kind, it copies that kind."""
+    pairs: list[tuple[str, dict[str, Any]]] = [("Hi, how are you?", {"tool": _NO_TOOL})]
+    for tool in tools:
+        arguments = dict.fromkeys(tool.parameters["properties"], "...")
+        pairs.append((tool.description, {"tool": tool.name, "arguments": arguments}))
+    if len(tools) > 2:
+        pairs.append(("Write a poem about cats.", {"tool": _NO_TOOL}))
+    return [
+        m for said, form in pairs for m in (Message("user", said), Message("assistant", json.dumps(form)))
+    ]
 
 
 def _form(tools: tuple[Tool, ...]) -> dict[str, Any]:
@@ -64,7 +80,7 @@ def _form(tools: tuple[Tool, ...]) -> dict[str, Any]:
         only(tool={"const": tool.name}, arguments=tool.parameters | {"additionalProperties": False})
         for tool in tools
     ]
-    return {"anyOf": [*calls, only(tool={"type": "null"})]}
+    return {"anyOf": [*calls, only(tool={"const": _NO_TOOL})]}
 
 
 def _call_in(text: str) -> ToolCall | None:
@@ -72,11 +88,13 @@ def _call_in(text: str) -> ToolCall | None:
         form = msgspec.json.decode(text)
     except ValueError:  # the grammar lets through numbers that are too large, and half a surrogate pair
         return None
-    return ToolCall(f"call_{secrets.token_hex(8)}", form["tool"], form["arguments"]) if form["tool"] else None
+    if form["tool"] == _NO_TOOL:
+        return None
+    return ToolCall(f"call_{secrets.token_hex(8)}", form["tool"], form["arguments"])
 
 
 def _flattened(messages: list[Message]) -> tuple[list[Message], list[ToolResult]]:
-    """Plain turns, with results written before the question that led to them; and the last question's."""
+    """Plain turns, with results written after the question that led to them; and the last question's."""
     flat: list[Message] = []
     made: list[ToolResult] = []
     question = ""
@@ -88,8 +106,8 @@ def _flattened(messages: list[Message]) -> tuple[list[Message], list[ToolResult]
         if question or made:
             flat.pop()
         made += message.results
-        facts = [f"{r.call.name}({_json(r.call.arguments)}) returned: {r.content[:MAX_RESULT]}" for r in made]
-        flat.append(Message("user", "\n".join([*facts, "", f"Use this to answer: {question}"])))
+        facts = [f"The answer is in this result of {r.call.name}: {r.content[:MAX_RESULT]}" for r in made]
+        flat.append(Message("user", "\n".join([question, "", *facts, "Say it in a sentence."])))
     return flat, made
 
 

@@ -165,6 +165,21 @@ async def test_a_cancel_closes_the_socket(client, provider, after_text):
         assert model.asked[0].request.abandoned.is_set()
 
 
+async def test_a_cancel_just_as_the_connection_opens_closes_it(client, provider, monkeypatch):
+    scope, streams, open_stream = trio.CancelScope(), [], trio.open_tcp_stream
+
+    async def open_and_cancel(*args, **options):
+        streams.append(await open_stream(*args, **options))
+        scope.cancel()
+        return streams[0]
+
+    monkeypatch.setattr(trio, "open_tcp_stream", open_and_cancel)
+    async with serve_chat() as model, client(provider, model.environment(provider)) as chat:
+        with scope:
+            await ask(chat)
+        assert [stream.socket.fileno() for stream in streams] == [-1]
+
+
 async def test_a_fault_in_the_reader_closes_the_socket(client, provider):
     async with serve_chat(["Hello", Pause()]) as model, client(provider, model.environment(provider)) as chat:
         with pytest.raises(ZeroDivisionError):
@@ -238,8 +253,7 @@ async def test_a_schema_is_sent_in_a_form_that_the_vendor_takes(client, field, c
     ids=["rejection", "at the cut", "in the stream", "as text"],
 )
 async def test_a_key_that_is_echoed_appears_nowhere(provider, echo, no_real_credentials, tmp_path, caplog):
-    caplog.set_level(logging.INFO)
-    caplog.set_level(logging.DEBUG, "lcdata")
+    caplog.set_level(logging.DEBUG)
     async with serve_chat(echo) as model:
         model.use(no_real_credentials, provider)
         async with opened(tmp_path, {"it": {"type": "llm", "retry_count": 1, "retry_delay": 0}}) as project:
