@@ -1,70 +1,46 @@
-"""The engine's own cost for each step of a chain and each item of a map.
+"""lcdata's worker: a chain, a map or a stream of tokens, through the public API with its events and record.
 
-Every step is a real transform node, run through the public API with its events and record.
-
-    python bench/engine.py [--quick]
+python bench/engine.py WORK SIZE SECONDS [PROVIDERS_PORT]
 """
 
-import statistics
 import sys
-import time
+import tracemalloc
 from pathlib import Path
 
 import trio
+from peers.sampling import ITEMS, SIZE, WORK, sample
 from scratch import scratch_project
 
 import lcdata
+from nodes import COPY, chain
 
-QUICK = "--quick" in sys.argv
-SIZES = {"chain": (10, 100), "map": (10, 100)} if QUICK else {"chain": (100, 1000), "map": (1000, 10_000)}
-STEPS_IN_ALL = 300 if QUICK else 200_000
-
-
-def make_nodes() -> dict:
-    nodes = {"copy": {"type": "transform", "template": "{{.input.text}}", "input": {"text": "string"}}}
-    for size in SIZES["chain"]:
-        sources = ["input.text", *(f"s{n}.result" for n in range(size))]
-        steps = [
-            {"id": f"s{n}", "node": "copy", "input": {"text": "{{." + sources[n] + "}}"}} for n in range(size)
-        ]
-        nodes[f"chain{size}"] = {
-            "type": "pipeline",
-            "steps": steps,
-            "output": {"out": "{{." + sources[-1] + "}}"},
-        }
-    body = {"over": "{{.input.items}}", "node": "copy", "input": {"text": "{{.item}}"}, "concurrency": 10}
-    nodes["map"] = {
-        "type": "pipeline",
-        "steps": [{"id": "m", "map": body}],
-        "output": {"out": "{{.m.results}}"},
-    }
-    return nodes
+_EACH = {"over": "{{.input.items}}", "node": "copy", "input": {"text": "{{.item}}"}, "concurrency": 10}
+_MAP = {"type": "pipeline", "steps": [{"id": "m", "map": _EACH}], "output": {"out": "{{.m.results}}"}}
+_LLM = {"type": "llm", "provider": "openai", "model": "paced"}
 
 
-async def median_seconds(project: lcdata.Project, work: str, size: int) -> float:
-    items = [str(n) for n in range(size)]
-    name, given, expected = {
-        "chain": (f"chain{size}", {"text": "x"}, "x"),
-        "map": ("map", {"items": items}, [{"result": item} for item in items]),
-    }[work]
-    times = []
-    for _ in range(STEPS_IN_ALL // size):
-        start = time.perf_counter()
-        record = await project.run(name, given)
-        times.append(time.perf_counter() - start)
-        if record.output != {"out": expected}:
-            sys.exit(f"{name} gave a wrong result: {record.error}")
-    return statistics.median(times)
+async def main(root: Path, given: dict, key: str, expected: object) -> None:
+    async def work() -> object:
+        record = await project.run("work", given)
+        return record.output[key] if record.output else record.error
 
-
-async def main(root: Path) -> None:
     async with lcdata.open(root) as project:
-        for work, (small, large) in SIZES.items():
-            few, many = [await median_seconds(project, work, size) for size in (small, large)]
-            each = [f"{t / size * 1e6:.1f} µs each of {size}" for t, size in ((few, small), (many, large))]
-            print(f"{work}: {', '.join(each)}; 10x the size takes {many / few:.1f}x the time")
+        await work()
+        tracemalloc.start()
+        await work()
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        await sample(work, expected, peak_bytes=peak)
 
 
 if __name__ == "__main__":
-    with scratch_project(make_nodes()) as folder:
-        trio.run(main, folder)
+    environment = None
+    if WORK == "chain":
+        node, *case = chain(SIZE), {"text": "x"}, "out", "x"
+    elif WORK == "map":
+        node, *case = _MAP, {"items": ITEMS}, "out", [{"result": item} for item in ITEMS]
+    else:
+        node, *case = _LLM, {"message": f"flood {SIZE}"}, "response", "word " * SIZE
+        environment = {"openaiBaseUrl": f"http://127.0.0.1:{sys.argv[4]}/v1"}
+    with scratch_project({"copy": COPY, "work": node}, environment) as folder:
+        trio.run(main, folder, *case)

@@ -8,13 +8,30 @@ from contextlib import contextmanager
 from pathlib import Path
 
 PREFIXES = ("ANTHROPIC_", "OPENAI_", "OLLAMA_", "DEEPGRAM_", "ELEVENLABS_", "WHISPER_", "BRAVE_", "SEARXNG_")
+_PEERS = ("LANGCHAIN_", "LANGSMITH_", "LANGGRAPH_", "LOGFIRE_", "OTEL_", "BURR_", "PIPECAT_")
+_QUIET = {
+    "LANGSMITH_TRACING": "false",
+    "BURR_TELEMETRY_ENABLED": "false",
+    "OTEL_SDK_DISABLED": "true",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "DO_NOT_TRACK": "1",
+    "NO_PROXY": "127.0.0.1",
+    "no_proxy": "127.0.0.1",
+}
+
+
+def clear_variables() -> None:
+    """For this process, and all that it starts."""
+    for name in list(os.environ):
+        if name.startswith((*PREFIXES, *_PEERS, "LCDATA_")) and name != "LCDATA_CACHE_DIR":
+            del os.environ[name]
+    os.environ.update(_QUIET)
 
 
 @contextmanager
 def scratch_project(nodes: dict, environment: dict | None = None, **settings: object) -> Iterator[Path]:
-    for name in list(os.environ):
-        if name.startswith((*PREFIXES, "LCDATA_")) and name != "LCDATA_CACHE_DIR":
-            del os.environ[name]
+    clear_variables()
     files = {f"nodes/{name}/{name}.json": node for name, node in nodes.items()}
     files["credentials.json"] = {"environments": {"default": environment or {}}}
     files["lcdata.json"] = {"credentials_path": "credentials.json", **settings}

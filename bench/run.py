@@ -1,0 +1,63 @@
+"""Runs the benchmarks, and writes a table, JSON and a plot. A wrong result fails it; a miss does not."""
+
+import argparse
+import dataclasses
+import importlib
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import peer_environment
+from report import markdown
+from results import Options
+from rows import ROWS
+from scratch import clear_variables
+
+HERE = Path(__file__).parent
+
+
+def machine() -> str:
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")
+    cores = f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}"
+    return f"{cores}, {platform.system()}, Python {platform.python_version()}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; else all")
+    parser.add_argument("--quick", action="store_true", help="tiny sizes, no peers, no models and no plot")
+    parser.add_argument("--no-peers", action="store_true", help="lcdata alone, with no plot")
+    parser.add_argument("--out", type=Path, default=HERE / "out", help="the folder for the results")
+    asked = parser.parse_args()
+    if unknown := [name for name in asked.rows if name not in ROWS]:
+        parser.error(f"there is no row {unknown[0]}; choose from {', '.join(ROWS)}")
+    options = Options(asked.quick, None if asked.quick or asked.no_peers else peer_environment.install())
+    clear_variables()
+    results = {
+        "machine": machine(),
+        "peers": peer_environment.versions() if options.peers else {},
+        "rows": {},
+    }
+    asked.out.mkdir(parents=True, exist_ok=True)
+    for name in asked.rows or ROWS:
+        start, load = time.monotonic(), os.getloadavg()[0]
+        row = importlib.import_module(f"rows.{name}").measure(options)
+        results["rows"][name] = dataclasses.asdict(row) | {"load_before": load}
+        (asked.out / "results.json").write_text(json.dumps(results, indent=2))
+        print(f"{name}: {time.monotonic() - start:.0f} s, from a load of {load:.1f}", file=sys.stderr)
+    (asked.out / "results.md").write_text(text := markdown(results))
+    print(text, end="")
+    if options.peers:
+        plot = [options.peers, HERE / "peers/plot.py", asked.out / "results.json", asked.out / "results.svg"]
+        subprocess.run(plot, check=True)
+    print(f"The results are in {asked.out}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()
