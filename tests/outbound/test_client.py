@@ -1,4 +1,3 @@
-import errno
 import gc
 import gzip
 import random
@@ -9,96 +8,16 @@ import sys
 import time
 import tracemalloc
 import zlib
-from contextlib import aclosing, asynccontextmanager, contextmanager
 from email.utils import formatdate
 
 import pytest
 import trio
 
-from lcdata.errors import StepError
-from lcdata.outbound import Guard, Http, status_error
-from lcdata.outbound.guard import check, is_public, literal
+from lcdata.outbound import Guard, status_error
 from lcdata.outbound.pool import MAX_IDLE
-from tests import loopback
+from tests.outbound.exchanges import answer, endless, fails, fetch, redirect
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
-
-
-class Network:
-    """A fake resolver, and a connector that reaches only the servers that this test started."""
-
-    def __init__(self, connect):
-        self.names, self.ports = {}, set()
-        self.lookups, self.dialled, self.streams = [], [], []
-        self._connect = connect
-
-    async def resolve(self, host, port):
-        self.lookups.append(host)
-        return self.names.get(host, ["127.0.0.1"])
-
-    async def connect(self, host, port, **options):
-        self.dialled.append(host)
-        if host != "127.0.0.1" or port not in self.ports:
-            raise OSError(errno.ECONNREFUSED, "refused by the test")
-        self.streams.append(await self._connect(host, port, **options))
-        return self.streams[-1]
-
-    @asynccontextmanager
-    async def serve(self, handler, tls=None):
-        async with loopback.serve(handler, tls) as server:
-            self.ports.add(server.port)
-            yield server
-            self.ports.remove(server.port)
-
-    @property
-    def open_sockets(self):
-        return sum(stream.socket.fileno() != -1 for stream in self.streams)
-
-
-@pytest.fixture(autouse=True)
-def net(monkeypatch):
-    network = Network(trio.open_tcp_stream)
-    monkeypatch.setattr(trio, "open_tcp_stream", network.connect)
-    return network
-
-
-@pytest.fixture
-async def http(net):
-    async with aclosing(Http(net.resolve)) as client:
-        yield client
-    assert net.open_sockets == 0
-
-
-async def fetch(http, url, method="GET", limit=10_000_000, **options):
-    async with http.stream(method, url, **options) as response:
-        return await response.read(limit)
-
-
-@contextmanager
-def fails(code, match=None):
-    with pytest.raises(StepError, match=match) as caught:
-        yield caught
-    assert caught.value.code == code
-
-
-def answer(body="ok", status=200, **headers):
-    async def handler(request, reply):
-        await reply.send(body, status, {name.replace("_", "-"): value for name, value in headers.items()})
-
-    return handler
-
-
-async def endless(request, reply):
-    await reply.start()
-    await reply.write("first")
-    await trio.sleep_forever()
-
-
-async def redirect(request, reply):
-    if to := request.query.get("to"):
-        await reply.send("", int(request.query.get("status", 302)), {"location": to})
-    else:
-        await reply.send("arrived")
 
 
 def test_importing_does_not_import_httpx():
@@ -362,62 +281,6 @@ async def test_endless_and_non_http_redirects_fail(net, http, location, code, re
         with fails(code, "redirect"):
             await fetch(http, server.url, follow_redirects=True)
     assert len(server.requests) == requests
-
-
-def test_only_global_addresses_are_public():
-    private = """127.0.0.1 0.0.0.0 10.1.2.3 172.16.0.1 192.168.0.1 169.254.1.1 100.64.0.1 192.0.0.100
-        255.255.255.255 :: ::1 fe80::1 fd00::1 fec0::1 ff0e::1 ::ffff:10.0.0.1 ::10.0.0.1 64:ff9b::a00:1
-        2002:a00:1:: 2001::1 224.0.0.1"""
-    assert list(filter(is_public, private.split())) == []
-    assert all(map(is_public, ["11.0.0.1", "2600::1", "::ffff:11.0.0.1", "64:ff9b::b00:1"]))
-
-
-def test_every_spelling_of_an_address_is_read():
-    assert {literal(host) for host in ["2130706433", "0x7f000001", "0177.0.0.1", "127.1"]} == {"127.0.0.1"}
-    assert literal("a.test") is None
-
-
-@pytest.mark.parametrize("entry", ["db.test", "DB.test:81", "10.0.0.5", "10.0.0.5:81", "10.0.0.0/24"])
-def test_an_allowed_host_passes(entry):
-    check("db.test", 81, ["10.0.0.5", "::ffff:10.0.0.5", "11.0.0.1"], ["other.test", entry])
-
-
-@pytest.mark.parametrize("entry", ["", "test", "db.test:82", "10.0.0.6", "10.0.1.0/24", "fd00::/8"])
-def test_one_private_address_blocks_a_host(entry):
-    with fails("blocked", "db.test .*allow_private_hosts"):
-        check("db.test", 81, ["11.0.0.1", "10.0.0.5"], [entry])
-
-
-@pytest.mark.parametrize("host", ["inner.test", "127.0.0.1", "2130706433", "0x7f.1", "[::ffff:127.0.0.1]"])
-async def test_the_guard_blocks_before_connecting(net, http, host):
-    async with net.serve(answer()) as server:
-        with fails("blocked", "allow_private_hosts"):
-            await fetch(http, f"http://{host}:{server.port}", guard=Guard())
-    assert net.dialled == []
-
-
-async def test_the_connection_goes_to_the_address_that_was_checked(net, http):
-    async with net.serve(answer()) as server:
-        assert await fetch(http, f"http://a.test:{server.port}", guard=Guard(("127.0.0.1/32",))) == b"ok"
-    assert (net.lookups, net.dialled) == (["a.test"], ["127.0.0.1"])
-
-
-@pytest.mark.parametrize("earlier", [None, Guard(("a.test",)), Guard(trust_first=True)])
-async def test_a_pooled_connection_does_not_bypass_the_guard(net, http, earlier):
-    async with net.serve(answer()) as server:
-        assert await fetch(http, f"http://a.test:{server.port}", guard=earlier) == b"ok"
-        with fails("blocked"):
-            await fetch(http, f"http://a.test:{server.port}", guard=Guard())
-    assert len(server.requests) == 1
-
-
-@pytest.mark.parametrize("guard", [Guard(("a.test",)), Guard(trust_first=True)])
-async def test_each_redirect_to_another_host_is_checked(net, http, guard):
-    async with net.serve(redirect) as server:
-        url = f"http://a.test:{server.port}/?to=/?to=http://inner.test:{server.port}"
-        with fails("blocked", "inner.test"):
-            await fetch(http, url, guard=guard, follow_redirects=True)
-    assert [request.headers["host"] for request in server.requests] == [f"a.test:{server.port}"] * 2
 
 
 def test_a_status_says_whether_to_retry():
