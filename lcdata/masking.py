@@ -10,6 +10,8 @@ import msgspec
 MASK = "***"
 # A shorter secret is masked only as a whole value: inside text it would match ordinary words.
 _SHORTEST_IN_TEXT = 4
+# Every secret is sought in every event, so what input may add is bounded.
+MOST_SECRETS, LONGEST_SECRET = 1000, 100_000
 
 
 class Mask:
@@ -21,11 +23,15 @@ class Mask:
         self._in_json: tuple[bytes, ...] = ()
         self.add(list(secrets))
 
-    def add(self, value: Any) -> None:
+    def add(self, value: Any, bounded: bool = False) -> bool:
+        """False if it is `bounded`, and not all of the value fitted."""
         if isinstance(value, dict | list):
-            for item in value.values() if isinstance(value, dict) else value:
-                self.add(item)
-        elif type(value) in (str, int, float) and (text := str(value)) and text not in self._whole:
+            return all(
+                self.add(item, bounded) for item in (value.values() if isinstance(value, dict) else value)
+            )
+        if type(value) in (str, int, float) and (text := str(value)) and text not in self._whole:
+            if bounded and (len(self._whole) >= MOST_SECRETS or len(text) > LONGEST_SECRET):
+                return False
             self._whole |= {text}
             forms = {text}
             if len(text) >= _SHORTEST_IN_TEXT:
@@ -33,6 +39,7 @@ class Mask:
                 forms.add(json.dumps(text, ensure_ascii=False)[1:-1])
                 self._in_text = tuple(sorted({*self._in_text, *forms}, key=len, reverse=True))
             self._in_json += tuple(msgspec.json.encode(form)[1:-1] for form in forms)
+        return True
 
     def is_secret(self, text: str) -> bool:
         return text in self._whole

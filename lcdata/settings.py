@@ -30,6 +30,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     event_buffer_mb: Megabytes = 64
     max_output_mb: Megabytes = 32
+    max_record_mb: Megabytes = 256
     max_upload_mb: Megabytes = 50
     max_audio_duration: Duration = Duration(3600)
     max_map_items: Positive = 100_000

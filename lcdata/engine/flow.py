@@ -21,7 +21,7 @@ from lcdata.errors import StepError
 async def call(frame: Frame, step: Call, scope: Scope) -> Any:
     run = frame.run
     node = frame.catalog.nodes[step.node]
-    frame.record.input = input = step.input.get(scope)
+    frame.record.input = input = run.carry(step.input.get(scope))
     try:
         node.check_input(input, True)
     finally:

@@ -19,12 +19,13 @@ from lcdata.catalog import Catalog, Node
 from lcdata.catalog.versions import Versions
 from lcdata.clips import Clips
 from lcdata.credentials import Environment
+from lcdata.documents import MAX_DEPTH, check_depth
 from lcdata.engine.events import Event, EventLog
 from lcdata.engine.live import LiveText, Tap
 from lcdata.engine.records import Record, Status, StepRecord
 from lcdata.engine.session import Said, Session
-from lcdata.errors import ConflictError, NotFoundError, StepError, did_you_mean
-from lcdata.masking import Mask
+from lcdata.errors import ConflictError, InputError, NotFoundError, StepError, did_you_mean
+from lcdata.masking import LONGEST_SECRET, MASK, MOST_SECRETS, Mask
 from lcdata.settings import MB, Settings
 from lcdata.shared import Shared
 
@@ -32,6 +33,8 @@ from lcdata.shared import Shared
 SLICE = 0.0005
 
 _encode = msgspec.json.Encoder(enc_hook=str).encode
+# Steps may wrap the deepest input. Much more would overflow the stack when the record is masked.
+_DEEPEST = 2 * MAX_DEPTH
 _PAYLOAD = ("input", "output", "data", "text", "error")
 
 
@@ -127,12 +130,19 @@ class Run:
         self.started = trio.current_time()
         self.slice_end = 0.0
         self._max_output = int(services.settings.max_output_mb * MB)
+        self._room = services.settings.max_record_mb * MB
         self._frames: dict[str, Frame | None] = {}  # every path so far; None once its step has ended
         self._repeats: dict[str, int] = {}
         self._watched: dict[str, trio.Event] = {}
 
     def hide(self, values: dict[str, Any], secret: frozenset[str]) -> None:
-        self.mask.add([values[name] for name in secret.intersection(values)])
+        names = sorted(secret.intersection(values))
+        if refused := [name for name in names if not self.mask.add(values[name], bounded=True)]:
+            values.update(dict.fromkeys(refused, MASK))
+            raise InputError(
+                f'"{refused[0]}": a run holds up to {MOST_SECRETS} secrets of {LONGEST_SECRET} characters; '
+                'if this is none, declare it with "secret": false'
+            )
 
     async def breathe(self) -> None:
         """Yield once. However many of the run's tasks do, they share one new slice."""
@@ -175,13 +185,30 @@ class Run:
             event.error = step.error = str(error)
             event.error_code = step.error_code = error.code
         encoded = self._encoded(event)
-        if len(encoded) > self._max_output and output is not None:
-            self.check_size(len(encoded))
+        if output is not None:
+            if len(encoded) > self._max_output:
+                self.check_size(len(encoded))
+            self.carry(output, encoded)
         self.log.append(encoded)
         step.status, step.duration_ms, step.output = status, taken, output
         self._frames[path] = None
         if path in self._watched:
             self._watched.pop(path).set()
+
+    def carry(self, value: Any, encoded: bytes = b"") -> Any:
+        """Give back a value that the record can take. Steps share values in memory, but not once encoded."""
+        encoded = encoded or _encode(value)
+        self._room -= (size := len(encoded))
+        if self._room < 0:
+            self._room += size  # a handler may still run
+            limit = self.services.settings.max_record_mb
+            raise StepError(f"the run's record would be larger than {limit:g} MB (max_record_mb)", "limit")
+        if size > 2 * _DEEPEST and encoded.count(b"[") + encoded.count(b"{") > _DEEPEST:
+            try:
+                check_depth(value, _DEEPEST)
+            except ValueError as error:
+                raise StepError(str(error), "limit") from None
+        return value
 
     def check_size(self, size: int) -> None:
         if size > self._max_output:
@@ -216,10 +243,10 @@ class Run:
         encoded = _encode(self.record)
         if not self.mask.found_in(encoded):
             return encoded
-        record = msgspec.json.decode(encoded)
-        for part in (record, *record["steps"]):
-            self._mask_payload(part)
-        return _encode(record)
+        # Step by step, so that only those which hold a secret are decoded.
+        steps: list[Any] = [msgspec.Raw(self._encoded(step)) for step in self.record.steps]
+        rest = msgspec.json.decode(self._encoded(msgspec.structs.replace(self.record, steps=[])))
+        return _encode(rest | {"steps": steps})
 
     def stop(self) -> None:
         """Ask the run to stop, without waiting for it."""
@@ -238,8 +265,8 @@ class Run:
         frame.scope.cancel()
         await self._watched.setdefault(path, trio.Event()).wait()
 
-    def _encoded(self, event: Event) -> bytes:
-        encoded = _encode(event)
+    def _encoded(self, part: Event | Record | StepRecord) -> bytes:
+        encoded = _encode(part)
         if self.mask.found_in(encoded):
             fields = msgspec.json.decode(encoded)
             self._mask_payload(fields)
