@@ -18,6 +18,7 @@ from lcdata.errors import ConfigError, InputError, did_you_mean
 MAX_FILE_BYTES = 5_000_000
 MAX_DEPTH = 128
 _MOST_KEYS = 32
+MOST_PROBLEMS = 200  # in one file; warnings may take half
 
 S = TypeVar("S", bound=Struct)
 
@@ -45,14 +46,20 @@ class Place(Struct, frozen=True):
         return Place(self.file, self.problems, self.path + step)
 
     def error(self, message: str) -> None:
-        self.problems.append(Problem(self.file, self.path, message))
+        if len(self.problems) < MOST_PROBLEMS:
+            self.problems.append(Problem(self.file, self.path, message))
+        elif len(self.problems) == MOST_PROBLEMS:
+            self.problems.append(Problem(self.file, "$", "there are more problems; fix these first"))
 
     def warn(self, message: str) -> None:
-        self.problems.append(Problem(self.file, self.path, message, "warning"))
+        if len(self.problems) < MOST_PROBLEMS // 2:
+            self.problems.append(Problem(self.file, self.path, message, "warning"))
 
     @property
     def clean(self) -> bool:
         """No error so far, here or further in."""
+        if len(self.problems) > MOST_PROBLEMS:
+            return False
         return not any(p.severity == "error" and p.path.startswith(self.path) for p in self.problems)
 
     def require_clean(self) -> None:

@@ -36,14 +36,14 @@ async def watch(versions: Versions, task_status: trio.TaskStatus[None] = trio.TA
 
 
 async def _reload_and_log(versions: Versions) -> None:
-    before = versions.newest
+    before = set(versions.newest.problems)
     try:
         await versions.reload()
     except ConfigError as error:
         logger.error("%s", error)
         return
     for problem in versions.newest.problems:
-        if problem not in before.problems:
+        if problem not in before:
             logger.warning("%s", problem)
     logger.debug("nodes reloaded", extra={"fields": {"nodes": len(versions.serving)}})
 

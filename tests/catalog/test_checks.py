@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from lcdata.documents import MOST_PROBLEMS
 from tests.projects import call, load, pipeline
 
 NEEDY = {
@@ -242,3 +243,8 @@ def test_mutated_node_files_never_crash_the_loader(tmp_path):
         assert ("main" in catalog.nodes) != ("main" in catalog.broken)
         broken += "main" in catalog.broken
     assert 500 < broken < 1450
+
+
+def test_a_file_reports_only_its_first_problems(tmp_path):
+    found = problems(tmp_path, pipeline(*[call(f"s{n}", "ecko", typo=1) for n in range(1000)]))
+    assert found[MOST_PROBLEMS:] == ["there are more problems; fix these first"]
