@@ -190,24 +190,33 @@ def _checker(field: Field) -> Callable[[Any], Any]:
 
 def _converter(name: str) -> Callable[[Any], Any]:
     if name.startswith("[]"):
-        element = _converter(name[2:])
-        return lambda value: [_at(f"[{i}]", element, item) for i, item in enumerate(_convert("array", value))]
+        element, fitting = _converter(name[2:]), set(_CLASSES.get(_ALIASES.get(name[2:], name[2:]), ()))
+
+        def convert(value: Any) -> list[Any]:
+            items: list[Any] = _convert("array", value)
+            if name == "[]any" or fitting.issuperset(map(type, items)):  # a long list must not hold the loop
+                return items
+            return [_at(index, element, item) for index, item in enumerate(items)]
+
+        return convert
     if name == "message":
         return _message
     name = _ALIASES.get(name, name)
     return (lambda value: value) if name == "any" else lambda value: _convert(name, value)
 
 
-def _at(position: str, convert: Callable[[Any], Any], value: Any) -> Any:
+def _at(position: str | int, convert: Callable[[Any], Any], value: Any) -> Any:
     try:
         return convert(value)
     except _MismatchError as error:
-        error.inside = position + error.inside
+        error.inside = (position if isinstance(position, str) else f"[{position}]") + error.inside
         raise
 
 
 def _message(value: Any) -> dict[str, Any]:
     message: dict[str, Any] = _convert("object", value)
+    if message.get("role") in ROLES and type(message.get("content")) is str:
+        return message
     _at(".role", _checker(Field(enum=list(ROLES))), message.get("role"))
     return message | {"content": _at(".content", _converter("string"), message.get("content"))}
 

@@ -68,15 +68,11 @@ class Runtime:
         node, env = catalog.node(name), env or self.settings.env
         if run_id and not RUN_ID.fullmatch(run_id):
             raise InputError('a run id has up to 128 letters, digits and "_.:@-", and starts with no mark')
-        try:
-            checked = node.check_input(input, False)
-        except InputError as error:
-            raise InputError(self.services.mask.text(str(error))) from None
         return Run(
             id=run_id or uuid.uuid4().hex,
             catalog=catalog,
             node=node,
-            input=checked,
+            input=self.checked(name, input),
             env_name=env,
             env=self.credentials.environment(env),
             services=self.services if clips is None else msgspec.structs.replace(self.services, clips=clips),
@@ -84,6 +80,13 @@ class Runtime:
             timeout=self.settings.run_timeout if timeout is None else timeout,
             client=client,
         )
+
+    def checked(self, name: str, input: dict[str, Any]) -> dict[str, Any]:
+        """The input, converted in place. It may be called in a thread."""
+        try:
+            return self.versions.catalog_of(name).node(name).check_input(input, False)
+        except InputError as error:
+            raise InputError(self.services.mask.text(str(error))) from None
 
     def launch(self, run: Run) -> Run:
         if not self.accepting:

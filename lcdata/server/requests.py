@@ -22,7 +22,7 @@ from lcdata.settings import MB, Settings
 S = TypeVar("S", bound=Struct)
 
 _BODY_SECONDS = 300
-_SMALL = 50_000  # a larger body is parsed in a thread
+_SMALL = 50_000  # a larger body is parsed and checked in a thread
 _MOST_PARTS = 32
 
 
@@ -42,6 +42,9 @@ async def start_run(visit: Visit, name: str, asked: RunRequest) -> Run:
     runtime = visit.site.runtime
     env, longest = asked.env or runtime.settings.env, runtime.settings.run_timeout
     visit.caller.require(name, env)
+    if len(msgspec.json.encode(asked.input)) >= _SMALL:
+        # It converts in place, which leaves little to do for the check on the loop.
+        await trio.to_thread.run_sync(runtime.checked, name, asked.input)
     run = runtime.prepare(
         name,
         asked.input,
