@@ -50,6 +50,8 @@ async def main(question: str = str(ROOT / "examples/question.wav"), reply: str =
     output = completed(record)
     if not output["transcript"]:
         sys.exit(f"There is no speech in {question}, so there is nothing to answer")
+    if "text" not in record.first_chunk_ms:  # a fixed answer is not streamed
+        print(output["response"], end="")
     try:
         shutil.move(output["audio_url"], reply)
     except OSError as error:

@@ -8,8 +8,8 @@ GREET = {"type": "transform", "template": "Hello, {{.input.name}}!", "input": {"
 
 
 def test_the_public_names_are_few_and_all_there():
-    assert lcdata.__all__ == ["Event", "LcdataError", "Project", "Record", "Run", "open"]
-    assert [getattr(lcdata, name).__name__ for name in lcdata.__all__] == lcdata.__all__
+    assert lcdata.__all__ == ["Event", "LcdataError", "Project", "Record", "Run", "open", "plugin"]
+    assert [getattr(lcdata, name).__name__.split(".")[-1] for name in lcdata.__all__] == lcdata.__all__
 
 
 async def test_open_and_run(tmp_path):
@@ -18,8 +18,8 @@ async def test_open_and_run(tmp_path):
         assert project.nodes == ["greet"]
     assert (record.status, record.env) == ("completed", "default")
     assert record.output == {"result": f"Hello, {tmp_path}!"}
-    with pytest.raises(lcdata.LcdataError, match="closed"):
-        project.start("greet")
+    with pytest.raises(lcdata.LcdataError, match="no more runs"):
+        project.start("greet", {"name": "Ada"})
 
 
 @pytest.mark.parametrize(

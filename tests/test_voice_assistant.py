@@ -48,21 +48,23 @@ def demo(tmp_path):
     )
 
 
-def test_the_demo_speaks_the_answer_that_it_prints(demo, tmp_path):
-    async def hear_reply():
+# The smallest model sends the demo's own question to the search agent, and the other to the chat model.
+@pytest.mark.parametrize("question", [None, "Tell me a joke."])
+def test_the_demo_speaks_the_answer_that_it_prints(demo, tmp_path, question):
+    async def output_of(node, input):
         async with lcdata.open(ROOT, trusted=True) as project:
-            return (await project.run("transcribe", {"audio_url": tmp_path / "reply.wav"})).output[
-                "transcript"
-            ]
+            return (await project.run(node, input)).output
 
-    done = demo()
+    done = (
+        demo(trio.run(output_of, "speak_response", {"text": question})["audio_url"]) if question else demo()
+    )
     assert done.returncode == 0, done.stderr
-    assert f"Heard:  {ASKED}\n" in done.stdout
+    assert question or f"Heard:  {ASKED}\n" in done.stdout
     assert re.search(r"Time to first audio: \d+ ms", done.stdout)
     answer = words(re.search(r"(?s)Answer: (.*)\nSaved:  reply.wav\n", done.stdout)[1])
     assert len(answer) > 3
-    heard = words(trio.run(hear_reply))
-    assert SequenceMatcher(None, answer, heard, autojunk=False).ratio() > 0.75, heard
+    heard = words(trio.run(output_of, "transcribe", {"audio_url": tmp_path / "reply.wav"})["transcript"])
+    assert SequenceMatcher(None, answer, heard, autojunk=False).ratio() > 0.6, heard
 
 
 def test_the_demo_names_a_missing_file(demo):

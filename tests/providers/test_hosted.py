@@ -1,7 +1,5 @@
 """What every hosted speech, embedding and search provider must do."""
 
-from unittest.mock import patch
-
 import pytest
 import trio
 
@@ -47,11 +45,10 @@ async def anywhere():
 
     async with serve(handle) as server:
         keys = ["openaiKey", "deepgramKey", "elevenlabsKey", "braveKey"]
-        urls = [f"{vendor}BaseUrl" for vendor in ("openai", "whisper", "deepgram", "elevenlabs")]
+        urls = [f"{vendor}BaseUrl" for vendor in ("openai", "whisper", "deepgram", "elevenlabs", "brave")]
         urls += ["ollamaEndpoint", "searxngEndpoint"]
         server.credentials = dict.fromkeys(keys, KEY) | dict.fromkeys(urls, server.url)
-        with patch("lcdata.providers.search.BRAVE_URL", server.url):
-            yield server
+        yield server
 
 
 @every

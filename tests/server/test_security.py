@@ -83,6 +83,14 @@ async def test_a_socket_starts_no_run_after_its_token_has_expired(tmp_path, monk
         assert (await read_until(socket, "error"))[0]["code"] == "unauthorized"
 
 
+async def test_a_token_that_has_been_used_still_expires(tmp_path, monkeypatch):
+    async with serving(tmp_path) as server:
+        headers, later = bearer(seconds=600), time.time() + 601
+        assert (await server.get("/api/nodes", headers=headers)).status_code == 200
+        monkeypatch.setattr(tokens.time, "time", lambda: later)
+        assert (await server.get("/api/nodes", headers=headers)).status_code == 401
+
+
 async def test_a_client_sees_and_cancels_only_its_own_runs(tmp_path):
     other, admin = bearer("bob"), bearer("root", admin=True)
     async with serving(tmp_path) as server:
@@ -168,6 +176,7 @@ async def test_without_tokens_foreign_pages_and_names_are_refused(tmp_path):
                 pass
 
 
+@pytest.mark.filterwarnings("ignore:The HMAC key")
 @pytest.mark.parametrize("secret", ["", tokens.PLACEHOLDER])
 async def test_a_missing_or_well_known_secret_is_replaced_by_a_private_one(tmp_path, secret):
     async with serving(tmp_path, jwt_secret=secret) as server:

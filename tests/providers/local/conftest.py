@@ -1,3 +1,4 @@
+import contextlib
 import hashlib
 import json
 import os
@@ -35,7 +36,8 @@ class Hub(BaseHTTPRequestHandler):
         if self.command == "GET" and hub.stall and action == "resolve":
             self.wfile.write(body[:1])
             hub.stalled.set()
-            self.rfile.read()
+            with contextlib.suppress(ConnectionResetError):
+                self.rfile.read()
             hub.hung_up.set()
         elif self.command == "GET":
             self.wfile.write(body)

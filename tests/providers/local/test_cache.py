@@ -150,9 +150,9 @@ def test_a_sharded_folder_is_converted_again_when_it_changes(start_hub, tmp_path
 @pytest.mark.parametrize("provider", [LlamaChat, WhisperTranscriber, PiperSpeaker])
 @pytest.mark.parametrize("name", ["gpt-4o", "./missing.onnx", "../a/b"])
 async def test_a_name_that_is_neither_path_nor_repository_is_an_error(provider, name):
-    assert not provider().is_cached(name)
+    assert not provider(None, None).is_cached(name)
     with pytest.raises(StepError, match=name) as caught:
-        await provider().warm(name)
+        await provider(None, None).warm(name)
     assert caught.value.code == "model"
 
 
@@ -163,7 +163,7 @@ async def test_a_damaged_model_is_an_error(provider, name, tmp_path, capfd):
     for file in ("m.gguf", "v.onnx", "v.onnx.json", "model.bin", "tokenizer.json"):
         (tmp_path / file).write_text("{}")
     with pytest.raises(StepError, match="Cannot load.*damaged") as caught:
-        await provider().warm(str(tmp_path / name))
+        await provider(None, None).warm(str(tmp_path / name))
     assert caught.value.code == "model"
     assert capfd.readouterr() == ("", "")
 
@@ -172,4 +172,4 @@ async def test_a_damaged_model_is_an_error(provider, name, tmp_path, capfd):
 async def test_a_missing_package_names_the_extra(provider, monkeypatch):
     monkeypatch.setattr(threads, "find_spec", lambda package: None)
     with pytest.raises(StepError, match="'local' extra"):
-        await provider().warm("not/loaded")
+        await provider(None, None).warm("not/loaded")
