@@ -1,5 +1,7 @@
 """What every hosted speech, embedding and search provider must do."""
 
+from unittest.mock import patch
+
 import pytest
 import trio
 
