@@ -11,6 +11,7 @@ COMMANDS = {
     "init": ("init:init", "Start a project, or add a node to one."),
     "run": ("run:run", "Run a node."),
     "talk": ("talk:talk", "Talk to a voice pipeline."),
+    "bench": ("bench:bench", "Run a node many times, and print percentiles."),
     "serve": ("serve:serve", "Serve the nodes over HTTP and WebSocket."),
     "generate-jwt": ("serve:generate_jwt", "Print a token for a client of the server."),
     "runs": ("runs:list_runs", "List a server's runs, or show one."),
