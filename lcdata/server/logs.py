@@ -5,6 +5,7 @@ import os
 import queue
 import re
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -15,6 +16,7 @@ from lcdata.masking import MASK, Mask
 
 _TOKEN = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]*")
 _MOST_LINES = 10_000
+_GATHER = 0.02  # on a busy server, waking the thread for each line costs more than the line
 
 
 class _Lines(logging.Handler):
@@ -37,6 +39,8 @@ class _Lines(logging.Handler):
             with suppress(OSError):
                 while line:
                     line = line[os.write(2, line) :]
+            if self.waiting.empty():
+                time.sleep(_GATHER)
 
 
 @contextmanager

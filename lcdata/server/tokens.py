@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import jwt
@@ -73,6 +74,14 @@ def issue(
 
 
 def verify(secret: str, token: str) -> Caller:
+    caller = _verified(secret, token)
+    if caller.exp is not None and int(caller.exp) <= time.time():
+        raise AuthError("the token has expired")
+    return caller
+
+
+@lru_cache(1024)  # only a valid token is kept, and only time can make it invalid
+def _verified(secret: str, token: str) -> Caller:
     try:
         # `iat` is not checked, so that a token from a machine whose clock is ahead works at once.
         claims = jwt.decode(token, secret, ["HS256"], issuer="lcdata", options={"verify_iat": False})
