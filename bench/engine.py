@@ -3,10 +3,12 @@
 python bench/engine.py WORK SIZE SECONDS [PROVIDERS_PORT]
 """
 
+import gc
 import sys
 import tracemalloc
 from pathlib import Path
 
+import msgspec
 import trio
 from peers.sampling import ITEMS, SIZE, WORK, sample
 from scratch import scratch_project
@@ -25,12 +27,15 @@ async def main(root: Path, given: dict, key: str, expected: object) -> None:
         return record.output[key] if record.output else record.error
 
     async with lcdata.open(root) as project:
-        await work()
+        record = await project.run("work", given)
+        gc.collect()  # empties Python's free lists, which would hide the first objects from the count
         tracemalloc.start()
         await work()
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        await sample(work, expected, peak_bytes=peak)
+        output_bytes = len(msgspec.json.encode(record))
+        del record
+        await sample(work, expected, peak_bytes=peak, output_bytes=output_bytes)
 
 
 if __name__ == "__main__":

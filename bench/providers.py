@@ -81,7 +81,8 @@ async def speech(wire: Wire, key: str) -> None:
                 if message.get("close_socket"):
                     break
                 # A sentence is spoken as soon as it has come, flushed or not, which favours no client.
-                if sentence := message.get("text", "").strip():
+                # Pipecat also sends the start of one when it is interrupted; nobody waits for that.
+                if (sentence := message.get("text", "").strip()).endswith("."):
                     if id not in contexts:
                         contexts[id], sentences = trio.open_memory_channel(100)
                         nursery.start_soon(speak, id, sentences)

@@ -1,4 +1,4 @@
-"""Ten times the steps, items or tokens. The output grows tenfold, so memory may too, and no more."""
+"""Ten times the steps, items or tokens. Memory may grow as fast as the record that the run returns."""
 
 from results import Options, Row, Target
 from servers import paced_providers
@@ -17,10 +17,9 @@ def measure(options: Options) -> Row:
                 row.add("lcdata", f"{size:,} {things}", "ms", got["wall"], got["cpu"])
                 for size, got in zip(sizes, both, strict=True)
             )
+            memory, output = (both[1][key] / both[0][key] for key in ("peak_bytes", "output_bytes"))
             row.targets += [
                 Target(f"Ten times the {things}: time", many.p50 / few.p50, 12),
-                Target(
-                    f"Ten times the {things}: peak memory", both[1]["peak_bytes"] / both[0]["peak_bytes"], 10
-                ),
+                Target(f"Ten times the {things}: peak memory, against the record's growth", memory, output),
             ]
     return row
