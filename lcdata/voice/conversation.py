@@ -78,6 +78,7 @@ class _Conversation:
         self._runtime, self._name, self._party, self._outbox = runtime, name, party, outbox
         self._settings, self._session, self._turns = runtime.settings, session, turns
         self._start: Start | None = None
+        self._refused = False  # before the start, this rules out a default one
         self._history: list[dict[str, Any]] = []
         self._turn: Turn | None = None  # the last one that was confirmed; it is not in `_history` yet
         self._guess: Turn | None = None
@@ -97,6 +98,7 @@ class _Conversation:
                 elif trio.current_time() < self._active_at + idle:
                     self._ear.commit()
             except LcdataError as error:
+                self._refused = True
                 self._outbox.error(error)
             if trio.current_time() >= self._active_at + idle:
                 if self._turn is None or self._turn.run.finished.is_set():
@@ -115,6 +117,11 @@ class _Conversation:
 
     async def _obey(self, message: bytes | Message) -> None:
         if self._start is None:
+            # The defaults would mean another sample rate, input or environment than the client asked for.
+            if self._refused and not isinstance(message, Start):
+                if isinstance(message, bytes):
+                    return
+                raise InputError('the conversation has not begun; send a "start" that is accepted')
             await self._begin(message if isinstance(message, Start) else Start())
         elif isinstance(message, Start):
             raise InputError('"start" comes once, before anything else')

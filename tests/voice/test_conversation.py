@@ -18,7 +18,7 @@ from tests.doubles.chat import Call, Pause, Status, serve_chat
 from tests.doubles.live_speech import LiveDeepgram, LiveElevenLabs
 from tests.doubles.speech import Deepgram, ElevenLabs, pcm_of
 from tests.projects import call, pipeline
-from tests.servers import bearer, serving, tasks, until
+from tests.servers import bearer, read_until, serving, tasks, until
 from tests.voice.talking import SPEECH, STEPS, VOICE, history_of, silence, talking
 
 QUESTION = "Why is the sky blue?"
@@ -288,7 +288,7 @@ async def test_bad_messages_are_explained_and_the_conversation_goes_on(world):
         ]:
             await socket.send_message(message)
             assert cause in json.loads(await socket.get_message())["error"]
-        await socket.send_message(b"")
+        await socket.send_message('{"type": "start"}')
         assert json.loads(await socket.get_message())["event"] == "ready"
 
 
@@ -332,3 +332,20 @@ async def test_conversations_that_end_at_random_moments_leave_nothing(world):
             )
         )
         await until(lambda: alive() <= before)
+
+
+async def test_audio_with_no_start_begins_with_the_defaults(world):
+    async with world() as w, w.server.socket("/ws/voice/voice") as socket:
+        await socket.send_message(b"")
+        assert (await read_until(socket, "ready"))[0]["sample_rate"] == 16000
+
+
+@pytest.mark.parametrize("wrong", [{"sample_rate": 1}, {"env": "typo"}])
+async def test_a_refused_start_is_not_replaced_by_the_defaults(world, wrong):
+    async with world() as w, w.server.socket("/ws/voice/voice") as socket:
+        for message in ({"type": "start", **wrong}, silence(0.1), {"type": "text", "text": "Hi"}):
+            await socket.send_message(message if isinstance(message, bytes) else json.dumps(message))
+        await socket.send_message('{"type": "start", "sample_rate": 8000}')
+        events = await read_until(socket, "ready")
+        assert [event["event"] for event in events] == ["error", "error", "ready"]
+        assert events[-1]["sample_rate"] == 8000
