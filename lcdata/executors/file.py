@@ -49,9 +49,8 @@ class File(NodeType):
             raise StepError(f'"{given:.200}" is not UTF-8 text', "file") from None
         except (OSError, ValueError, RuntimeError) as error:
             cause = getattr(error, "strerror", None) or "it is no usable path"
-            raise StepError(
-                f'cannot {self._operation} "{given:.200}" in {self._root}: {cause}', "file"
-            ) from None
+            verb = {"exists": "look for", "append": "append to"}.get(self._operation, self._operation)
+            raise StepError(f'cannot {verb} "{given:.200}" in {self._root}: {cause}', "file") from None
         if output.get("content"):
             context.emit("text", output["content"])
         return output

@@ -15,8 +15,10 @@ from lcdata.outbound.response import Response
 
 MAX_REDIRECTS = 10
 
+_SMALL_FORM = 2_000_000
 _TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _ILLEGAL_IN_VALUE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
+_LONGEST_URL = 65536  # httpx takes no more
 _HOST = re.compile(rb"[\w.:-]{1,254}")
 # Any other header may be a credential, so it stays with the origin that it was meant for.
 _HARMLESS = {"accept", "accept-encoding", "accept-language", "content-type", "range", "user-agent"}
@@ -50,6 +52,8 @@ class Client:
             allow = tuple(guard.allow) if guard and url.raw_host != trusted else None
             fields = [(name.encode(), value) for name, value in headers.items()]
             request = httpx.Request(method, url, headers=fields, **body)
+            if body.get("files") and 0 < int(request.headers.get("content-length", 0)) < _SMALL_FORM:
+                request.read()  # or each line of the form is a write of its own
             async with self.pool.exchange(request, allow) as response:
                 status, location = response.status, response.headers.get("location")
                 if not (follow_redirects and location and status in (301, 302, 303, 307, 308)):
@@ -67,6 +71,8 @@ class Client:
 
 
 def _url(start: httpx.URL, address: str, params: Mapping[str, Any] | None, what: str) -> httpx.URL:
+    if len(address) > _LONGEST_URL:
+        raise StepError(f"{what} has more than {_LONGEST_URL} characters; send the data in a body", "input")
     try:
         url = start.join(address) if start.raw_host else httpx.URL(address.strip())
         if params:

@@ -60,3 +60,4 @@ async def test_what_cannot_be_read(tmp_path):
         for path, cause in causes.items():
             error = (await project.run("read", {"path": path})).error
             assert cause in error and str(tmp_path) not in error
+        assert "cannot look for" in (await project.run("exists", {"path": "a\0"})).error

@@ -198,6 +198,11 @@ async def test_a_bad_request_is_refused_before_connecting(net, http, options):
     assert net.dialled == []
 
 
+async def test_a_url_that_is_too_long_says_so(http):
+    with fails("input", "more than 65536 characters"):
+        await fetch(http, "http://a.test/?q=" + "x" * 65536)
+
+
 async def test_a_declared_length_is_refused_before_the_body(net, http):
     async def handler(request, reply):
         await reply.start(200, {"content-length": "101"})
