@@ -1,0 +1,51 @@
+"""The verdicts of the soak. Each function yields what is wrong."""
+
+from collections import Counter
+from statistics import median
+
+from tests.soak.visits import CHEAP
+from tests.soak.world import ANSWER
+
+ENDS = ("completed", "failed", "cancelled")
+COUNTED = ("tasks", "runs", "sockets", "pipes", "threads", "children")
+GROWTH_MB = 10
+
+
+def runs(told, records, log):
+    """Clients, the history and the log must agree on one end for each run."""
+    logged = Counter((line["run_id"], line["message"]) for line in log if "run_id" in line)
+    yield from (f"run {id} was accepted, and is not in history" for id in told.keys() - records.keys())
+    for id, record in records.items():
+        node, status, output = record["node"], record["status"], record["output"]
+        if status not in ENDS or not told.get(id, set()) <= {status}:
+            yield f"run {id} is {status} in history, and its client was told {told.get(id)}"
+        if (times := logged.pop((id, f"run {status}"), 0)) != 1:
+            yield f"run {id} is logged as {status} {times} times"
+        if any(step["status"] not in ENDS for step in record["steps"]):
+            yield f"run {id} has a step that never ended"
+        if record["error_code"] == "internal" or (status == "failed" and node in CHEAP):
+            yield f"run {id} of {node} failed: {record['error']}"
+        if status == "completed" and node in CHEAP and output != {"result": record["input"]["text"]}:
+            yield f"run {id} of {node} gave {output}"
+        if status == "completed" and output.get("response", "".join(ANSWER)) != "".join(ANSWER):
+            yield f"run {id} of {node} completed with half an answer"
+    yield from (f"the log has a second end, or an unknown run: {key}" for key in logged)
+    yield from (f"the log says: {line}" for line in log if line["level"] == "error")
+
+
+def leaks(before, after, pools):
+    yield from (f"{k}: {before[k]} before, {after[k]} after" for k in COUNTED if after[k] > before[k])
+    yield from (
+        f"{after[k]} connections to {k}; its pools keep {n}" for k, n in pools.items() if after[k] > n
+    )
+
+
+def quarters(samples):
+    return [median(samples[len(samples) * n // 4 : len(samples) * (n + 1) // 4]) for n in range(4)]
+
+
+def memory(samples):
+    """The first quarter fills the caches."""
+    _, second, _, last = quarters(samples)
+    if last - second > GROWTH_MB:
+        yield f"resident memory grew from {second:.0f} MB to {last:.0f} MB"
