@@ -103,8 +103,12 @@ class Ledger:
     async def page(self, filters: dict[str, str], limit: int, offset: int) -> tuple[int, list[bytes]]:
         most = int(self.runtime.settings.max_output_mb * MB)
         total, rows = await self.history.page(filters, limit, offset, most)
-        active = self.runtime.active
-        return total, [active[id].record_json() if id in active else record for id, record in rows]
+        active, records = self.runtime.active, []
+        for id, stored in rows:
+            records.append(active[id].record_json() if id in active else stored)
+            if (most := most - len(records[-1])) < 0:  # a run that is going may have outgrown its row
+                break
+        return total, records
 
     def _going(self, id: str, may_see: MaySee) -> Run | None:
         run = self.runtime.active.get(id)

@@ -1,0 +1,27 @@
+import json
+
+from tests.projects import call, pipeline
+from tests.servers import SECRET, read_until, serving, until
+
+COUNT = {"type": "transform", "template": "{{index .input.numbers 0}}", "input": {"numbers": "[]int"}}
+
+
+async def test_an_input_that_is_checked_in_a_thread_is_converted_and_its_faults_are_masked(tmp_path):
+    numbers = ["1"] * 20_000
+    async with serving(tmp_path, {"count": COUNT}) as server, server.socket("/ws/nodes/count") as socket:
+        assert (await server.run("count", {"numbers": numbers})).json()["input"] == {"numbers": [1] * 20_000}
+        await socket.send_message(json.dumps({"input": {"numbers": [*numbers, SECRET]}}))
+        [refusal] = await read_until(socket, "error")
+        assert refusal["error"] == 'count: input "numbers[20000]": expected an integer, got "***"'
+
+
+async def test_a_page_of_runs_counts_the_present_size_of_those_that_are_going(tmp_path):
+    steps = [call("first", "work", {"seconds": 60}, on_error="echo")]
+    steps += [call("second", "work", {"seconds": 60, "page": "x" * 60_000})]
+    async with serving(tmp_path, {"growing": pipeline(*steps)}, max_output_mb=0.1) as server:
+        ids = [await server.detach("growing") for _ in range(3)]
+        for id in ids:
+            await server.post(f"/api/runs/{id}/cancel", json={"path": "first"})
+        await until(lambda: len(server.seen.started) == 6)
+        page = (await server.get("/api/runs")).json()
+        assert (page["count"], page["total"]) == (2, 3)
