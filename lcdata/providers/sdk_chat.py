@@ -75,6 +75,7 @@ class SdkChat(RemoteChat):
             reply = await self._client.post(
                 self.chat_path, cast_to=httpx2.Response, content=body, options=self._options, stream=True
             )
+        reply.request.extensions["trace"].stream = reply.extensions.get("network_stream")
         raw = self._body(reply)
         response = Response(reply.status_code, reply.headers, "", self._url.host, raw)
         try:
@@ -124,18 +125,24 @@ class SdkChat(RemoteChat):
 
 
 async def _watch(request: httpx2.Request) -> None:
-    request.extensions["trace"] = _close_if_cancelled
+    request.extensions["trace"] = _CloseIfCancelled()
 
 
-async def _close_if_cancelled(event: str, info: dict[str, Any]) -> None:
-    """A cancel that comes just as a connection opens would leave it in the pool, open and unusable."""
-    if event.endswith(("connect_tcp.complete", "start_tls.complete")):
-        try:
-            await trio.lowlevel.checkpoint_if_cancelled()
-        except trio.Cancelled:
-            with suppress(trio.Cancelled):  # a cancelled close still closes, and does not wait
-                await info["return_value"].aclose()
-            raise
+class _CloseIfCancelled:
+    stream: Any = None  # the reply's connection
+
+    async def __call__(self, event: str, info: dict[str, Any]) -> None:
+        # A cancel that comes just as a connection opens would leave it in the pool, open and unusable.
+        if event.endswith(("connect_tcp.complete", "start_tls.complete")):
+            try:
+                await trio.lowlevel.checkpoint_if_cancelled()
+            except trio.Cancelled:
+                with suppress(trio.Cancelled):  # a cancelled close still closes, and does not wait
+                    await info["return_value"].aclose()
+                raise
+        # The client closes it too, but only after every other task that was cancelled has had some turns.
+        elif self.stream and "response_body" in event and isinstance(info.get("exception"), trio.Cancelled):
+            self.stream.get_extra_info("socket").close()
 
 
 def _checked(address: str) -> httpx2.URL:
