@@ -7,6 +7,7 @@ import base64
 import gc
 import hashlib
 import json
+import os
 import time
 from contextlib import aclosing, suppress
 
@@ -20,7 +21,9 @@ _CHUNK = {"id": "c", "object": "chat.completion.chunk", "created": 0, "model": "
 
 
 def closed(what: str, turn: int) -> None:
-    print(what, turn, time.monotonic(), flush=True)
+    os.write(
+        1, f"{what} {turn} {time.monotonic()}\n".encode()
+    )  # one write, so that a kill leaves no half line
 
 
 def event(data: bytes) -> bytes:
@@ -37,7 +40,8 @@ _END = delta({}, "stop") + event(b"[DONE]") + b"0\r\n\r\n"
 
 async def chat(wire: Wire, body: bytes) -> None:
     due = trio.current_time() + script.FIRST_TOKEN
-    kind, number = json.loads(body)["messages"][-1]["content"].split()
+    asked = [message for message in json.loads(body)["messages"] if message["role"] == "user"]
+    kind, number = asked[-1]["content"].split()
     if kind == "flood":  # that many tokens, with no pace
         await wire.stream.send_all(_STREAM + delta({"content": "word "}) * int(number) + _END)
         return

@@ -11,14 +11,15 @@ from speakers import contenders, voice_server
 ALLOWED = 0.1
 PERIOD = 2.5  # a reply has played out after 2.4 s
 TURNS = 2
-FIRST_TRY = {"lcdata": 80, "Pipecat": 20}  # only shortens the search
+FIRST_TRY = {"lcdata": 60, "Pipecat": 30}  # only shortens the search
 
 
 async def hold(server: Server, count: int, turns: int) -> tuple[list[float], float]:
     """Turns start on a schedule, spread evenly. A server that falls behind it is charged for the wait."""
-    late, go = [], trio.Event()
+    late, go, unfinished = [], trio.Event(), count * turns
 
     async def converse(index: int, task_status: trio.TaskStatus) -> None:
+        nonlocal unfinished
         async with calling(server) as caller:
             task_status.started()
             await go.wait()
@@ -26,19 +27,35 @@ async def hold(server: Server, count: int, turns: int) -> tuple[list[float], flo
                 await trio.sleep_until(due := start + (index / count + turn) * PERIOD)
                 late.append(trio.current_time() - due + await caller.ask())
                 await caller.hear_out()
-            await trio.sleep_until(start + (turns + 1) * PERIOD * (turns > 1))  # hanging up costs CPU too
+                unfinished -= 1
+            if not unfinished:
+                ended.set()
+            await trio.sleep_forever()  # hanging up costs CPU too, so all stay to the end
 
-    with trio.fail_after(60 + count / 2):
-        async with trio.open_nursery() as nursery:
+    ended = trio.Event()
+    async with trio.open_nursery() as nursery:
+        with trio.fail_after(60 + count / 2):
             for index in range(count):
                 await nursery.start(converse, index)
-            start, before = trio.current_time() + 0.2, server.cpu()
-            go.set()
-            await trio.sleep_until(start + (turns + 1) * PERIOD * (turns > 1) - 0.01)
-            while len(late) < count * turns:  # noqa: ASYNC110
-                await trio.sleep(0.05)
-            cpu = server.cpu() - before
-    return late, cpu
+        await settle(server)
+        start, before = trio.current_time(), server.cpu()
+        go.set()
+        with trio.move_on_after((turns + 2) * PERIOD):
+            await ended.wait()
+        cpu = server.cpu() - before
+        nursery.cancel_scope.cancel()
+    # A reply that never came whole counts as a late one.
+    return sorted(late)[: count * turns - unfinished] + [math.inf] * unfinished, cpu
+
+
+async def settle(server: Server) -> None:
+    """Until it has finished with the conversations that have just begun or ended."""
+    with trio.move_on_after(10):
+        while True:
+            before = server.cpu()
+            await trio.sleep(0.2)
+            if server.cpu() - before < 0.04:
+                return
 
 
 def most_held(who: str, options: Options, providers: Server, row: Row) -> int:
@@ -50,7 +67,7 @@ def most_held(who: str, options: Options, providers: Server, row: Row) -> int:
         while count > held and failed > held * 1.2:
             late, cpu = trio.run(hold, server, count, 1 if options.quick else TURNS)
             tried.append(f"{count}: {percentile(late, 95) * 1000:.0f} ms")
-            if percentile(late, 95) <= ALLOWED:
+            if percentile(late, 95) <= ALLOWED and max(late) < math.inf:
                 held, best = count, (late, cpu)
             else:
                 failed = count
