@@ -1,6 +1,8 @@
 """Paced providers on loopback: OpenAI's chat and transcription, and ElevenLabs' socket.
 
-Prints its address, and then a line whenever a client hangs up on a turn: what, the turn, and the time.
+With `exact`, it spins through the last moments before the three sends that make up the floor, since a timer
+is up to two milliseconds late. Prints its address, and then a line whenever a client hangs up on a turn:
+what, the turn, and the time.
 """
 
 import base64
@@ -8,6 +10,7 @@ import gc
 import hashlib
 import json
 import os
+import sys
 import time
 from contextlib import aclosing, suppress
 
@@ -18,6 +21,15 @@ from wire import Wire
 
 _STREAM = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 _CHUNK = {"id": "c", "object": "chat.completion.chunk", "created": 0, "model": "paced"}
+
+
+_SPIN = 0.003 * ("exact" in sys.argv)
+
+
+async def until(due: float) -> None:
+    await trio.sleep_until(due - _SPIN)
+    while trio.current_time() < due:
+        await trio.lowlevel.checkpoint()
 
 
 def closed(what: str, turn: int) -> None:
@@ -47,10 +59,12 @@ async def chat(wire: Wire, body: bytes) -> None:
         return
     try:
         await wire.stream.send_all(_STREAM)
-        for token in script.tokens(int(number)):
+        for index, token in enumerate(script.tokens(int(number))):
             # Waiting in a read notices a hang-up at once.
-            with trio.move_on_at(due):
+            with trio.move_on_at(due - _SPIN * (index == script.FIRST_STOP)):
                 await wire.more()
+            if _SPIN:
+                await until(due)
             await wire.stream.send_all(delta({"content": token}))
             due += script.TOKEN_GAP
         await wire.stream.send_all(_END)
@@ -73,7 +87,7 @@ async def speech(wire: Wire, key: str) -> None:
                 audio = base64.b64encode(script.chunk(sentence)).decode()
                 message = msgspec.json.encode({"audio": audio, "isFinal": None, "contextId": id}).decode()
                 for index in range(script.CHUNKS):
-                    await trio.sleep_until(due + index * script.AUDIO_GAP)
+                    await (trio.sleep_until if index else until)(due + index * script.AUDIO_GAP)
                     await wire.send(message)
             await wire.send(json.dumps({"isFinal": True, "contextId": id}))
 
@@ -111,7 +125,7 @@ async def answer(stream: trio.SocketStream) -> None:
                 continue
             reply = b'{"data": []}'
             if "/audio/transcriptions" in first:
-                await trio.sleep(script.HEARING)
+                await until(trio.current_time() + script.HEARING)
                 reply = b'{"text": "turn %d"}' % script.turn_of(body)
             head = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
             await stream.send_all(head % len(reply) + reply)

@@ -27,6 +27,9 @@ def tokens(turn: int) -> list[str]:
     return [words[0].lstrip(), *words[1:]]
 
 
+FIRST_STOP = tokens(0).index(".")
+
+
 def chunk(sentence: str) -> bytes:
     """Every sample names the turn and the sentence, so lost, late or reordered audio shows."""
     words = sentence.split()
@@ -40,4 +43,4 @@ def audio(turn: int) -> bytes:
 
 def floor(spoken: bool) -> float:
     """The earliest first audio: the first sentence's full stop, and then the voice's own delay."""
-    return HEARING * spoken + FIRST_TOKEN + tokens(0).index(".") * TOKEN_GAP + FIRST_AUDIO
+    return HEARING * spoken + FIRST_TOKEN + FIRST_STOP * TOKEN_GAP + FIRST_AUDIO

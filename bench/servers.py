@@ -75,12 +75,12 @@ def serving(*command: object, measured: bool = True) -> Iterator[Server]:
 
 
 @contextmanager
-def paced_providers() -> Iterator[Server]:
+def paced_providers(*options: str) -> Iterator[Server]:
     def follow() -> None:
         for what, turn, at in map(str.split, server.process.stdout):
             server.closed[what, int(turn)] = float(at)
 
-    with serving(sys.executable, HERE / "providers.py", measured=False) as server:
+    with serving(sys.executable, HERE / "providers.py", *options, measured=False) as server:
         threading.Thread(target=follow, daemon=True).start()
         yield server
 

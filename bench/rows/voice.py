@@ -39,7 +39,7 @@ async def converse(server: Server, providers: Server, turns: int, spoken: bool) 
 def measure(options: Options) -> Row:
     row, turns = Row("First audio, and interruption"), 1 if options.quick else 30
     late, closed = {}, {}
-    with paced_providers() as providers:
+    with paced_providers("exact") as providers:
         for who in contenders(options):
             with voice_server(who, options, providers) as server:
                 wall, asking, stopping = trio.run(converse, server, providers, turns, False)

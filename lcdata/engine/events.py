@@ -4,10 +4,10 @@ A run only ever appends, and never waits for a reader. Events are kept as encode
 content, gives their size, and lets any number of readers send them on without further work.
 """
 
-import base64
 from datetime import datetime
 from typing import Any
 
+import msgspec
 import trio
 from msgspec import Struct
 
@@ -45,7 +45,7 @@ class Event(Struct, omit_defaults=True, gc=False):
     @property
     def pcm(self) -> bytes:
         """The samples of an audio chunk: 16-bit, mono, little-endian. Empty for any other event."""
-        return base64.b64decode(self.data) if self.kind == "audio" else b""
+        return msgspec.convert(self.data, bytes) if self.kind == "audio" else b""
 
 
 class EventLog:

@@ -2,45 +2,67 @@
 
 import ssl
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cache
+from socket import SHUT_RDWR
 
+import httpx
 import trio
 from trio_websocket import (
     ConnectionClosed,
     ConnectionRejected,
     HandshakeError,
     WebSocketConnection,
-    open_websocket_url,
+    wrap_client_stream,
 )
 
 from lcdata.errors import StepError, sole
+from lcdata.scopes import on_cancel
 
 _CONNECT_SECONDS = 5
 _MOST_BYTES = 16_000_000
+_READ_BYTES = 2**16  # a message of audio then takes one read, and not four
+_BROKEN = (HandshakeError, ConnectionClosed, OSError, ValueError, trio.BrokenResourceError, trio.TooSlowError)
 
 
 @asynccontextmanager
 async def open_socket(who: str, url: str, headers: Mapping[str, str]) -> AsyncIterator[WebSocketConnection]:
-    """`url` may start with http. A fault of the connection, also inside the block, is a `StepError`."""
-    url = "ws" + url.removeprefix("http")
+    """`url` starts with http. A fault of the connection, also inside the block, is a `StepError`."""
+
+    def hang_up() -> None:
+        with suppress(OSError):
+            plain.socket.shutdown(SHUT_RDWR)
+
     try:
-        async with open_websocket_url(
-            url,
-            await trio.to_thread.run_sync(_tls) if url.startswith("wss") else None,
-            extra_headers=[(name.encode(), value.encode()) for name, value in headers.items()],
-            max_message_size=_MOST_BYTES,
-            connect_timeout=_CONNECT_SECONDS,
-            disconnect_timeout=1,
-        ) as socket:
-            yield socket
+        address = httpx.URL(url)
+        host, secure = address.raw_host.decode(), address.scheme == "https"
+        async with AsyncExitStack() as stack, trio.open_nursery() as nursery:
+            with trio.fail_after(_CONNECT_SECONDS):
+                plain = await trio.open_tcp_stream(host, address.port or (443 if secure else 80))
+                stream: trio.SocketStream | trio.SSLStream[trio.SocketStream] = plain
+                stack.callback(plain.socket.close)
+                if secure:
+                    tls = await trio.to_thread.run_sync(_tls)
+                    stream = trio.SSLStream(plain, tls, server_hostname=host, https_compatible=True)
+                socket = await wrap_client_stream(
+                    nursery,
+                    stream,
+                    address.netloc.decode(),
+                    address.raw_path.decode(),
+                    extra_headers=[(name.encode(), value.encode()) for name, value in headers.items()],
+                    max_message_size=_MOST_BYTES,
+                    receive_buffer_size=_READ_BYTES,
+                )
+            async with on_cancel(hang_up):
+                yield socket
+            with trio.move_on_after(1):
+                await socket.aclose()
+            nursery.cancel_scope.cancel()
     except Exception as group:
         error = sole(group)
         if isinstance(error, ConnectionRejected):
             raise StepError(f"{who} answered HTTP {error.status_code} to its socket", "provider") from None
-        if isinstance(
-            error, HandshakeError | ConnectionClosed | OSError | ValueError | trio.BrokenResourceError
-        ):
+        if isinstance(error, (*_BROKEN, httpx.InvalidURL)):
             raise StepError(f"the socket to {who} broke", "network", transient=True) from None
         raise error from None
 

@@ -4,7 +4,6 @@ Each sentence is a context of its own, so its audio is known to be its own. Text
 taken back: when nothing on the socket is wanted any more, the socket is replaced, which stops that work.
 """
 
-import base64
 import itertools
 import math
 from collections.abc import Callable
@@ -28,26 +27,30 @@ _IDLE_SECONDS = 180
 
 class _Reply(Struct, rename="camel"):
     context_id: str | None = None
-    audio: str | None = None
+    audio: bytes | None = None
     is_final: bool | None = None
     error: Any = None
 
 
 class _Socket:
-    def __init__(self, provider: Hosted, url: str, nursery: trio.Nursery) -> None:
+    def __init__(
+        self, provider: Hosted, url: str, nursery: trio.Nursery, after: trio.Event | None = None
+    ) -> None:
         self.contexts: dict[str, trio.MemorySendChannel[_Reply] | None] = {}  # None: no longer wanted
-        self.opened = self.ended = False
+        self.opened, self.ended = False, trio.Event()
         self.scope = trio.CancelScope()
         self.send, self._unsent = trio.open_memory_channel[dict[str, Any]](math.inf)
-        nursery.start_soon(self._run, provider, url)
+        nursery.start_soon(self._run, provider, url, after)
 
-    async def _run(self, provider: Hosted, url: str) -> None:
+    async def _run(self, provider: Hosted, url: str, after: trio.Event | None) -> None:
         async def write() -> None:
             async for message in self._unsent:
                 await socket.send_message(msgspec.json.encode(message).decode())
 
         try:
             with self.scope, suppress(StepError):
+                if after is not None:  # stopping the old socket's work comes first
+                    await after.wait()
                 async with (
                     open_socket("ElevenLabs", url, provider.headers()) as socket,
                     trio.open_nursery() as nursery,
@@ -61,7 +64,7 @@ class _Socket:
                             self.contexts.pop(reply.context_id or "", None)
                     nursery.cancel_scope.cancel()
         finally:
-            self.ended = True
+            self.ended.set()
             for listener in filter(None, self.contexts.values()):
                 listener.close()
 
@@ -78,9 +81,9 @@ class ElevenLabsLine:
         self._socket = self._connect()
 
     async def speak(self, request: SpeakRequest, on_audio: Callable[[bytes, int], None]) -> None:
-        if self._socket.ended and self._socket.opened:
+        if self._socket.ended.is_set() and self._socket.opened:
             self._socket = self._connect()
-        usable = not self._socket.ended and len(self._socket.contexts) < _MOST_CONTEXTS
+        usable = not self._socket.ended.is_set() and len(self._socket.contexts) < _MOST_CONTEXTS
         # Over HTTP the sentence is either spoken after all, or refused with a reason.
         if not (usable and await self._say(self._socket, request, on_audio)):
             await self._fallback.speak(request, on_audio)
@@ -101,7 +104,7 @@ class ElevenLabsLine:
         half, started = b"", False
         try:
             async for reply in replies:
-                pcm = half + base64.b64decode(reply.audio or "")
+                pcm = half + (reply.audio or b"")
                 half = pcm[len(pcm) // 2 * 2 :]
                 if len(pcm) > 1:
                     started = True
@@ -109,12 +112,12 @@ class ElevenLabsLine:
                 if reply.is_final:
                     return True
         finally:
-            if id in socket.contexts and not socket.ended:
+            if id in socket.contexts and not socket.ended.is_set():
                 socket.contexts[id] = None
                 if not any(socket.contexts.values()):
                     socket.scope.cancel()
                     with suppress(RuntimeError):  # the conversation has ended
-                        self._socket = self._connect()
+                        self._socket = self._connect(socket.ended)
         if started:
             raise StepError("the socket to ElevenLabs broke in mid-sentence", "network", transient=True)
         return False

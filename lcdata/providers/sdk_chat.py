@@ -6,6 +6,7 @@ CPU time. So this uses their `post`, with a body that is already encoded, and re
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+from socket import SHUT_RDWR
 from typing import Any, ClassVar
 
 import httpx2
@@ -15,6 +16,7 @@ from lcdata.credentials import Environment
 from lcdata.errors import Need, StepError
 from lcdata.outbound import Response
 from lcdata.providers.remote_chat import RemoteChat
+from lcdata.scopes import on_cancel
 from lcdata.shared import Shared
 
 # With no limit on connections, no request waits in the pool. Idle ones outlast a pause in a conversation.
@@ -75,11 +77,18 @@ class SdkChat(RemoteChat):
             reply = await self._client.post(
                 self.chat_path, cast_to=httpx2.Response, content=body, options=self._options, stream=True
             )
-        reply.request.extensions["trace"].stream = reply.extensions.get("network_stream")
-        raw = self._body(reply)
+        raw, socket = self._body(reply), reply.extensions["network_stream"].get_extra_info("socket")
+
+        def hang_up() -> None:
+            """The client closes it too, but only after every other cancelled task has had some turns."""
+            if not reply.is_closed:  # else the connection is back in the pool
+                with suppress(OSError):
+                    socket.shutdown(SHUT_RDWR)
+
         response = Response(reply.status_code, reply.headers, "", self._url.host, raw)
         try:
-            yield response
+            async with on_cancel(hang_up):
+                yield response
         finally:
             # Reading on while cancelled never waits, and unwinds the SDK's nested generators.
             with trio.CancelScope(shield=True) as scope, suppress(StepError):
@@ -125,24 +134,18 @@ class SdkChat(RemoteChat):
 
 
 async def _watch(request: httpx2.Request) -> None:
-    request.extensions["trace"] = _CloseIfCancelled()
+    request.extensions["trace"] = _close_if_cancelled
 
 
-class _CloseIfCancelled:
-    stream: Any = None  # the reply's connection
-
-    async def __call__(self, event: str, info: dict[str, Any]) -> None:
-        # A cancel that comes just as a connection opens would leave it in the pool, open and unusable.
-        if event.endswith(("connect_tcp.complete", "start_tls.complete")):
-            try:
-                await trio.lowlevel.checkpoint_if_cancelled()
-            except trio.Cancelled:
-                with suppress(trio.Cancelled):  # a cancelled close still closes, and does not wait
-                    await info["return_value"].aclose()
-                raise
-        # The client closes it too, but only after every other task that was cancelled has had some turns.
-        elif self.stream and "response_body" in event and isinstance(info.get("exception"), trio.Cancelled):
-            self.stream.get_extra_info("socket").close()
+async def _close_if_cancelled(event: str, info: dict[str, Any]) -> None:
+    """A cancel that comes just as a connection opens would leave it in the pool, open and unusable."""
+    if event.endswith(("connect_tcp.complete", "start_tls.complete")):
+        try:
+            await trio.lowlevel.checkpoint_if_cancelled()
+        except trio.Cancelled:
+            with suppress(trio.Cancelled):  # a cancelled close still closes, and does not wait
+                await info["return_value"].aclose()
+            raise
 
 
 def _checked(address: str) -> httpx2.URL:

@@ -97,11 +97,17 @@ async def test_structured_output_alone_and_after_a_tool(project, setup):
     assert [step.node for step in after.steps] == ["form_helper", "weather"]
 
 
-async def test_a_tool_is_called_and_its_result_reaches_the_model(project):
+async def test_a_tool_is_called_and_its_result_reaches_the_model(project, setup, tmp_path):
     record, events = await finish(project.start("helper", WEATHER))
     assert [(step.path, step.input) for step in record.steps[1:]] == [("helper/weather", {"city": "Oslo"})]
-    assert "snow" in record.output["response"]
     assert "".join(event.data for event in chunks(events, "text")) == record.output["response"]
+    if setup[0] != "local" and not setup[1]:
+        assert "snow" in record.output["response"]
+        return
+    # A model this small may not repeat the result. But a longer one gives it more to read.
+    longer = {"weather": NODES["weather"] | {"template": "It is snowing. " * 50}}
+    async with opened(tmp_path / "longer", NODES | longer) as other:
+        assert (await other.run("helper", WEATHER)).input_tokens > record.input_tokens + 120
 
 
 async def test_a_cancel_stops_the_answer_and_leaves_the_provider_usable(project):
