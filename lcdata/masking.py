@@ -15,12 +15,12 @@ MOST_SECRETS, LONGEST_SECRET = 1000, 100_000
 
 
 class Mask:
-    """A growing set of secrets. Growth rebinds the tuples, so a `copy.copy` is independent and cheap."""
+    """A growing set of secrets. Growth rebinds its parts, so a `copy.copy` is independent and cheap."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self._whole: frozenset[str] = frozenset()
         self._in_text: tuple[str, ...] = ()
-        self._in_json: tuple[bytes, ...] = ()
+        self._in_json: dict[bytes, str] = {}  # each form, by how JSON spells it
         self.add(list(secrets))
 
     def add(self, value: Any, bounded: bool = False) -> bool:
@@ -38,7 +38,7 @@ class Mask:
                 forms |= {quote(text, safe=""), quote_plus(text), json.dumps(text)[1:-1]}
                 forms.add(json.dumps(text, ensure_ascii=False)[1:-1])
                 self._in_text = tuple(sorted({*self._in_text, *forms}, key=len, reverse=True))
-            self._in_json += tuple(msgspec.json.encode(form)[1:-1] for form in forms)
+            self._in_json = self._in_json | {msgspec.json.encode(form)[1:-1]: form for form in forms}
         return True
 
     def is_secret(self, text: str) -> bool:
@@ -50,6 +50,16 @@ class Mask:
             if form in encoded:
                 return True
         return False
+
+    def only_in(self, encoded: bytes) -> "Mask":
+        """The same for the value in these JSON bytes, and quicker if there are many secrets."""
+        found = [form for spelled, form in self._in_json.items() if spelled in encoded]
+        fewer = Mask()
+        fewer._whole = self._whole
+        fewer._in_text = tuple(
+            sorted((f for f in found if len(f) >= _SHORTEST_IN_TEXT), key=len, reverse=True)
+        )
+        return fewer
 
     def clean(self, value: Any) -> Any:
         if isinstance(value, dict):

@@ -45,3 +45,22 @@ async def test_a_cancel_is_reacted_to_before_any_task_has_a_turn_and_an_end_is_n
             scope.cancel()
             reactions.append("after")
     assert reactions == ["cancelled", "after"]
+
+
+async def test_a_socket_that_breaks_as_it_is_cancelled_is_only_cancelled(nursery):
+    async def break_when_cancelled():
+        try:
+            await trio.sleep_forever()
+        finally:
+            raise trio.BrokenResourceError
+
+    server = await nursery.start(partial(serve_websocket, lambda r: r.accept(), "127.0.0.1", 0, None))
+    with trio.CancelScope() as scope:
+        async with (
+            sockets.open_socket("Echo", f"http://127.0.0.1:{server.port}/", {}),
+            trio.open_nursery() as own,
+        ):
+            own.start_soon(break_when_cancelled)
+            scope.cancel()
+            await trio.sleep_forever()
+    assert scope.cancelled_caught

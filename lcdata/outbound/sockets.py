@@ -58,7 +58,11 @@ async def open_socket(who: str, url: str, headers: Mapping[str, str]) -> AsyncIt
             with trio.move_on_after(1):
                 await socket.aclose()
             nursery.cancel_scope.cancel()
-    except Exception as group:
+    except BaseException as group:
+        if not isinstance(group, Exception):  # a socket that breaks while it is cancelled is only cancelled
+            if isinstance(group, BaseExceptionGroup):
+                raise group.split(_BROKEN)[1] or group from None
+            raise
         error = sole(group)
         if isinstance(error, ConnectionRejected):
             raise StepError(f"{who} answered HTTP {error.status_code} to its socket", "provider") from None
