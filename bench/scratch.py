@@ -7,7 +7,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-PREFIXES = ("ANTHROPIC_", "OPENAI_", "OLLAMA_", "DEEPGRAM_", "ELEVENLABS_", "WHISPER_", "BRAVE_", "SEARXNG_")
+PREFIXES = (
+    "ANTHROPIC_",
+    "OPENAI_",
+    "OLLAMA_",
+    "DEEPGRAM_",
+    "ELEVENLABS_",
+    "WHISPER_",
+    "BRAVE_",
+    "SEARXNG_",
+    "WIKIPEDIA_",
+)
 _PEERS = ("LANGCHAIN_", "LANGSMITH_", "LANGGRAPH_", "LOGFIRE_", "OTEL_", "BURR_", "PIPECAT_")
 _QUIET = {
     "LANGSMITH_TRACING": "false",

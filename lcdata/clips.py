@@ -17,12 +17,15 @@ class Clips(Protocol):
 class ClipFiles:
     """For the command line and the library: files in the system's temporary folder, named by their path."""
 
-    def __init__(self) -> None:
+    def __init__(self, folder: str | None = None) -> None:
+        self._folder = folder
         self._saved: set[str] = set()
 
     async def save(self, wav: bytes) -> str:
         def write() -> str:
-            with tempfile.NamedTemporaryFile(prefix="lcdata-", suffix=".wav", delete=False) as file:
+            with tempfile.NamedTemporaryFile(
+                prefix="lcdata-", suffix=".wav", dir=self._folder, delete=False
+            ) as file:
                 file.write(wav)
             return file.name
 

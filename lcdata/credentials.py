@@ -27,6 +27,7 @@ VARIABLES = {
     "brave_key": "BRAVE_API_KEY",
     "brave_base_url": "BRAVE_BASE_URL",
     "searxng_endpoint": "SEARXNG_ENDPOINT",
+    "wikipedia_base_url": "WIKIPEDIA_BASE_URL",
 }
 KEY_VARIABLES = {variable for field, variable in VARIABLES.items() if field.endswith("_key")}
 _PASSWORD = re.compile(r"^(?:\w[\w+]*://)?[^:/@\s]*:(?!//)(.+)@|\bpassword=('[^']*'|[^&\s]+)")
@@ -62,6 +63,7 @@ class Environment(Struct, frozen=True, kw_only=True, rename="camel"):
     brave_key: str = ""
     brave_base_url: str = ""
     searxng_endpoint: str = ""
+    wikipedia_base_url: str = ""
     db_connections: dict[str, str] = {}
     defaults: Defaults = Defaults()
     # The Go implementation's files may have these. Nothing reads them, since their work is built in here.

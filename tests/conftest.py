@@ -2,7 +2,9 @@ import os
 
 import pytest
 
-PREFIXES = ("ANTHROPIC_", "OPENAI_", "OLLAMA_", "DEEPGRAM_", "ELEVENLABS_", "WHISPER_", "BRAVE_", "SEARXNG_")
+from lcdata.credentials import VARIABLES
+
+PREFIXES = tuple({variable.partition("_")[0] + "_" for variable in VARIABLES.values()})
 
 
 @pytest.fixture(autouse=True)

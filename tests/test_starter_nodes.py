@@ -8,7 +8,7 @@ import lcdata
 from lcdata.runtime import read_project
 from tests.models import ROOT, small_models  # noqa: F401
 
-FILES = sorted(ROOT.glob("nodes/*/*.json"))
+FILES = sorted(file for file in ROOT.glob("nodes/*/*.json") if file.stem == file.parent.name)
 TEXT = "The ferry to the island was cancelled this morning because of high winds, and will sail tomorrow."
 
 

@@ -21,7 +21,7 @@ _MOST_STEPS = 2000
 _DEEPEST = 64
 
 _SECRET_WORD = r"(?:authorization|cookie|token|secret|passw(?:or)?d|(?:api|access|secret|private)[-_]?key)"
-_SECRET_KEY = re.compile(rf"{_SECRET_WORD}$", re.I)
+_SECRET_KEY = re.compile(rf"{_SECRET_WORD}(?:override)?$", re.I)
 _SECRET_HEADER = re.compile(r"auth|cookie|key|token|secret|passw|credential|signature", re.I)
 # Inside a string: a header, a member of a JSON body, and a parameter of a URL, a form or a command.
 _HEADER = re.compile(r"((?:authorization|api[-_]?key): *)((?:\{\{.*?\}\}|[^\"'\n])+)", re.I)
@@ -54,6 +54,7 @@ def detail(catalog: Catalog, name: str, mask: Mask) -> dict[str, Any]:
 
     A step has `id`, `kind` and the keys of that kind. A call of a pipeline has that pipeline's `steps`,
     or else `cut`, which is "recursion" or "size". `calls` lists the nodes that any other node may call.
+    An agent, and a call of one, has its `graph`.
     """
     node = catalog.node(name)
     expansion = _Expansion(catalog, mask)
@@ -61,6 +62,7 @@ def detail(catalog: Catalog, name: str, mask: Mask) -> dict[str, Any]:
         "config": _Censor(catalog, node, mask).file(),
         "steps": expansion.pipeline(node, (), 0),
         "calls": expansion.callees(node),
+        **expansion.graph(node),
     }
 
 
@@ -92,7 +94,7 @@ class _Censor:
                 secret = secret_names(declared[key])
                 shown[key] = {name: self._declaration(given, name in secret) for name, given in value.items()}
             else:
-                shown[key] = self.schema(value) if key == "structured_output" else self.value(value, key)
+                shown[key] = self.value(value, key)
         return shown
 
     def fields(self, fields: Mapping[str, Field]) -> dict[str, Field]:
@@ -115,6 +117,8 @@ class _Censor:
         return self.value(schema)
 
     def value(self, value: Any, key: str = "") -> Any:
+        if key in ("structured_output", "outputSchema"):
+            return self.schema(value)
         if isinstance(value, dict):
             shown = {}
             for name, item in value.items():
@@ -179,6 +183,10 @@ class _Expansion:
         names = () if isinstance(node.body, Sequence) else node.body.calls
         return [self._named(self._catalog.nodes[name]) for name in names]
 
+    def graph(self, node: Node) -> dict[str, Any]:
+        outline = None if isinstance(node.body, Sequence) else node.body.outline()
+        return {"graph": _Censor(self._catalog, node, self._mask).value(outline)} if outline else {}
+
     def _named(self, node: Node) -> dict[str, Any]:
         description = _Censor(self._catalog, node, self._mask).text(node.description)
         return {"kind": "node", "node": node.name, "type": node.type, "description": description}
@@ -223,7 +231,7 @@ class _Expansion:
         node = self._catalog.nodes[step.node]
         shown = self._named(node) | {"input": censor.arguments(node.name, step.input.written)}
         if not isinstance(node.body, Sequence):
-            return shown | {"calls": self.callees(node)} if node.body.calls else shown
+            return shown | self.graph(node) | ({"calls": self.callees(node)} if node.body.calls else {})
         if node.name in trail:
             return shown | {"cut": "recursion"}
         if self._count > _MOST_STEPS or depth > _DEEPEST:

@@ -27,11 +27,15 @@ def link(nodes: dict[str, Node], places: dict[str, Place], stray: list[Problem])
     for name in _callees_first(calls)[0]:
         body = (node := nodes[name]).body
         if isinstance(body, NodeType):
+            body.link(nodes)
             outputs[name] = having({**body.outputs, **node.declared_outputs}, body.open_outputs)
         else:
             outputs[name] = check_pipeline(node, body, nodes, outputs)
 
-    certain = {name: dict(_certain(n.body)) for name, n in nodes.items() if isinstance(n.body, Step)}
+    certain = {
+        name: dict(_certain(node.body)) if isinstance(node.body, Step) else node.body.always_calls
+        for name, node in nodes.items()
+    }
     for cycle in _callees_first(certain)[1]:
         certain[cycle[0]][cycle[1]].error(
             f'calls itself without end ({" -> ".join(cycle)}); put the call behind an "if" or a switch'

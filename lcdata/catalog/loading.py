@@ -66,6 +66,8 @@ def load_catalog(
 
 
 def compile_node(raw: dict[str, Any], folder: Path, place: Place, types: NodeTypes) -> Node | None:
+    if "type" not in raw and "nodes" in raw:  # an agent's bare form
+        raw = {"type": "agent"} | raw
     name, kind = folder.name, raw.get("type")
     if kind != "pipeline" and (not isinstance(kind, str) or kind not in types):
         kinds = [*types, "pipeline"]
@@ -95,7 +97,7 @@ def compile_node(raw: dict[str, Any], folder: Path, place: Place, types: NodeTyp
     return Node(
         name=name,
         type=kind,
-        description=keys.description,
+        description=keys.description or getattr(body, "description", ""),
         folder=folder,
         written=raw,
         inputs=inputs,

@@ -29,6 +29,7 @@ class NodeType:
     outputs: Mapping[str, Shape | Field | str] = {}
     open_outputs = False  # it may give outputs that nobody declared
     calls: Mapping[str, Place] = {}  # nodes that it may call, and where the file names them
+    always_calls: Mapping[str, Place] = {}  # those of them that every run calls
 
     pure = False  # no side effect, so it may start early and be thrown away
     live_output = False  # it publishes text while it writes
@@ -37,6 +38,13 @@ class NodeType:
 
     def __init__(self, keys: Any, source: Source) -> None:
         raise NotImplementedError
+
+    def link(self, nodes: "Mapping[str, Node]") -> None:
+        """Check against the nodes that it calls. A faulty one is not among `nodes`."""
+
+    def outline(self) -> dict[str, Any] | None:
+        """If it is a graph: its `entry`, `members` and `edges`, for drawing."""
+        return None
 
     async def needs(self, services: Any, env: Environment) -> list[Need]:
         """The keys, extras, models and programs that it lacks."""

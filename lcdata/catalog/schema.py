@@ -21,7 +21,8 @@ def node_file_schema(types: NodeTypes) -> dict[str, Any]:
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "lcdata node",
         "type": "object",
-        "required": ["type"],
+        "if": {"not": {"required": ["nodes"]}},
+        "then": {"required": ["type"]},
         "properties": {"type": {"enum": list(shapes)}},
         "allOf": [
             {"if": {"required": ["type"], "properties": {"type": {"const": name}}}, "then": reference}

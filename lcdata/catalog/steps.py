@@ -1,11 +1,15 @@
 """Compiled pipeline steps. Nothing changes them once their catalog is built."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from lcdata.catalog.values import Reference, Value
 from lcdata.documents import Place
+
+if TYPE_CHECKING:
+    from lcdata.catalog.nodes import Node
 
 
 class Limits(Struct, frozen=True):
@@ -57,6 +61,7 @@ class Step(Struct, kw_only=True, eq=False):
 class Call(Step, kw_only=True):
     node: str
     input: Value
+    inline: "Node | None" = None  # a node that is part of its caller's file, and so in no catalog
 
     def values(self) -> list[Value | None]:
         return [self.input]

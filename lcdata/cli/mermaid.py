@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from lcdata.cli.output import one_line
-from lcdata.cli.tree import Step, caption
+from lcdata.cli.tree import Step, caption, edge_caption, member_caption
 
 # The boxes that the next step's arrows start from, each with its arrow's label.
 Ends = list[tuple[str, str]]
@@ -38,6 +38,13 @@ class _Chart:
         return ends
 
     def calls(self, step: Step, box: str) -> None:
+        if graph := step.get("graph"):
+            boxes = {member["id"]: self.box(member_caption(member), []) for member in graph["members"]}
+            self._join([(box, "entry")], boxes[graph["entry"]])
+            for edge in graph["edges"]:
+                arrow = "-->" if edge["type"] == "Delegates To" else "-.->"
+                self._join([(boxes[edge["source"]], edge_caption(edge))], boxes[edge["target"]], arrow)
+            return
         for callee in step.get("calls", []):
             self._join([(box, "may call")], self.box(caption(callee), []), "-.->")
 

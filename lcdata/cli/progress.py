@@ -63,6 +63,8 @@ class Board:
             step.state = f"pass {event.iteration}"
         elif event.event == "retry":
             step.state = f"attempt {event.attempt}, after: {event.error}"
+        elif event.event == "thought":
+            self._ended.append(("·", _CYAN, event.kind or "", event.text or ""))
         elif event.kind == "audio" and event.sample_rate:
             step.spoken += seconds_of(len(event.pcm), event.sample_rate)
             step.state = f"{step.spoken:.1f}s of speech"

@@ -37,15 +37,38 @@ def caption(step: Step) -> str:
     return one_line(text)
 
 
+def member_caption(member: Step) -> str:
+    return one_line(f"{member['id']}: {member['type']}" + f", runs {member['node']}" * bool(member["node"]))
+
+
+def edge_caption(edge: Step) -> str:
+    return one_line(edge["type"] + f", if {edge['condition']}" * bool(edge["condition"]))
+
+
+def _members(graph: Step) -> Iterator[str]:
+    members = sorted(graph["members"], key=lambda member: member["id"] != graph["entry"])
+    for member, branch, trunk in _branches(members):
+        yield branch + member_caption(member) + " (entry)" * (member["id"] == graph["entry"])
+        for edge, twig, _ in _branches([edge for edge in graph["edges"] if edge["source"] == member["id"]]):
+            yield trunk + twig + one_line(f"→ {edge['target']}: {edge_caption(edge)}")
+
+
+def _branches(items: list[Any]) -> Iterator[tuple[Any, str, str]]:
+    for position, item in enumerate(items, 1):
+        yield (item, "└─ ", "   ") if position == len(items) else (item, "├─ ", "│  ")
+
+
 def _below(parent: Step, described: bool) -> Iterator[str]:
+    if "graph" in parent:
+        yield from _members(parent["graph"])
+        return
     each = parent.get("kind") == "map"
     children = [("each" if each else step["id"], step) for step in parent.get("steps", [])]
     children += [(f"case {label}", step) for label, step in parent.get("cases", {}).items()]
     children += [("may call", step) for step in parent.get("calls", [])]
     if "on_error" in parent:
         children.append(("on_error", parent["on_error"]))
-    for position, (label, step) in enumerate(children, 1):
-        branch, trunk = ("└─ ", "   ") if position == len(children) else ("├─ ", "│  ")
+    for (label, step), branch, trunk in _branches(children):
         about = f" - {step['description']}" if described and step.get("description") else ""
         yield branch + one_line(f"{label}: {caption(step)}{about}")
         yield from (trunk + line for line in _below(step, described))

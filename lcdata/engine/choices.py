@@ -22,7 +22,7 @@ def satisfied(value: Any) -> bool:
 
 
 def choose_case(value: Any, cases: Collection[str]) -> str:
-    label = _label(value)
+    label = label_of(value)
     if label in cases:
         return label
     folded = label.casefold()
@@ -36,7 +36,7 @@ def choose_case(value: Any, cases: Collection[str]) -> str:
     )
 
 
-def _label(value: Any) -> str:
+def label_of(value: Any) -> str:
     if isinstance(value, str) and "{" in value:
         with suppress(ValueError):
             value = json_in(value)

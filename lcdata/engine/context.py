@@ -1,17 +1,20 @@
 """What a node type can do while it executes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import perf_counter
 from typing import Any, Literal
 
 import trio
 
 from lcdata.catalog import Catalog, Node
-from lcdata.catalog.steps import Call
+from lcdata.catalog.steps import Call, Limits
 from lcdata.catalog.values import Value
 from lcdata.credentials import Environment
 from lcdata.documents import Place
 from lcdata.engine.run import Frame, Services
 from lcdata.engine.steps import perform
+from lcdata.errors import StepError
 from lcdata.masking import StreamMask
 from lcdata.settings import Settings
 
@@ -55,7 +58,7 @@ class Context:
     def emit(self, kind: ChunkKind, data: Any, **details: Any) -> None:
         """Send a chunk. From then on the step is not retried."""
         frame, run = self._frame, self._frame.run
-        if run.cancel_requested:
+        if run.cancel_requested or (run.muted and not run.muted.isdisjoint(frame.lineage())):
             return
         if frame.record.first_chunk_ms is None:
             frame.record.first_chunk_ms = round((trio.current_time() - frame.started) * 1000, 3)
@@ -76,9 +79,36 @@ class Context:
                 tap.live.write(text)
 
     def add_usage(self, input_tokens: int, output_tokens: int) -> None:
-        record = self._frame.run.record
-        record.input_tokens += input_tokens
-        record.output_tokens += output_tokens
+        run = self._frame.run
+        run.record.input_tokens += input_tokens
+        run.record.output_tokens += output_tokens
+        for frame in run.budgets.keys() & self._frame.lineage() if run.budgets else ():
+            run.budgets[frame] -= input_tokens + output_tokens
+
+    @contextmanager
+    def budget(self, tokens: int | None) -> Iterator[None]:
+        """Inside, no model is asked once this step and those under it have spent so many tokens."""
+        budgets = self._frame.run.budgets
+        if tokens is not None:
+            budgets[self._frame] = tokens
+        try:
+            yield
+        finally:
+            budgets.pop(self._frame, None)
+
+    def check_budget(self) -> None:
+        """Call it before asking a model."""
+        budgets = self._frame.run.budgets
+        for frame in self._frame.lineage() if budgets else ():
+            if budgets.get(frame, 1) <= 0:
+                raise StepError(f'"{frame.record.node}" has spent its tokens (token_budget)', "token_budget")
+
+    @property
+    def in_test(self) -> bool:
+        return self._frame.run.mock is not None
+
+    def tell_thought(self, kind: str, text: str, cycle: int) -> None:
+        self._frame.run.emit("thought", self._frame, kind=kind, text=text, iteration=cycle)
 
     def check_size(self, size: int) -> None:
         """Fail the step if its output has grown past the limit."""
@@ -97,13 +127,31 @@ class Context:
         if perf_counter() > self._frame.run.slice_end:
             await self._frame.run.breathe()
 
-    async def call(self, node: str, input: dict[str, Any], catalog: Catalog | None = None) -> dict[str, Any]:
-        """Run another node as a child step. Raises `StepError` if it fails."""
-        parent = self._frame
-        if catalog is not None:
-            parent = Frame(parent.run, parent, parent.path)
-            parent.catalog = catalog
-        parent.catalog.node(node)
-        step = Call(id=node, place=Place(""), node=node, input=Value(None, lambda scope: dict(input)))
-        output: dict[str, Any] = await perform(parent, step, {}, parent.below(node))
+    async def call(
+        self,
+        node: str | Node,
+        input: dict[str, Any],
+        catalog: Catalog | None = None,
+        *,
+        id: str = "",
+        limits: Limits | None = None,
+        text: Literal["own", "ours", "muted"] = "own",
+    ) -> dict[str, Any]:
+        """Run another node as a child step. Raises `StepError` if it fails.
+
+        With `text` "ours", its live outputs are this step's too. With "muted", its chunks are dropped.
+        """
+        run = self._frame.run
+        parent = Frame(run, self._frame, self._frame.path)
+        parent.catalog = catalog or parent.catalog
+        callee = parent.catalog.node(node) if isinstance(node, str) else node
+        given, id = Value(None, lambda scope: dict(input)), id or callee.name
+        step = Call(id=id, place=Place(""), limits=limits, node=callee.name, input=given, inline=callee)
+        if text == "muted":
+            run.muted.add(parent)
+        try:
+            taps = self._frame.taps if text == "ours" else ()
+            output: dict[str, Any] = await perform(parent, step, {}, parent.below(id), taps)
+        finally:
+            run.muted.discard(parent)
         return output

@@ -20,7 +20,7 @@ from lcdata.errors import StepError
 
 async def call(frame: Frame, step: Call, scope: Scope) -> Any:
     run = frame.run
-    node = frame.catalog.nodes[step.node]
+    node = step.inline or frame.catalog.nodes[step.node]
     frame.record.input = input = run.carry(step.input.get(scope))
     try:
         node.check_input(input, True)
@@ -31,6 +31,8 @@ async def call(frame: Frame, step: Call, scope: Scope) -> Any:
     frame.depth = frame.parent.depth + 1
     if frame.depth > (limit := run.services.settings.max_depth):
         raise StepError(f"nodes call each other more than {limit} deep (max_depth)", "limit")
+    if run.mock is not None and (mocked := run.mock(frame.path)) is not None:
+        return mocked
     body = node.body
     if isinstance(body, Sequence):
         return await sequence(frame, body, {"input": input})

@@ -6,6 +6,7 @@
 """
 
 import copy
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from time import perf_counter
@@ -86,6 +87,12 @@ class Frame:
     def below(self, name: str) -> str:
         return f"{self.path}/{name}" if self.path else name
 
+    def lineage(self) -> "Iterator[Frame]":
+        frame: Frame | None = self
+        while frame is not None:
+            yield frame
+            frame = frame.parent
+
     def mark_streamed(self) -> None:
         frame: Frame | None = self
         while frame is not None and not frame.streamed:
@@ -126,6 +133,10 @@ class Run:
         self.cancel_requested = False
         # While this is there, the run is only a guess: it waits at its first side effect, and is not stored.
         self.hold: trio.Event | None = None
+        # In a test case: gives the output that stands in for the call at a path, if there is one.
+        self.mock: Callable[[str], dict[str, Any] | None] | None = None
+        self.muted: set[Frame] = set()  # no text leaves the steps under these
+        self.budgets: dict[Frame, int] = {}  # the tokens that the steps under these may still spend
         self.finished = trio.Event()
         self.started = trio.current_time()
         self.slice_end = 0.0
@@ -269,12 +280,12 @@ class Run:
         encoded = _encode(part)
         if self.mask.found_in(encoded):
             fields = msgspec.json.decode(encoded)
-            self._mask_payload(fields)
+            self._mask_payload(fields, self.mask.only_in(encoded))
             return _encode(fields)
         return encoded
 
-    def _mask_payload(self, fields: dict[str, Any]) -> None:
+    def _mask_payload(self, fields: dict[str, Any], mask: Mask) -> None:
         # Ids, names and samples stay whole, even if a secret happens to spell part of one.
         for key in ("text",) if fields.get("kind") == "audio" else _PAYLOAD:
             if key in fields:
-                fields[key] = self.mask.clean(fields[key])
+                fields[key] = mask.clean(fields[key])

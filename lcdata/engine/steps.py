@@ -81,7 +81,8 @@ async def perform(parent: Frame, step: Step, scope: Scope, path: str, taps: tupl
 
     limits, name, instant = step.limits, None, False
     if isinstance(step, Call):
-        node = parent.catalog.nodes[name := step.node]
+        name = step.node
+        node = step.inline or parent.catalog.nodes[name]
         instant = getattr(node.body, "instant", False)
         if node.limits is not None:
             limits = combine(limits, node.limits)

@@ -174,6 +174,7 @@ class _Answer:
         self.pieces, self.scanner, self.start, self.has_left = [], FieldScanner(), len(self.response), False
         # Unlike `response`, another field holds only the last turn's text, and this may not be the last.
         self.live = set() if request.tools and request.may_call else self.context.live_fields
+        self.context.check_budget()
         reply = await self.chat.chat(request, self._on_text)
         self.usage["input_tokens"] += reply.input_tokens
         self.usage["output_tokens"] += reply.output_tokens

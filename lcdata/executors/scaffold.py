@@ -8,8 +8,9 @@ from lcdata.catalog import Catalog, Field, NodeKeys, NodeType, Source
 from lcdata.catalog.authoring import require_authorable
 from lcdata.catalog.describe import detail, summary
 from lcdata.catalog.editing import check_name, files_of, node_file
+from lcdata.catalog.versions import require_sound
 from lcdata.engine import Context
-from lcdata.errors import StepError
+from lcdata.errors import ForbiddenError, InputError, StepError
 
 _NAME = {"name": Field(type="string", required=True)}
 _INPUTS = {
@@ -17,6 +18,7 @@ _INPUTS = {
     "read": _NAME,
     "delete": _NAME,
     "run": _NAME | {"input": Field(type="object")},
+    "check": _NAME | {"config": Field(type="object", required=True, description="The node's file")},
     "create": _NAME
     | {
         "config": Field(type="object", required=True, description="The node's file"),
@@ -27,6 +29,7 @@ _INPUTS = {
 _OUTPUTS = {
     "list": {"nodes": "[]object", "count": "integer"},
     "read": {"name": "string", "path": "string", "config": "string", "object": "object"},
+    "check": {"name": "string", "config": "object", "valid": "boolean", "reason": "string"},
     "create": {"name": "string", "path": "string", "created": "boolean"},
     "delete": {"name": "string", "path": "string", "deleted": "boolean"},
     "run": {"error": "string"},
@@ -34,7 +37,7 @@ _OUTPUTS = {
 
 
 class ScaffoldKeys(NodeKeys, kw_only=True):
-    operation: Literal["list", "read", "create", "delete", "run"]
+    operation: Literal["list", "read", "check", "create", "delete", "run"]
 
 
 class Scaffold(NodeType):
@@ -45,11 +48,13 @@ class Scaffold(NodeType):
         self._operation = keys.operation
         self.inputs, self.outputs = _INPUTS[keys.operation], _OUTPUTS[keys.operation] | {"ok": "boolean"}
         self.open_outputs = keys.operation == "run"
-        self.pure = keys.operation in ("list", "read")
+        self.pure = keys.operation in ("list", "read", "check")
 
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
         if self._operation == "create":
             return await _create(context, check_name(input["name"]), input)
+        if self._operation == "check":
+            return await _check(context, input["name"], {"name": input["name"]} | input["config"])
         versions, mask = context.services.versions, context.services.mask
         catalog = await versions.reload()
         if self._operation == "list":
@@ -68,6 +73,18 @@ class Scaffold(NodeType):
             return {"ok": True} | await context.call(name, input.get("input", {}), catalog)
         except StepError as error:
             return {"ok": False, "error": str(error)}
+
+
+async def _check(context: Context, name: str, config: dict[str, Any]) -> dict[str, Any]:
+    """Whether a model could create it. Nothing is written."""
+    reason = ""
+    try:
+        catalog = await context.services.versions.try_out({name: {f"{name}.json": node_file(config)}})
+        require_sound(catalog, [name])
+        require_authorable(catalog, name, context.settings)
+    except (InputError, ForbiddenError) as error:
+        reason = str(error)
+    return {"name": name, "config": config, "valid": not reason, "reason": reason, "ok": True}
 
 
 async def _create(context: Context, name: str, input: dict[str, Any]) -> dict[str, Any]:

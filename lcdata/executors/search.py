@@ -20,7 +20,7 @@ _NO_PROVIDER = (
 
 
 class SearchKeys(NodeKeys, kw_only=True):
-    search_provider: Annotated[str, about("brave or searxng; else whichever the environment has")] = ""
+    search_provider: Annotated[str, about("brave, searxng or wikipedia; else what the environment has")] = ""
     search_count: Annotated[int, Meta(ge=1, description="The most results to give")] = 10
 
 

@@ -34,7 +34,11 @@ _OWN = {
         "openai": "embeddings:OpenAIEmbedder",
         "ollama": "embeddings:OllamaEmbedder",
     },
-    "search": {"brave": "search:BraveSearcher", "searxng": "search:SearxngSearcher"},
+    "search": {
+        "brave": "search:BraveSearcher",
+        "searxng": "search:SearxngSearcher",
+        "wikipedia": "search:WikipediaSearcher",
+    },
 }
 # Node type -> provider -> its class. Modules are imported on first use, because some take seconds.
 PROVIDERS = {

@@ -1,9 +1,10 @@
-"""Web search by Brave and by SearXNG."""
+"""Web search by Brave and by SearXNG, and search in Wikipedia."""
 
 import html
 import re
+from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from lcdata.errors import StepError
 from lcdata.outbound import Response
@@ -12,6 +13,17 @@ from lcdata.providers.protocols import Found
 
 _BRAVE_CHARACTERS, _BRAVE_WORDS, _BRAVE_COUNT = 400, 50, 20
 _LONGEST_WAIT = 600
+_WIKIPEDIA_QUERY = {
+    "action": "query",
+    "format": "json",
+    "formatversion": 2,
+    "generator": "search",
+    "prop": "extracts|info",
+    "inprop": "url",
+    "exintro": 1,
+    "explaintext": 1,
+    "exsentences": 3,
+}
 # Only the tags that mark a match, since a snippet about `vector<int>` must keep its words.
 _HIGHLIGHT = re.compile(r"(?i)</?(?:strong|b|em|i|mark|span)(?: [^<>]{0,200})?>")
 
@@ -98,3 +110,42 @@ class SearxngSearcher(Hosted):
         if response.status == 403:
             body = 'it does not serve JSON; add "json" to search.formats in its settings.yml'
         return super().explain(response, body)
+
+
+class _Article(Struct):
+    title: str
+    index: int = 0  # its rank
+    extract: str = ""
+    fullurl: str = ""
+
+
+class _Articles(Struct):
+    pages: list[_Article] = []
+
+
+class _WikipediaReply(Struct):
+    query: _Articles = field(default_factory=_Articles)  # missing if nothing was found
+    error: dict[str, Any] | None = None
+
+
+class WikipediaSearcher(Hosted):
+    """Each result's description is the start of its article."""
+
+    title = "Wikipedia"
+
+    def base_url(self) -> str:
+        return self.env.wikipedia_base_url or "https://en.wikipedia.org"
+
+    def headers(self) -> dict[str, str]:
+        return {"user-agent": "lcdata (a pipeline engine)"}  # it refuses a library's default
+
+    async def warm(self, model: str = "", voice: str = "") -> None:
+        """It needs no key, so nobody has asked for a connection to it until a run does."""
+
+    async def search(self, query: str, count: int) -> list[Found]:
+        params = _WIKIPEDIA_QUERY | {"gsrsearch": query[:300], "gsrlimit": min(count, 20)}
+        reply = await self.ask(_WikipediaReply, "GET", "/w/api.php", params=params)
+        if reply.error is not None:
+            raise StepError(f"Wikipedia refused the search: {reply.error.get('info')!s:.300}", "provider")
+        ranked = sorted(reply.query.pages, key=lambda page: page.index)[:count]
+        return [Found(page.title, page.fullurl, " ".join(page.extract.split())) for page in ranked]

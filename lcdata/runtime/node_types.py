@@ -16,5 +16,8 @@ OWN = {
     "file": "lcdata.executors.file:File",
     "vector": "lcdata.executors.vector:Vector",
     "scaffold": "lcdata.executors.scaffold:Scaffold",
+    "agent": "lcdata.agents.agent:Agent",
+    "knowledge": "lcdata.agents.knowledge:Knowledge",
+    "druid": "lcdata.agents.druid:Druid",
 }
 NODE_TYPES: NodeTypes = Table("lcdata.node_types", OWN)

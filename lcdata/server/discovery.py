@@ -25,6 +25,7 @@ CAPABILITIES = [
     "audio",
     "voice",
     "hot_reload",
+    "agents",
 ]
 
 

@@ -106,6 +106,7 @@ def _fixed_paths() -> Json:
         "limit": _WHOLE | {"maximum": 1000},
         "offset": _WHOLE,
     }
+    some = _query({"limit": page["limit"]})
     clip: tuple[str, Json] = "The audio", {"audio/wav": {}, "application/octet-stream": {}}
     operations = {
         "get /api/health": _operation(
@@ -141,6 +142,22 @@ def _fixed_paths() -> Json:
             ok({"allOf": [_ref("Record"), _object(cancelled=_TEXT)]}),
             (400, 404, 409, 413, 503),
             requestBody={"content": _json(_ref("CancelRequest"))},
+        ),
+        "get /api/graphs": _operation(
+            "list_graphs", "The knowledge graphs", listed("graphs", _OBJECT), (503,)
+        ),
+        "get /api/graphs/{name}": _operation(
+            "get_graph",
+            "A graph's newest nodes, with their edges",
+            ok(_OBJECT),
+            (400, 404, 503),
+            parameters=some,
+        ),
+        "post /api/graphs/{name}/undo": _operation(
+            "undo", "Take back a graph's last change", ok(_OBJECT), (400, 404, 409, 503)
+        ),
+        "get /api/minds/{name}": _operation(
+            "get_mind", "A Druid's goals, beliefs and thoughts", ok(_OBJECT), (400, 404, 503), parameters=some
         ),
         "get /api/audio/{name}": _operation(
             "play", "A clip", {200: clip, 206: clip}, (404, 416), security=[]

@@ -40,6 +40,10 @@ class Caller(Struct, frozen=True, kw_only=True):
     def may_use(self, node: str) -> bool:
         return _among(node, self.allowed_nodes)
 
+    def require_admin(self, what: str) -> None:
+        if not self.admin:
+            raise ForbiddenError(f"{what} needs an admin token; `lcdata generate-jwt --admin` makes one")
+
     def require(self, node: str, env: str | None = None) -> None:
         if self.exp is not None and self.exp <= time.time():  # a socket can outlive its token
             raise AuthError("the token has expired")

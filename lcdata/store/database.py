@@ -4,9 +4,11 @@ It goes through apsw, because some Pythons' own sqlite3 cannot load extensions. 
 process would break each other's locks, so nothing else here may open this file.
 """
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Protocol, TypeVar
 
 import apsw
 import trio
@@ -20,15 +22,23 @@ T = TypeVar("T")
 Migrations = Sequence[Sequence[str]]
 
 
+class Connection(Protocol):
+    """Inside a transaction. A result can be iterated, and has `fetchone` and `fetchall`."""
+
+    def execute(self, statement: str, values: Sequence[Any] = (), /) -> Any: ...
+
+    def executemany(self, statement: str, rows: Iterable[Sequence[Any]], /) -> Any: ...
+
+
 class Database:
     def __init__(self, connection: apsw.Connection) -> None:
         self._connection = connection
         self._turn = trio.CapacityLimiter(1)
 
-    async def read(self, work: Callable[[apsw.Connection], T]) -> T:
+    async def read(self, work: Callable[[Connection], T]) -> T:
         return await trio.to_thread.run_sync(_transact, self._connection, "BEGIN", work, limiter=self._turn)
 
-    async def write(self, work: Callable[[apsw.Connection], T]) -> T:
+    async def write(self, work: Callable[[Connection], T]) -> T:
         """All of `work` is committed, or none of it."""
         begin = "BEGIN IMMEDIATE"
         return await trio.to_thread.run_sync(_transact, self._connection, begin, work, limiter=self._turn)
@@ -59,9 +69,7 @@ async def open_database(path: str, format: str, migrations: Migrations, vectors:
         db = apsw.Connection(path)
         try:
             db.set_busy_timeout(_BUSY_MS)
-            # A commit then survives the process's death without waiting for the disk.
-            db.pragma("journal_mode", "wal")
-            db.pragma("synchronous", "normal")
+            _use_wal(db)
             _transact(db, "BEGIN IMMEDIATE", migrate)
             if vectors:
                 _add_vector_functions(db)
@@ -75,6 +83,17 @@ async def open_database(path: str, format: str, migrations: Migrations, vectors:
     except (OSError, apsw.Error, StoreError) as error:
         cause = getattr(error, "strerror", None) or error
         raise StoreError(f"cannot use the store {path} (store_path): {cause}") from None
+
+
+def _use_wal(db: apsw.Connection) -> None:
+    """A commit then survives the process's death without waiting for the disk."""
+    for _ in range(_BUSY_MS // 10):
+        # If two make this change at once, one is refused without the usual wait.
+        with suppress(apsw.BusyError):
+            db.pragma("journal_mode", "wal")
+            break
+        time.sleep(0.01)
+    db.pragma("synchronous", "normal")
 
 
 def _add_vector_functions(db: apsw.Connection) -> None:

@@ -16,13 +16,12 @@ from typing import IO, Any
 
 import msgspec
 import trio
-from apsw import Connection
 from msgspec import Struct
 
 from lcdata.engine import Run
 from lcdata.errors import StoreError
 from lcdata.scopes import nursery_for_caller
-from lcdata.store.database import Database, open_database
+from lcdata.store.database import Connection, Database, open_database
 
 MIGRATIONS = [
     [

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
-from apsw import Connection
 
 from lcdata.errors import InputError, NotFoundError, did_you_mean
+from lcdata.store.database import Connection
 
 MIGRATIONS = [
     [

@@ -3,6 +3,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import trio
 
 from lcdata.errors import StoreError
 from lcdata.store import open_database, open_history
@@ -70,3 +71,14 @@ async def test_a_second_server_cannot_take_the_store(tmp_path):
             async with serving(tmp_path):
                 pass
         assert (await server.get("/api/runs?status=running")).json()["runs"][0]["run_id"] == id
+
+
+async def test_many_can_open_a_new_store_at_once(tmp_path):
+    async def open_and_close(path):
+        await (await open_database(path, "empty", [])).aclose()
+
+    for number in range(60):
+        async with trio.open_nursery() as nursery:
+            for _ in range(4):
+                nursery.start_soon(open_and_close, str(tmp_path / f"{number}.db"))
+    assert len(list(tmp_path.glob("*.db"))) == 60

@@ -1,0 +1,1 @@
+"""Agent graphs, knowledge graphs, the Druid, test cases and packages."""

@@ -1,0 +1,101 @@
+"""The `agent` node: a graph of members."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lcdata.agents.formats import AgentKeys
+from lcdata.agents.order import Order
+from lcdata.agents.tasks import text_of
+from lcdata.agents.walk import Walk
+from lcdata.agents.wiring import Wiring
+from lcdata.catalog import Field, Node, NodeType, Source
+from lcdata.credentials import Environment
+from lcdata.documents import Place
+from lcdata.engine import Context, Services
+from lcdata.errors import Need
+
+_HISTORY = {"history": Field(type="[]message")}
+_MESSAGE = {"message": Field(type="string", required=True)}
+
+
+class Agent(NodeType):
+    Keys = AgentKeys
+    example = {
+        "nodes": [
+            {"id": "writer", "description": "Answer in one short paragraph."},
+            {"id": "checker", "description": "Accept an answer that is polite and on the subject."},
+        ],
+        "edges": [{"source": "checker", "target": "writer", "type": "Validates"}],
+        "input": {"message": {"type": "string", "required": True}},
+    }
+    inputs = _HISTORY
+    outputs = {"response": "string", "results": "object", "route": "[]string", "history": "[]message"}
+    pure = live_output = True
+
+    def __init__(self, keys: AgentKeys, source: Source) -> None:
+        if not source.inputs.keys() - _HISTORY.keys():
+            self.inputs = _MESSAGE | _HISTORY
+            source = Source(source.name, source.folder, source.place, dict(self.inputs), source.outputs)
+        self.description = keys.meta.description or keys.meta.name
+        self._keys, self._wiring = keys, Wiring(keys, source)
+        self._declared = source.outputs.keys() - self.outputs.keys()
+        members = self._wiring.members
+        self._models = [
+            m.model.body for m in members.values() if m.model and isinstance(m.model.body, NodeType)
+        ]
+        calls: dict[str, Place] = {m.node: m.node_place / "node" for m in members.values() if m.node}
+        self.calls = {name: place for model in self._models for name, place in model.calls.items()} | calls
+        if self._wiring.entry:
+            self._order = Order(self._wiring)
+            if name := members[self._wiring.entry].node:
+                self.always_calls = {name: calls[name]}
+
+    def link(self, nodes: Mapping[str, Node]) -> None:
+        for member in self._wiring.members.values():
+            member.link(nodes)
+
+    def outline(self) -> dict[str, Any]:
+        members = [
+            {
+                "id": m.id,
+                "name": m.keys.name or m.id,
+                "type": m.kind,
+                "node": m.node,
+                "x": m.keys.x,
+                "y": m.keys.y,
+            }
+            for m in self._wiring.members.values()
+        ]
+        edges = [
+            {
+                "source": edge.source,
+                "target": edge.target,
+                "type": edge.type,
+                "condition": edge.condition.written,
+            }
+            for edge in self._wiring.edges
+        ]
+        return {"entry": self._wiring.entry, "members": members, "edges": edges}
+
+    async def needs(self, services: Services, env: Environment) -> list[Need]:
+        return list({need: None for model in self._models for need in await model.needs(services, env)})
+
+    async def warm(self, services: Services, env: Environment) -> None:
+        for model in self._models:
+            await model.warm(services, env)
+
+    async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
+        walk = Walk(self._wiring, self._order, self._keys, context, input)
+        with context.budget(self._keys.token_budget):
+            await walk.run()
+        answer = walk.answer or {"response": ""}
+        response = text_of(answer)
+        if not walk.streamed:
+            context.emit("text", response)
+        turns = [{"role": "user", "content": walk.first.text}, {"role": "assistant", "content": response}]
+        return {name: answer.get(name) for name in self._declared} | {
+            "response": response,
+            "results": walk.results,
+            "route": walk.route,
+            "history": [*input.get("history", ()), *turns],
+        }

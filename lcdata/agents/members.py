@@ -1,0 +1,278 @@
+"""One member of an agent: what it is made of, and one turn of it. Each turn is a step of the run."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal
+
+import msgspec
+
+from lcdata.agents.conditions import Result, dig
+from lcdata.agents.formats import AgentKeys, MemberKeys
+from lcdata.agents.models import inline_model
+from lcdata.agents.tasks import Task, text_of
+from lcdata.catalog import Node, NodeType, Source
+from lcdata.catalog.pipelines import read_limits
+from lcdata.catalog.shapes import ANY, follow, having, typed
+from lcdata.catalog.values import Reference, Value, checked_template, compile_value
+from lcdata.documents import Place, json_in
+from lcdata.engine import Context
+from lcdata.engine.choices import label_of
+from lcdata.errors import StepError, TemplateError, did_you_mean
+from lcdata.templates import Template, compile_template, opens_json, to_text
+
+Text = Literal["own", "ours", "muted"]
+
+UNREADABLE = ("structured_output", "cut_off")
+_VERDICT = {"type": "object", "properties": {"valid": {"type": "boolean"}, "reason": {"type": "string"}}}
+_JUDGE = 'Reply in JSON: "valid" is true or false, and "reason" says why in one sentence.'
+_JOIN = "Combine these results into one answer."
+
+
+class _Computed(NodeType):
+    """The step of a member that needs no model, whose output is worked out by a function."""
+
+    instant = pure = True
+
+    def __init__(self, work: Callable[[], Result]) -> None:
+        self._work = work
+
+    async def execute(self, context: Context, input: dict[str, Any]) -> Result:
+        return self._work()
+
+
+class Member:
+    def __init__(self, keys: MemberKeys, place: Place, source: Source, ids: Iterable[str]) -> None:
+        config, self.at = keys.config, place / "agentConfig"
+        self.id, self.keys, self.place, self._source = keys.id, keys, place, source
+        self.kind = config.type or config.agent_type or keys.agent_type or _implied_kind(keys)
+        self.node = keys.node or config.node
+        self.node_place = place if keys.node else self.at
+        self.labels: dict[str, str] = {}  # a router's intents, each with what it is for
+        self.has_default = bool(config.default_route)
+        self.model: Node | None = None
+        self._limits = read_limits(keys)
+        self._shapes = {
+            **dict.fromkeys(source.inputs, ANY),
+            "input": having(source.inputs, open=True),
+            "results": having(dict.fromkeys(ids, ANY)),
+            "result": ANY,
+            **dict.fromkeys(("task", "reason"), typed("string")),
+        }
+        self._prompt = self._read_prompt()
+        written = config.input if keys.input is None else keys.input
+        self._input = None if written is None else self._value(written, self.node_place / "input")
+        self._template: Template | None = None
+        if config.template is not None:
+            escape: Any = "json" if opens_json(config.template) else "none"
+            self._template = checked_template(config.template, self.at / "template", escape)
+            self._check((read, self.at / "template") for read in self._template.references)
+        self._mapping = {
+            name: _path(how) or self._value(how, self.at / "fieldMapping" / name)
+            for name, how in (config.field_mapping or {}).items()
+        }
+        prompted = config.prompt or config.agent_prompt or keys.agent_prompt
+        self._mode = config.mode or ("synthesize" if prompted else "list")
+        self._check_keys(written is not None)
+
+    @property
+    def answers(self) -> bool:
+        """Whether its result can be the agent's response."""
+        return self.kind not in ("router", "validator")
+
+    @property
+    def fields(self) -> set[str] | None:
+        """Those of its result, if they are all known."""
+        if self.kind == "router":
+            return {"intent", "confidence"}
+        if self.model is None or not isinstance(self.model.body, NodeType) or self.model.body.open_outputs:
+            return None
+        return self.model.body.outputs.keys() - {"history", "usage"}
+
+    def add_model(self, agent: AgentKeys) -> None:
+        """Call it once the routes are known."""
+        config, joins = self.keys.config, self.kind == "aggregator" and self._mode != "synthesize"
+        if self.node or self.kind == "transformer" or joins:
+            return
+        schema = config.output_schema or ({"type": "object"} if config.output_format == "json" else None)
+        if self.kind == "router":
+            intent = {"type": "string", "enum": list(self.labels) or [""]}
+            schema = {"properties": {"intent": intent, "confidence": {"type": ["number", "null"]}}}
+        elif self.kind == "validator":
+            schema = _VERDICT
+        own_provider = config.provider not in ("", agent.provider)
+        self.model = inline_model(
+            self._source,
+            self.id,
+            self.at,
+            provider=config.provider or agent.provider,
+            model=config.model or ("" if own_provider else agent.model),
+            temperature=0 if config.temperature is None and not self.answers else config.temperature,
+            max_tokens=config.max_tokens,
+            tools=config.tools,
+            structured_output=schema,
+            stream=self.answers,
+        )
+
+    def link(self, nodes: Mapping[str, Node]) -> None:
+        if self.node not in nodes or self._input is None:
+            return
+        for name, field in nodes[self.node].inputs.items():
+            if field.required and field.default is None and name not in self._input.members:
+                (self.node_place / "input").error(f'"{self.node}" needs the input "{name}"')
+
+    async def work(
+        self, context: Context, task: Task, input: dict[str, Any], text: Text, judged: Task | None = None
+    ) -> Result:
+        """`judged` is the task whose answer a validator is given."""
+        scope = task.scope(input)
+        history = input.get("history", []) if "" in task.parts else []
+        given: dict[str, Any] = {"message": task.message}
+        chosen = self._template.render(scope).strip() if self._template and self.kind == "router" else ""
+        callee: Node | str
+        if chosen:
+            callee = self._computed(context, lambda: {"intent": chosen})
+        elif self.node:
+            callee = self.node
+            given = (
+                self._input.get(scope) if self._input else _fitted(context, self.node, task, scope, history)
+            )
+        elif self.model is None:
+            callee = self._computed(context, lambda: self._compute(task, scope))
+        else:
+            callee, given["instructions"] = self.model, self._instructions(scope)
+            if judged is not None:
+                given["message"] = f"The task:\n{judged.text}\n\nThe answer to check:\n{task.message}"
+            if history:
+                given["history"] = history
+        try:
+            output = await context.call(callee, given, id=self.id, limits=self._limits, text=text)
+        except StepError as error:
+            if self.kind == "router" and self.has_default and error.code in UNREADABLE:
+                return {"intent": None, "confidence": None}
+            raise
+        return self._result(output)
+
+    def _result(self, output: Result) -> Result:
+        result = {key: value for key, value in output.items() if key not in ("history", "usage")}
+        if isinstance(result.get("json"), dict):
+            result = result["json"] | result
+        if self.kind == "router":
+            said = label_of(result if "intent" in result else text_of(result))
+            same = (label for label in self.labels if label.casefold() == said.casefold())
+            intent = said if said in self.labels else next(same, said)
+            return {"intent": intent, "confidence": result.get("confidence")}
+        if self.kind == "validator":
+            if not isinstance(result.get("valid"), bool):
+                raise StepError(f'"{self.id}" gave no verdict: "valid" must be true or false', UNREADABLE[0])
+            verdict = {"valid": result["valid"], "reason": to_text(result.get("reason"))}
+            return result | verdict if self.node else verdict
+        return result
+
+    def _instructions(self, scope: dict[str, Any]) -> str:
+        prompt = self._prompt if isinstance(self._prompt, str) else self._prompt.render(scope)
+        if self.kind == "router":
+            routes = "\n".join(f"- {label}: {use}".rstrip(": ") for label, use in self.labels.items())
+            return f'{prompt}\n\nReply in JSON with "confidence", from 0 to 1, and one "intent":\n{routes}'
+        if self.kind == "validator":
+            return f"{prompt}\n\n{_JUDGE}"
+        return prompt or _JOIN * (self.kind == "aggregator")
+
+    def _compute(self, task: Task, scope: dict[str, Any]) -> Result:
+        if self.kind == "aggregator":
+            results = [*(task.parts | task.seen).values()]
+            if self._mode == "list":
+                return {"response": "\n\n".join(map(text_of, results)), "items": results}
+            merged = {key: value for result in results for key, value in result.items() if key != "response"}
+            merged = merged or {id: text_of(result) for id, result in task.results.items()}
+            return merged | {"response": to_text(merged)}
+        if self._template is None:
+            fields = {
+                name: dig(scope["result"], how) if isinstance(how, str) else how.get(scope)
+                for name, how in self._mapping.items()
+            }
+            return {"response": to_text(fields)} | fields
+        text = self._template.render(scope)
+        try:
+            return {"response": text} | (json_in(text) if opens_json(self._template.source) else {})
+        except ValueError as error:
+            raise StepError(f"the template did not give valid JSON ({error})", "template") from None
+
+    def _computed(self, context: Context, work: Callable[[], Result]) -> Node:
+        return msgspec.structs.replace(
+            context.node,
+            name=f"{context.node.name}/{self.id}",
+            check_input=lambda given, _: given,
+            limits=None,
+            body=_Computed(work),
+        )
+
+    def _read_prompt(self) -> Template | str:
+        keys = self.keys
+        choices = (
+            (keys.config.prompt, self.at / "prompt"),
+            (keys.config.agent_prompt, self.at / "agentPrompt"),
+            (keys.agent_prompt, self.place / "agentPrompt"),
+            (keys.description, self.place / "description"),
+        )
+        text, place = next((choice for choice in choices if choice[0]), choices[0])
+        try:
+            template = compile_template(text)
+        except TemplateError as error:
+            place.warn(f"is sent as it is, because it is not a valid template: {error}")
+            return text
+        self._check((read, place) for read in template.references)
+        return template
+
+    def _value(self, written: Any, place: Place) -> Value:
+        value = compile_value(written, place)
+        self._check(value.reads)
+        return value
+
+    def _check(self, reads: Iterable[tuple[Reference, Place]]) -> None:
+        for reference, place in reads:
+            if reference and reference[0] not in self._shapes:
+                place.error(f".{reference[0]} is unknown here{did_you_mean(reference[0], self._shapes)}")
+            else:
+                follow(reference, self._shapes, place)
+
+    def _check_keys(self, has_input: bool) -> None:
+        config = self.keys.config
+        if self.kind == "transformer" and not self.node and bool(self._template) == bool(self._mapping):
+            self.place.error('a transformer needs either "template" or "fieldMapping" in its agentConfig')
+        if has_input and not self.node:
+            (self.node_place / "input").error('is the input of a "node", and the member names none')
+        if config.api_key_override:
+            (self.at / "apiKeyOverride").warn("is never used; delete it, and put the key in the credentials")
+        owners = {
+            "routes": (config.routes, ("router",)),
+            "defaultRoute": (config.default_route, ("router",)),
+            "template": (config.template, ("transformer", "router")),
+            "fieldMapping": (config.field_mapping, ("transformer",)),
+            "mode": (config.mode, ("aggregator",)),
+        }
+        for key, (value, kinds) in owners.items():
+            if value and self.kind not in kinds:
+                (self.at / key).warn(
+                    f'is not used: it belongs to a {kinds[0]}, and the type is "{self.kind}"'
+                )
+
+
+def _implied_kind(keys: MemberKeys) -> str:
+    if keys.config.routes:
+        return "router"
+    return "transformer" if keys.config.template is not None or keys.config.field_mapping else "executor"
+
+
+def _path(written: Any) -> str:
+    return written if isinstance(written, str) and "{{" not in written else ""
+
+
+def _fitted(context: Context, name: str, task: Task, scope: dict[str, Any], history: Any) -> dict[str, Any]:
+    """The fields that the node declares, and the task as its `message` or as the one input that it lacks."""
+    fields = context.catalog.nodes[name].inputs
+    given = {key: value for key, value in scope["result"].items() if key in fields}
+    lacking = [key for key, f in fields.items() if f.required and f.default is None and key not in given]
+    if "message" in fields or not fields:
+        given["message"] = task.message
+    elif len(lacking) == 1:
+        given[lacking[0]] = task.message
+    return given | ({"history": history} if history and "history" in fields else {})

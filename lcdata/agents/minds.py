@@ -1,0 +1,125 @@
+"""A Druid's mind: how its cycles are written to a knowledge graph, and read back.
+
+    goal -led to-> observation -led to-> thought -led to-> action -led to-> the next observation
+    observation -supports or contradicts-> belief
+
+Everything is named, and evidence is relative, so the cycles of two runs can be committed in any order.
+"""
+
+import re
+from typing import Any
+
+from msgspec import Struct
+
+from lcdata.store.graphs.operations import (
+    LONGEST_DESCRIPTION,
+    LONGEST_NAME,
+    AddEdge,
+    AddNode,
+    Evidence,
+    Operation,
+)
+from lcdata.store.graphs.rows import Node, Rows, key_of
+
+RECALLED = ("belief", "observation")
+_LONGEST_MEMORY = 300
+_NEXT = "led to"
+
+
+class Cycle(Struct, kw_only=True):
+    id: str
+    goal: str
+    after: str  # the node that this cycle's chain goes on from
+    observation: str
+    source: str  # "user", or the tool
+    thought: str = ""
+    beliefs: dict[str, bool] = {}
+    action: str = ""
+    outcome: str = ""
+    status: str = "open"  # of the goal
+
+
+def goal_name(goal: str) -> str:
+    return f"Goal: {' '.join(goal.split())}"[:LONGEST_NAME]
+
+
+def batch(cycle: Cycle) -> list[Operation]:
+    goal, seen = goal_name(cycle.goal), f"Observation {cycle.id}"
+    chain = {
+        seen: ("observation", cycle.observation, {"source": cycle.source}),
+        f"Thought {cycle.id}": ("thought", cycle.thought, {}),
+        f"Action {cycle.id}": ("action", cycle.outcome, {"action": cycle.action}),
+    }
+    text = cycle.goal[:LONGEST_DESCRIPTION]
+    operations: list[Operation] = [
+        AddNode(name=goal, type="goal", description=text, data={"status": cycle.status})
+    ]
+    before = cycle.after or goal
+    for name, (kind, text, data) in chain.items():
+        operations.append(AddNode(name=name, type=kind, description=text[:LONGEST_DESCRIPTION], data=data))
+        # The earlier node is added too, since an undo may have removed it.
+        operations += [AddNode(name=before), AddEdge(source=before, target=name, label=_NEXT)]
+        before = name
+    statements = ((" ".join(said.split())[:LONGEST_NAME], holds) for said, holds in cycle.beliefs.items())
+    for statement, holds in {key_of(said): (said, holds) for said, holds in statements}.values():
+        if re.search(r"\w", statement) and not re.match(
+            r"goal:|(observation|thought|action) \w{12}$", key_of(statement)
+        ):
+            operations += [
+                AddNode(name=statement, type="belief"),
+                Evidence(name=statement, supports=holds),
+                AddEdge(source=seen, target=statement, label="supports" if holds else "contradicts"),
+            ]
+    return operations
+
+
+def as_memory(node: Node) -> str:
+    """One bounded line of a prompt."""
+    if node.type == "belief":
+        confidence = node.confidence or 0
+        return f"{node.name} ({'doubtful, ' * (confidence < 0.5)}{confidence:.0%} sure)"
+    source = node.data.get("source", "user")
+    told = "The user said" if source == "user" else f"{source:.100} gave"
+    return f"{told}: {' '.join(node.description[:_LONGEST_MEMORY].split())}"
+
+
+def introspect(rows: Rows, limit: int) -> dict[str, Any]:
+    """The newest of each kind, newest first."""
+
+    def newest(kind: str) -> list[Node]:
+        return rows.nodes("AND type = ? ORDER BY id DESC LIMIT ?", kind, limit)
+
+    def joined(node: Node, coming: bool) -> list[tuple[str, Node]]:
+        edges = rows.edges(f"AND {'target' if coming else 'source'} = ? ORDER BY id DESC LIMIT 10", node.id)
+        ends = [(edge.label, edge.source if coming else edge.target) for edge in edges]
+        others = rows.by_id(id for _, id in ends)
+        return [(label, others[id]) for label, id in ends]
+
+    def thought(node: Node) -> dict[str, Any]:
+        before, after = (next((n for _, n in joined(node, coming)), Node(0, "")) for coming in (True, False))
+        return {
+            "observation": before.description[:1000],
+            "thought": node.description[:1000],
+            "action": after.data.get("action", ""),
+            "outcome": after.description[:1000],
+        }
+
+    def belief(node: Node) -> dict[str, Any]:
+        evidence = [
+            {"observation": other.description[:1000], "supports": label == "supports"}
+            for label, other in joined(node, True)
+            if label in ("supports", "contradicts")
+        ]
+        return {"belief": node.name, "confidence": node.confidence, "evidence": evidence}
+
+    return {
+        "name": rows.name,
+        "revision": rows.graph.revision,
+        "nodes": rows.graph.nodes,
+        "goals": [
+            {"goal": n.description[:1000] or n.name, "status": n.data.get("status", "open")}
+            for n in newest("goal")
+        ],
+        "beliefs": [*map(belief, newest("belief"))],
+        "thoughts": [*map(thought, newest("thought"))],
+    }

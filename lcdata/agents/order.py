@@ -1,0 +1,113 @@
+"""Which turns must wait for which. It is worked out once, at load.
+
+A turn waits for every other turn that is going or due and could still bring it something. So a join happens
+once, and a branch that was not taken holds up nothing. Inside a cycle every turn could reach every other,
+so there the edges that lead back do not count.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from lcdata.agents.formats import DELEGATES, DEPENDS, FALLBACK, REPORTS, VALIDATES
+from lcdata.agents.wiring import Edge, Wiring
+
+
+class Turn(NamedTuple):
+    member: str
+    closing: bool = False  # the member's second turn, on the reports of those it delegated to
+
+
+Arrows = Mapping[Turn, Iterable[Turn]]
+
+
+class Order:
+    def __init__(self, wiring: Wiring) -> None:
+        self._wiring, members = wiring, wiring.members
+        self._below = _closure({Turn(id): map(self._handed, wiring.leaving(id, DELEGATES)) for id in members})
+        reports = [edge for edge in wiring.edges if edge.type == REPORTS]
+        self.closers = {edge.target for edge in reports if self.target(edge).closing}
+        flow: dict[Turn, list[Turn]] = {Turn(id, closing): [] for id in members for closing in (False, True)}
+        for id in members:
+            if id in self.closers:
+                flow[Turn(id)].append(Turn(id, True))
+            for edge in wiring.leaving(id, DELEGATES, REPORTS):
+                flow[Turn(id, edge.type == REPORTS and id in self.closers)].append(self.target(edge))
+        onward = _closure(flow)
+        # These work inside the member's turn, and their own edges go on from there.
+        inner = {
+            Turn(id): [
+                *(Turn(edge.target) for edge in wiring.leaving(id, FALLBACK)),
+                *(Turn(edge.source) for edge in wiring.checks_of(id)),
+            ]
+            for id in members
+        }
+        for turn, guests in inner.items():
+            flow[turn] += guests
+        # Nothing that answers can follow these, so their text may be spoken as it comes.
+        self.last = {turn for turn in flow if not any(members[t.member].answers for t in onward[turn])}
+        forward = _without_back_edges(flow, Turn(wiring.entry))
+        # A validator has the result that it checks already.
+        checks = {(edge.source, edge.target) for edge in wiring.edges if edge.type == VALIDATES}
+        needs = [e for e in wiring.edges if e.type == DEPENDS and (e.source, e.target) not in checks]
+        waits = [(self._awaited(edge), edge) for edge in needs]
+        for awaited, edge in waits:
+            flow[awaited].append(Turn(edge.source))
+            forward[awaited].append(Turn(edge.source))
+        self._reaches, self._leads = _closure(flow), _closure(forward)
+        self._check_waits(waits, inner)
+
+    def target(self, edge: Edge) -> Turn:
+        return Turn(edge.target, edge.type == REPORTS and self._is_below(edge.source, edge.target))
+
+    def precedes(self, first: Turn, second: Turn) -> bool:
+        if second not in self._reaches[first] or first == second:
+            return False
+        return second in self._leads[first] or first not in self._reaches[second]
+
+    def _check_waits(self, waits: list[tuple[Turn, Edge]], inner: Arrows) -> None:
+        needs = {turn: [*guests] for turn, guests in inner.items()}
+        for _, edge in waits:
+            needs[Turn(edge.source)].append(Turn(edge.target))
+        needed = _closure(needs)
+        for awaited, edge in waits:
+            if awaited in self._leads[Turn(edge.source)] or Turn(edge.source) in needed[Turn(edge.target)]:
+                edge.place.error(
+                    f'a circular wait: "{edge.source}" waits for "{edge.target}", which waits for it'
+                )
+
+    def _handed(self, edge: Edge) -> Turn:
+        return Turn(edge.target)
+
+    def _is_below(self, id: str, other: str) -> bool:
+        return Turn(id) in self._below[Turn(other)]
+
+    def _awaited(self, edge: Edge) -> Turn:
+        return Turn(edge.target, edge.target in self.closers and not self._is_below(edge.source, edge.target))
+
+
+def _closure(arrows: Arrows) -> dict[Turn, set[Turn]]:
+    direct = {turn: set(targets) for turn, targets in arrows.items()}
+    reached = {}
+    for start, targets in direct.items():
+        found, waiting = set(targets), list(targets)
+        for turn in waiting:
+            waiting += direct[turn] - found
+            found |= direct[turn]
+        reached[start] = found
+    return reached
+
+
+def _without_back_edges(arrows: dict[Turn, list[Turn]], entry: Turn) -> dict[Turn, list[Turn]]:
+    kept: dict[Turn, list[Turn]] = {}
+    for start in (entry, *arrows):
+        trail = {} if start in kept else {start: iter(arrows[start])}
+        kept.setdefault(start, [])
+        while trail:
+            current = next(reversed(trail))
+            if (target := next(trail[current], None)) is None:
+                trail.popitem()
+            elif target not in trail:
+                kept[current].append(target)
+                if target not in kept:
+                    kept[target], trail[target] = [], iter(arrows[target])
+    return kept

@@ -1,0 +1,217 @@
+"""One run of an agent: the turns that are due, the turns that are going, and what each leaves behind.
+
+- Turns are tasks of one nursery. The first failure that no fallback takes cancels the others.
+- A member's dependencies, validators and fallbacks work inside its turn, so its result is final when it ends.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import trio
+from msgspec.structs import replace
+
+from lcdata.agents.conditions import Result
+from lcdata.agents.formats import DELEGATES, DEPENDS, FALLBACK, REPORTS, AgentKeys
+from lcdata.agents.members import Member, Text
+from lcdata.agents.order import Order, Turn
+from lcdata.agents.tasks import Task, first_task, joined, text_of
+from lcdata.agents.wiring import Edge, Wiring
+from lcdata.engine import Context
+from lcdata.errors import LcdataError, StepError
+
+
+class _Done(NamedTuple):
+    member: Member  # a fallback, if one had to stand in
+    task: Task
+    result: Result
+    verdicts: dict[str, Result]  # of the validators that passed it
+
+
+class Walk:
+    def __init__(
+        self, wiring: Wiring, order: Order, keys: AgentKeys, context: Context, input: dict[str, Any]
+    ) -> None:
+        self._wiring, self._order, self._keys, self._context, self._input = (
+            wiring,
+            order,
+            keys,
+            context,
+            input,
+        )
+        self.first = first_task(input)
+        self.results: dict[str, Result] = {}
+        self.route: list[str] = []
+        self.answer: Result | None = None
+        self.streamed = False  # whether the answer has left as chunks
+        self._due: dict[Turn, list[Task]] = {Turn(wiring.entry): [self.first]}
+        self._going: dict[Turn, trio.Event] = {}
+        self._starting: list[tuple[Turn, Task]] = []
+        self._done: dict[str, _Done] = {}
+        self._awaiting: set[tuple[str, str]] = set()  # members, each with a dependency that it has started
+        self._failure: StepError | None = None
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as self._nursery:
+            self._advance()
+        if self._failure is not None:
+            raise self._failure
+
+    def _advance(self) -> None:
+        for turn in list(self._due):
+            others = (*self._due, *self._going)
+            if turn not in self._going and not any(self._order.precedes(other, turn) for other in others):
+                self._start(turn, joined(self._due.pop(turn), self._wiring.members))
+        if self._due and not self._going:  # cycles that cross can leave no turn first
+            turn = next(iter(self._due))
+            self._start(turn, joined(self._due.pop(turn), self._wiring.members))
+
+    def _start(self, turn: Turn, task: Task) -> None:
+        self._going[turn] = trio.Event()
+        self._starting.append((turn, task))
+        self._nursery.start_soon(self._carry)
+
+    async def _carry(self) -> None:
+        turn, task = self._starting.pop(0)  # new tasks run in any order, and the route should not
+        try:
+            await (self._close if turn.closing else self._open)(task, turn)
+        except LcdataError as error:
+            if self._failure is None:
+                self._failure = error if isinstance(error, StepError) else StepError(str(error), error.code)
+            self._nursery.cancel_scope.cancel()
+        else:
+            self._going.pop(turn).set()
+            self._advance()
+
+    async def _open(self, task: Task, turn: Turn) -> None:
+        done = await self._settle(turn, task)
+        if turn.member in self._order.closers:
+            self._due.setdefault(Turn(turn.member, True), []).append(Task(parts={}))
+            self._pass_on(turn, done, DELEGATES)
+        else:
+            self._pass_on(turn, done, DELEGATES, REPORTS)
+
+    async def _close(self, reports: Task, turn: Turn) -> None:
+        member, done = self._wiring.members[turn.member], self._done.get(turn.member)
+        if done is None:  # those who report got their task from another
+            done = await self._settle(turn, reports)
+        elif reports.parts and not member.answers:
+            self._deliver(self._wiring.leaving(member.id, REPORTS), done.result, reports)
+            return
+        elif reports.parts:
+            done = await self._settle(turn, replace(done.task, seen=done.task.seen | reports.parts))
+        self._pass_on(turn, done, REPORTS)
+
+    def _pass_on(self, turn: Turn, done: _Done, *types: str) -> None:
+        member, result, leaving = done.member, done.result, self._wiring.leaving
+        edges = leaving(member.id, DELEGATES, REPORTS)
+        if not edges and self._wiring.members[turn.member].answers:  # a fallback takes the member's place
+            edges = leaving(turn.member, DELEGATES, REPORTS)
+        if member.id == turn.member or not leaving(member.id, DELEGATES, REPORTS):
+            edges = [edge for edge in edges if edge.type in types]
+        onward = Task(parts={member.id: result}, verdicts=done.verdicts)
+        if not member.answers:  # it hands on what it was given
+            onward = Task(parts=done.task.parts, verdicts=done.task.verdicts | {member.id: result})
+        if member.kind == "router" and DELEGATES in types:
+            taken = next((e for e in edges if e.type == DELEGATES and e.condition.holds(result)), None)
+            if taken is None:
+                said = f'"{result["intent"]:.100}"'
+                raise StepError(
+                    f'no route of "{member.id}" fits {said}; give it a "defaultRoute"', "no_route"
+                )
+            edges = [taken, *(edge for edge in edges if edge.type == REPORTS)]
+        if member.kind == "validator" and not result["valid"]:
+            edges = [edge for edge in edges if edge.condition.written and edge.condition.holds(result)]
+            if not edges:
+                raise StepError(f'"{member.id}" rejected its task: {result["reason"]}', "rejected")
+            onward = replace(onward, seen={member.id: result})
+        self._deliver(edges, result, onward)
+        for id, verdict in done.verdicts.items():
+            self._deliver(leaving(id, *types), verdict, onward)
+
+    def _deliver(self, edges: Iterable[Edge], result: Result, task: Task) -> None:
+        for edge in edges:
+            if (edge.target, edge.source) not in self._awaiting and edge.condition.holds(result):
+                self._due.setdefault(self._order.target(edge), []).append(task)
+
+    async def _settle(self, turn: Turn, task: Task) -> _Done:
+        done = await self._or_fall_back(self._wiring.members[turn.member], task, turn, None)
+        self._done[turn.member] = done
+        if done.member.answers:
+            self.answer = done.result
+        return done
+
+    async def _or_fall_back(
+        self, member: Member, task: Task, turn: Turn | None, judged: Task | None
+    ) -> _Done:
+        tried = []
+        while True:
+            try:
+                return await self._until_valid(
+                    member, await self._with_dependencies(member, task), turn, judged
+                )
+            except StepError as error:
+                tried.append(member.id)
+                fault = {"error": self._context.masked(str(error)), "code": error.code}
+                edges = self._wiring.leaving(member.id, FALLBACK)
+                taken = next((e for e in edges if e.target not in tried and e.condition.holds(fault)), None)
+                if taken is None or error.code == "max_steps":
+                    raise
+                member, task = (
+                    self._wiring.members[taken.target],
+                    replace(task, verdicts=task.verdicts | {member.id: fault}),
+                )
+
+    async def _with_dependencies(self, member: Member, task: Task) -> Task:
+        given = task.scope(self._input)["result"]
+        ids = [e.target for e in self._wiring.leaving(member.id, DEPENDS) if e.condition.holds(given)]
+        checked = [id for id in ids if any(e.source == member.id for e in self._wiring.checks_of(id))]
+        ids = [id for id in ids if id not in task.parts and (id in self._done or id not in checked)]
+        for id in ids:
+            if id not in self._done and Turn(id) not in self._going:
+                self._awaiting.add((member.id, id))
+                self._start(Turn(id), joined(self._due.pop(Turn(id), [self.first]), self._wiring.members))
+        for id in ids:
+            if id not in self._done:
+                await self._going[Turn(id)].wait()
+            self._awaiting.discard((member.id, id))
+        return replace(task, seen=task.seen | {id: self._done[id].result for id in ids})
+
+    async def _until_valid(self, member: Member, task: Task, turn: Turn | None, judged: Task | None) -> _Done:
+        checks, asked = self._wiring.checks_of(member.id) if judged is None else [], task
+        for _ in range(self._keys.max_revisions + 1):
+            text: Text = "muted" if checks else "ours" if turn and self._is_last(member, turn) else "own"
+            result = await self._work(member, asked, text, judged)
+            verdicts, shown = {}, Task(parts={member.id: result})
+            for check in (check for check in checks if check.condition.holds(result)):
+                judge = await self._or_fall_back(self._wiring.members[check.source], shown, None, task)
+                verdicts[check.source] = verdict = judge.result
+                if verdict.get("valid") is not True:
+                    reason = verdict.get("reason") or "no reason was given"
+                    asked = replace(task, rejected=text_of(result), reason=reason)
+                    break
+            else:
+                if member.answers and turn is not None:
+                    self.streamed = not checks and (member.model is not None or bool(member.node))
+                self.results[member.id] = result
+                return _Done(member, task, result, verdicts)
+        count = self._keys.max_revisions
+        raise StepError(
+            f'"{member.id}" was still rejected after {count} revisions: {asked.reason}', "rejected"
+        )
+
+    async def _work(self, member: Member, task: Task, text: Text, judged: Task | None) -> Result:
+        if len(self.route) >= (limit := self._keys.max_steps):
+            raise StepError(f"the agent's members have taken {limit} turns (max_steps)", "max_steps")
+        self.route.append(member.id)
+        return await member.work(self._context, task, self._input, text, judged)
+
+    def _is_last(self, member: Member, turn: Turn) -> bool:
+        others = (other for other in (*self._due, *self._going) if other != turn)
+        return (
+            member.answers
+            and {turn, Turn(member.id, turn.closing)} <= self._order.last
+            and all(
+                other in self._order.last and not self._wiring.members[other.member].answers
+                for other in others
+            )
+        )

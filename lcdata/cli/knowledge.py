@@ -1,0 +1,107 @@
+"""`lcdata knowledge` and `lcdata mind`"""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import trio
+from cyclopts import Parameter, validators
+
+from lcdata.agents.graphs import Graphs, open_graphs
+from lcdata.agents.minds import introspect
+from lcdata.cli import output
+from lcdata.cli.options import HERE, ProjectFolder, project_root
+from lcdata.errors import InputError
+from lcdata.runtime import open_runtime, read_project
+from lcdata.store.graphs import reading
+
+T = TypeVar("T")
+Limit = Annotated[
+    int, Parameter(validator=validators.Number(gte=1, lte=100_000), help="Show this many of the newest.")
+]
+
+
+def knowledge(
+    name: str | None = None,
+    /,
+    *,
+    undo: bool = False,
+    limit: Limit = 100,
+    json: bool = False,
+    project: ProjectFolder = HERE,
+) -> None:
+    """List the knowledge graphs, or show one.
+
+    Parameters
+    ----------
+    name
+        The graph.
+    undo
+        Take back its last change.
+    json
+        Print JSON.
+    """
+    found: Any
+    if name is None:
+        if undo:
+            raise InputError("name the graph whose last change is to be undone")
+        found = with_graphs(project, Graphs.listed)
+        rows = [(g["name"], *(str(g[key]) for key in ("nodes", "edges", "revision"))) for g in found]
+        lines = output.columns([("GRAPH", "NODES", "EDGES", "REVISION"), *rows])
+    elif undo:
+        found = with_graphs(project, lambda graphs: graphs.undo(name))
+        changes = ", ".join(f"{n} {what.replace('_', ' ')}" for what, n in found["changes"].items() if n)
+        lines = [f"Undone, as revision {found['revision']}: {changes}"]
+    else:
+        found = with_graphs(
+            project, lambda graphs: graphs.read(name, lambda rows: reading.whole(rows, limit))
+        )
+        lines = [f"{name}: revision {found['revision']}, {found['count']} of {found['total']} nodes", ""]
+        lines += output.columns([(n["name"], n["type"], n["description"][:100]) for n in found["nodes"]])
+        arrows = {"forward": "→", "both": "↔", "none": "—"}
+        lines += [""] + [
+            output.one_line(f"{e['source']} {arrows[e['direction']]} {e['target']}  {e['label']}")
+            for e in found["edges"]
+        ]
+    output.result(*([output.json_text(found, indent=2)] if json else lines))
+
+
+def mind(name: str, /, *, limit: Limit = 20, json: bool = False, project: ProjectFolder = HERE) -> None:
+    """Show a Druid's goals, its beliefs with their evidence, and its latest thoughts.
+
+    Parameters
+    ----------
+    name
+        The mind.
+    json
+        Print JSON.
+    """
+    found = with_graphs(project, lambda graphs: graphs.read(name, lambda rows: introspect(rows, limit)))
+    if json:
+        output.json_result(found)
+        return
+    lines = ["Goals", *output.columns([(goal["status"], goal["goal"]) for goal in found["goals"]], "  ")]
+    lines += ["", "Beliefs"]
+    for belief in found["beliefs"]:
+        lines.append("  " + output.one_line(f"{belief['confidence'] or 0:.0%} {belief['belief']}"))
+        evidence = [("for" if e["supports"] else "against", e["observation"]) for e in belief["evidence"]]
+        lines += output.columns(evidence, "      ")
+    lines += ["", "Thoughts"]
+    for cycle in found["thoughts"]:
+        parts = [
+            ("saw", cycle["observation"]),
+            ("thought", cycle["thought"]),
+            (cycle["action"], cycle["outcome"]),
+        ]
+        lines += [*output.columns(parts, "  "), ""]
+    output.result(*lines)
+
+
+def with_graphs(project: Path, work: Callable[[Graphs], Awaitable[T]]) -> T:
+    files = read_project(project_root(project), only="")
+
+    async def carry_out() -> T:
+        async with open_runtime(files) as runtime:
+            return await work(await open_graphs(runtime.services))
+
+    return trio.run(carry_out)

@@ -1,0 +1,97 @@
+"""`lcdata wizard`. The Wizard itself is node files, and only drafts; saving a draft is done here."""
+
+import os
+import sys
+from typing import Annotated, Any, Literal
+
+import trio
+from cyclopts import Parameter
+
+from lcdata.api import Project
+from lcdata.catalog import Catalog
+from lcdata.catalog.authoring import require_authorable
+from lcdata.catalog.editing import check_name, node_file
+from lcdata.catalog.versions import Versions
+from lcdata.cli import output
+from lcdata.cli.following import Outcome, follow, interrupts, report
+from lcdata.cli.options import HERE, ProjectFolder
+from lcdata.cli.project import load
+from lcdata.errors import ConflictError, NotFoundError
+from lcdata.runtime import ProjectFiles, open_runtime
+
+Task = Literal["build", "edit", "enrich", "question", "agent", "pipeline"]
+
+
+def wizard(
+    message: str,
+    /,
+    *,
+    graph: str = "main",
+    task: Task | None = None,
+    name: str | None = None,
+    yes: Annotated[bool, Parameter(alias="-y")] = False,
+    env: Annotated[str | None, Parameter(alias="-e")] = None,
+    json: bool = False,
+    project: ProjectFolder = HERE,
+) -> int:
+    """Build, edit, enrich or question a knowledge graph, or draft an agent or a pipeline.
+
+    Parameters
+    ----------
+    message
+        What you want.
+    graph
+        The knowledge graph; main if none is named.
+    task
+        What kind of request it is, so that the model need not decide.
+    name
+        A name for the drafted node, instead of the model's.
+    yes
+        Save a draft without asking.
+    env
+        An environment of the credentials file.
+    json
+        Print the run's whole record.
+    """
+    files = load(project)
+    if "wizard" not in (*files.catalog.nodes, *files.catalog.broken):
+        raise NotFoundError('this project has no "wizard" node; `lcdata init` adds the starter nodes')
+    if name is not None:
+        check_name(name)
+
+    async def carry_out() -> Outcome:
+        with interrupts() as signals:
+            async with open_runtime(files) as runtime:
+                asked = {"message": message, "graph": graph, "task_kind": task}
+                run = Project(runtime, trusted=True).start("wizard", asked, env=env)
+                return await follow(run.events(), run.cancel, run.wait, signals)
+
+    outcome = trio.run(carry_out)
+    if status := report(outcome, "record" if json else "nothing"):
+        return status
+    answer = outcome.record.output or {}
+    draft = answer.get("draft")
+    if not json:
+        output.result(answer["response"], *(["", output.json_text(draft, indent=2)] if draft else []))
+    if draft:
+        _offer(files, draft | {"name": name or draft["name"]}, yes)
+    return 0
+
+
+def _offer(files: ProjectFiles, draft: dict[str, Any], yes: bool) -> None:
+    name = draft["name"]
+    versions = Versions(files.settings, files.types, files.catalog)
+    if not yes and os.isatty(0):
+        output.write(output.STDERR, f"Save it as {versions.folder / name}? [y/N] ")
+        yes = sys.stdin.readline().strip().lower() in ("y", "yes")
+    if not yes:
+        output.note("Nothing was written. With --yes, a draft is saved without asking.")
+        return
+
+    def approve(_: Catalog, after: Catalog) -> None:
+        if os.path.lexists(versions.folder / name):
+            raise ConflictError(f'there is a node "{name}" already; choose another with --name')
+        require_authorable(after, name, files.settings)
+
+    trio.run(versions.save, {name: {f"{name}.json": node_file(draft)}}, approve)
+    output.note(f"Saved. Try: lcdata show {name}")

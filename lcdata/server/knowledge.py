@@ -1,0 +1,48 @@
+"""Routes that show knowledge graphs and minds."""
+
+from quart import Blueprint, Response, request
+
+from lcdata.agents.graphs import Graphs, open_graphs
+from lcdata.agents.minds import introspect
+from lcdata.errors import ForbiddenError
+from lcdata.server.requests import whole_number
+from lcdata.server.site import answer, current
+from lcdata.store.graphs import reading
+
+routes = Blueprint("knowledge", __name__)
+
+
+@routes.get("/api/graphs")
+async def list_graphs() -> Response:
+    listed = await (await _graphs()).listed()
+    return answer({"count": len(listed), "graphs": listed})
+
+
+@routes.get("/api/graphs/<name>")
+async def show_graph(name: str) -> Response:
+    graphs, limit = await _graphs(), _limit(200)
+    return answer(await graphs.read(name, lambda rows: reading.whole(rows, limit)))
+
+
+@routes.post("/api/graphs/<name>/undo")
+async def undo(name: str) -> Response:
+    current().caller.require_admin("undo")
+    return answer(await (await _graphs()).undo(name))
+
+
+@routes.get("/api/minds/<name>")
+async def show_mind(name: str) -> Response:
+    graphs, limit = await _graphs(), _limit(20)
+    return answer(await graphs.read(name, lambda rows: introspect(rows, limit)))
+
+
+async def _graphs() -> Graphs:
+    visit = current()
+    # A graph has no owner, so a token that is held to some nodes sees only what those nodes tell it.
+    if not visit.caller.admin and not visit.caller.may_use("*"):
+        raise ForbiddenError("a token that allows only some nodes cannot read graphs and minds")
+    return await open_graphs(visit.site.runtime.services)
+
+
+def _limit(default: int) -> int:
+    return whole_number("limit", request.args.get("limit"), default, 1000)

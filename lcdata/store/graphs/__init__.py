@@ -1,0 +1,1 @@
+"""Knowledge graphs. Every function here blocks, and works inside one transaction of the store."""

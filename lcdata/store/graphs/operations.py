@@ -1,0 +1,82 @@
+"""What a batch may ask for. Nodes are named; no operation has an id or a coordinate."""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from lcdata.errors import InputError, did_you_mean
+from lcdata.store.graphs.rows import Direction
+
+MOST_OPERATIONS = 10_000
+LONGEST_NAME, LONGEST_DESCRIPTION = 200, 20_000
+
+Name = Annotated[str, Meta(max_length=LONGEST_NAME)]
+
+
+class _Operation(Struct, tag_field="op", kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class _Described(_Operation, kw_only=True):
+    name: Name
+    type: Name | None = None
+    description: Annotated[str, Meta(max_length=LONGEST_DESCRIPTION)] | None = None
+    confidence: Annotated[float, Meta(ge=0, le=1)] | None = None
+    definition: Name | None = None
+    data: dict[str, Any] = {}
+
+
+class AddNode(_Described, tag="add_node", kw_only=True):
+    pass
+
+
+class UpdateNode(_Described, tag="update_node", kw_only=True):
+    new_name: Name | None = None
+
+
+class DeleteNode(_Operation, tag="delete_node", kw_only=True):
+    name: Name
+
+
+class MergeNodes(_Operation, tag="merge_nodes", kw_only=True):
+    name: Name
+    into: Name
+
+
+class AddEdge(_Operation, tag="add_edge", kw_only=True):
+    source: Name
+    target: Name
+    label: Name = ""
+    direction: Direction = "forward"
+    data: dict[str, Any] = {}
+
+
+class DeleteEdge(_Operation, tag="delete_edge", kw_only=True):
+    source: Name
+    target: Name
+    label: Name | None = None
+
+
+class Evidence(_Operation, tag="evidence", kw_only=True):
+    name: Name
+    supports: bool = True
+    weight: Annotated[float, Meta(gt=0, le=10)] = 1
+
+
+Operation = AddNode | UpdateNode | DeleteNode | MergeNodes | AddEdge | DeleteEdge | Evidence
+NAMES = [str(kind.__struct_config__.tag) for kind in Operation.__args__]
+
+
+def read_operations(written: list[Any]) -> list[Operation]:
+    if len(written) > MOST_OPERATIONS:
+        raise InputError(f"a batch has up to {MOST_OPERATIONS} operations, and this has {len(written)}")
+    operations: list[Operation] = []
+    for index, one in enumerate(written):
+        if isinstance(one, dict) and (op := str(one.get("op", ""))) not in NAMES:
+            raise InputError(f'operations[{index}]: unknown "op" "{op:.60}"{did_you_mean(op, NAMES)}')
+        try:
+            operations.append(msgspec.convert(one, Operation))
+        except msgspec.ValidationError as error:
+            raise InputError(f"operations[{index}]: {str(error).replace('`', ''):.300}") from None
+    return operations

@@ -1,0 +1,183 @@
+"""Parts of a graph, as JSON values. An edge names its ends."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from lcdata.errors import InputError
+from lcdata.store.graphs.rows import Edge, Node, Rows, key_of
+
+Json = dict[str, Any]
+
+MOST_TRIPLES = 8
+_MOST_VISITS = 200_000
+_LONGEST_TEXT, _LONGEST_LINE = 4000, 400
+
+
+class Triple(Struct, forbid_unknown_fields=True):
+    """Each part is a name, a variable such as "?x", or empty for anything."""
+
+    source: str = ""
+    label: str = ""
+    target: str = ""
+
+
+def shown(rows: Rows, nodes: Iterable[Node], edges: Iterable[Edge]) -> Json:
+    """`text` says the same for a prompt, as far as it fits."""
+    nodes, edges = list(nodes), list({edge.id: edge for edge in edges}.values())
+    names = {node.id: node.name for node in nodes}
+    ends = {end for edge in edges for end in (edge.source, edge.target)}
+    names |= {id: node.name for id, node in rows.by_id(ends - names.keys()).items()}
+    links = [msgspec.to_builtins(e) | {"source": names[e.source], "target": names[e.target]} for e in edges]
+    lines = [f"{e['source']} {e['label'] or 'is linked to'} {e['target']}." for e in links[:100]]
+    about = [f"{node.name}: {node.description}" for node in nodes[:100] if node.description]
+    halves = ("\n".join(" ".join(line[:_LONGEST_LINE].split()) for line in part) for part in (about, lines))
+    text = "\n".join(half[: _LONGEST_TEXT // 2] for half in halves if half)
+    return {"nodes": msgspec.to_builtins(nodes), "edges": links, "count": len(nodes), "text": text}
+
+
+def newest(rows: Rows, limit: int) -> Json:
+    nodes = rows.nodes("ORDER BY id DESC LIMIT ?", limit)[::-1]
+    oldest = nodes[0].id if nodes else 0
+    edges = rows.edges("AND source >= ? AND target >= ? ORDER BY id LIMIT ?", oldest, oldest, limit * 10)
+    return shown(rows, nodes, edges) | {"total": rows.graph.nodes}
+
+
+def whole(rows: Rows, limit: int) -> Json:
+    about = {
+        "name": rows.name,
+        "revision": rows.graph.revision,
+        "revisions": revisions(rows, 10)["revisions"],
+    }
+    return about | newest(rows, limit)
+
+
+def neighbours(rows: Rows, name: str, depth: int, limit: int) -> Json:
+    reached, edges = {rows.named(name).id: 0}, []
+    for id in (waiting := list(reached)):
+        for edge in rows.touching(id, limit) if reached[id] < depth else ():
+            other = edge.target if edge.source == id else edge.source
+            if other not in reached and len(reached) <= limit:
+                reached[other] = reached[id] + 1
+                waiting.append(other)
+            if other in reached:
+                edges.append(edge)
+    nodes = rows.by_id(reached)
+    return shown(rows, (nodes[id] for id in reached), edges)
+
+
+def paths(rows: Rows, source: str, target: str, depth: int, limit: int) -> Json:
+    """The shortest ones, along edges in either direction."""
+    start, end = rows.named(source).id, rows.named(target).id
+    came: dict[int, list[Edge]] = {start: []}
+    level, visits = [start], _Visits()
+    for _ in range(depth):
+        if end in came:
+            break
+        fresh: dict[int, list[Edge]] = {}
+        for id in level:
+            for edge in visits.of(rows.touching(id, _MOST_VISITS)):
+                if (other := edge.target if edge.source == id else edge.source) not in came:
+                    fresh.setdefault(other, []).append(edge)
+        came, level = came | fresh, list(fresh)
+
+    def back(id: int) -> Iterator[tuple[list[int], list[Edge]]]:
+        if id == start:
+            yield [id], []
+        for edge in came.get(id, ()):
+            for ids, edges in back(edge.source if edge.target == id else edge.target):
+                yield [*ids, id], [*edges, edge]
+
+    found = list(islice(back(end), limit))
+    nodes = rows.by_id(id for ids, _ in found for id in ids)
+    named = [[nodes[id].name for id in ids] for ids, _ in found]
+    return shown(rows, nodes.values(), (e for _, edges in found for e in edges)) | {
+        "paths": named,
+        "count": len(named),
+    }
+
+
+def patterns(rows: Rows, triples: Sequence[Triple], limit: int) -> Json:
+    if not 0 < len(triples) <= MOST_TRIPLES:
+        raise InputError(f"a pattern has 1 to {MOST_TRIPLES} edges")
+    ends = {end for triple in triples for end in (triple.source, triple.target) if end}
+    if clash := ends & {triple.label for triple in triples if triple.label.startswith("?")}:
+        raise InputError(f'"{min(clash):.60}" stands for both a node and a label')
+    known = {name: node.id if (node := rows.find(name)) else -1 for name in ends if name[0] != "?"}
+    visits = _Visits()
+
+    def extend(rest: list[Triple], bound: Json, used: list[Edge]) -> Iterator[tuple[Json, list[Edge]]]:
+        if not rest:
+            yield bound, used
+            return
+        triple, *rest = sorted(rest, key=lambda t: t.source not in bound and t.target not in bound)
+        label = bound.get(triple.label) if triple.label[:1] == "?" else triple.label or None
+        if (anchor := bound.get(triple.source, bound.get(triple.target))) is not None:
+            edges = rows.touching(anchor, _MOST_VISITS + 1)
+        elif label is not None:
+            edges = rows.edges("AND key = ? LIMIT ?", key_of(label), _MOST_VISITS + 1)
+        else:
+            edges = rows.edges("LIMIT ?", _MOST_VISITS + 1)
+        for edge in visits.of(edges):
+            if edge in used or (label is not None and key_of(label) != key_of(edge.label)):
+                continue
+            ways = [(edge.source, edge.target), (edge.target, edge.source)]
+            for source, target in dict.fromkeys(ways[: 1 if edge.direction == "forward" else 2]):
+                own = bound | ({triple.label: edge.label} if triple.label[:1] == "?" else {})
+                wanted = ((triple.source, source), (triple.target, target))
+                if all(not name or own.setdefault(name, id) == id for name, id in wanted):
+                    yield from extend(rest, own, [*used, edge])
+
+    found = list(islice(extend(list(triples), dict(known), []), limit))
+    edges = [edge for _, used in found for edge in used]
+    nodes = rows.by_id(end for edge in edges for end in (edge.source, edge.target))
+    matches = [
+        {name[1:]: nodes[v].name if name in ends else v for name, v in bound.items() if name[0] == "?"}
+        for bound, _ in found
+    ]
+    return shown(rows, nodes.values(), edges) | {"matches": matches, "count": len(matches)}
+
+
+def overview(rows: Rows, limit: int) -> Json:
+    """The most connected nodes, and those with no edge."""
+    ends = " UNION ALL ".join(
+        f"SELECT {end} AS id FROM graph_edges WHERE graph = ?" for end in ("source", "target")
+    )
+    query = (
+        f"SELECT id, count(*) AS degree FROM ({ends}) AS ends GROUP BY id ORDER BY degree DESC, id LIMIT ?"
+    )
+    degrees = dict(rows.db.execute(query, [rows.name, rows.name, limit]).fetchall())
+    nodes = rows.by_id(degrees)
+    hubs = [{"name": nodes[id].name, "edges": degree} for id, degree in degrees.items()]
+    lone = [
+        n.name for n in rows.nodes(f"AND id NOT IN ({ends}) ORDER BY id LIMIT ?", rows.name, rows.name, limit)
+    ]
+    lines = [f"The graph has {rows.graph.nodes} nodes and {rows.graph.edges} edges."]
+    lines += [f"Most connected: {', '.join(hub['name'] for hub in hubs[:5])}."] * bool(hubs)
+    lines += [f"Not connected: {', '.join(lone[:5])}."] * bool(lone)
+    return {"hubs": hubs, "isolated": lone, "total": rows.graph.nodes, "text": "\n".join(lines)}
+
+
+def revisions(rows: Rows, limit: int) -> Json:
+    query = """SELECT revision, at, note, changes FROM graph_revisions
+        WHERE graph = ? ORDER BY revision DESC LIMIT ?"""
+    found = [
+        {"revision": revision, "at": at, "note": note, "changes": msgspec.json.decode(changes)}
+        for revision, at, note, changes in rows.db.execute(query, [rows.name, limit])
+    ]
+    return {"revisions": found, "count": len(found)}
+
+
+class _Visits:
+    def __init__(self) -> None:
+        self._left = _MOST_VISITS
+
+    def of(self, edges: Iterable[Edge]) -> Iterator[Edge]:
+        for edge in edges:
+            self._left -= 1
+            if self._left < 0:
+                raise InputError(f"the search would visit more than {_MOST_VISITS} edges; narrow it")
+            yield edge

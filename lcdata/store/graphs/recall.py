@@ -1,0 +1,157 @@
+"""Finding nodes by their words and by their meaning.
+
+A node's meaning is the signs of its embedding, a bit each, in pages of nodes by id. All pages are compared by
+Hamming distance, and the nearest are ranked again against the query's whole vector.
+"""
+
+import heapq
+import math
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from lcdata.store.database import Connection
+from lcdata.store.graphs.rows import Node, Rows, key_of, marks
+
+_PAGE = 256
+_CANDIDATES = 400
+_MOST_WORDS, _MOST_POSTINGS = 24, 1000
+_LEAST_SIMILAR = 0.2
+_SIGN_LOSS = math.sqrt(2 / math.pi)  # what taking signs leaves of a cosine
+_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]{1,40}")
+_COMMON = frozenset(
+    re.findall(r"\w+", "a an and are as at be by did do does for from how i in is it me my of on or s that")
+    + re.findall(r"\w+", "the this to was what when where which who why with you")
+)
+
+
+def text_of(node: Node | None) -> str:
+    """What is indexed."""
+    return "" if node is None else f"{node.name}. {node.description}"[:2000].strip()
+
+
+def words_in(text: str) -> list[str]:
+    words = _WORD.findall(key_of(text))
+    telling = [word for word in words if word not in _COMMON] or words
+    return [*dict.fromkeys(word.removesuffix("s") if len(word) > 3 else word for word in telling)]
+
+
+def reindex(rows: Rows, id: int, old: Node | None, new: Node | None, embedded: bool) -> None:
+    before, after = set(words_in(text_of(old))), set(words_in(text_of(new)))
+    for words, statement in (
+        (before - after, "DELETE FROM graph_words WHERE graph = ? AND word = ? AND node = ?"),
+        (after - before, "INSERT INTO graph_words VALUES (?, ?, ?)"),
+    ):
+        rows.db.executemany(statement, [(rows.name, word, id) for word in words])
+    if embedded:
+        _write_bits(rows, {id: b""})
+
+
+def unembedded(rows: Rows, embedder: str, limit: int) -> list[Node]:
+    pending = "AND embedded = 0" if rows.graph.embedder == embedder else ""
+    return rows.nodes(f"{pending} ORDER BY id DESC LIMIT ?", limit)
+
+
+def keep_meanings(
+    name: str, embedder: str, nodes: Sequence[Node], vectors: Sequence[Sequence[float]], db: Connection
+) -> None:
+    import numpy as np
+
+    rows = Rows(db, name, locked=True)
+    if rows.graph.embedder != embedder:
+        db.execute("UPDATE graphs SET embedder = ? WHERE name = ?", [embedder, name])
+        db.execute("UPDATE graph_nodes SET embedded = 0 WHERE graph = ? AND embedded = 1", [name])
+        db.execute("DELETE FROM graph_meanings WHERE graph = ?", [name])
+    now = rows.by_id(node.id for node in nodes)
+    bits = {
+        node.id: np.packbits(np.asarray(vector) > 0).tobytes()
+        for node, vector in zip(nodes, vectors, strict=True)
+        if text_of(now.get(node.id)) == text_of(node)
+    }
+    _write_bits(rows, bits)
+    db.executemany(
+        "UPDATE graph_nodes SET embedded = 1 WHERE graph = ? AND id = ?", [(name, id) for id in bits]
+    )
+
+
+def search(
+    rows: Rows, query: str, vector: Sequence[float] | None, limit: int, types: Sequence[str] = ()
+) -> list[tuple[Node, float]]:
+    """The best first. A score is half the share of the query's words, by rarity, and half the similarity."""
+    scores = _by_words(rows, query)
+    if vector is not None:
+        meanings = _by_meaning(rows, vector)
+        scores = {id: (scores.get(id, 0) + meanings.get(id, 0)) / 2 for id in scores.keys() | meanings.keys()}
+    if (exact := rows.find(query[:400])) is not None:
+        scores[exact.id] = 1.0
+    best = heapq.nlargest(max(limit, _CANDIDATES * bool(types)), scores, key=lambda id: (scores[id], id))
+    nodes = rows.by_id(best)
+    wanted = [nodes[id] for id in best if id in nodes and (not types or nodes[id].type in types)]
+    return [(node, round(scores[node.id], 4)) for node in wanted[:limit]]
+
+
+def _by_words(rows: Rows, query: str) -> dict[int, float]:
+    scores: dict[int, float] = defaultdict(float)
+    total = 0.0
+    postings = "SELECT node FROM graph_words WHERE graph = ? AND word = ?"
+    crowded = []
+    for word in words_in(query[:2000])[:_MOST_WORDS]:
+        found = rows.db.execute(
+            f"{postings} ORDER BY node DESC LIMIT ?", [rows.name, word, _MOST_POSTINGS]
+        ).fetchall()
+        total += (rarity := math.log(1 + rows.graph.nodes / (len(found) or 1)))
+        for (id,) in found:
+            scores[id] += rarity
+        if len(found) == _MOST_POSTINGS:
+            crowded.append((word, rarity, found[-1][0]))
+    # Only the newest nodes of a common word were read, so an old node that a rare word found is asked too.
+    best = heapq.nlargest(100, scores, key=scores.__getitem__)
+    for word, rarity, oldest in crowded:
+        if older := [id for id in best if id < oldest]:
+            for (id,) in rows.db.execute(
+                f"{postings} AND node IN ({marks(older)})", [rows.name, word, *older]
+            ):
+                scores[id] += rarity
+    return {id: score / total for id, score in scores.items()}
+
+
+def _by_meaning(rows: Rows, vector: Sequence[float]) -> dict[int, float]:
+    import numpy as np
+
+    query = np.asarray(vector, np.float32)
+    signs = np.packbits(query > 0)
+    pages = rows.db.execute("SELECT page, bits FROM graph_meanings WHERE graph = ?", [rows.name]).fetchall()
+    if not (pages := [(page, bits) for page, bits in pages if len(bits) == _PAGE * len(signs)]):
+        return {}
+    bits: Any = np.frombuffer(b"".join(bits for _, bits in pages), np.uint8).reshape(-1, len(signs))
+    wide = np.uint64 if len(signs) % 8 == 0 else np.uint8
+    distance = np.bitwise_count(bits.view(wide) ^ signs.view(wide)).sum(axis=1, dtype=np.int32)
+    distance[~bits.view(wide).any(axis=1)] = 2**30  # no node is there
+    nearest = np.argpartition(distance, min(_CANDIDATES, len(distance) - 1))[:_CANDIDATES]
+    nearest = nearest[distance[nearest] < 2**30]
+    whole = np.unpackbits(bits[nearest], axis=1)[:, : len(query)].astype(np.float32) * 2 - 1
+    scale = (np.linalg.norm(query) or 1) * math.sqrt(len(query)) * _SIGN_LOSS
+    similar = (whole * query).sum(axis=1) / scale
+    return {
+        pages[row // _PAGE][0] * _PAGE + row % _PAGE: min(score, 1.0)
+        for row, score in zip(nearest.tolist(), similar.tolist(), strict=True)
+        if score >= _LEAST_SIMILAR
+    }
+
+
+def _write_bits(rows: Rows, bits: Mapping[int, bytes]) -> None:
+    """Empty bytes clear a node's place."""
+    for page in {id // _PAGE for id in bits}:
+        own = {id % _PAGE: given for id, given in bits.items() if id // _PAGE == page}
+        where = "WHERE graph = ? AND page = ?"
+        old = rows.db.execute(
+            f"DELETE FROM graph_meanings {where} RETURNING bits", [rows.name, page]
+        ).fetchall()
+        stored = bytearray(old[0][0] if old else b"")
+        width = max(map(len, own.values())) or len(stored) // _PAGE
+        if len(stored) != width * _PAGE:
+            stored = bytearray(width * _PAGE)
+        for slot, given in own.items():
+            stored[slot * width : (slot + 1) * width] = given.ljust(width, b"\0")
+        rows.db.execute("INSERT INTO graph_meanings VALUES (?, ?, ?)", [rows.name, page, bytes(stored)])

@@ -1,0 +1,158 @@
+"""Members that ask a model, against the chat double."""
+
+import pytest
+import trio
+
+from tests.agents.graphs import agent, asks, by_prompt, edge, run
+from tests.doubles.chat import PROVIDERS, Call, Pause, serve_chat
+from tests.models import chunks
+from tests.projects import call, finish, opened, pipeline
+from tests.servers import until
+
+TARGETS = {"search": "node-search-executor", "summarize": "node-summarizer", "compare": "node-comparator"}
+RESEARCH = {
+    "agentMeta": {
+        "name": "Research Assistant",
+        "version": "1.0.0",
+        "entryPoint": "node-intent-classifier",
+        "author": "The Wizard",
+    },
+    "nodes": [
+        {
+            "id": "node-intent-classifier",
+            "name": "Intent Classifier",
+            "agentConfig": {
+                "type": "router",
+                "prompt": "Classify the user's research request...",
+                "outputFormat": "json",
+                "routes": TARGETS,
+            },
+        },
+        *map(asks, TARGETS.values()),
+    ],
+    "edges": [
+        {
+            "source": "node-intent-classifier",
+            "target": "node-search-executor",
+            "condition": "intent === 'search'",
+        }
+    ],
+}
+
+
+@pytest.mark.parametrize(("provider", "intent"), [*zip(PROVIDERS, TARGETS, strict=True)])
+async def test_the_research_assistant_takes_exactly_one_route(
+    tmp_path, no_real_credentials, provider, intent
+):
+    async with serve_chat({"intent": intent, "why": "an extra key"}, "Found it.") as model:
+        model.use(no_real_credentials, provider)
+        record, events, _ = await run(tmp_path, RESEARCH, {"message": "Trio?"})
+    assert record.output["route"] == ["node-intent-classifier", TARGETS[intent]]
+    assert record.output["results"]["node-intent-classifier"] == {"intent": intent, "confidence": None}
+    assert record.output["response"] == "".join(e.data for e in chunks(events, "text")) == "Found it."
+    router, target = model.asked
+    assert router.schema["properties"]["intent"]["enum"] == list(TARGETS)
+    assert (target.system, target.messages) == (f"You are {TARGETS[intent]}.", [("user", "Trio?")])
+
+
+@pytest.mark.parametrize(
+    ("answer", "taken"),
+    [
+        ({"intent": "a", "confidence": 0.9}, "x"),
+        ({"intent": "a", "confidence": 0.5}, "rest"),
+        ({"intent": "b"}, "x"),
+        ({"intent": "other"}, "rest"),
+        ("I cannot say", "rest"),
+    ],
+)
+async def test_a_condition_narrows_a_route_and_the_default_takes_the_rest(
+    tmp_path, no_real_credentials, answer, taken
+):
+    router = asks("r", routes={"a": "x", "b": "x"}, defaultRoute="rest")
+    edges = [edge("r", "x", condition="intent === 'a' && confidence > 0.7")]
+    async with serve_chat(by_prompt(r=answer, x="X", rest="R")) as model:
+        model.use(no_real_credentials, "openai")
+        record, *_ = await run(tmp_path, agent(router, asks("x"), asks("rest"), edges=edges))
+    assert record.output["route"] == ["r", taken]
+
+
+async def test_a_member_sees_only_its_task_and_has_only_its_tools(tmp_path, no_real_credentials):
+    first = asks("a", tools=["echo"]) | {"description": "You are a. Speak {{.input.language}}."}
+    graph = agent(first, asks("b"), edges=[edge("a", "b")], input={"message": "string", "language": "string"})
+    history = [{"role": "user", "content": "Before"}, {"role": "assistant", "content": "Yes"}]
+    async with serve_chat(by_prompt(a=(Call("echo", {"text": "hi"}), "From {{a}}"), b="Done")) as model:
+        model.use(no_real_credentials, "anthropic")
+        record, *_ = await run(
+            tmp_path, graph, {"message": "Go", "language": "{{Dutch}}", "history": history}
+        )
+    a, _, b = model.asked
+    assert (a.system, list(a.tools), len(a.messages)) == ("You are a. Speak {{Dutch}}.", ["echo"], 3)
+    assert (b.messages, b.tools) == ([("user", "From {{a}}")], {})
+    assert [turn["content"] for turn in record.output["history"]] == ["Before", "Yes", "Go", "Done"]
+
+
+async def test_a_rejected_text_is_revised_with_the_reason_and_never_streamed(tmp_path, no_real_credentials):
+    script = by_prompt(w=("Rude.", "Kind."), v=({"valid": False, "reason": "It is rude"}, {"valid": True}))
+    async with serve_chat(script) as model:
+        model.use(no_real_credentials, "openai")
+        _, events, _ = await run(tmp_path, agent(asks("w"), asks("v"), edges=[edge("v", "w", "Validates")]))
+    assert [event.data for event in chunks(events, "text")] == ["Kind."]
+    assert model.asked[1].question == "The task:\nm\n\nThe answer to check:\nRude."
+    assert "Rude.\n\nIt was rejected: It is rude" in model.asked[2].question
+
+
+@pytest.mark.parametrize("verdict", ["Looks good!", {"reason": "fine"}, {"valid": "true"}])
+async def test_an_unreadable_verdict_is_no_pass(tmp_path, no_real_credentials, verdict):
+    async with serve_chat(by_prompt(w="Text.", v=verdict)) as model:
+        model.use(no_real_credentials, "openai")
+        record, events, _ = await run(
+            tmp_path, agent(asks("w"), asks("v"), edges=[edge("v", "w", "Validates")])
+        )
+    assert (record.error_code, chunks(events, "text")) == ("structured_output", [])
+
+
+@pytest.mark.parametrize("checked", [False, True])
+async def test_the_final_answer_streams_to_speech_unless_it_is_checked(
+    tmp_path, no_real_credentials, checked
+):
+    go = trio.Event()
+    members = [asks("r", routes={"a": "plan"}), asks("plan"), asks("say"), *[asks("v")] * checked]
+    edges = [edge("plan", "say"), edge("say", "r", "Reports To"), *[edge("v", "say", "Validates")] * checked]
+    voice = pipeline(
+        call("mind", "g", {"message": "m"}), call("tts", "reader", {"text": "{{.mind.response}}"})
+    )
+    script = by_prompt(
+        r={"intent": "a"}, plan="Not this.", say=["One. ", Pause(go), "Two."], v={"valid": True}
+    )
+    async with serve_chat(script) as model:
+        model.use(no_real_credentials, "openai")
+        async with opened(tmp_path, {"g": agent(*members, edges=edges), "voice": voice}) as project:
+            started = project.start("voice")
+            await until(lambda: len(model.asked) == 3 if checked else "line" in started.record.first_chunk_ms)
+            go.set()
+            _, events = await finish(started)
+    assert [event.data for event in chunks(events, "line")] == (
+        ["One. Two."] if checked else ["One. ", "Two."]
+    )
+
+
+async def test_no_model_is_asked_once_the_budget_is_spent(tmp_path, no_real_credentials):
+    inner = agent(asks("a", tools=["echo"]))
+    async with serve_chat(Call("echo", {"text": "again"})) as model:
+        model.use(no_real_credentials, "openai")
+        record, *_ = await run(tmp_path, agent({"id": "in", "node": "inner"}, token_budget=20), inner=inner)
+    assert (record.error_code, len(model.asked)) == ("token_budget", 3)
+
+
+async def test_an_agent_is_a_tool_and_a_cancel_hangs_up_on_every_member(tmp_path, no_real_credentials):
+    team = agent(asks("a"), asks("b"), asks("c"), edges=[edge("a", "b"), edge("a", "c")])
+    user = {"type": "llm", "system_prompt": "You are user.", "tools": ["team"]}
+    async with serve_chat(
+        by_prompt(user=Call("team", {"message": "Go"}), a="A", b=Pause(), c=Pause())
+    ) as model:
+        model.use(no_real_credentials, "anthropic")
+        async with opened(tmp_path, {"team": team, "user": user}) as project:
+            started = project.start("user", {"message": "m"})
+            await until(lambda: len(model.asked) == 4)
+            assert (await started.cancel()).status == "cancelled"
+            await until(lambda: all(asked.request.abandoned.is_set() for asked in model.asked[2:]))
