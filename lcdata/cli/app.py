@@ -24,6 +24,8 @@ COMMANDS = {
     "knowledge": ("knowledge:knowledge", "List the knowledge graphs, show one, or undo its last change."),
     "mind": ("knowledge:mind", "Show what a Druid believes, and why."),
     "versions": ("versions:versions", "List a node's earlier versions, or go back to one."),
+    "export": ("transfer:export", "Write an agent or a knowledge graph to a file."),
+    "import": ("transfer:import_", "Read agents or knowledge graphs from a file."),
     "validate": ("validate:validate", "Check the nodes, the settings and the credentials."),
     "doctor": ("doctor:doctor", "Say what the nodes lack in order to run."),
     "schema": ("schema:schema", "Print the JSON Schema of node files."),
