@@ -67,6 +67,15 @@ async def test_the_pipelines_in_the_manual_run(manual, node, input, output):
         assert (await project.run(node, input)).output == output
 
 
+def test_the_case_in_the_manual_passes(manual):
+    [cases] = [document for document in documents() if "cases" in document]
+    write_project(manual, {"help_desk/tests.json": cases})
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "lcdata", "test", "help_desk"], cwd=manual, text=True
+    )
+    assert "1 of 1 passed" in printed
+
+
 def test_the_python_example_runs(manual):
     [script] = blocks("python", [ROOT / "docs/python.md"])
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=manual, text=True)

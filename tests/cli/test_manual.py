@@ -1,10 +1,11 @@
-import inspect
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 from pkgutil import resolve_name
+
+from cyclopts import App
 
 from lcdata.cli.app import COMMANDS
 
@@ -26,5 +27,5 @@ def test_every_command_and_option_is_in_the_manual():
     for name, (function, _) in COMMANDS.items():
         assert f"`{name}" in PAGE
         command = resolve_name(f"lcdata.cli.{function}")
-        for option in inspect.getfullargspec(command).kwonlyargs if inspect.isfunction(command) else ():
-            assert f"--{option.replace('_', '-')}" in manual, name
+        for argument in App(default_command=command).assemble_argument_collection():
+            assert not argument.name.startswith("--") or argument.name in manual, name

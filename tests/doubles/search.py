@@ -80,3 +80,28 @@ class Searxng(Double):
         require(request.query.get("q"), 400, "No query")
         results = [{"title": title, "url": url, "content": text} for title, url, text in self.pages]
         return {"query": request.query["q"], "results": results, "unresponsive_engines": self.failed_engines}
+
+
+class Wikipedia(Double):
+    @property
+    def credentials(self):
+        return {"wikipediaBaseUrl": self.server.url}
+
+    def error(self, status, message):
+        return {"error": {"code": str(status), "info": message}}
+
+    def answer(self, request):
+        asked = request.query
+        require(request.path == "/w/api.php", 404, "no such page")
+        require("python" not in request.headers.get("user-agent", "python"), 403, "set a user agent")
+        wanted = {"action": "query", "generator": "search", "format": "json", "formatversion": "2"}
+        require(
+            wanted.items() <= asked.items() and asked["gsrsearch"] and "explaintext" in asked,
+            400,
+            "bad parameters",
+        )
+        pages = [
+            {"pageid": n, "ns": 0, "title": title, "index": n, "extract": text, "fullurl": url}
+            for n, (title, url, text) in enumerate(self.pages[: int(asked["gsrlimit"])], 1)
+        ]
+        return {"batchcomplete": True} | ({"query": {"pages": pages[::-1]}} if pages else {})

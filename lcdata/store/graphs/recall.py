@@ -79,9 +79,9 @@ def search(
     rows: Rows, query: str, vector: Sequence[float] | None, limit: int, types: Sequence[str] = ()
 ) -> list[tuple[Node, float]]:
     """The best first. A score is half the share of the query's words, by rarity, and half the similarity."""
-    scores = _by_words(rows, query)
+    meanings = {} if vector is None else _by_meaning(rows, vector)
+    scores = _by_words(rows, query, heapq.nlargest(100, meanings, key=meanings.__getitem__))
     if vector is not None:
-        meanings = _by_meaning(rows, vector)
         scores = {id: (scores.get(id, 0) + meanings.get(id, 0)) / 2 for id in scores.keys() | meanings.keys()}
     if (exact := rows.find(query[:400])) is not None:
         scores[exact.id] = 1.0
@@ -91,7 +91,7 @@ def search(
     return [(node, round(scores[node.id], 4)) for node in wanted[:limit]]
 
 
-def _by_words(rows: Rows, query: str) -> dict[int, float]:
+def _by_words(rows: Rows, query: str, near: list[int]) -> dict[int, float]:
     scores: dict[int, float] = defaultdict(float)
     total = 0.0
     postings = "SELECT node FROM graph_words WHERE graph = ? AND word = ?"
@@ -100,13 +100,15 @@ def _by_words(rows: Rows, query: str) -> dict[int, float]:
         found = rows.db.execute(
             f"{postings} ORDER BY node DESC LIMIT ?", [rows.name, word, _MOST_POSTINGS]
         ).fetchall()
-        total += (rarity := math.log(1 + rows.graph.nodes / (len(found) or 1)))
+        # How far back a common word's newest nodes reach tells how common it is.
+        among = rows.graph.nodes if len(found) < _MOST_POSTINGS else rows.graph.last_id - found[-1][0]
+        total += (rarity := math.log(1 + min(among, rows.graph.nodes) / (len(found) or 1)))
         for (id,) in found:
             scores[id] += rarity
         if len(found) == _MOST_POSTINGS:
             crowded.append((word, rarity, found[-1][0]))
-    # Only the newest nodes of a common word were read, so an old node that a rare word found is asked too.
-    best = heapq.nlargest(100, scores, key=scores.__getitem__)
+    # Only the newest nodes of a common word were read, so old nodes that were found otherwise are asked too.
+    best = {*heapq.nlargest(100, scores, key=scores.__getitem__), *near}
     for word, rarity, oldest in crowded:
         if older := [id for id in best if id < oldest]:
             for (id,) in rows.db.execute(

@@ -189,10 +189,12 @@ class _Revision(Rows):
                 self._join(replace(edge, source=source, target=target))
         self.put_node(node.id, None)
         texts = dict.fromkeys(filter(None, (into.description, node.description)))
+        if len(description := "\n".join(texts)) > (most := operations.LONGEST_DESCRIPTION):
+            raise InputError(f"together, the two descriptions have more than {most} characters; shorten one")
         merged = replace(
             into,
             type=into.type or node.type,
-            description="\n".join(texts)[: operations.LONGEST_DESCRIPTION],
+            description=description,
             confidence=node.confidence if into.confidence is None else into.confidence,
             definition=into.definition or node.definition,
             data=node.data | into.data,
