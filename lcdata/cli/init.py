@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-import lcdata
+from lcdata.agents.starters import starter_folder
 from lcdata.catalog.loading import NODE_NAME
 from lcdata.cli import output
 from lcdata.cli.options import HERE, ProjectFolder
@@ -37,9 +37,7 @@ def init(name: str | None = None, type: str | None = None, /, *, project: Projec
 
 
 def _start_project(project: Path, nodes: Path) -> list[str]:
-    package = Path(lcdata.__file__).parent
-    # A wheel carries these inside the package; in an editable install they lie beside it.
-    starter = package / "starter" if (package / "starter").is_dir() else package.parent
+    starter = starter_folder()
     folders = [folder for folder in sorted((starter / "nodes").iterdir()) if _is_node(folder)]
     # A node that is there is the user's own, and gets no files of ours.
     new = [folder for folder in folders if not os.path.lexists(nodes / folder.name)]

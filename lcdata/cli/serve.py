@@ -1,5 +1,8 @@
 """`lcdata serve` and `lcdata generate-jwt`"""
 
+import subprocess
+import sys
+from subprocess import DEVNULL
 from typing import Annotated
 
 import msgspec
@@ -17,6 +20,7 @@ def serve(
     *,
     port: Annotated[int | None, Parameter(alias="-p")] = None,
     host: str | None = None,
+    open: bool = False,
     project: ProjectFolder = HERE,
 ) -> None:
     """Serve the nodes until Ctrl-C or SIGTERM. The log goes to stderr, as JSON lines.
@@ -27,6 +31,8 @@ def serve(
         8080 unless lcdata.json says otherwise. 0 takes a free one.
     host
         127.0.0.1 unless lcdata.json says otherwise. 0.0.0.0 serves other machines too.
+    open
+        Open the console in a browser, signed in as an admin for 12 hours.
     """
     from lcdata.cli.project import load
     from lcdata.server import serving
@@ -39,11 +45,25 @@ def serve(
         settings, host=host or settings.host, port=settings.port if port is None else port
     )
 
+    token = issue(signing_secret(settings), "console", seconds=12 * 3600, admin=True) if open else ""
+    browsers: list[subprocess.Popen[bytes]] = []
+
     def greet(url: str) -> None:
         count = len(files.catalog.nodes)
         lines = [f"lcdata is serving {count} node{'s' * (count != 1)} at {url}"]
         if not count:
             lines.append("Run `lcdata init` here for some; they load without a restart.")
+        if token:
+            lines.append(f"The console:  {url}/#token={token}")
+            # In a process of its own, since a browser in a terminal would not give control back.
+            command = [sys.executable, "-m", "webbrowser", f"{url}/#token={token}"]
+            browsers.append(
+                subprocess.Popen(
+                    command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True
+                )
+            )
+        else:
+            lines.append("Its console is at that address; with --open, you are signed in to it.")
         if settings.require_jwt:
             lines.append("Get a token:  TOKEN=$(lcdata generate-jwt --client me)")
             lines.append(f'Then try:     curl -H "Authorization: Bearer $TOKEN" {url}/api/nodes')

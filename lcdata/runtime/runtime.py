@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import msgspec
 import trio
 
+from lcdata.catalog import Catalog
 from lcdata.catalog.versions import Versions
 from lcdata.clips import ClipFiles, Clips
 from lcdata.documents import check_depth
@@ -62,9 +63,10 @@ class Runtime:
         trusted: bool = False,
         client: str = "",
         clips: Clips | None = None,
+        catalog: Catalog | None = None,
     ) -> Run:
         """A checked run that has not started. It takes over `input`, which holds only JSON values."""
-        catalog = self.versions.catalog_of(name)
+        catalog = catalog or self.versions.catalog_of(name)
         node, env = catalog.node(name), env or self.settings.env
         if run_id and not RUN_ID.fullmatch(run_id):
             raise InputError('a run id has up to 128 letters, digits and "_.:@-", and starts with no mark')
@@ -72,7 +74,7 @@ class Runtime:
             id=run_id or uuid.uuid4().hex,
             catalog=catalog,
             node=node,
-            input=self.checked(name, input),
+            input=self.checked(name, input, catalog),
             env_name=env,
             env=self.credentials.environment(env),
             services=self.services if clips is None else msgspec.structs.replace(self.services, clips=clips),
@@ -81,10 +83,10 @@ class Runtime:
             client=client,
         )
 
-    def checked(self, name: str, input: dict[str, Any]) -> dict[str, Any]:
+    def checked(self, name: str, input: dict[str, Any], catalog: Catalog | None = None) -> dict[str, Any]:
         """The input, converted in place. It may be called in a thread."""
         try:
-            return self.versions.catalog_of(name).node(name).check_input(input, False)
+            return (catalog or self.versions.catalog_of(name)).node(name).check_input(input, False)
         except InputError as error:
             raise InputError(self.services.mask.text(str(error))) from None
 

@@ -9,7 +9,7 @@ from quart_trio import QuartTrio
 from werkzeug.exceptions import HTTPException
 
 from lcdata.errors import BusyError, LcdataError
-from lcdata.server import audio, discovery, knowledge, runs, sockets, voice
+from lcdata.server import audio, console, discovery, editing, knowledge, runs, sockets, voice
 from lcdata.server.site import Site, Visit, answer
 from lcdata.server.tokens import Caller
 from lcdata.settings import MB
@@ -36,7 +36,7 @@ def create_app(site: Site) -> QuartTrio:
     app.config["RESPONSE_TIMEOUT"] = None
     app.config["MAX_CONTENT_LENGTH"] = int(max(settings.max_body_mb, settings.max_upload_mb) * MB)
     app.url_map.merge_slashes = False
-    for module in (discovery, runs, sockets, voice, audio, knowledge):
+    for module in (discovery, runs, sockets, voice, audio, knowledge, editing, console):
         app.register_blueprint(module.routes)
 
     @app.before_request

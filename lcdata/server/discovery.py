@@ -26,6 +26,7 @@ CAPABILITIES = [
     "voice",
     "hot_reload",
     "agents",
+    "console",
 ]
 
 
@@ -54,6 +55,9 @@ async def info() -> Response:
             "node_types": sorted([*runtime.versions.types, "pipeline"]),
             "providers": {kind: sorted(names) for kind, names in PROVIDERS.items()},
             "capabilities": CAPABILITIES,
+            "environments": [
+                name for name in runtime.credentials.environments if visit.caller.may_use_env(name)
+            ],
             "client": visit.caller.name,
             "admin": visit.caller.admin,
             "running": runtime.admission.running,

@@ -8,6 +8,7 @@ import msgspec
 import lcdata
 from lcdata.engine import Event, Record
 from lcdata.engine.records import Status
+from lcdata.server.editing import Draft, Saving, Trial
 from lcdata.server.requests import CancelRequest, RunRequest
 
 Json = dict[str, Any]
@@ -32,7 +33,7 @@ _TEXT, _OBJECT, _WHOLE = {"type": "string"}, {"type": "object"}, {"type": "integ
 def openapi_document(nodes: list[Json], require_jwt: bool) -> Json:
     """`nodes` are summaries."""
     _, schemas = msgspec.json.schema_components(
-        [Record, Event, RunRequest, CancelRequest],
+        [Record, Event, RunRequest, CancelRequest, Draft, Saving, Trial],
         ref_template="#/components/schemas/{name}",
         schema_hook=lambda _duration: {"type": ["string", "number"]},
     )
@@ -99,6 +100,9 @@ def _fixed_paths() -> Json:
     def listed(name: str, item: Json) -> dict[int, tuple[str, Json]]:
         return ok(_object(count=_WHOLE, **{name: {"type": "array", "items": item}}))
 
+    def draft(schema: str) -> Json:
+        return {"required": True, "content": _json(_ref(schema))}
+
     state = _json(_object(status=_TEXT, problems={"type": "array", "items": _TEXT}))
     page = {
         "node": _TEXT,
@@ -118,6 +122,29 @@ def _fixed_paths() -> Json:
         "get /api/info": _operation("info", "Version, node types and capabilities", ok(_OBJECT)),
         "get /api/nodes": _operation("list_nodes", "The nodes", listed("nodes", _OBJECT)),
         "get /api/nodes/{name}": _operation("get_node", "A node, with its steps", ok(_OBJECT), (404, 422)),
+        "get /api/templates": _operation("templates", "The starter agents", listed("templates", _OBJECT)),
+        "get /api/nodes/{name}/source": _operation("get_source", "A node's file", ok(_OBJECT), (400, 404)),
+        "put /api/nodes/{name}/source": _operation(
+            "save_source",
+            "Save a node's file",
+            ok(_OBJECT),
+            (400, 404, 409, 413),
+            requestBody=draft("Saving"),
+        ),
+        "post /api/nodes/{name}/draft/check": _operation(
+            "check_draft",
+            "Check a file that is not saved",
+            ok(_OBJECT),
+            (400, 404, 413),
+            requestBody=draft("Draft"),
+        ),
+        "post /api/nodes/{name}/draft/run": _operation(
+            "try_draft",
+            "Run a file that is not saved",
+            {202: ("The run is detached", _json(_ref("Record")))},
+            _STARTING,
+            requestBody=draft("Trial"),
+        ),
         "get /api/runs": _operation(
             "list_runs",
             "Runs, newest first",

@@ -11,7 +11,7 @@ from quart import request
 from werkzeug.exceptions import RequestEntityTooLarge, RequestTimeout
 from werkzeug.formparser import FormDataParser
 
-from lcdata.catalog import about
+from lcdata.catalog import Catalog, about
 from lcdata.documents import MAX_DEPTH, check_depth, read_request
 from lcdata.durations import Duration
 from lcdata.engine import Run
@@ -38,11 +38,11 @@ class CancelRequest(Struct, kw_only=True):
     path: Annotated[str | None, about("Cancel only the step at this path")] = None
 
 
-async def start_run(visit: Visit, name: str, asked: RunRequest) -> Run:
+async def start_run(visit: Visit, name: str, asked: RunRequest, draft: Catalog | None = None) -> Run:
     runtime = visit.site.runtime
     env, longest = asked.env or runtime.settings.env, runtime.settings.run_timeout
     visit.caller.require(name, env)
-    if len(msgspec.json.encode(asked.input)) >= _SMALL:
+    if draft is None and len(msgspec.json.encode(asked.input)) >= _SMALL:
         # It converts in place, which leaves little to do for the check on the loop.
         await trio.to_thread.run_sync(runtime.checked, name, asked.input)
     run = runtime.prepare(
@@ -53,6 +53,7 @@ async def start_run(visit: Visit, name: str, asked: RunRequest) -> Run:
         timeout=min(filter(None, (asked.timeout, longest)), default=0),
         client=visit.caller.name,
         clips=visit.links,
+        catalog=draft,
     )
     return await visit.site.ledger.submit(run, bool(asked.run_id))
 

@@ -40,6 +40,9 @@ class Caller(Struct, frozen=True, kw_only=True):
     def may_use(self, node: str) -> bool:
         return _among(node, self.allowed_nodes)
 
+    def may_use_env(self, env: str) -> bool:
+        return _among(env, self.allowed_envs)
+
     def require_admin(self, what: str) -> None:
         if not self.admin:
             raise ForbiddenError(f"{what} needs an admin token; `lcdata generate-jwt --admin` makes one")
@@ -49,7 +52,7 @@ class Caller(Struct, frozen=True, kw_only=True):
             raise AuthError("the token has expired")
         if not self.may_use(node):
             raise ForbiddenError(f'the token does not allow the node "{node:.100}"')
-        if env is not None and not _among(env, self.allowed_envs):
+        if env is not None and not self.may_use_env(env):
             raise ForbiddenError(f'the token does not allow the environment "{env:.100}"')
 
 

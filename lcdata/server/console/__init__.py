@@ -1,0 +1,61 @@
+"""The console's pages and files. They hold no data: the browser fetches that from the API, with a token."""
+
+import zlib
+from functools import cache
+from pathlib import Path
+
+import trio
+from quart import Blueprint, Response, request
+from quart_trio.wrappers import TrioResponse
+
+import lcdata
+from lcdata.errors import NotFoundError
+from lcdata.server.site import open_to_all
+
+routes = Blueprint("console", __name__)
+
+PAGES = {"/": "nodes", "/runs": "runs", "/talk": "talk", "/builder": "builder", "/graphs": "graphs"}
+_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml", "": "text/html"}
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "media-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'"
+)
+
+
+@open_to_all
+async def serve_file(name: str = "") -> Response:
+    files = await trio.to_thread.run_sync(_files)
+    if request.path not in files:
+        raise NotFoundError("the console has no such file")
+    body = files[request.path]
+    headers = {
+        "Content-Security-Policy": _POLICY,
+        "Referrer-Policy": "no-referrer",
+        "Cache-Control": "no-cache",
+        "ETag": f'"{zlib.crc32(body):x}"',
+    }
+    if request.headers.get("If-None-Match") == headers["ETag"]:
+        return TrioResponse(b"", 304, headers)
+    return TrioResponse(body, 200, headers, content_type=f"{_TYPES[Path(name).suffix]}; charset=utf-8")
+
+
+for _path in (*PAGES, "/console/<name>"):
+    routes.add_url_rule(_path, view_func=serve_file)
+
+
+@cache
+def _files() -> dict[str, bytes]:
+    from jinja2 import Environment, FileSystemLoader
+
+    here = Path(__file__).parent
+    templates = Environment(loader=FileSystemLoader(here / "pages"), autoescape=True)
+    pages = {
+        path: templates.get_template(f"{page}.html")
+        .render(page=page, pages=PAGES, version=lcdata.__version__)
+        .encode()
+        for path, page in PAGES.items()
+    }
+    return pages | {
+        f"/console/{f.name}": f.read_bytes() for f in (here / "static").iterdir() if f.suffix in _TYPES
+    }
