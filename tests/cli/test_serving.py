@@ -257,3 +257,13 @@ def test_schemathesis_finds_no_fault(cli):
     done = subprocess.run(command, cwd=cli.root, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-6000:]
     assert [line for line in server.stop() if line["level"] == "error"] == []
+
+
+def test_open_signs_a_browser_in_as_an_admin(cli, monkeypatch):
+    os.mkfifo(cli.root / "opened")
+    (browser := cli.root / "browser").write_text(f'#!/bin/sh\necho "$1" > {cli.root / "opened"}\n')
+    browser.chmod(0o755)
+    monkeypatch.setenv("BROWSER", str(browser))
+    cli.start("serve", "--open", "--port", "0")
+    url, token = (cli.root / "opened").read_text().strip().split("#token=")
+    assert httpx.get(f"{url}api/info", params={"token": token}, trust_env=False).json()["admin"] is True

@@ -43,7 +43,7 @@ export class Board {
 
   #arrow({ edge, index, ends }, bend) {
     const what = index < this.draft.config.edges.length ? { edge: index } : { member: edge.source };
-    const taken = this.lit.has(edge.source) && this.lit.has(edge.target);
+    const taken = this.lit.has(edge.target) && (edge.type === "Fallback To" ? ["failed", "cancelled"] : ["running", "completed"]).includes(this.lit.get(edge.source));
     return arrow(...ends, { label: edgeLabel(edge), bend }, {
       ...this.#common(`edge ${index}`, what, `Edge from ${edge.source} to ${edge.target}`, { edge: index }),
       "data-type": edge.type,

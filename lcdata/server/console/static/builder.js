@@ -111,7 +111,7 @@ $("#tidy").onclick = () => {
 };
 $("#palette").onclick = ({ target }) => {
   if (!target.dataset.kind) return;
-  board.select({ member: draft.add(target.dataset.kind, draft.member(board.selected.member)) });
+  board.select({ member: draft.add(target.dataset.kind, board.entry, draft.member(board.selected.member)) });
   board.canvas.fit();
 };
 addEventListener("beforeunload", (event) => unsaved() && event.preventDefault());
@@ -141,7 +141,7 @@ onSubmit($("#describe"), async ({ message }) => {
   }
 });
 
-const card = (title, text, onclick) => h("button.card", { onclick }, h("strong", {}, title), h("small", {}, text));
+const card = (title, text, onclick) => h("button.card", { onclick, autofocus: true }, h("strong", {}, title), h("small", {}, text));
 fill($("#templates"), card("Blank canvas", "Add members, and connect them", () => begin({}, "my_agent")),
   templates.map(({ name, config }) => card(config.agentMeta.name, config.description, () => begin(config, name))));
 const agents = catalog.nodes.filter((node) => node.type === "agent");

@@ -37,6 +37,7 @@ export class Canvas {
   show(view) {
     this.view = view;
     this.layer.setAttribute("transform", `translate(${view.x} ${view.y}) scale(${view.scale})`);
+    this.layer.style.setProperty("--enlarged", Math.min(2, Math.max(1, 0.85 / view.scale))); // labels stay legible
   }
 
   fit() {

@@ -1,6 +1,6 @@
 // The agent that is being drawn: its file, the edits that keep it whole, and undo.
 
-import { BOX, flowOf, layout } from "./layout.js";
+import { BOX, flowOf, GAP, layout } from "./layout.js";
 
 export const EDGE_TYPES = ["Delegates To", "Reports To", "Depends On", "Validates", "Fallback To"];
 
@@ -86,10 +86,15 @@ export class Draft {
     this.onChange();
   }
 
-  // A router's default is drawn as an edge too, after the real ones.
+  // The edges as they are drawn. A router's default joins its edge to the same member, or else comes last.
   get arrows() {
-    const routers = this.config.nodes.filter((member) => kindOf(member) === "router" && member.agentConfig.defaultRoute);
-    return [...this.config.edges, ...routers.map((m) => ({ source: m.id, target: m.agentConfig.defaultRoute, type: EDGE_TYPES[0], condition: "otherwise" }))];
+    const arrows = this.config.edges.map((edge) => ({ ...edge }));
+    for (const { id, agentConfig } of this.config.nodes.filter((member) => kindOf(member) === "router" && member.agentConfig.defaultRoute)) {
+      const own = { source: id, target: agentConfig.defaultRoute, type: EDGE_TYPES[0] };
+      const same = arrows.find((edge) => Object.keys(own).every((key) => edge[key] === own[key])) ?? arrows[arrows.push(own) - 1];
+      same.condition = same.condition ? `${same.condition}, otherwise` : "otherwise";
+    }
+    return arrows;
   }
 
   tidy() {
@@ -99,20 +104,27 @@ export class Draft {
   }
 
   // Below `near`, or else the last member, where there is room.
-  add(kind, near = this.config.nodes.at(-1)) {
+  add(kind, entry, near = this.config.nodes.at(-1)) {
     let [id, n] = [kind, 1];
     while (this.member(id)) id = `${kind}_${++n}`;
-    const place = { x: near?.x ?? 0, y: near ? near.y + BOX.height + 62 : 0 };
-    while (this.config.nodes.some((m) => Math.abs(m.x - place.x) < BOX.width + 20 && Math.abs(m.y - place.y) < BOX.height + 20)) place.x += BOX.width + 44;
+    const place = { x: near?.x ?? 0, y: near ? near.y + BOX.height + GAP.y : 0 };
+    while (this.config.nodes.some((m) => Math.abs(m.x - place.x) < BOX.width + 20 && Math.abs(m.y - place.y) < BOX.height + 20)) place.x += BOX.width + GAP.x;
     const agentConfig = { type: kind === "node" ? "executor" : kind, template: kind === "transformer" ? "{{.task}}" : undefined };
-    this.edit(({ nodes }) => nodes.push({ id, ...place, agentConfig, node: kind === "node" ? "" : undefined }));
+    this.edit(({ nodes }) => {
+      nodes.push({ id, ...place, agentConfig, node: kind === "node" ? "" : undefined });
+      this.entry ??= this.member(entry)?.id ?? nodes[0].id; // or a member with no edge yet would make it unclear
+    });
     return id;
   }
 
   connect(source, target) {
     // An edge from a validator that nothing leads to is most likely its check.
-    const checks = kindOf(this.member(source)) === "validator" && !this.config.edges.some((edge) => [edge.source, edge.target].includes(source));
-    this.edit(({ edges }) => edges.push({ source, target, type: checks ? "Validates" : EDGE_TYPES[0] }));
+    const free = !this.config.edges.some((edge) => edge.target === source);
+    const checks = free && kindOf(this.member(source)) === "validator";
+    this.edit(({ edges }) => {
+      edges.push({ source, target, type: checks ? "Validates" : EDGE_TYPES[0] });
+      if (free && this.entry === (checks ? source : target)) this.entry = checks ? target : source;
+    });
     return this.config.edges.length - 1;
   }
 
@@ -137,7 +149,7 @@ export class Draft {
     const arrows = kindOf(member) === "router" ? this.arrows.filter((edge) => edge.source === id && edge.type === EDGE_TYPES[0]) : [];
     const targets = this.config.nodes.filter((other) => other !== member && arrows.some((edge) => edge.target === other.id));
     const standIn = (other) => ({ id: other.id, name: other.name, agentConfig: { template: `It would go to ${other.id}.` } });
-    const edges = arrows.filter((edge) => this.config.edges.includes(edge));
+    const edges = this.config.edges.filter((edge) => arrows.length && edge.source === id && edge.type === EDGE_TYPES[0]);
     return { ...this.config, agentMeta: { entryPoint: id }, nodes: [member, ...targets.map(standIn)], edges };
   }
 }

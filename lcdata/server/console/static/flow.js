@@ -7,7 +7,9 @@ import { flowOf, layout } from "./layout.js";
 function ofAgent({ entry, members, edges }) {
   const boxes = members.map((m) => ({ id: m.id, title: m.name, subtitle: m.node || m.type, kind: m.node ? "node" : m.type, node: m.node }));
   boxes.sort((a, b) => (b.id === entry) - (a.id === entry));
-  return { boxes, edges: edges.map((edge) => ({ ...edge, label: edgeLabel(edge) })) };
+  const alike = Map.groupBy(edges, (edge) => JSON.stringify([edge.source, edge.target, edge.type])).values();
+  const joined = (group) => ({ ...group[0], label: edgeLabel({ ...group[0], condition: group.map((edge) => edge.condition).join(", ") }) });
+  return { boxes, edges: [...alike].map(joined) };
 }
 
 function ofSteps(node) {
@@ -44,9 +46,10 @@ function ofSteps(node) {
 export function flowDiagram(node, onOpen) {
   const { boxes, edges } = node.graph ? ofAgent(node.graph) : ofSteps(node);
   if (!boxes.length) return null;
-  const places = layout(boxes.map((it) => it.id), edges.map(flowOf));
+  const places = layout(boxes.map((it) => it.id), edges.map(flowOf), node.graph ? undefined : { x: 20, y: 46 });
   const container = h("div.canvas.card");
-  container.style.height = `${Math.min(560, Math.max(...[...places.values()].map((place) => place.y)) + 130)}px`;
+  const span = (axis) => Math.max(...[...places.values()].map((at) => at[axis])) - Math.min(...[...places.values()].map((at) => at[axis]));
+  Object.assign(container.style, { aspectRatio: (span("x") + 220) / (span("y") + 130), maxHeight: `${Math.min(640, span("y") + 130)}px` });
   const links = edges.map((edge) => [places.get(edge.source), places.get(edge.target)]);
   const bent = bends(links, [...places.values()]);
   const link = (name) => ({ "data-key": name, tabindex: 0, role: "link", onclick: () => onOpen(name), onkeydown: (event) => event.key === "Enter" && onOpen(name) });

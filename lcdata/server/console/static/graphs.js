@@ -42,7 +42,7 @@ function draw() {
   fill($("#about"),
     h("div.row", {}, h("h2", {}, node.name), node.type && badge(node.type), node.confidence != null && h("small", {}, `${Math.round(node.confidence * 100)}% sure`)),
     node.description && h("p", {}, node.description),
-    graph.edges.filter(touches).slice(0, 20).map((edge) => h("small", {}, `${edge.source} ${edge.label || "→"} ${edge.target}`)),
+    graph.edges.filter(touches).slice(0, 20).map((edge) => h("small", {}, [edge.source, edge.target].map((end) => clip(caption(byName.get(end)), 40)).join(` —${edge.label}→ `))),
     node.definition && h("button", { onclick: () => open(node.definition) }, `Open its definition, ${node.definition}`));
 }
 

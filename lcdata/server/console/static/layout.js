@@ -1,13 +1,13 @@
 // Places the boxes of a directed graph in rows, from the top down.
 
 export const BOX = { width: 176, height: 54 };
-const GAP = { x: 44, y: 62 };
+export const GAP = { x: 76, y: 66 };
 
 // A validator stands below what it checks, and a dependency above what needs it.
 export const flowOf = (edge) => (edge.type === "Validates" || edge.type === "Depends On" ? [edge.target, edge.source] : [edge.source, edge.target]);
 
 // `links` are pairs of ids, and the first id is the start. Gives each id's centre.
-export function layout(ids, links) {
+export function layout(ids, links, gap = GAP) {
   const next = new Map(ids.map((id) => [id, []]));
   for (const [from, to] of links) if (next.has(to)) next.get(from)?.push(to);
   const parents = new Map(ids.map((id) => [id, []]));
@@ -38,9 +38,9 @@ export function layout(ids, links) {
     const wanted = new Map(row.map((id) => [id, mean(parents.get(id).map((parent) => places.get(parent).x))]));
     row.sort((a, b) => wanted.get(a) - wanted.get(b));
     let last = -Infinity;
-    const spread = row.map((id) => (last = Math.max(wanted.get(id), last + BOX.width + GAP.x)));
+    const spread = row.map((id) => (last = Math.max(wanted.get(id), last + BOX.width + gap.x)));
     const shift = mean([...wanted.values()]) - mean(spread);
-    row.forEach((id, n) => places.set(id, { x: Math.round(spread[n] + shift), y: level * (BOX.height + GAP.y) }));
+    row.forEach((id, n) => places.set(id, { x: Math.round(spread[n] + shift), y: level * (BOX.height + gap.y) }));
   });
   return places;
 }

@@ -23,6 +23,7 @@ function drawList() {
 async function open(name) {
   setParameter("node", name);
   drawList();
+  $("#list [aria-current]")?.scrollIntoView({ block: "nearest" });
   waterfall?.stop();
   const problems = problemsOf(name).map((p) => h(p.severity === "error" ? "p.fault" : "p.warning", {}, h("code", {}, `${p.file} ${p.path}`), ` ${p.message}`));
   if (problems.length && !catalog.nodes.some((node) => node.name === name)) return fill($("#node"), h("h1", {}, name), problems);
