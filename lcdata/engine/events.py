@@ -71,9 +71,20 @@ class EventLog:
         self.closed = True
         self.append(final)
 
+    @property
+    def dropped(self) -> int:
+        return self.count - len(self._events)
+
+    def skip_to(self, count: int) -> None:
+        """In a copy of a log: the events up to that `seq` are gone."""
+        self.count, self.size, self._events = count, 0, []
+
+    def decoded(self) -> list[Event]:
+        return [msgspec.json.decode(event, type=Event) for event in self._events]
+
     def check(self, after: int) -> None:
         """Raise if some of the events after that `seq` are gone."""
-        if after < (dropped := self.count - len(self._events)):
+        if after < (dropped := self.dropped):
             raise EventsLostError(
                 f"the reader fell too far behind: events up to {dropped} have left the log, which keeps "
                 f"{self._max_bytes / 1e6:g} MB (event_buffer_mb)"

@@ -9,16 +9,19 @@ import trio
 from lcdata.catalog.steps import Call, Limits, Sequence
 from lcdata.catalog.values import Value
 from lcdata.documents import Place
+from lcdata.engine.live import LiveText, Tap
 from lcdata.engine.run import Frame, Run
 from lcdata.engine.sequences import sequence
 from lcdata.engine.steps import as_step_error, perform, within
 from lcdata.errors import StepError
+from lcdata.masking import StreamMask
 
 
 async def execute(run: Run) -> None:
     """Do the run's work and conclude it. Call it inside `run.scope`, whose cancel it passes on."""
     await trio.lowlevel.checkpoint_if_cancelled()
-    run.emit("run_started")
+    if not run.log.count:
+        run.emit("run_started")
     try:
         with trio.move_on_after(run.timeout or float("inf")) as deadline:
             output = await _root(run)
@@ -35,11 +38,25 @@ async def execute(run: Run) -> None:
 
 
 async def _root(run: Run) -> Any:
-    frame, node, input = Frame(run, None, ""), run.node, run.record.input
+    taps = (Tap(("response",), _Answer(run)),) if run.answering else ()
+    frame, node, input = Frame(run, None, "", taps), run.node, run.record.input
     if isinstance(node.body, Sequence):
         return await within(
             node.limits or Limits(), frame, partial(sequence, frame, node.body, {"input": input})
         )
     # Any other node runs as the only step, so that its chunks have a step to belong to.
     step = Call(id=node.name, place=Place(""), node=node.name, input=Value(None, lambda scope: dict(input)))
-    return await perform(frame, step, {}, node.name)
+    return await perform(frame, step, {}, node.name, taps)
+
+
+class _Answer(LiveText):
+    """The final `response` starts with its pieces, unless the step that wrote them failed."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self._run, self._mask = run, StreamMask(run.mask)
+
+    def write(self, text: str) -> None:
+        if not self.ended and not self._run.cancel_requested and (shown := self._mask.feed(text)):
+            self._run.emit("answer", data=shown)
+        super().write(text)

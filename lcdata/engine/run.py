@@ -137,6 +137,8 @@ class Run:
         self.mock: Callable[[str], dict[str, Any] | None] | None = None
         self.muted: set[Frame] = set()  # no text leaves the steps under these
         self.budgets: dict[Frame, int] = {}  # the tokens that the steps under these may still spend
+        self.answering = False  # the text of its `response` is also sent as `answer` events, as it is written
+        self.traceparent = ""  # the caller's, in W3C's form
         self.finished = trio.Event()
         self.started = trio.current_time()
         self.slice_end = 0.0
@@ -145,6 +147,15 @@ class Run:
         self._frames: dict[str, Frame | None] = {}  # every path so far; None once its step has ended
         self._repeats: dict[str, int] = {}
         self._watched: dict[str, trio.Event] = {}
+
+    @property
+    def status(self) -> Status:
+        return self.record.status
+
+    def resume(self, earlier: EventLog) -> None:
+        """Go on after the events of an attempt that was lost, all of whose steps have been ended."""
+        self.log = earlier
+        self._frames = dict.fromkeys(event.path for event in earlier.decoded() if event.path)
 
     def hide(self, values: dict[str, Any], secret: frozenset[str]) -> None:
         names = sorted(secret.intersection(values))
@@ -171,9 +182,10 @@ class Run:
         self.log.append(self._encoded(event))
 
     def start_step(self, parent: Frame, id: str, node: str | None, path: str, taps: tuple[Tap, ...]) -> Frame:
-        if path in self._frames:
-            self._repeats[path] = repeat = self._repeats.get(path, 1) + 1
-            path = f"{path}#{repeat}"
+        first = path
+        while path in self._frames:
+            self._repeats[first] = repeat = self._repeats.get(first, 1) + 1
+            path = f"{first}#{repeat}"
         if len(self._frames) >= (limit := self.services.settings.max_steps):
             raise StepError(f"the run has more than {limit} steps (max_steps)", "limit")
         now = datetime.now(UTC)

@@ -3,11 +3,12 @@
 import logging
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import trio
 
 from lcdata.engine import EventLog, Run
+from lcdata.engine.records import Status
 from lcdata.errors import ConflictError, EventsLostError, NotFoundError
 from lcdata.runtime.runtime import Runtime
 from lcdata.settings import MB
@@ -20,6 +21,24 @@ _OVERHEAD = 80  # bytes that Python adds to each event
 MaySee = Callable[[str], bool]
 
 logger = logging.getLogger("lcdata")
+
+
+class Handle(Protocol):
+    """A run that has been submitted. It may be going in another process."""
+
+    id: str
+    log: EventLog
+    finished: trio.Event
+
+    @property
+    def status(self) -> Status: ...
+
+    def record_json(self) -> bytes:
+        """Masked. Once `finished` is set, it is final."""
+
+    def stop(self) -> None: ...
+
+    async def cancel_step(self, path: str) -> None: ...
 
 
 class _Ended(NamedTuple):
@@ -37,8 +56,23 @@ class Ledger:
         self._size = 0
         self._claimed: set[str] = set()
 
-    async def submit(self, run: Run, chosen_id: bool) -> Run:
-        """Start a prepared run. An id that the client chose must be new."""
+    def load(self) -> tuple[int, int]:
+        """How many runs are going, and how many are waiting."""
+        return self.runtime.admission.running, len(self.runtime.admission.waiting)
+
+    def faults(self) -> list[str]:
+        return [f"run history cannot be written: {self.history.fault}"] * bool(self.history.fault)
+
+    async def drain(self) -> None:
+        """Take no more runs, and wait for those that a client is waiting for here."""
+        await self.runtime.drain()
+
+    def close(self) -> None:
+        """Cancel those."""
+        self.runtime.close()
+
+    async def submit(self, run: Run, chosen_id: bool, detached: bool = False, here: bool = False) -> Handle:
+        """Start a prepared run. An id that the client chose must be new. With `here`, no worker gets it."""
         if chosen_id:
             taken = ConflictError(f'the run id "{run.id}" is already in use')
             self._forget()

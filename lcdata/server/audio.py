@@ -7,7 +7,7 @@ from quart_trio.wrappers import TrioResponse
 from werkzeug.exceptions import RequestedRangeNotSatisfiable
 
 from lcdata.errors import NotFoundError
-from lcdata.server.links import ROUTE
+from lcdata.runtime.links import ROUTE
 from lcdata.server.site import current, open_to_all
 
 routes = Blueprint("audio", __name__)

@@ -27,6 +27,8 @@ CAPABILITIES = [
     "hot_reload",
     "agents",
     "console",
+    "openai",
+    "metrics",
 ]
 
 
@@ -34,11 +36,9 @@ CAPABILITIES = [
 @open_to_all
 async def health() -> Response:
     site = current().site
-    faults = {
-        "run history cannot be written": site.ledger.history.fault,
-        "audio is kept in memory": site.shelf.fault,
-    }
-    problems = [f"{what}: {why}" for what, why in faults.items() if why]
+    problems = site.ledger.faults() + [f"audio is kept in memory: {site.shelf.fault}"] * bool(
+        site.shelf.fault
+    )
     if not site.runtime.accepting:
         return answer({"status": "shutting_down", "problems": problems}, 503)
     return answer({"status": "degraded" if problems else "ok", "problems": problems})
@@ -60,8 +60,7 @@ async def info() -> Response:
             ],
             "client": visit.caller.name,
             "admin": visit.caller.admin,
-            "running": runtime.admission.running,
-            "queued": len(runtime.admission.waiting),
+            **dict(zip(("running", "queued"), visit.site.ledger.load(), strict=True)),
         }
     )
 

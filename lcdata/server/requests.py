@@ -14,8 +14,8 @@ from werkzeug.formparser import FormDataParser
 from lcdata.catalog import Catalog, about
 from lcdata.documents import MAX_DEPTH, check_depth, read_request
 from lcdata.durations import Duration
-from lcdata.engine import Run
 from lcdata.errors import InputError, TooLargeError
+from lcdata.runtime.ledger import Handle
 from lcdata.server.site import Visit
 from lcdata.settings import MB, Settings
 
@@ -38,7 +38,10 @@ class CancelRequest(Struct, kw_only=True):
     path: Annotated[str | None, about("Cancel only the step at this path")] = None
 
 
-async def start_run(visit: Visit, name: str, asked: RunRequest, draft: Catalog | None = None) -> Run:
+async def start_run(
+    visit: Visit, name: str, asked: RunRequest, draft: Catalog | None = None, *, answering: bool = False
+) -> Handle:
+    """With `answering`, the run also sends its `response` as `answer` events."""
     runtime = visit.site.runtime
     env, longest = asked.env or runtime.settings.env, runtime.settings.run_timeout
     visit.caller.require(name, env)
@@ -55,7 +58,8 @@ async def start_run(visit: Visit, name: str, asked: RunRequest, draft: Catalog |
         clips=visit.links,
         catalog=draft,
     )
-    return await visit.site.ledger.submit(run, bool(asked.run_id))
+    run.answering, run.traceparent = answering, visit.request.headers.get("traceparent", "")[:200]
+    return await visit.site.ledger.submit(run, bool(asked.run_id), asked.detach, here=draft is not None)
 
 
 async def json_object(body: bytes | str, what: str = "the body") -> dict[str, Any]:

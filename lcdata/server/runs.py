@@ -5,9 +5,9 @@ from typing import Any, get_args
 import msgspec
 from quart import Blueprint, Response, request
 
-from lcdata.engine import Run
 from lcdata.engine.records import Status
 from lcdata.errors import ConflictError, InputError, did_you_mean
+from lcdata.runtime.ledger import Handle
 from lcdata.server.connections import AT_END
 from lcdata.server.requests import (
     CancelRequest,
@@ -51,7 +51,7 @@ async def stream_on_audio(name: str) -> Response:
     return event_stream(run.log, run.id, sse=False)
 
 
-async def _start(name: str, upload: bool) -> tuple[Run, bool]:
+async def _start(name: str, upload: bool) -> tuple[Handle, bool]:
     visit = current()
     runtime = visit.site.runtime
     visit.caller.require(name)
@@ -70,11 +70,11 @@ async def _start(name: str, upload: bool) -> tuple[Run, bool]:
     return run, asked.detach
 
 
-async def _result(run: Run, detached: bool) -> Response:
+async def _result(run: Handle, detached: bool) -> Response:
     if detached:
         return answer(run.record_json(), 202, {"Location": f"/api/runs/{run.id}"})
     await run.finished.wait()
-    return answer(run.record_json(), 500 if run.record.status == "failed" else 200)
+    return answer(run.record_json(), 500 if run.status == "failed" else 200)
 
 
 @routes.get("/api/runs")

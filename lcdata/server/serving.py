@@ -12,14 +12,15 @@ import trio
 
 from lcdata.runtime import ProjectFiles, open_runtime
 from lcdata.runtime.ledger import Ledger
+from lcdata.runtime.links import Shelf
+from lcdata.runtime.logs import json_logs
 from lcdata.runtime.reload import watch
 from lcdata.runtime.warming import warm
 from lcdata.scopes import nursery_for_caller
 from lcdata.server.access import Access
 from lcdata.server.app import create_app
 from lcdata.server.connections import Endings, allow_many_connections, hang_up, listen
-from lcdata.server.links import Shelf
-from lcdata.server.logs import json_logs
+from lcdata.server.mcp import with_mcp
 from lcdata.server.site import Site
 from lcdata.server.tokens import PLACEHOLDER, signing_secret
 from lcdata.settings import MB, Settings
@@ -48,7 +49,7 @@ async def serve(files: ProjectFiles, on_ready: Callable[[str], None]) -> None:
                         logger.info("shutting down", extra={"fields": {"runs": len(runtime.active)}})
                         grace.relative_deadline = files.settings.shutdown_grace
                         with grace:
-                            await runtime.drain()
+                            await site.ledger.drain()
                 nursery.cancel_scope.cancel()
 
             ready, asked_to_stop = trio.Event(), trio.Event()
@@ -92,7 +93,8 @@ async def listening(site: Site, warming: bool = False) -> AsyncIterator[str]:
         config = _hypercorn_config(settings, listener.detach())
 
     async def run() -> None:
-        await hypercorn.trio.serve(Endings(create_app(site)), config, shutdown_trigger=site.drained.wait)
+        async with with_mcp(create_app(site), site) as app:
+            await hypercorn.trio.serve(Endings(app), config, shutdown_trigger=site.drained.wait)
         stopped.set()
 
     async with nursery_for_caller() as nursery:
@@ -100,8 +102,8 @@ async def listening(site: Site, warming: bool = False) -> AsyncIterator[str]:
         try:
             host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
             yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-            site.runtime.close()
-            await site.runtime.drain()
+            site.ledger.close()
+            await site.ledger.drain()
             site.drained.set()
             with trio.move_on_after(_LAST_WORDS):
                 await stopped.wait()

@@ -12,8 +12,8 @@ from quart_trio.wrappers import TrioResponse
 
 from lcdata.runtime import Runtime
 from lcdata.runtime.ledger import Ledger
+from lcdata.runtime.links import Links, Shelf
 from lcdata.server.access import Access
-from lcdata.server.links import Links, Shelf
 from lcdata.server.tokens import Caller
 
 

@@ -11,8 +11,8 @@ import trio
 from quart import Blueprint, websocket
 
 from lcdata.documents import read_request
-from lcdata.engine import Run
 from lcdata.errors import BusyError, EventsLostError, InputError, LcdataError, NotFoundError
+from lcdata.runtime.ledger import Handle
 from lcdata.server.requests import CancelRequest, RunRequest, json_object, start_run
 from lcdata.server.site import Visit, current
 from lcdata.server.streams import error_event
@@ -45,8 +45,8 @@ async def node_socket(name: str) -> None:
 class _Socket:
     def __init__(self, visit: Visit, name: str, nursery: trio.Nursery) -> None:
         self._visit, self._name, self._nursery = visit, name, nursery
-        self._runs: dict[str, Run] = {}  # until their last event is sent
-        self._attached: set[Run] = set()
+        self._runs: dict[str, Handle] = {}  # until their last event is sent
+        self._attached: set[Handle] = set()
         self._sent_one = trio.lowlevel.ParkingLot()
         self._errands = 0
 
@@ -92,7 +92,7 @@ class _Socket:
         else:
             raise InputError('"type" must be "run" or "cancel"')
 
-    async def _follow(self, run: Run) -> None:
+    async def _follow(self, run: Handle) -> None:
         seq = 0
         try:
             while batch := await run.log.read(seq):

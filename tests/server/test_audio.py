@@ -6,7 +6,7 @@ import wave
 
 import pytest
 
-from lcdata.server import links
+from lcdata.runtime import links
 from tests.models import QUESTION, ROOT, small_models, words  # noqa: F401
 from tests.servers import serving
 

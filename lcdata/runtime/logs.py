@@ -1,4 +1,4 @@
-"""The server's log: one JSON object a line, on stderr, written by a thread of its own."""
+"""A server's or a worker's log: one JSON object a line, on stderr, written by a thread of its own."""
 
 import logging
 import os

@@ -1,0 +1,1 @@
+"""Runs carried to workers over Valkey, with PostgreSQL deciding how each ends."""
