@@ -7,6 +7,7 @@ from typing import Annotated, Literal, get_origin
 import msgspec
 from msgspec import Meta, Struct
 
+from lcdata.credentials import passwords_in
 from lcdata.documents import Place, json_in, read_json, read_struct
 from lcdata.durations import Duration
 from lcdata.errors import ConfigError
@@ -27,6 +28,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     run_timeout: Duration = Duration(300)
     allow_private_hosts: list[str] = []
     authoring_allow: list[str] | str = []
+    registries: list[str] = []
 
     event_buffer_mb: Megabytes = 64
     max_output_mb: Megabytes = 32
@@ -68,6 +70,16 @@ class Settings(Struct, frozen=True, kw_only=True):
     keep_alive: Duration = Duration(5)
     send_timeout: Duration = Duration(60)
 
+    cluster_url: str = ""
+    cluster_lease: Duration = Duration(15)
+
+    def secrets(self) -> list[str]:
+        return [self.jwt_secret, *passwords_in(self.store_path), *passwords_in(self.cluster_url)]
+
+
+def is_postgres(store_path: str) -> bool:
+    return store_path.startswith(("postgres://", "postgresql://"))
+
 
 def load_settings(root: Path) -> Settings:
     """The settings of the project in `root`, with every `*_path` resolved against that folder."""
@@ -85,7 +97,10 @@ def load_settings(root: Path) -> Settings:
             given = _list(text) if get_origin(field.type) is list else text
             override = read_struct({field.name: given}, Settings, Place(variable, place.problems))
             value = getattr(override, field.name)
-        if field.name.endswith("_path") and value:
+        if field.name == "store_path" and "://" in value:
+            if not is_postgres(value):
+                (place / field.name).error("must be a file's path, or a URL that starts with postgresql://")
+        elif field.name.endswith("_path") and value:
             value = str(root / os.path.expanduser(value))
         changes[field.name] = value
     place.require_clean()

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import tempfile
 import time
+import uuid
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -151,6 +152,22 @@ def serving(kind):
 def postgres():
     with serving(Postgres) as server:
         yield server
+
+
+def new_database(postgres):
+    """The URL of an empty database."""
+    postgres.sql(f"CREATE DATABASE {(name := f'store_{uuid.uuid4().hex}')}")
+    return f"{postgres.url.rpartition('/')[0]}/{name}"
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request, tmp_path, monkeypatch, no_real_credentials):
+    """The test runs on each store. Gives its `store_path`."""
+    path = str(tmp_path / "lcdata.db")
+    if request.param == "postgres":
+        path = new_database(request.getfixturevalue("postgres"))
+    monkeypatch.setenv("LCDATA_STORE_PATH", path)
+    return path
 
 
 @pytest.fixture(scope="session")

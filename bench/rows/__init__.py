@@ -1,3 +1,3 @@
 """One module for each row. It has `measure(options: Options) -> Row`, and its name is listed here."""
 
-ROWS = ["chain", "map", "scaling", "http", "voice", "capacity", "local", "startup", "recall"]
+ROWS = ["chain", "map", "scaling", "http", "voice", "capacity", "local", "startup", "recall", "cluster"]

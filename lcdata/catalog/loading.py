@@ -106,5 +106,6 @@ def compile_node(raw: dict[str, Any], folder: Path, place: Place, types: NodeTyp
         secret_inputs=secret_names(inputs),
         secret_outputs=secret_names(outputs) & outputs.keys(),
         limits=read_limits(keys),
+        idempotent=keys.idempotent,
         body=body,
     )

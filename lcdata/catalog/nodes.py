@@ -70,6 +70,7 @@ class Node(Struct, frozen=True, kw_only=True, eq=False):
     secret_inputs: frozenset[str]
     secret_outputs: frozenset[str]
     limits: Limits | None
+    idempotent: bool
     body: Sequence | NodeType
 
 

@@ -20,4 +20,4 @@ def load_to_run(project: Path, name: str) -> ProjectFiles:
 
 
 def mask_of(files: ProjectFiles) -> Mask:
-    return Mask([*files.credentials.secrets(), files.settings.jwt_secret])
+    return Mask([*files.credentials.secrets(), *files.settings.secrets()])

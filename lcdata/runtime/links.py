@@ -6,7 +6,7 @@ import time
 from collections import OrderedDict
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import trio
 
@@ -14,7 +14,11 @@ from lcdata.errors import StepError
 from lcdata.settings import MB, Settings, state_folder
 
 ROUTE = "/api/audio/"
-_NAME = re.compile(r"[\w-]{32}\.(wav|bin)")
+NAME = re.compile(r"[\w-]{32}\.(wav|bin)")
+
+
+def new_name(suffix: str) -> str:
+    return f"{secrets.token_urlsafe(24)}.{suffix}"
 
 
 class Clip(NamedTuple):
@@ -23,18 +27,30 @@ class Clip(NamedTuple):
     held: bytes | None = None  # in memory, because the disk would not take it
 
 
-class Shelf:
+class Shelf(Protocol):
+    fault: str
+
+    async def put(self, audio: bytes, suffix: str) -> str: ...
+
+    async def size(self, name: str) -> int | None: ...
+
+    async def read(self, name: str, start: int = 0, stop: int | None = None) -> bytes | None: ...
+
+    async def sweep_forever(self) -> None: ...
+
+
+class FileShelf:
     def __init__(self, settings: Settings) -> None:
         """Blocks, to take over what an earlier server left."""
         self.fault = ""
         self._settings, self._folder = settings, Path(settings.state_path, "audio")
-        found = [(file.name, file.stat()) for file in self._folder.glob("*") if _NAME.fullmatch(file.name)]
+        found = [(file.name, file.stat()) for file in self._folder.glob("*") if NAME.fullmatch(file.name)]
         found.sort(key=lambda entry: entry[1].st_mtime)
         self._clips = OrderedDict((name, Clip(stat.st_size, stat.st_mtime)) for name, stat in found)
         self._size = sum(clip.size for clip in self._clips.values())
 
     async def put(self, audio: bytes, suffix: str) -> str:
-        name = f"{secrets.token_urlsafe(24)}.{suffix}"
+        name = new_name(suffix)
 
         def write() -> Clip:
             try:
@@ -52,7 +68,10 @@ class Shelf:
         await self.sweep()
         return name
 
-    def find(self, name: str) -> Clip | None:
+    async def size(self, name: str) -> int | None:
+        return clip.size if (clip := self._find(name)) else None
+
+    def _find(self, name: str) -> Clip | None:
         clip = self._clips.get(name)
         return None if clip is None or self._has_expired(clip) else clip
 
@@ -63,7 +82,7 @@ class Shelf:
                 return file.read(-1 if stop is None else stop - start)
             return None
 
-        if (clip := self.find(name)) is None:
+        if (clip := self._find(name)) is None:
             return None
         return await trio.to_thread.run_sync(from_disk) if clip.held is None else clip.held[start:stop]
 
@@ -105,7 +124,7 @@ class Links(NamedTuple):
 
     async def load(self, url: str) -> bytes | None:
         origin, _, name = url.rpartition(ROUTE)
-        audio = await self.shelf.read(name)
+        audio = await self.shelf.read(name) if NAME.fullmatch(name) else None
         if audio is None and origin == self.origin:
             raise StepError("the audio link has expired (audio_ttl, audio_store_mb)", "input")
         return audio

@@ -1,5 +1,7 @@
 """Finds what the loaded nodes lack, and does their slow first-time work before any run has to."""
 
+import logging
+
 import trio
 
 from lcdata.catalog import NodeType
@@ -9,6 +11,14 @@ from lcdata.errors import LcdataError, Need
 from lcdata.runtime.runtime import Runtime
 
 _PATIENCE = 30
+
+logger = logging.getLogger("lcdata")
+
+
+async def warm_and_log(runtime: Runtime) -> None:
+    for name, needs in (await warm(runtime, runtime.credentials.environment(runtime.settings.env))).items():
+        for need in needs:
+            logger.log(logging.WARNING if need.fatal else logging.INFO, "%s: %s", name, need.message)
 
 
 async def warm(runtime: Runtime, env: Environment, only: str | None = None) -> dict[str, list[Need]]:

@@ -7,7 +7,7 @@ from quart_trio.wrappers import TrioResponse
 from werkzeug.exceptions import RequestedRangeNotSatisfiable
 
 from lcdata.errors import NotFoundError
-from lcdata.runtime.links import ROUTE
+from lcdata.runtime.links import NAME, ROUTE
 from lcdata.server.site import current, open_to_all
 
 routes = Blueprint("audio", __name__)
@@ -19,17 +19,17 @@ _BLOCK = 1_000_000  # each block costs a thread hop and a write, and Quart's own
 @open_to_all
 async def play(name: str) -> Response:
     shelf = current().site.shelf
-    if (clip := shelf.find(name)) is None:
+    if not NAME.fullmatch(name) or (size := await shelf.size(name)) is None:
         raise NotFoundError("there is no such audio, or its link has expired")
-    start, stop, status = 0, clip.size, 200
+    start, stop, status = 0, size, 200
     headers = {"Accept-Ranges": "bytes", "Cache-Control": "private, max-age=300"}
     if (asked := request.range) is not None and asked.units == "bytes" and len(asked.ranges) == 1:
         # The last n bytes of a shorter file are all of it.
         span = (0, stop) if asked.ranges[0][0] < -stop else asked.range_for_length(stop)
         if span is None:
-            raise RequestedRangeNotSatisfiable(clip.size)
+            raise RequestedRangeNotSatisfiable(size)
         (start, stop), status = span, 206
-        headers["Content-Range"] = f"bytes {start}-{stop - 1}/{clip.size}"
+        headers["Content-Range"] = f"bytes {start}-{stop - 1}/{size}"
 
     async def blocks() -> AsyncIterator[bytes]:
         for position in range(start, stop, _BLOCK):

@@ -10,12 +10,13 @@ from contextlib import asynccontextmanager
 import hypercorn.trio
 import trio
 
+from lcdata.cluster import from_cluster
 from lcdata.runtime import ProjectFiles, open_runtime
 from lcdata.runtime.ledger import Ledger
-from lcdata.runtime.links import Shelf
+from lcdata.runtime.links import FileShelf, Shelf
 from lcdata.runtime.logs import json_logs
 from lcdata.runtime.reload import watch
-from lcdata.runtime.warming import warm
+from lcdata.runtime.warming import warm_and_log
 from lcdata.scopes import nursery_for_caller
 from lcdata.server.access import Access
 from lcdata.server.app import create_app
@@ -66,17 +67,27 @@ async def serve(files: ProjectFiles, on_ready: Callable[[str], None]) -> None:
 async def open_site(files: ProjectFiles) -> AsyncIterator[Site]:
     settings = files.settings
     secret = await trio.to_thread.run_sync(signing_secret, settings)
-    shelf = await trio.to_thread.run_sync(Shelf, settings)
-    async with (
-        open_history(settings.store_path, settings.run_history) as history,
-        open_runtime(files) as runtime,
-        nursery_for_caller() as chores,
-    ):
+    opening = _alone
+    if settings.cluster_url:
+        opening = await trio.to_thread.run_sync(from_cluster, "front:open_front")
+    async with opening(files) as (ledger, shelf), nursery_for_caller() as chores:
+        runtime = ledger.runtime
         runtime.services.mask.add(secret)
         await chores.start(watch, runtime.versions)
         chores.start_soon(shelf.sweep_forever)
-        yield Site(runtime, Ledger(runtime, history), shelf, Access(settings, secret), trio.Event())
+        yield Site(runtime, ledger, shelf, Access(settings, secret), trio.Event())
         chores.cancel_scope.cancel()
+
+
+@asynccontextmanager
+async def _alone(files: ProjectFiles) -> AsyncIterator[tuple[Ledger, Shelf]]:
+    settings = files.settings
+    shelf = await trio.to_thread.run_sync(FileShelf, settings)
+    async with (
+        open_history(settings.store_path, settings.run_history) as history,
+        open_runtime(files) as runtime,
+    ):
+        yield Ledger(runtime, history), shelf
 
 
 @asynccontextmanager
@@ -86,10 +97,7 @@ async def listening(site: Site, warming: bool = False) -> AsyncIterator[str]:
     with listen(settings) as listener:
         host, port = listener.getsockname()[:2]
         if warming:
-            env = site.runtime.credentials.environment(settings.env)
-            for name, needs in (await warm(site.runtime, env)).items():
-                for need in needs:
-                    logger.log(logging.WARNING if need.fatal else logging.INFO, "%s: %s", name, need.message)
+            await warm_and_log(site.runtime)
         config = _hypercorn_config(settings, listener.detach())
 
     async def run() -> None:

@@ -1,21 +1,16 @@
-"""The store's SQLite file: one connection, used from a thread, and a version for each format in it.
+"""The store, in SQLite or PostgreSQL, with a version for each format in it.
 
-It goes through apsw, because some Pythons' own sqlite3 cannot load extensions. Two SQLite libraries in one
-process would break each other's locks, so nothing else here may open this file.
+SQL is written once, in the dialect that both take, with `?` for a value and SQLite's names for types.
 """
 
-import time
+import re
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-import apsw
 import trio
 
-from lcdata.errors import StoreError
-
-_BUSY_MS = 10_000
+from lcdata.errors import StoreError, missing_extra
+from lcdata.settings import is_postgres
 
 T = TypeVar("T")
 # Entry n holds the statements that take a format from version n to n + 1. Released entries never change.
@@ -30,28 +25,24 @@ class Connection(Protocol):
     def executemany(self, statement: str, rows: Iterable[Sequence[Any]], /) -> Any: ...
 
 
-class Database:
-    def __init__(self, connection: apsw.Connection) -> None:
-        self._connection = connection
-        self._turn = trio.CapacityLimiter(1)
+class Database(Protocol):
+    """`work` runs in a thread. A fault of the database is a `StoreError`."""
 
-    async def read(self, work: Callable[[Connection], T]) -> T:
-        return await trio.to_thread.run_sync(_transact, self._connection, "BEGIN", work, limiter=self._turn)
+    async def read(self, work: Callable[[Connection], T]) -> T: ...
 
-    async def write(self, work: Callable[[Connection], T]) -> T:
-        """All of `work` is committed, or none of it."""
-        begin = "BEGIN IMMEDIATE"
-        return await trio.to_thread.run_sync(_transact, self._connection, begin, work, limiter=self._turn)
+    async def write(self, work: Callable[[Connection], T], alone: bool = True) -> T:
+        """All of `work` is committed, or none. The writers of a format that are `alone` take turns."""
 
-    async def aclose(self) -> None:
-        with trio.CancelScope(shield=True):
-            await trio.to_thread.run_sync(self._connection.close, limiter=self._turn)
+    def claim(self, shared: bool) -> bool:
+        """Hold the store until it is closed; false if that conflicts with another process. Blocks."""
+
+    async def aclose(self) -> None: ...
 
 
 async def open_database(path: str, format: str, migrations: Migrations, vectors: bool = False) -> Database:
-    """Open the store, and bring one of its formats up to date. `vectors` adds the SQL functions for them."""
+    """Open the store, and bring one of its formats up to date."""
 
-    def migrate(db: apsw.Connection) -> None:
+    def migrate(db: Connection) -> None:
         db.execute("CREATE TABLE IF NOT EXISTS formats (name TEXT PRIMARY KEY, version INTEGER NOT NULL)")
         [version] = db.execute("SELECT version FROM formats WHERE name = ?", [format]).fetchone() or [0]
         if version > len(migrations):
@@ -62,65 +53,23 @@ async def open_database(path: str, format: str, migrations: Migrations, vectors:
             db.execute("DELETE FROM formats WHERE name = ?", [format])
             db.execute("INSERT INTO formats VALUES (?, ?)", [format, reached])
 
-    def connect() -> apsw.Connection:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        if not Path(path).exists():
-            Path(path).touch(0o600)
-        db = apsw.Connection(path)
+    def connect() -> Database:
+        if not is_postgres(path):
+            from lcdata.store.sqlite import Sqlite
+
+            return Sqlite(path, migrate, vectors)
         try:
-            db.set_busy_timeout(_BUSY_MS)
-            _use_wal(db)
-            _transact(db, "BEGIN IMMEDIATE", migrate)
-            if vectors:
-                _add_vector_functions(db)
-        except BaseException:
-            db.close()
-            raise
-        return db
+            from lcdata.store.postgres import Postgres
+        except ImportError:
+            raise missing_extra("postgres", "a store in PostgreSQL") from None
+        return Postgres(path, format, migrate)
 
     try:
-        return Database(await trio.to_thread.run_sync(connect))
-    except (OSError, apsw.Error, StoreError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise StoreError(f"cannot use the store {path} (store_path): {cause}") from None
+        return await trio.to_thread.run_sync(connect)
+    except StoreError as error:
+        raise StoreError(f"cannot use the store {shown(path)} (store_path): {error}") from None
 
 
-def _use_wal(db: apsw.Connection) -> None:
-    """A commit then survives the process's death without waiting for the disk."""
-    for _ in range(_BUSY_MS // 10):
-        # If two make this change at once, one is refused without the usual wait.
-        with suppress(apsw.BusyError):
-            db.pragma("journal_mode", "wal")
-            break
-        time.sleep(0.01)
-    db.pragma("synchronous", "normal")
-
-
-def _add_vector_functions(db: apsw.Connection) -> None:
-    import sqlite_vec
-
-    db.enable_load_extension(True)
-    db.load_extension(sqlite_vec.loadable_path())
-    db.enable_load_extension(False)
-
-
-def _stop_if_cancelled() -> bool:
-    trio.from_thread.check_cancelled()
-    return False
-
-
-def _transact(db: apsw.Connection, begin: str, work: Callable[[apsw.Connection], T]) -> T:
-    try:
-        db.execute(begin)
-        db.set_progress_handler(_stop_if_cancelled, 20_000)
-        try:
-            result = work(db)
-        finally:
-            db.set_progress_handler(None)
-        db.execute("COMMIT")
-    except apsw.Error as error:
-        raise StoreError(str(error)) from None
-    finally:
-        if db.in_transaction:
-            db.execute("ROLLBACK")
-    return result
+def shown(address: str) -> str:
+    """A URL without its user, password and options."""
+    return re.sub(r"(?<=://).*@|\?.*", "", address) if "://" in address else address

@@ -5,14 +5,13 @@
 - What cannot be written stays in memory, where `get` finds it, and is tried again.
 """
 
-import fcntl
 import logging
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from datetime import UTC, datetime
 from functools import partial
-from typing import IO, Any
+from typing import Any
 
 import msgspec
 import trio
@@ -21,7 +20,7 @@ from msgspec import Struct
 from lcdata.engine import Run
 from lcdata.errors import StoreError
 from lcdata.scopes import nursery_for_caller
-from lcdata.store.database import Connection, Database, open_database
+from lcdata.store.database import Connection, Database, open_database, shown
 
 MIGRATIONS = [
     [
@@ -72,7 +71,7 @@ class History:
 
     async def keep(self, run: Run) -> None:
         self._going.pop(run.id, None)
-        self._unwritten[run.id] = _stored(run)
+        self._unwritten[run.id] = stored_of(run)
         await self.flush()
 
     async def flush(self) -> None:
@@ -85,9 +84,7 @@ class History:
     async def get(self, id: str) -> Stored | None:
         if id in self._unwritten:
             return self._unwritten[id]
-        query = f"SELECT {', '.join(Stored.__struct_fields__)} FROM runs WHERE id = ?"
-        row = await self._database.read(lambda db: db.execute(query, [id]).fetchone())
-        return Stored(*row) if row else None
+        return await self._database.read(partial(find, id=id))
 
     async def page(
         self, filters: dict[str, str], limit: int, offset: int, max_bytes: int
@@ -97,13 +94,17 @@ class History:
 
         def read(db: Connection) -> tuple[int, list[tuple[str, bytes]]]:
             [(total,)] = db.execute(f"SELECT count(*) FROM runs WHERE {where}", [*filters.values()])
-            query = f"SELECT id, record FROM runs WHERE {where} ORDER BY started_at DESC LIMIT ? OFFSET ?"
-            rows, size = [], 0
-            for row in db.execute(query, [*filters.values(), limit, offset]):
-                rows.append(row)
-                if (size := size + len(row[1])) > max_bytes:
+            query = (
+                f"SELECT id, length(record) FROM runs WHERE {where} ORDER BY started_at DESC LIMIT ? OFFSET ?"
+            )
+            ids, size = [], 0
+            for id, length in db.execute(query, [*filters.values(), limit, offset]).fetchall():
+                ids.append(id)
+                if (size := size + length) > max_bytes:
                     break
-            return total, rows
+            query = f"SELECT id, record FROM runs WHERE id IN ({', '.join('?' * len(ids))})"
+            records = dict(db.execute(query, ids).fetchall()) if ids else {}
+            return total, [(id, records[id]) for id in ids]
 
         await self.flush()
         return await self._database.read(read)
@@ -118,7 +119,7 @@ class History:
 
     async def write_once(self) -> None:
         written, ended = self._written, list(self._unwritten.values())
-        going = [_stored(run) for run in self._going.values()]
+        going = [stored_of(run) for run in self._going.values()]
         self._news, self._urgent, self._written = trio.Event(), trio.Event(), trio.Event()
         self._going = {}
         try:
@@ -142,16 +143,11 @@ class History:
             written.set()
 
     def _write(self, batch: list[Stored], db: Connection) -> None:
-        # A new row each time, so that `position` is the order of ending, by which the oldest are pruned.
-        db.executemany(
-            f"REPLACE INTO runs ({', '.join(Stored.__struct_fields__)}) VALUES (?, ?, ?, ?, ?, ?, ?)",
-            [(*msgspec.structs.astuple(s)[:-1], _without_audio(s.record)) for s in batch],
-        )
+        put(db, batch)
         self._since_pruning += len(batch)
         if self._since_pruning > self._size // 1000:  # finding the cut takes longer in a longer history
             self._since_pruning = 0
-            cut = "SELECT position FROM runs WHERE ended = 1 ORDER BY position DESC LIMIT 1 OFFSET ?"
-            db.execute(f"DELETE FROM runs WHERE ended = 1 AND position <= ({cut})", [self._size])
+            prune(db, self._size)
 
     def _forget_oldest(self) -> None:
         size = 0
@@ -164,55 +160,65 @@ class History:
 @asynccontextmanager
 async def open_history(path: str, size: int) -> AsyncIterator[History]:
     """Runs that were going when the last server died are marked `interrupted`."""
-    database = await open_database(path, "history", MIGRATIONS)
-    try:
-        with await trio.to_thread.run_sync(_claim, path):
-            history = History(database, size)
-            try:
-                await database.write(_recover)
-            except StoreError as error:
-                history.fault = str(error)
-            try:
-                async with nursery_for_caller() as nursery:
-                    nursery.start_soon(history.write_forever)
-                    yield history
-                    nursery.cancel_scope.cancel()
-            finally:
-                with trio.CancelScope(shield=True):
-                    await history.write_once()
-    finally:
-        await database.aclose()
+    async with open_runs(path, shared=False) as database:
+        history = History(database, size)
+        try:
+            await database.write(recover)
+        except StoreError as error:
+            history.fault = str(error)
+        try:
+            async with nursery_for_caller() as nursery:
+                nursery.start_soon(history.write_forever)
+                yield history
+                nursery.cancel_scope.cancel()
+        finally:
+            with trio.CancelScope(shield=True):
+                await history.write_once()
 
 
-def _claim(path: str) -> IO[str]:
-    """A second server would take this one's runs for interrupted ones."""
-    try:
-        lock = open(f"{path}.lock", "w")  # noqa: SIM115 (the caller closes it)
-    except OSError as error:
-        raise StoreError(f"cannot write beside the store {path}: {error.strerror}") from None
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        lock.close()
-        raise StoreError(f"another server is using {path}; stop it, or set another store_path") from None
-    return lock
+@asynccontextmanager
+async def open_runs(path: str, shared: bool) -> AsyncIterator[Database]:
+    """A lone server has the store to itself, since it would take another's runs for interrupted ones."""
+    async with aclosing(await open_database(path, "history", MIGRATIONS)) as database:
+        if not await trio.to_thread.run_sync(database.claim, shared):
+            raise StoreError(f"another server is using {shown(path)}; stop it, or set another store_path")
+        yield database
 
 
-def _stored(run: Run) -> Stored:
+def put(db: Connection, batch: list[Stored]) -> None:
+    # A new row each time, so that `position` is the order of ending, by which the oldest are pruned.
+    rows = {s.id: (*msgspec.structs.astuple(s)[:-1], without_audio(s.record)) for s in batch}
+    columns = ", ".join(Stored.__struct_fields__)
+    for id, row in rows.items():
+        db.execute("DELETE FROM runs WHERE id = ?", [id])
+        db.execute(f"INSERT INTO runs ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+
+
+def find(db: Connection, id: str) -> Stored | None:
+    row = db.execute(f"SELECT {', '.join(Stored.__struct_fields__)} FROM runs WHERE id = ?", [id]).fetchone()
+    return Stored(*row) if row else None
+
+
+def prune(db: Connection, size: int) -> None:
+    cut = "SELECT position FROM runs WHERE ended = 1 ORDER BY position DESC LIMIT 1 OFFSET ?"
+    db.execute(f"DELETE FROM runs WHERE ended = 1 AND position <= ({cut})", [size])
+
+
+def stored_of(run: Run) -> Stored:
     record = run.record
     ended, started_at = int(record.ended_at is not None), record.started_at.isoformat("T", "microseconds")
     return Stored(run.id, run.client, record.node, record.status, ended, started_at, run.record_json())
 
 
-def _without_audio(record: bytes) -> bytes:
+def without_audio(record: bytes) -> bytes:
     if b"ata:" in record or b"UklGR" in record:
         return _AUDIO.sub(b"(audio is not stored)", record)
     return record
 
 
-def _recover(db: Connection) -> None:
+def recover(db: Connection, but: str = "") -> None:
     fault = {"status": "failed", "error": "the server stopped during the run", "error_code": "interrupted"}
-    going: list[Any] = db.execute("SELECT id, record FROM runs WHERE ended = 0").fetchall()
+    going: list[Any] = db.execute(f"SELECT id, record FROM runs WHERE ended = 0 {but}").fetchall()
     for id, encoded in going:
         record: dict[str, Any] = msgspec.json.decode(encoded) | fault | {"ended_at": datetime.now(UTC)}
         record["steps"] = [step | fault if step["status"] == "running" else step for step in record["steps"]]

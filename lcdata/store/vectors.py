@@ -3,11 +3,13 @@
 They lie in plain tables, and sqlite-vec only measures distances, so the format does not depend on it.
 """
 
+import heapq
 import math
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import apsw
 import msgspec
 
 from lcdata.errors import InputError, NotFoundError, did_you_mean
@@ -76,12 +78,31 @@ def get(db: Connection, index: str, id: str) -> Entry:
 
 def search(db: Connection, index: str, vector: Sequence[float], count: int) -> list[dict[str, Any]]:
     _require_fit(db, index, len(vector))
-    query = """SELECT id, vec_distance_cosine(vector, ?) AS distance, metadata FROM vectors
-        WHERE index_name = ? ORDER BY distance, id LIMIT ?"""
+    if isinstance(db, apsw.Connection):
+        query = """SELECT vec_distance_cosine(vector, ?) AS distance, id, metadata FROM vectors
+            WHERE index_name = ? ORDER BY distance, id LIMIT ?"""
+        nearest: list[Any] = db.execute(query, [packed(vector), index, count]).fetchall()
+    else:
+        nearest = heapq.nsmallest(count, _distances(db, index, packed(vector)))
     return [
         {"id": id, "score": round(1 - distance, 6), "metadata": msgspec.json.decode(metadata)}
-        for id, distance, metadata in db.execute(query, [packed(vector), index, count])
+        for distance, id, metadata in nearest
     ]
+
+
+def _distances(db: Connection, index: str, vector: bytes) -> Iterator[Any]:
+    """For a server, which then needs no extension."""
+    import numpy as np
+
+    asked = np.frombuffer(vector, np.float32).astype(float)
+    query = "SELECT id, metadata, vector FROM vectors WHERE index_name = ? AND id {} ? ORDER BY id LIMIT 2000"
+    rows = db.execute(query.format(">="), [index, ""]).fetchall()
+    while rows:
+        ids, metadata, vectors = zip(*rows, strict=True)
+        stored = np.frombuffer(b"".join(vectors), np.float32).reshape(len(rows), -1).astype(float)
+        cosines = (stored * asked).sum(axis=1) / np.linalg.norm(stored, axis=1) / np.linalg.norm(asked)
+        yield from zip((1 - cosines).tolist(), ids, metadata, strict=True)
+        rows = db.execute(query.format(">"), [index, ids[-1]]).fetchall()
 
 
 def packed(vector: Sequence[float]) -> bytes:

@@ -3,6 +3,7 @@ from pathlib import Path
 import apsw
 import pytest
 
+from tests.databases import postgres, store  # noqa: F401
 from tests.projects import opened
 
 OPERATIONS = ("create_index", "delete_index", "upsert", "search", "get", "delete")
@@ -18,6 +19,7 @@ async def nearest(project, vector, **input):
     ]
 
 
+@pytest.mark.usefixtures("store")
 async def test_vectors_are_kept_and_found_by_cosine(tmp_path):
     async with opened(tmp_path, NODES) as project:
         assert [(await project.run("create_index")).output["added"] for _ in range(2)] == [True, False]
@@ -47,6 +49,7 @@ async def test_vectors_are_kept_and_found_by_cosine(tmp_path):
         ({"vector": [1, 0]}, 'give "id"'),
     ],
 )
+@pytest.mark.usefixtures("store")
 async def test_a_faulty_batch_changes_nothing(tmp_path, input, cause):
     async with opened(tmp_path, NODES) as project:
         await project.run("upsert", {"id": "a", "vector": [1, 0]})

@@ -7,9 +7,11 @@ import trio
 
 from lcdata.errors import StoreError
 from lcdata.store import open_database, open_history
+from tests.databases import postgres, store  # noqa: F401
 from tests.servers import serving
 
 
+@pytest.mark.usefixtures("store")
 async def test_history_keeps_the_runs_that_ended_last(tmp_path):
     async with serving(tmp_path, run_history=3) as server:
         await server.detach("work", {"seconds": 999}, run_id="long")
@@ -44,10 +46,13 @@ async def test_a_history_of_format_1_opens_whole(tmp_path):
         assert [step["status"] for step in going["steps"]] == ["failed"]
 
 
-async def test_migrations_apply_once_and_all_or_nothing(tmp_path):
-    path, first = str(tmp_path / "new/folder/store.db"), ["CREATE TABLE t (a)", "INSERT INTO t VALUES (1)"]
+async def test_migrations_apply_once_and_all_or_nothing(store):  # noqa: F811
+    path, first = (
+        store.replace("lcdata.db", "new/folder/store.db"),
+        ["CREATE TABLE t (a INTEGER)", "INSERT INTO t VALUES (1)"],
+    )
     await (await open_database(path, "t", [first])).aclose()
-    with pytest.raises(StoreError, match="no such table"):
+    with pytest.raises(StoreError, match="missing"):
         await open_database(path, "t", [first, ["UPDATE t SET a = 9", "DROP TABLE missing"]])
     database = await open_database(path, "t", [first, ["UPDATE t SET a = a + 1"]])
     assert await database.read(lambda db: db.execute("SELECT a FROM t").fetchall()) == [(2,)]
@@ -64,6 +69,7 @@ async def test_a_file_that_is_no_store_is_left_alone(tmp_path):
     assert file.read_text() == "my notes " * 100
 
 
+@pytest.mark.usefixtures("store")
 async def test_a_second_server_cannot_take_the_store(tmp_path):
     async with serving(tmp_path) as server:
         id = await server.detach("work", {"seconds": 999})

@@ -1,0 +1,212 @@
+"""Valkey or Redis: a stream of jobs for a group of workers, a stream of events for each run, and for each
+process a list that it alone reads. Every change is one script, and does no harm if it is sent twice.
+"""
+
+import re
+from collections.abc import AsyncIterator, Awaitable, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any, NamedTuple
+
+import coredis
+import msgspec
+import trio
+from coredis.exceptions import RedisError, ResponseError
+from coredis.retry import ConstantRetryPolicy
+
+from lcdata.cluster.messages import Events, Message
+from lcdata.errors import ConfigError, StoreError, sole
+from lcdata.runtime.ledger import REPLAY_SECONDS
+from lcdata.store.database import shown
+
+_JOBS, _GROUP = "lcdata:jobs", "workers"
+_PATIENCE, _BLOCK_MS = 10, 1000
+_DAY = 86_400
+
+_ENQUEUE = """
+local id, ticket, job, follower = unpack(ARGV)
+if not redis.call('SET', 'lcdata:ticket:' .. ticket, 1, 'NX') then return end
+redis.call('DEL', 'lcdata:events:' .. id, 'lcdata:run:' .. id, 'lcdata:followers:' .. id)
+redis.call('SADD', 'lcdata:followers:' .. id, follower)
+redis.call('XADD', 'lcdata:jobs', '*', 'id', id, 'ticket', ticket, 'job', job)
+"""
+_DONE = """
+redis.call('XACK', 'lcdata:jobs', 'workers', ARGV[1])
+redis.call('XDEL', 'lcdata:jobs', ARGV[1])
+redis.call('DEL', 'lcdata:ticket:' .. ARGV[2])
+"""
+_FORWARD = """
+local id, owner, message = ARGV[1], ARGV[2], ARGV[3]
+local first, last, dropped, seconds = tonumber(ARGV[4]), ARGV[5], ARGV[6], ARGV[7]
+local run, events, followers = 'lcdata:run:' .. id, 'lcdata:events:' .. id, 'lcdata:followers:' .. id
+local known = redis.call('HMGET', run, 'seq', 'owner')
+local top = tonumber(known[1] or 0)
+if known[2] and known[2] ~= owner then return -1 end
+if first <= top or (first > top + 1 and first > dropped + 1) then return top end
+redis.call('XADD', events, 'MINID', '0-' .. dropped, '0-' .. last, 'message', message)
+redis.call('HSET', run, 'seq', last)
+for _, follower in ipairs(redis.call('SMEMBERS', followers)) do
+    redis.call('RPUSH', 'lcdata:inbox:' .. follower, message)
+    redis.call('EXPIRE', 'lcdata:inbox:' .. follower, 60)
+end
+for _, key in ipairs({run, events, followers}) do redis.call('EXPIRE', key, seconds) end
+return tonumber(last)
+"""
+_FOLLOW = """
+local id, follower, after, seize = unpack(ARGV)
+local key = 'lcdata:followers:' .. id
+if seize == '1' then
+    key = 'lcdata:run:' .. id
+    redis.call('HSET', key, 'owner', follower)
+else
+    redis.call('SADD', key, follower)
+end
+if redis.call('TTL', key) < 0 then redis.call('EXPIRE', key, 86400) end
+local messages = {}
+for n, entry in ipairs(redis.call('XRANGE', 'lcdata:events:' .. id, '0-' .. (after + 1), '+')) do
+    messages[n] = entry[2][2]
+end
+return messages
+"""
+_SEND = """
+redis.call('RPUSH', 'lcdata:inbox:' .. ARGV[1], ARGV[2])
+redis.call('EXPIRE', 'lcdata:inbox:' .. ARGV[1], 60)
+"""
+
+_encode, _decode = msgspec.msgpack.encode, msgspec.msgpack.Decoder(Message).decode
+
+
+class Entry(NamedTuple):
+    position: bytes
+    id: str
+    ticket: str
+    job: bytes  # as JSON
+
+
+class Broker:
+    """Any fault is a `StoreError`. `name` is this process's, and ends in how many runs it takes."""
+
+    def __init__(self, client: "coredis.Redis[bytes]", name: str) -> None:
+        self._client, self.name, self.fault = client, name, ""
+
+    async def enqueue(self, id: str, ticket: str, job: bytes) -> None:
+        await self._script(_ENQUEUE, id, ticket, job, self.name)
+
+    async def next_job(self) -> Entry | None:
+        """Waits up to a second."""
+        reading = self._client.xreadgroup(_GROUP, self.name, {_JOBS: ">"}, count=1, block=_BLOCK_MS)
+        found = await self._ask(reading)
+        return _entry(found[_JOBS.encode()][0]) if found else None
+
+    async def abandoned_job(self, idle: float) -> Entry | None:
+        """One that its worker has not renewed."""
+        start = b"0-0"
+        while True:
+            found = await self._ask(
+                self._client.xautoclaim(_JOBS, _GROUP, self.name, int(idle * 1000), start, 1)
+            )
+            if not found or (not found[1] and (start := found[0]) == b"0-0"):
+                return None
+            if found[1]:
+                return _entry(found[1][0])
+
+    async def renew(self, entries: Sequence[Entry]) -> None:
+        positions = [entry.position for entry in entries]
+        if positions:
+            await self._ask(self._client.xclaim(_JOBS, _GROUP, self.name, 0, positions, justid=True))
+
+    async def done(self, entry: Entry) -> None:
+        await self._script(_DONE, entry.position, entry.ticket)
+
+    async def lost(self, tickets: Sequence[str]) -> list[str]:
+        """Those whose jobs are no longer here."""
+        found = await self._ask(self._client.mget([f"lcdata:ticket:{ticket}" for ticket in tickets]))
+        return [ticket for ticket, value in zip(tickets, found, strict=True) if value is None]
+
+    async def capacity(self, lease: float) -> int:
+        """How many runs the living workers take at once."""
+        total = 0
+        for worker in await self._ask(self._client.xinfo_consumers(_JOBS, _GROUP)) or ():
+            if worker[b"idle"] < max(lease * 1000, 2 * _BLOCK_MS):
+                total += int(worker[b"name"].rpartition(b"/")[2])
+            elif not worker[b"pending"] and worker[b"idle"] > _DAY * 1000:
+                await self.leave(worker[b"name"])
+        return total
+
+    async def leave(self, name: str | bytes) -> None:
+        """The jobs that it holds would be given to nobody, so one that holds any stays."""
+        if not await self._ask(
+            self._client.xpending(_JOBS, _GROUP, start="-", end="+", count=1, consumer=name)
+        ):
+            await self._ask(self._client.xgroup_delconsumer(_JOBS, _GROUP, name))
+
+    async def forward(self, message: Events, dropped: int) -> int:
+        """Gives the `seq` that the broker has now, to go on from; or -1 if another has seized the run."""
+        last, seconds = message.first + len(message.events) - 1, REPLAY_SECONDS if message.record else _DAY
+        return int(
+            await self._script(
+                _FORWARD, message.id, self.name, _encode(message), message.first, last, dropped, seconds
+            )
+        )
+
+    async def follow(self, id: str, after: int, seize: bool = False) -> list[Events]:
+        """The events so far. Later ones come to the inbox; or, with `seize`, only this process adds any."""
+        return [
+            msgspec.msgpack.decode(found, type=Events)
+            for found in await self._script(_FOLLOW, id, self.name, after, int(seize))
+        ]
+
+    async def send(self, to: str, message: Message) -> None:
+        await self._script(_SEND, to, _encode(message))
+
+    async def receive(self) -> list[Message]:
+        """Waits up to a second."""
+        inbox = [f"lcdata:inbox:{self.name}"]
+        found = await self._ask(self._client.blmpop(inbox, _BLOCK_MS / 1000, coredis.PureToken.LEFT, 100))
+        return [_decode(message) for message in found[1]] if found else []
+
+    async def _script(self, script: str, *arguments: bytes | str | int) -> Any:
+        return await self._ask(self._client.eval(script, args=arguments))
+
+    async def _ask(self, command: Awaitable[Any]) -> Any:
+        try:
+            with trio.fail_after(_PATIENCE):
+                try:
+                    answer = await command
+                except ResponseError as error:
+                    if not re.search("NOGROUP|no such key|No such key|UNBLOCKED", f"{type(error)} {error}"):
+                        raise
+                    with suppress(ResponseError):  # another has just made it
+                        await self._client.xgroup_create(_JOBS, _GROUP, "0", mkstream=True)
+                    answer = None
+        except (RedisError, OSError, trio.TooSlowError, ExceptionGroup) as error:
+            self.fault = (
+                f"the broker cannot be used (cluster_url): {str(sole(error)) or 'it does not answer'}"
+            )
+            raise StoreError(self.fault) from None
+        self.fault = ""
+        return answer
+
+
+@asynccontextmanager
+async def open_broker(url: str, name: str) -> AsyncIterator[Broker]:
+    try:
+        if not re.match("(redis|valkey)s?://|unix://", url):
+            raise ValueError("it must start with redis://, rediss:// or unix://")
+        # One more try is for a connection that broke while it was idle.
+        again = ConstantRetryPolicy((coredis.exceptions.ConnectionError,), retries=1, delay=0)
+        client = coredis.Redis.from_url(
+            re.sub("^valkey", "redis", url), retry_policy=again, connect_timeout=5
+        )
+    except ValueError as error:
+        raise ConfigError(f"cluster_url ({shown(url)}) is not understood: {error}") from None
+    try:
+        async with client:
+            await (broker := Broker(client, name)).capacity(1)
+            yield broker
+    except ExceptionGroup as group:
+        raise sole(group) from None
+
+
+def _entry(found: Any) -> Entry:
+    fields = found.field_values
+    return Entry(found.identifier, fields[b"id"].decode(), fields[b"ticket"].decode(), fields[b"job"])

@@ -1,0 +1,179 @@
+"""Takes history's place in a cluster: it holds the claims of this process's runs, and sends their events."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
+
+import trio
+
+from lcdata.cluster import claims, endings
+from lcdata.cluster.broker import Broker, Entry
+from lcdata.cluster.claims import Claim
+from lcdata.cluster.messages import Events
+from lcdata.engine import EventLog, Run
+from lcdata.errors import ConflictError, StepError, StoreError
+from lcdata.settings import MB, Settings
+from lcdata.store import Connection, Database, History, history
+
+T = TypeVar("T")
+
+RETRY = 0.25
+
+logger = logging.getLogger("lcdata")
+
+
+@dataclass
+class _Carried:
+    run: Run
+    entry: Entry | None  # none for a run that began here
+    sent: int = 0
+    claimed: trio.Event = field(default_factory=trio.Event)
+    stored: bool = False
+    lost: bool = False  # another has ended it, or taken it over
+
+
+class Carrier(History):
+    def __init__(self, database: Database, broker: Broker, settings: Settings, nursery: trio.Nursery) -> None:
+        super().__init__(database, settings.run_history)
+        self.broker, self.lease = broker, float(settings.cluster_lease)
+        self.carried: dict[str, _Carried] = {}
+        self.give_up_at = float("inf")  # on a store that does not answer
+        self._nursery, self._log_bytes = nursery, int(settings.event_buffer_mb * MB)
+
+    async def write(self, work: Callable[[Connection], T], alone: bool = False) -> T:
+        try:
+            result = await self._database.write(work, alone)
+        except StoreError as error:
+            if not self.fault:
+                logger.error("the store cannot be written: %s", error)
+            self.fault = str(error)
+            raise
+        self.fault = ""
+        return result
+
+    def new_log(self) -> EventLog:
+        return EventLog(self._log_bytes)
+
+    def carry(self, run: Run, entry: Entry | None = None, sent: int = 0) -> _Carried:
+        if run.id not in self.carried or self.carried[run.id].run is not run:
+            self.carried[run.id] = carried = _Carried(run, entry, sent)
+            self._nursery.start_soon(self._carry, carried)
+        return self.carried[run.id]
+
+    def note(self, run: Run) -> None:
+        self.carry(run)
+
+    async def flush(self) -> None:
+        """Nothing waits to be written."""
+
+    async def keep(self, run: Run) -> None:
+        carried, ended = self.carry(run), history.stored_of(run)
+
+        def finish(db: Connection) -> bool:
+            if claims.finish(ended, self.broker.name, 0, db):
+                return True
+            if (there := history.find(db, run.id)) is None and carried.entry is None:
+                history.put(db, [ended])  # its claim could not be written
+                return True
+            # An earlier try may have been committed, and only its answer lost.
+            return (
+                there is not None and there.ended == 1 and there.record == history.without_audio(ended.record)
+            )
+
+        await carried.claimed.wait()
+        while not carried.lost:
+            try:
+                carried.stored = await self.write(finish)
+                carried.lost = not carried.stored
+                return
+            except StoreError:
+                # A person may be waiting for a run that began here, and has its result already.
+                carried.lost = carried.entry is None or trio.current_time() > self.give_up_at
+                await trio.sleep(0 if carried.lost else RETRY)
+
+    async def end(self, claim: Claim, error: StepError | None, lease: float = 0) -> None:
+        """End a run that no process is doing: as failed, or else as cancelled."""
+        log = self.new_log()
+        if claim.owner:
+            with suppress(StoreError):
+                for message in await self.broker.follow(claim.id, 0):
+                    endings.extend(log, message)
+        known = log.count
+
+        def finish(db: Connection) -> bytes:
+            if (stored := history.find(db, claim.id)) is None or stored.ended:
+                db.execute("DELETE FROM claims WHERE id = ? AND ticket = ?", [claim.id, claim.ticket])
+                return b""
+            stored = endings.ended(stored, log, error)
+            return stored.record if claims.finish(stored, claim.owner, lease, db) else b""
+
+        if record := await self.write(finish):
+            if error is not None:
+                logger.warning("run failed", extra={"fields": {"run_id": claim.id, "error": str(error)}})
+            endings.close(log, record)
+            with suppress(StoreError):  # its followers then find the end in the store
+                await self.broker.follow(claim.id, log.count, seize=True)
+                while 0 <= known < log.count:
+                    known = await self._forward(claim.id, log, known, lambda: record)
+
+    async def renew_forever(self) -> None:
+        async with trio.open_nursery() as nursery:  # apart, so that neither waits for the other's server
+            nursery.start_soon(self._every_beat, self._renew_claims)
+            nursery.start_soon(self._every_beat, self._renew_jobs)
+
+    async def _every_beat(self, work: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            await trio.sleep(min(1, self.lease / 4))
+            with suppress(StoreError):
+                await work()
+
+    async def _renew_jobs(self) -> None:
+        await self.broker.renew([carried.entry for carried in self.carried.values() if carried.entry])
+
+    async def _renew_claims(self) -> None:
+        going = {id: c for id, c in self.carried.items() if c.claimed.is_set() and not (c.stored or c.lost)}
+        ours = await self.write(partial(claims.renew, self.broker.name, list(going))) if going else {}
+        for id, carried in going.items():
+            # A job whose claim has gone was taken for dead, and may be going elsewhere by now.
+            if ours.get(id, carried.entry is not None) and carried.run.record.ended_at is None:
+                carried.run.stop()
+
+    async def _carry(self, carried: _Carried) -> None:
+        run, entry = carried.run, carried.entry
+        try:
+            if entry is None:
+                with suppress(StoreError, ConflictError):
+                    await self.write(
+                        partial(claims.accept, history.stored_of(run), "", False, self.broker.name, None)
+                    )
+            carried.claimed.set()
+            await self._send_events(carried)
+            await run.finished.wait()
+            if entry is not None and carried.stored:
+                with suppress(StoreError):
+                    await self.broker.done(entry)
+        finally:
+            if self.carried.get(run.id) is carried:
+                del self.carried[run.id]
+
+    async def _send_events(self, carried: _Carried) -> None:
+        run, log, deadline = carried.run, carried.run.log, float("inf")
+        while carried.sent >= 0 and not (log.closed and carried.sent >= log.count):
+            await log.wait(carried.sent)
+            if carried.lost or trio.current_time() > min(deadline, self.give_up_at):
+                return
+            try:
+                carried.sent = await self._forward(run.id, log, carried.sent, run.record_json)
+            except StoreError:
+                if log.closed:
+                    deadline = min(deadline, trio.current_time() + self.lease)
+                await trio.sleep(RETRY)
+
+    async def _forward(self, id: str, log: EventLog, sent: int, record: Callable[[], bytes]) -> int:
+        events = log.take(sent := max(sent, log.dropped))
+        final = log.closed and sent + len(events) == log.count
+        message = Events(id, self.broker.name, sent + 1, events, record() if final else b"")
+        return await self.broker.forward(message, log.dropped)

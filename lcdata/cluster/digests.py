@@ -1,0 +1,40 @@
+"""What tells whether two processes have the same version of a node."""
+
+import hashlib
+import json
+import re
+
+import trio
+
+import lcdata
+from lcdata.catalog import Catalog
+from lcdata.catalog.linking import reachable
+
+_DATA = re.compile(r"\.(db|sqlite3?|log)$")  # a node may write to these
+_MOST_BYTES = 10_000_000
+
+
+class Digests:
+    def __init__(self) -> None:
+        self._known: dict[str, tuple[Catalog, str]] = {}
+
+    async def of(self, catalog: Catalog, name: str) -> str:
+        if name not in self._known or self._known[name][0] is not catalog:
+            self._known[name] = catalog, await trio.to_thread.run_sync(_digest, catalog, name)
+        return self._known[name][1]
+
+
+def _digest(catalog: Catalog, name: str) -> str:
+    """Of lcdata's version, of the node and all that it calls, and of the files beside each that it names."""
+    digest = hashlib.sha256(lcdata.__version__.encode())
+    for node in reachable(catalog, catalog.node(name)):
+        written = json.dumps([node.name, node.written], ensure_ascii=False)
+        digest.update(written.encode())
+        for file in sorted(node.folder.rglob("*")):
+            if file.relative_to(node.folder).as_posix() in written and not _DATA.search(file.name):
+                try:
+                    with file.open("rb") as opened:
+                        digest.update(opened.read(_MOST_BYTES))
+                except OSError:  # a folder, or a file that an edit has just removed
+                    continue
+    return digest.hexdigest()

@@ -1,0 +1,70 @@
+"""The last events and the record of a run that could not write its own."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from lcdata.cluster.messages import Events
+from lcdata.engine import Event, EventLog, Record, StepRecord
+from lcdata.errors import StepError
+from lcdata.store import Stored
+
+DIED = StepError("the process that had the run stopped answering, so it may be partly done", "interrupted")
+DROPPED = StepError("the broker lost the run before a worker had finished it", "interrupted")
+UNTOLD = StepError(
+    "the run has ended, but its result was lost with the broker; raise run_history", "events_lost"
+)
+
+
+def extend(log: EventLog, message: Events) -> None:
+    """Add those that are new, but not a final event."""
+    if message.first > log.count + 1:
+        log.skip_to(message.first - 1)
+    for event in message.events[log.count + 1 - message.first : -1 if message.record else None]:
+        log.append(event)
+
+
+def end_steps(log: EventLog, id: str, error: StepError | None) -> list[StepRecord]:
+    """End the steps that are still open, innermost first. Gives every step that the log tells of."""
+    steps: dict[str, StepRecord] = {}
+    for event in log.decoded():
+        if event.event == "step_started" and event.path and event.step_id:
+            steps[event.path] = StepRecord(event.step_id, event.node, event.path, "running", event.timestamp)
+        elif event.event.startswith("step_") and (step := steps.get(event.path or "")):
+            status: Any = event.event.removeprefix("step_")
+            step.status, step.duration_ms, step.output = status, event.duration_ms, event.output
+            step.error, step.error_code = event.error, event.error_code
+    for step in reversed(steps.values()):
+        if step.status == "running":
+            step.status = "failed" if error else "cancelled"
+            step.error, step.error_code = (str(error), error.code) if error else (None, None)
+            where = {"step_id": step.id, "node": step.node, "path": step.path}
+            log.append(
+                event_for(
+                    log, id, f"step_{step.status}", **where, error=step.error, error_code=step.error_code
+                )
+            )
+    return list(steps.values())
+
+
+def ended(stored: Stored, log: EventLog, error: StepError | None) -> Stored:
+    """Failed with the error, or else cancelled."""
+    record = msgspec.json.decode(stored.record, type=Record)
+    record.status, record.ended_at = "failed" if error else "cancelled", datetime.now(UTC)
+    record.duration_ms = max(0, round((record.ended_at - record.started_at).total_seconds() * 1000, 3))
+    record.error, record.error_code = (str(error), error.code) if error else (None, None)
+    record.steps = end_steps(log, stored.id, error)
+    return msgspec.structs.replace(stored, status=record.status, ended=1, record=msgspec.json.encode(record))
+
+
+def close(log: EventLog, encoded: bytes) -> None:
+    """End the log as the record says."""
+    record = msgspec.json.decode(encoded, type=Record)
+    end_steps(log, record.run_id, StepError("this step's last events were lost", "events_lost"))
+    result = {key: getattr(record, key) for key in ("node", "output", "duration_ms", "error", "error_code")}
+    log.close(event_for(log, record.run_id, f"run_{record.status}", **result))
+
+
+def event_for(log: EventLog, id: str, name: str, **fields: Any) -> bytes:
+    return msgspec.json.encode(Event(name, id, log.count + 1, datetime.now(UTC), **fields))

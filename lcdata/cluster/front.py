@@ -1,0 +1,216 @@
+"""A front end's ledger: it hands runs to workers, and follows any run of the cluster."""
+
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+
+import msgspec
+import trio
+
+from lcdata.cluster import claims, endings
+from lcdata.cluster.digests import Digests
+from lcdata.cluster.member import Member, open_member
+from lcdata.cluster.messages import Events, Job, Reply
+from lcdata.cluster.mirror import Mirror
+from lcdata.engine import EventLog, Run
+from lcdata.errors import BusyError, ClosingError, EventsLostError, StoreError
+from lcdata.runtime import ProjectFiles
+from lcdata.runtime.ledger import Handle, Ledger, MaySee
+from lcdata.runtime.links import Links, Shelf
+from lcdata.store import Connection, Stored, history
+
+_OVERDUE = 3  # sweeps for which a run's last events may lag behind its end in the store
+_LAST_WORDS = 3.0
+
+
+class Front(Ledger):
+    def __init__(self, member: Member) -> None:
+        super().__init__(member.runtime, member.carrier)
+        self._carrier, self._broker, self._nursery = member.carrier, member.carrier.broker, member.nursery
+        self._digests = Digests()
+        self._mirrors: dict[str, Mirror] = {}
+        self._capacity, self._load = 0, (0, 0)
+
+    def load(self) -> tuple[int, int]:
+        return self._load
+
+    def faults(self) -> list[str]:
+        workers = (
+            "" if self._capacity or self._broker.fault else "no worker is running; start `lcdata worker`"
+        )
+        return super().faults() + [fault for fault in (self._broker.fault, workers) if fault]
+
+    async def drain(self) -> None:
+        await super().drain()
+        with trio.move_on_at(self._carrier.give_up_at):
+            while waiting := [m for m in self._mirrors.values() if m.attached and not m.finished.is_set()]:
+                await waiting[0].finished.wait()
+
+    def close(self) -> None:
+        super().close()
+        self._carrier.give_up_at = trio.current_time() + _LAST_WORDS
+        for mirror in self._mirrors.values():
+            if mirror.attached:
+                mirror.stop()
+
+    async def submit(self, run: Run, chosen_id: bool, detached: bool = False, here: bool = False) -> Handle:
+        if here:
+            return await super().submit(run, chosen_id)
+        if not self.runtime.accepting:
+            raise ClosingError("lcdata is shutting down, and takes no more runs")
+        clips, ticket = run.services.clips, uuid.uuid4().hex
+        job = Job(
+            id=run.id,
+            ticket=ticket,
+            node=run.node.name,
+            digest=await self._digests.of(run.catalog, run.node.name),
+            input=run.record.input,
+            env=run.record.env,
+            timeout=float(run.timeout),
+            client=run.client,
+            origin=clips.origin if isinstance(clips, Links) else "",
+            accepted_at=run.record.started_at,
+            answering=run.answering,
+            traceparent=run.traceparent,
+        )
+        stored = history.stored_of(run)
+        # A client that leaves now must not leave half a run. Each call here has its own time limit.
+        with trio.CancelScope(shield=True):
+            await self._accept(stored, ticket, run.node.idempotent)
+            mirror = self._mirror(stored, fresh=True)
+            mirror.attached = not detached
+            try:
+                await self._broker.enqueue(run.id, ticket, msgspec.json.encode(job))
+            except StoreError:
+                with suppress(StoreError):
+                    await self._carrier.end(
+                        claims.Claim(run.id, ticket, "", 0, False, False, 0), endings.DROPPED
+                    )
+                mirror.stop()  # in case the job did arrive
+                raise
+        if mirror.attached and trio.current_effective_deadline() == -float("inf"):
+            mirror.stop()
+        return mirror
+
+    async def record(self, id: str, may_see: MaySee) -> bytes:
+        mirror = await self._elsewhere(id, may_see)
+        return await (mirror.refresh() if mirror else super().record(id, may_see))
+
+    async def events(self, id: str, may_see: MaySee) -> EventLog:
+        if mirror := await self._elsewhere(id, may_see):
+            return mirror.log
+        try:
+            return await super().events(id, may_see)
+        except EventsLostError:
+            if (stored := await self.history.get(id)) is None:
+                raise
+            await (mirror := Mirror(stored, self._carrier, self._nursery)).catch_up()
+            if not mirror.log.count:
+                raise
+        mirror.finish(stored.record)
+        return mirror.log
+
+    async def cancel(self, id: str, path: str | None, may_see: MaySee) -> bytes:
+        if (mirror := await self._elsewhere(id, may_see)) is None:
+            return await super().cancel(id, path, may_see)
+        if path is None:
+            mirror.stop()
+            await mirror.finished.wait()
+        else:
+            await mirror.cancel_step(path)
+        return mirror.record_json()
+
+    def receive(self, news: Events | Reply) -> None:
+        if news.id in self._mirrors:
+            self._mirrors[news.id].receive(news)
+
+    def catch_up(self) -> None:
+        for mirror in self._mirrors.values():
+            mirror.fall_behind()
+
+    async def sweep_forever(self) -> None:
+        lease = self._carrier.lease
+        # After the store has been away, workers need a lease to renew their claims.
+        judge_from = trio.current_time() + lease
+        while True:
+            with suppress(StoreError), trio.move_on_after(1):
+                self._capacity = await self._broker.capacity(lease)
+            try:
+                await self._sweep(trio.current_time() > judge_from)
+            except StoreError:
+                if self._carrier.fault:
+                    judge_from = trio.current_time() + lease
+            await trio.sleep(min(1, lease / 4))
+
+    async def _sweep(self, judging: bool) -> None:
+        def look(db: Connection) -> list[claims.Claim]:
+            history.prune(db, self.runtime.settings.run_history)
+            return claims.every(db)
+
+        mirrors, lease = list(self._mirrors.values()), self._carrier.lease
+        found = {claim.id: claim for claim in await self._carrier.write(look)}
+        going = sum(bool(claim.owner) for claim in found.values())
+        self._load = going, len(found) - going
+        for mirror in (mirror for mirror in mirrors if mirror.id not in found):
+            mirror.overdue += 1
+            mirror.fall_behind()
+            if mirror.overdue > _OVERDUE and not mirror.finished.is_set():
+                stored = await self.history.get(mirror.id)
+                mirror.finish(stored.record if stored else mirror.untold())
+        waiting = {}
+        for claim in (claim for claim in found.values() if judging and claim.age > lease):
+            if claim.owner and not claim.repeatable:
+                await self._carrier.end(claim, endings.DIED, lease)
+            else:
+                waiting[claim.ticket] = claim
+        for ticket in await self._broker.lost(list(waiting)) if waiting else ():
+            await self._carrier.end(waiting[ticket], endings.DROPPED, lease)
+
+    async def _accept(self, stored: Stored, ticket: str, idempotent: bool) -> None:
+        for again in (False, True):
+            most = self._capacity + self.runtime.settings.max_queued_runs
+            try:
+                await self._carrier.write(
+                    partial(claims.accept, stored, ticket, idempotent, "", most), alone=True
+                )
+                return
+            except BusyError:  # a worker may just have started
+                known, self._capacity = self._capacity, await self._broker.capacity(self._carrier.lease)
+                if again or self._capacity <= known:
+                    raise
+
+    async def _elsewhere(self, id: str, may_see: MaySee) -> Mirror | None:
+        """The run, if it is going in another process."""
+        if id in self.runtime.active:
+            return None
+        if id not in self._mirrors:
+            stored = await self.history.get(id)
+            if stored is None or stored.ended or not may_see(stored.client):
+                return None
+            with suppress(StoreError):
+                await (mirror := self._mirror(stored)).catch_up()
+            return mirror
+        return self._mirrors[id] if may_see(self._mirrors[id].client) else None
+
+    def _mirror(self, stored: Stored, fresh: bool = False) -> Mirror:
+        async def follow() -> None:
+            await mirror.keep_up()
+            if self._mirrors.get(mirror.id) is mirror:
+                del self._mirrors[mirror.id]
+
+        if stored.id not in self._mirrors or (fresh and self._mirrors[stored.id].finished.is_set()):
+            self._mirrors[stored.id] = mirror = Mirror(stored, self._carrier, self._nursery)
+            self._nursery.start_soon(follow)
+        return self._mirrors[stored.id]
+
+
+@asynccontextmanager
+async def open_front(files: ProjectFiles) -> AsyncIterator[tuple[Ledger, Shelf]]:
+    async with open_member(files, 0) as member:
+        front = Front(member)
+        # A server that had this store alone may have died with runs going.
+        await member.carrier.write(partial(history.recover, but="AND id NOT IN (SELECT id FROM claims)"))
+        member.nursery.start_soon(member.read_inbox, front, front.receive, front.catch_up)
+        member.nursery.start_soon(front.sweep_forever)
+        yield front, member.shelf

@@ -1,0 +1,108 @@
+"""What a front end and a worker have in common: their connections, their own runs, and an inbox."""
+
+import logging
+import os
+import secrets
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple
+
+import trio
+
+from lcdata.cluster import claims
+from lcdata.cluster.broker import open_broker
+from lcdata.cluster.carrier import RETRY, Carrier
+from lcdata.cluster.clips import StoredShelf
+from lcdata.cluster.messages import Events, Order, Reply
+from lcdata.errors import ConfigError, LcdataError, StoreError
+from lcdata.runtime import ProjectFiles, Runtime, open_runtime
+from lcdata.runtime.ledger import Ledger
+from lcdata.scopes import nursery_for_caller
+from lcdata.settings import is_postgres
+from lcdata.store import open_database
+from lcdata.store.history import open_runs
+
+_LAST_WORDS = 3.0  # for the store and the broker to take the ends of the last runs
+
+logger = logging.getLogger("lcdata")
+
+
+class Member(NamedTuple):
+    runtime: Runtime
+    carrier: Carrier
+    shelf: StoredShelf
+    nursery: trio.Nursery
+
+    async def read_inbox(
+        self,
+        ledger: Ledger,
+        on_news: Callable[[Events | Reply], None] = lambda news: None,
+        on_return: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`on_return` is called when the broker answers again, since messages may have been lost."""
+        away = False
+        while True:
+            try:
+                if away:
+                    await self.carrier.broker.capacity(self.carrier.lease)
+                    logger.info("the broker answers again")
+                    away = False
+                    on_return()
+                messages = await self.carrier.broker.receive()
+            except StoreError as error:
+                if not away:
+                    logger.error("%s", error)
+                away = True
+                await trio.sleep(RETRY)
+                continue
+            for message in messages:
+                if not isinstance(message, Order):
+                    on_news(message)
+                elif message.what != "stop":
+                    self.nursery.start_soon(self._answer, ledger, message)
+                elif message.id in self.runtime.active:
+                    self.runtime.active[message.id].stop()
+
+    async def _answer(self, ledger: Ledger, order: Order) -> None:
+        reply = Reply(order.id, order.number)
+        try:
+            # The front end that asks has checked who may see the run.
+            if order.what == "record":
+                reply.record = await Ledger.record(ledger, order.id, lambda client: True)
+            else:
+                reply.record = await Ledger.cancel(ledger, order.id, order.path, lambda client: True)
+        except LcdataError as error:
+            reply.error, reply.code = str(error), error.code
+        with suppress(StoreError):
+            await self.carrier.broker.send(order.sender, reply)
+
+
+@asynccontextmanager
+async def open_member(files: ProjectFiles, capacity: int) -> AsyncIterator[Member]:
+    settings = files.settings
+    if not settings.cluster_url or not is_postgres(settings.store_path):
+        raise ConfigError("a cluster needs cluster_url, and a store_path that is a PostgreSQL URL")
+    if settings.cluster_lease < 1:
+        raise ConfigError("cluster_lease must be at least 1s")
+    name = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}/{capacity}"
+    async with (
+        open_runs(settings.store_path, shared=True) as database,
+        open_broker(settings.cluster_url, name) as broker,
+        nursery_for_caller() as nursery,
+    ):
+        await (await open_database(settings.store_path, "cluster", claims.MIGRATIONS)).aclose()
+        carrier = Carrier(database, broker, settings, nursery)
+        nursery.start_soon(carrier.renew_forever)
+        async with open_runtime(files) as runtime:
+            try:
+                yield Member(runtime, carrier, StoredShelf(database, settings), nursery)
+            finally:
+                carrier.give_up_at = trio.current_time() + _LAST_WORDS
+        with trio.move_on_at(carrier.give_up_at):
+            while carrier.carried:  # noqa: ASYNC110 (once, at the end)
+                await trio.sleep(0.01)
+            if capacity:
+                with suppress(StoreError):
+                    await broker.leave(name)
+        nursery.cancel_scope.cancel()

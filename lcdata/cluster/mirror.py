@@ -1,0 +1,148 @@
+"""A front end's copy of a run that is going in another process."""
+
+import itertools
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import msgspec
+import trio
+
+from lcdata.cluster import claims, endings
+from lcdata.cluster.carrier import RETRY, Carrier
+from lcdata.cluster.messages import Events, Order, Reply
+from lcdata.engine.records import Status
+from lcdata.errors import ConflictError, NotFoundError, StoreError
+from lcdata.store import Stored
+
+_numbers = itertools.count(1)
+
+
+class _Outline(msgspec.Struct):
+    status: Status
+
+
+class Mirror:
+    def __init__(self, stored: Stored, carrier: Carrier, nursery: trio.Nursery) -> None:
+        self.id, self.client, self._record = stored.id, stored.client, stored.record
+        self.log, self.finished = carrier.new_log(), trio.Event()
+        self.owner = ""
+        self.attached = False  # a client of this front end is waiting for it
+        self.overdue = 0  # how often the store has said that it has ended
+        self._carrier, self._nursery = carrier, nursery
+        self._behind, self._stopping = trio.Event(), False
+        self._asked: dict[int, trio.MemorySendChannel[Reply]] = {}
+
+    @property
+    def status(self) -> Status:
+        return msgspec.json.decode(self._record, type=_Outline).status
+
+    def record_json(self) -> bytes:
+        return self._record
+
+    def receive(self, news: Events | Reply, in_order: bool = False) -> None:
+        if isinstance(news, Reply):
+            if news.number in self._asked:
+                self._asked.pop(news.number).send_nowait(news)
+        elif news.first > self.log.count + 1 and not in_order:
+            self.fall_behind()
+        elif not self.finished.is_set():
+            self.owner = news.owner
+            endings.extend(self.log, news)
+            if news.record:
+                whole = news.first + len(news.events) == self.log.count + 2
+                self.finish(news.record, news.events[-1] if whole else None)
+
+    def finish(self, record: bytes, final: bytes | None = None) -> None:
+        if not self.finished.is_set():
+            self._record = record
+            self.log.close(final) if final else endings.close(self.log, record)
+            self.finished.set()
+            self._behind.set()
+            while self._asked:
+                self._asked.popitem()[1].close()
+
+    def untold(self) -> bytes:
+        """For a run that has ended, whose result neither the broker nor history has any more."""
+        stored = Stored(self.id, self.client, "", "", 0, "", self._record)
+        return endings.ended(stored, self.log, endings.UNTOLD).record
+
+    def fall_behind(self) -> None:
+        self._behind.set()
+
+    async def catch_up(self) -> None:
+        for message in await self._carrier.broker.follow(self.id, self.log.count):
+            self.receive(message, in_order=True)
+
+    async def keep_up(self) -> None:
+        """Until it has finished."""
+        while True:
+            await self._behind.wait()
+            if self.finished.is_set():
+                return
+            self._behind = trio.Event()
+            with suppress(StoreError):  # it is asked again when the broker is back
+                await self.catch_up()
+
+    def stop(self) -> None:
+        if not (self._stopping or self.finished.is_set()):
+            self._stopping = True
+            self._nursery.start_soon(self._stop)
+
+    async def cancel_step(self, path: str) -> None:
+        reply = await self._ask("cancel_step", path, self._carrier.lease)
+        if reply is None and not self.owner and not self.finished.is_set():
+            raise NotFoundError(f'the run has not started, so it has no step "{path:.200}"')
+        if reply is None and not self.finished.is_set():
+            raise StoreError("the run's worker does not answer")
+        if reply is not None and reply.error:
+            raise {"not_found": NotFoundError, "conflict": ConflictError}.get(reply.code, StoreError)(
+                reply.error
+            )
+
+    async def refresh(self) -> bytes:
+        """The record as its worker has it, if that answers."""
+        with suppress(StoreError):
+            await self._ask("record", "", 2)
+        return self._record
+
+    async def _ask(self, what: Any, path: str, patience: float) -> Reply | None:
+        broker, number = self._carrier.broker, next(_numbers)
+        if not self.owner and (claim := await self._carrier.write(partial(claims.find, self.id))):
+            self.owner = claim.owner
+        if not self.owner or self.finished.is_set():
+            return None
+        self._asked[number], replies = trio.open_memory_channel[Reply](1)
+        try:
+            with trio.move_on_after(patience), suppress(trio.EndOfChannel):
+                await broker.send(self.owner, Order(self.id, what, path, broker.name, number))
+                reply = await replies.receive()
+                if reply.record and not self.finished.is_set():
+                    self._record = reply.record
+                return reply
+        finally:
+            self._asked.pop(number, None)
+        return None
+
+    async def _stop(self) -> None:
+        """An order is quick, but can be lost. A mark in the store cannot, and also ends a run that waits."""
+        marked = False
+        while not self.finished.is_set():
+            if self.owner:
+                with trio.move_on_after(RETRY), suppress(StoreError):
+                    await self._carrier.broker.send(self.owner, Order(self.id, "stop"))
+                with trio.move_on_after(RETRY):
+                    await self.finished.wait()
+                    return
+            try:
+                if marked and self.owner:
+                    continue
+                claim, marked = await self._carrier.write(partial(claims.cancel, self.id)), True
+                if claim is None:
+                    return
+                if claim.owner:
+                    self.owner = claim.owner
+                else:
+                    await self._carrier.end(claim, None)
+            except StoreError:
+                await trio.sleep(RETRY)

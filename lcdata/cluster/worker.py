@@ -1,0 +1,156 @@
+"""A process that does the runs which front ends hand out."""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
+from functools import partial
+
+import msgspec
+import trio
+
+from lcdata.cluster import claims, endings
+from lcdata.cluster.broker import Entry
+from lcdata.cluster.carrier import RETRY
+from lcdata.cluster.digests import Digests
+from lcdata.cluster.member import Member, open_member
+from lcdata.cluster.messages import Job
+from lcdata.engine import Run
+from lcdata.errors import LcdataError, StepError, StoreError
+from lcdata.runtime import ProjectFiles
+from lcdata.runtime.ledger import Ledger
+from lcdata.runtime.links import Links
+from lcdata.runtime.reload import watch
+from lcdata.store import history
+
+logger = logging.getLogger("lcdata")
+
+
+class Worker:
+    def __init__(self, member: Member) -> None:
+        self.runtime, self.ledger = member.runtime, Ledger(member.runtime, member.carrier)
+        self._member, self._carrier, self._broker = member, member.carrier, member.carrier.broker
+        self._digests, self._leaving = Digests(), False
+        self._room = trio.Semaphore(self.runtime.settings.max_concurrent_runs)
+
+    def leave(self) -> None:
+        """Take no more jobs."""
+        self._leaving = True
+
+    async def work(self) -> None:
+        """Until it has left, and its runs have ended."""
+        look_at = 0.0
+        async with trio.open_nursery() as nursery:
+            while True:
+                await self._room.acquire()
+                if self._leaving:
+                    return
+                entry = None
+                try:
+                    if trio.current_time() >= look_at:
+                        entry = await self._broker.abandoned_job(self._carrier.lease)
+                        look_at = trio.current_time() + (0 if entry else 1)
+                    # A read that is cancelled may still take a job, so it is let run out.
+                    entry = entry or await self._broker.next_job()
+                except StoreError:
+                    await trio.sleep(RETRY)
+                if entry is None:
+                    self._room.release()
+                else:
+                    nursery.start_soon(self._do, entry)
+
+    async def _do(self, entry: Entry) -> None:
+        try:
+            # A job that is left as it is comes round again after a lease.
+            with suppress(StoreError):
+                if entry.id not in self.runtime.active and (run := await self._start(entry)):
+                    await run.finished.wait()
+        finally:
+            self._room.release()
+
+    async def _start(self, entry: Entry) -> Run | None:
+        carrier, name = self._carrier, self._broker.name
+        run = fault = None
+        try:
+            run = await self._prepare(entry)
+        except LcdataError as error:
+            fault = StepError(f"the worker {name.partition('/')[0]}: {error}", error.code)
+        running = None if run is None else history.stored_of(run)
+        verdict, claim = await carrier.write(
+            partial(claims.take, entry.id, entry.ticket, name, carrier.lease, running)
+        )
+        if verdict == "held":
+            return None
+        if claim is not None and verdict == "lost":
+            await carrier.end(claim, endings.DIED, carrier.lease)
+            return None
+        if claim is not None and (run is None or claim.cancelled):
+            await carrier.end(claim._replace(owner=name), None if claim.cancelled else fault)
+        if claim is None or run is None or claim.cancelled:
+            await self._broker.done(entry)
+            return None
+        sent = await self._resume(run, claim.attempts + 1) if claim.attempts else 0
+        if not self.runtime.accepting:
+            await carrier.end(claim._replace(owner=name), None)
+            return None
+        carrier.carry(run, entry, sent)
+        return self.runtime.launch(run)
+
+    async def _prepare(self, entry: Entry) -> Run:
+        try:
+            job = msgspec.json.decode(entry.job, type=Job)
+        except ValueError:
+            raise StepError(
+                "it cannot read the job, since it is another version of lcdata", "version_mismatch"
+            ) from None
+        if not await self._has(job):
+            await self.runtime.versions.reload()  # the edit may be here already, and not yet noticed
+            if not await self._has(job):
+                raise StepError(
+                    f'its version of "{job.node}", of a node that this calls, or of lcdata is not the front '
+                    "end's; give both the same files",
+                    "version_mismatch",
+                )
+        clips = Links(self._member.shelf, job.origin)
+        run = self.runtime.prepare(
+            job.node,
+            job.input,
+            env=job.env,
+            run_id=job.id,
+            timeout=job.timeout,
+            client=job.client,
+            clips=clips,
+        )
+        run.answering, run.traceparent = job.answering, job.traceparent
+        run.record.status, run.record.started_at = "running", job.accepted_at
+        run.started -= max(0, (datetime.now(UTC) - job.accepted_at).total_seconds())
+        return run
+
+    async def _has(self, job: Job) -> bool:
+        while catalog := self.runtime.versions.serving.get(job.node):
+            digest = await self._digests.of(catalog, job.node)
+            if self.runtime.versions.serving.get(job.node) is catalog:
+                return digest == job.digest
+        return False
+
+    async def _resume(self, run: Run, attempt: int) -> int:
+        """Its events go on from those of the attempt that was lost. Gives how many the broker has."""
+        log = self._carrier.new_log()
+        for message in await self._broker.follow(run.id, 0, seize=True):
+            endings.extend(log, message)
+        if sent := log.count:
+            endings.end_steps(log, run.id, endings.DIED)
+            why = {"error": str(endings.DIED), "error_code": endings.DIED.code}
+            log.append(endings.event_for(log, run.id, "retry", node=run.node.name, attempt=attempt, **why))
+        run.resume(log)
+        return sent
+
+
+@asynccontextmanager
+async def open_worker(files: ProjectFiles) -> AsyncIterator[Worker]:
+    """Call its `work`. On the way out, runs that are still going are cancelled."""
+    async with open_member(files, files.settings.max_concurrent_runs) as member:
+        worker = Worker(member)
+        await member.nursery.start(watch, member.runtime.versions)
+        member.nursery.start_soon(member.read_inbox, worker.ledger)
+        yield worker

@@ -1,0 +1,105 @@
+"""The store as a SQLite file: one connection, used from a thread.
+
+It goes through apsw, because some Pythons' own sqlite3 cannot load extensions. Two SQLite libraries in one
+process would break each other's locks, so nothing else here may open this file.
+"""
+
+import fcntl
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import apsw
+import trio
+
+from lcdata.errors import StoreError
+from lcdata.store.database import Connection
+
+_BUSY_MS = 10_000
+
+T = TypeVar("T")
+
+
+class Sqlite:
+    def __init__(self, path: str, migrate: Callable[[Connection], None], vectors: bool) -> None:
+        """Blocks. `vectors` adds the SQL functions for them."""
+        self._path, self._turn, self._held = path, trio.CapacityLimiter(1), ExitStack()
+        try:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            if not Path(path).exists():
+                Path(path).touch(0o600)
+            with ExitStack() as held:
+                self._connection = db = apsw.Connection(path)
+                held.callback(db.close)
+                db.set_busy_timeout(_BUSY_MS)
+                _use_wal(db)
+                _transact(db, "BEGIN IMMEDIATE", migrate)
+                if vectors:
+                    _add_vector_functions(db)
+                self._held = held.pop_all()
+        except (OSError, apsw.Error) as error:
+            raise StoreError(str(getattr(error, "strerror", None) or error)) from None
+
+    async def read(self, work: Callable[[Connection], T]) -> T:
+        return await trio.to_thread.run_sync(_transact, self._connection, "BEGIN", work, limiter=self._turn)
+
+    async def write(self, work: Callable[[Connection], T], alone: bool = True) -> T:
+        begin = "BEGIN IMMEDIATE"
+        return await trio.to_thread.run_sync(_transact, self._connection, begin, work, limiter=self._turn)
+
+    def claim(self, shared: bool) -> bool:
+        try:
+            lock = self._held.enter_context(open(f"{self._path}.lock", "w"))  # noqa: SIM115
+            fcntl.flock(lock, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        except OSError as error:
+            raise StoreError(f"cannot write beside the store {self._path}: {error.strerror}") from None
+        return True
+
+    async def aclose(self) -> None:
+        with trio.CancelScope(shield=True):
+            await trio.to_thread.run_sync(self._held.close, limiter=self._turn)
+
+
+def _use_wal(db: apsw.Connection) -> None:
+    """A commit then survives the process's death without waiting for the disk."""
+    for _ in range(_BUSY_MS // 10):
+        # If two make this change at once, one is refused without the usual wait.
+        with suppress(apsw.BusyError):
+            db.pragma("journal_mode", "wal")
+            break
+        time.sleep(0.01)
+    db.pragma("synchronous", "normal")
+
+
+def _add_vector_functions(db: apsw.Connection) -> None:
+    import sqlite_vec
+
+    db.enable_load_extension(True)
+    db.load_extension(sqlite_vec.loadable_path())
+    db.enable_load_extension(False)
+
+
+def _stop_if_cancelled() -> bool:
+    trio.from_thread.check_cancelled()
+    return False
+
+
+def _transact(db: apsw.Connection, begin: str, work: Callable[[apsw.Connection], T]) -> T:
+    try:
+        db.execute(begin)
+        db.set_progress_handler(_stop_if_cancelled, 20_000)
+        try:
+            result = work(db)
+        finally:
+            db.set_progress_handler(None)
+        db.execute("COMMIT")
+    except apsw.Error as error:
+        raise StoreError(str(error)) from None
+    finally:
+        if db.in_transaction:
+            db.execute("ROLLBACK")
+    return result
