@@ -10,7 +10,7 @@ PREFIXES = tuple({variable.partition("_")[0] + "_" for variable in VARIABLES.val
 @pytest.fixture(autouse=True)
 def no_real_credentials(monkeypatch, tmp_path_factory):
     for name in list(os.environ):
-        if name.startswith((*PREFIXES, "LCDATA_")) and name != "LCDATA_CACHE_DIR":
+        if name.startswith((*PREFIXES, "LCDATA_", "OTEL_")) and name != "LCDATA_CACHE_DIR":
             monkeypatch.delenv(name)
     scratch = tmp_path_factory.mktemp("credentials") / "lcdataenv.json"
     scratch.write_text('{"environments": {}}')

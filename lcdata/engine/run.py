@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 import trio
@@ -99,6 +99,14 @@ class Frame:
             frame.streamed, frame = True, frame.parent
 
 
+class Watcher(Protocol):
+    """Is told of each step, in the task that runs it."""
+
+    def step_started(self, frame: Frame) -> None: ...
+
+    def step_ended(self, frame: Frame) -> None: ...
+
+
 class Run:
     def __init__(
         self,
@@ -139,14 +147,19 @@ class Run:
         self.budgets: dict[Frame, int] = {}  # the tokens that the steps under these may still spend
         self.answering = False  # the text of its `response` is also sent as `answer` events, as it is written
         self.traceparent = ""  # the caller's, in W3C's form
+        self.watcher: Watcher | None = None
+        self.stops: list[
+            tuple[str, float]
+        ] = []  # how many seconds each cancel took, of the "run" or a "step"
         self.finished = trio.Event()
         self.started = trio.current_time()
         self.slice_end = 0.0
         self._max_output = int(services.settings.max_output_mb * MB)
         self._room = services.settings.max_record_mb * MB
         self._frames: dict[str, Frame | None] = {}  # every path so far; None once its step has ended
+        self._stop_asked: float | None = None
         self._repeats: dict[str, int] = {}
-        self._watched: dict[str, trio.Event] = {}
+        self._watched: dict[str, tuple[trio.Event, float]] = {}  # steps asked to stop, and when
 
     @property
     def status(self) -> Status:
@@ -194,6 +207,8 @@ class Run:
         frame.record = StepRecord(id, node, path, "running", now)
         self.record.steps.append(frame.record)
         self.log.append(_encode(Event("step_started", self.id, self.log.count + 1, now, id, node, path)))
+        if self.watcher is not None:
+            self.watcher.step_started(frame)
         return frame
 
     def end_step(
@@ -215,8 +230,12 @@ class Run:
         self.log.append(encoded)
         step.status, step.duration_ms, step.output = status, taken, output
         self._frames[path] = None
+        if self.watcher is not None:
+            self.watcher.step_ended(frame)
         if path in self._watched:
-            self._watched.pop(path).set()
+            stopped, asked = self._watched.pop(path)
+            self.stops.append(("step", trio.current_time() - asked))
+            stopped.set()
 
     def carry(self, value: Any, encoded: bytes = b"") -> Any:
         """Give back a value that the record can take. Steps share values in memory, but not once encoded."""
@@ -244,6 +263,8 @@ class Run:
         record = self.record
         record.status, record.output, record.ended_at = status, output, datetime.now(UTC)
         record.duration_ms = self.elapsed_ms()
+        if self._stop_asked is not None:
+            self.stops.append(("run", trio.current_time() - self._stop_asked))
         if error is not None:
             record.error = f'step "{error.path}": {error}' if error.path else str(error)
             record.error_code = error.code
@@ -273,7 +294,8 @@ class Run:
 
     def stop(self) -> None:
         """Ask the run to stop, without waiting for it."""
-        self.cancel_requested = True
+        if not self.cancel_requested:
+            self.cancel_requested, self._stop_asked = True, trio.current_time()
         self.scope.cancel()
         if self.hold is not None:
             self.hold.set()
@@ -286,7 +308,8 @@ class Run:
         if frame is None or frame.scope is None:
             raise ConflictError(f'step "{path}" has already ended')
         frame.scope.cancel()
-        await self._watched.setdefault(path, trio.Event()).wait()
+        stopped, _ = self._watched.setdefault(path, (trio.Event(), trio.current_time()))
+        await stopped.wait()
 
     def _encoded(self, part: Event | Record | StepRecord) -> bytes:
         encoded = _encode(part)

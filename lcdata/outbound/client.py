@@ -12,6 +12,7 @@ from lcdata.errors import StepError
 from lcdata.outbound.guard import Guard, Resolver
 from lcdata.outbound.pool import Pool, port_of
 from lcdata.outbound.response import Response
+from lcdata.outbound.trace import trace_headers
 
 MAX_REDIRECTS = 10
 
@@ -89,7 +90,7 @@ def _url(start: httpx.URL, address: str, params: Mapping[str, Any] | None, what:
 
 def _headers(given: Mapping[str, str]) -> dict[str, bytes]:
     headers = {"accept": b"*/*", "user-agent": b"lcdata"}
-    for name, value in given.items():
+    for name, value in {**trace_headers(), **given}.items():
         if not _TOKEN.fullmatch(name):
             raise StepError("a header's name is not valid; use only letters, digits and hyphens", "input")
         if _ILLEGAL_IN_VALUE.search(value):

@@ -17,6 +17,7 @@ from trio_websocket import (
 )
 
 from lcdata.errors import StepError, sole
+from lcdata.outbound.trace import trace_headers
 from lcdata.scopes import on_cancel
 
 _CONNECT_SECONDS = 5
@@ -33,6 +34,7 @@ async def open_socket(who: str, url: str, headers: Mapping[str, str]) -> AsyncIt
         with suppress(OSError):
             plain.socket.shutdown(SHUT_RDWR)
 
+    headers = {**trace_headers(), **headers}
     try:
         address = httpx.URL(url)
         host, secure = address.raw_host.decode(), address.scheme == "https"

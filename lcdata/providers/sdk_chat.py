@@ -15,6 +15,7 @@ import trio
 from lcdata.credentials import Environment
 from lcdata.errors import Need, StepError
 from lcdata.outbound import Response
+from lcdata.outbound.trace import trace_headers
 from lcdata.providers.remote_chat import RemoteChat
 from lcdata.scopes import on_cancel
 from lcdata.shared import Shared
@@ -134,6 +135,7 @@ class SdkChat(RemoteChat):
 
 
 async def _watch(request: httpx2.Request) -> None:
+    request.headers.update(trace_headers())
     request.extensions["trace"] = _close_if_cancelled
 
 

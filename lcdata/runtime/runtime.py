@@ -5,7 +5,7 @@ import re
 import uuid
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 import trio
@@ -16,13 +16,18 @@ from lcdata.clips import ClipFiles, Clips
 from lcdata.documents import check_depth
 from lcdata.engine import Run, Services, execute
 from lcdata.engine.records import Status
-from lcdata.errors import ClosingError, ConflictError, InputError
+from lcdata.errors import ClosingError, ConfigError, ConflictError, InputError, missing_extra
 from lcdata.masking import Mask
 from lcdata.runtime.admission import Admission
 from lcdata.runtime.project import ProjectFiles
 from lcdata.scopes import nursery_for_caller
 from lcdata.shared import Shared
 
+if TYPE_CHECKING:
+    from lcdata.runtime.metrics import Metrics
+    from lcdata.runtime.tracing import Tracing
+
+_ENDPOINTS = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
 RUN_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:@-]{0,127}")
 
 
@@ -40,10 +45,12 @@ class Runtime:
     def __init__(self, files: ProjectFiles, nursery: trio.Nursery, clips: Clips) -> None:
         self.settings, self.credentials = files.settings, files.credentials
         self.versions = Versions(files.settings, files.types, files.catalog)
-        mask = Mask([*files.credentials.secrets(), files.settings.jwt_secret])
+        mask = Mask([*files.credentials.secrets(), *files.settings.secrets()])
         self.services = Services(files.settings, clips, Shared(), mask, files.root, self.versions)
         self.admission = Admission(files.settings.max_concurrent_runs, files.settings.max_queued_runs)
         self.keeper: Keeper | None = None
+        self.metrics: Metrics | None = None
+        self.tracing: Tracing | None = None
         self.active: dict[str, Run] = {}
         self.accepting = True
         self._nursery = nursery
@@ -127,6 +134,7 @@ class Runtime:
             self.keeper.note(run)
 
     async def _carry(self, run: Run, turn: trio.Event | None) -> None:
+        spans = self.tracing.follow(run) if self.tracing else None
         try:
             with run.scope:
                 if turn is not None:
@@ -137,6 +145,8 @@ class Runtime:
             self.admission.leave(run.id)
             if run.record.ended_at is None:
                 run.conclude("cancelled")
+            if spans is not None:
+                spans.end()
             try:
                 if run.hold is not None:
                     await run.hold.wait()
@@ -145,15 +155,20 @@ class Runtime:
             finally:
                 del self.active[run.id]
                 run.announce()
+        if self.metrics is not None:
+            await self.metrics.count(run)
 
 
 @asynccontextmanager
 async def open_runtime(files: ProjectFiles, clips: Clips | None = None) -> AsyncIterator[Runtime]:
-    """On the way out, runs that are still going are cancelled and waited for."""
+    """On the way out, runs that are still going are cancelled and waited for, and spans are sent."""
     runtime = None
+    endpoint = next(filter(os.environ.get, _ENDPOINTS), None)
+    tracing = await trio.to_thread.run_sync(_start_tracing, endpoint) if endpoint else None
     try:
         async with nursery_for_caller() as nursery:
             runtime = Runtime(files, nursery, clips or ClipFiles())
+            runtime.tracing = tracing
             try:
                 yield runtime
             finally:
@@ -162,6 +177,22 @@ async def open_runtime(files: ProjectFiles, clips: Clips | None = None) -> Async
         if runtime is not None:
             with trio.move_on_after(5, shield=True):
                 await runtime.services.shared.aclose()
+        if tracing is not None:
+            with trio.move_on_after(5, shield=True):
+                await trio.to_thread.run_sync(tracing.flush, abandon_on_cancel=True)
+
+
+def _start_tracing(variable: str) -> "Tracing":
+    if not os.environ[variable].lower().startswith(("http://", "https://")):
+        raise ConfigError(f"{variable} must start with http:// or https://")
+    try:
+        from lcdata.runtime.tracing import Tracing
+
+        return Tracing()
+    except ImportError:
+        raise missing_extra("otel", f"tracing, which {variable} turns on,") from None
+    except (ValueError, RuntimeError) as error:
+        raise ConfigError(f"tracing cannot start; check the OTEL_ variables: {error}") from None
 
 
 def _as_json(input: Mapping[str, Any]) -> dict[str, Any]:

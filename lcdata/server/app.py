@@ -9,7 +9,8 @@ from quart_trio import QuartTrio
 from werkzeug.exceptions import HTTPException
 
 from lcdata.errors import BusyError, LcdataError
-from lcdata.server import audio, console, discovery, editing, knowledge, runs, sockets, voice
+from lcdata.runtime.metrics import measure
+from lcdata.server import audio, chat, console, discovery, editing, knowledge, metrics, runs, sockets, voice
 from lcdata.server.site import Site, Visit, answer
 from lcdata.server.tokens import Caller
 from lcdata.settings import MB
@@ -27,6 +28,7 @@ STATUS = {
     "shutting_down": 503,
     "store": 503,
 }
+_EXPOSED = "Content-Range, Location, Retry-After, X-Run-Id, X-Should-Retry"
 
 logger = logging.getLogger("lcdata")
 
@@ -36,7 +38,8 @@ def create_app(site: Site) -> QuartTrio:
     app.config["RESPONSE_TIMEOUT"] = None
     app.config["MAX_CONTENT_LENGTH"] = int(max(settings.max_body_mb, settings.max_upload_mb) * MB)
     app.url_map.merge_slashes = False
-    for module in (discovery, runs, sockets, voice, audio, knowledge, editing, console):
+    measure(site.runtime, site.ledger)
+    for module in (discovery, runs, chat, metrics, sockets, voice, audio, knowledge, editing, console):
         app.register_blueprint(module.routes)
 
     @app.before_request
@@ -59,7 +62,7 @@ def create_app(site: Site) -> QuartTrio:
             headers["Vary"] = "Origin"
             if (origin := request.headers.get("Origin")) and site.access.shares_with(origin):
                 headers["Access-Control-Allow-Origin"] = origin
-                headers["Access-Control-Expose-Headers"] = "Content-Range, Location, Retry-After, X-Run-Id"
+                headers["Access-Control-Expose-Headers"] = _EXPOSED
                 if request.method == "OPTIONS":
                     headers["Access-Control-Allow-Methods"] = headers.get("Allow", "")
                     headers["Access-Control-Allow-Headers"] = "Authorization, *"
@@ -80,10 +83,10 @@ def create_app(site: Site) -> QuartTrio:
             return _refusal(site, error)
         if isinstance(error, HTTPException):
             headers = {name: value for name, value in error.get_headers() if name != "Content-Type"}
-            body = {"error": error.description, "code": error.name.lower().replace(" ", "_")}
-            return answer(body, error.code or 500, headers)
+            code = error.name.lower().replace(" ", "_")
+            return _error(error.description or error.name, code, error.code or 500, headers)
         logger.error("unexpected fault in a request", exc_info=error)
-        return answer({"error": "unexpected fault; the server's log has it", "code": "internal"}, 500)
+        return _error("unexpected fault; the server's log has it", "internal", 500, chat.NO_RETRY)
 
     return app
 
@@ -95,4 +98,10 @@ def _refusal(site: Site, error: LcdataError) -> Response:
     elif status == 401:
         headers["WWW-Authenticate"] = "Bearer"
     message = str(error).replace(f"{site.runtime.versions.folder}/", "")
-    return answer({"error": site.runtime.services.mask.text(message), "code": error.code}, status, headers)
+    return _error(site.runtime.services.mask.text(message), error.code, status, headers)
+
+
+def _error(message: str, code: str, status: int, headers: dict[str, str]) -> Response:
+    if has_request_context() and request.path.startswith("/v1/"):
+        return answer(chat.openai_error(message, code, status), status, headers)
+    return answer({"error": message, "code": code}, status, headers)

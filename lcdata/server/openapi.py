@@ -8,6 +8,7 @@ import msgspec
 import lcdata
 from lcdata.engine import Event, Record
 from lcdata.engine.records import Status
+from lcdata.server.chat_requests import ChatRequest
 from lcdata.server.editing import Draft, Saving, Trial
 from lcdata.server.requests import CancelRequest, RunRequest
 
@@ -33,11 +34,12 @@ _TEXT, _OBJECT, _WHOLE = {"type": "string"}, {"type": "object"}, {"type": "integ
 def openapi_document(nodes: list[Json], require_jwt: bool) -> Json:
     """`nodes` are summaries."""
     _, schemas = msgspec.json.schema_components(
-        [Record, Event, RunRequest, CancelRequest, Draft, Saving, Trial],
+        [Record, Event, RunRequest, CancelRequest, Draft, Saving, Trial, ChatRequest],
         ref_template="#/components/schemas/{name}",
         schema_hook=lambda _duration: {"type": ["string", "number"]},
     )
     schemas["Error"] = _object(error=_TEXT, code=_TEXT)
+    schemas["OpenAIError"] = _object(error=_object(message=_TEXT, type=_TEXT, code=_TEXT))
     paths = _fixed_paths()
     for node in nodes:
         paths |= _node_paths(node, schemas["RunRequest"])
@@ -56,7 +58,7 @@ def openapi_document(nodes: list[Json], require_jwt: bool) -> Json:
 def _node_paths(node: Json, request: Json) -> Json:
     name, given = node["name"], node["input_schema"]
     body = {"type": "object", "properties": request["properties"] | {"input": given}}
-    asks = {"requestBody": {"required": bool(given["required"]), "content": _json(body)}}
+    asks: Json = {"requestBody": {"required": bool(given["required"]), "content": _json(body)}}
     if given["required"]:
         body["required"] = ["input"]
     # Any output may be null, as that of a step which was skipped.
@@ -72,7 +74,9 @@ def _node_paths(node: Json, request: Json) -> Json:
         fields = dict.fromkeys(("env", "history", "input", "run_id", "timeout", "detach"), _TEXT)
         form = _object(audio={"type": "string", "format": "binary"})
         form["properties"] |= fields
-        upload = {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": form}}}}
+        upload: Json = {
+            "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": form}}}
+        }
         operations["audio"] = result, upload
         operations["audio/stream"] = {200: _events("application/x-ndjson")}, upload
     summary = node["description"] or name
@@ -112,6 +116,11 @@ def _fixed_paths() -> Json:
     }
     some = _query({"limit": page["limit"]})
     clip: tuple[str, Json] = "The audio", {"audio/wav": {}, "application/octet-stream": {}}
+    model = _object(id=_TEXT, object=_TEXT, created=_WHOLE, owned_by=_TEXT)
+    choice = _object(index=_WHOLE, message=_object(role=_TEXT, content=_TEXT), finish_reason=_TEXT)
+    usage = _object(prompt_tokens=_WHOLE, completion_tokens=_WHOLE, total_tokens=_WHOLE)
+    choices = {"type": "array", "items": choice}
+    completion = _object(id=_TEXT, object=_TEXT, created=_WHOLE, model=_TEXT, choices=choices, usage=usage)
     operations = {
         "get /api/health": _operation(
             "health",
@@ -189,6 +198,31 @@ def _fixed_paths() -> Json:
         "get /api/audio/{name}": _operation(
             "play", "A clip", {200: clip, 206: clip}, (404, 416), security=[]
         ),
+        "get /metrics": _operation(
+            "metrics",
+            "Metrics for Prometheus",
+            {200: ("OK", {"text/plain": {}, "application/openmetrics-text": {}})},
+        ),
+        "get /v1/models": _operation(
+            "list_models",
+            "The nodes that are chat models",
+            ok(_object(object=_TEXT, data={"type": "array", "items": model})),
+            error="OpenAIError",
+        ),
+        "get /v1/models/{name}": _operation(
+            "get_model", "A chat model", ok(model), (404, 422), error="OpenAIError"
+        ),
+        "post /v1/chat/completions": _operation(
+            "chat",
+            "Run a node as a chat model",
+            {
+                200: ("The completion, or its chunks", _json(completion) | {"text/event-stream": {}}),
+                500: ("The run failed or was cancelled", _json(_ref("OpenAIError"))),
+            },
+            (400, 404, 413, 422, 503),
+            error="OpenAIError",
+            requestBody=draft("ChatRequest"),
+        ),
     }
     paths: Json = {}
     for route, operation in operations.items():
@@ -201,10 +235,15 @@ def _fixed_paths() -> Json:
 
 
 def _operation(
-    id: str, summary: str, answers: dict[int, tuple[str, Json]], refusals: tuple[int, ...] = (), **more: Any
+    id: str,
+    summary: str,
+    answers: dict[int, tuple[str, Json]],
+    refusals: tuple[int, ...] = (),
+    error: str = "Error",
+    **more: Any,
 ) -> Json:
     refusals += () if "security" in more else (401, 403, 429)
-    every = {status: (_REFUSALS[status], _json(_ref("Error"))) for status in refusals} | answers
+    every = {status: (_REFUSALS[status], _json(_ref(error))) for status in refusals} | answers
     responses = {
         str(status): {"description": why, "content": body} for status, (why, body) in sorted(every.items())
     }

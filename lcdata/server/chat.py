@@ -1,0 +1,191 @@
+"""OpenAI's chat API, with nodes as its models."""
+
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+import msgspec
+import trio
+from msgspec import Struct
+from quart import Blueprint, Response, request
+
+from lcdata.engine import Event
+from lcdata.errors import EventsLostError, NotFoundError, did_you_mean
+from lcdata.runtime.ledger import Handle
+from lcdata.server import streams
+from lcdata.server.chat_requests import message_input, read_chat
+from lcdata.server.connections import AT_END
+from lcdata.server.requests import RunRequest, _body, json_object, start_run
+from lcdata.server.site import Visit, answer, current
+from lcdata.templates import to_text
+
+Json = dict[str, Any]
+
+routes = Blueprint("chat", __name__, url_prefix="/v1")
+
+# OpenAI's clients repeat a request after any 5xx, and a run may have had side effects.
+NO_RETRY = {"X-Should-Retry": "false"}
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_MANY_MESSAGES = 500
+
+
+def openai_error(message: str, code: str, status: int = 500) -> Json:
+    kind = _ERROR_TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
+    return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+
+@routes.get("/models")
+async def list_models() -> Response:
+    return answer({"object": "list", "data": [_model(name) for name in _models(current())]})
+
+
+@routes.get("/models/<name>")
+async def show_model(name: str) -> Response:
+    _input_of(current(), name)
+    return answer(_model(name))
+
+
+@routes.post("/chat/completions")
+async def complete() -> Response:
+    visit = current()
+    fields = await json_object(await _body(visit.site.runtime.settings.max_body_mb, "max_body_mb"))
+    long = isinstance(messages := fields.get("messages"), list) and len(messages) > _MANY_MESSAGES
+    asked, message, history = await trio.to_thread.run_sync(read_chat, fields) if long else read_chat(fields)
+    input = {_input_of(visit, asked.model): message, "history": history}
+    run = await start_run(
+        visit, asked.model, RunRequest(input=input, env=asked.env), answering=bool(asked.stream)
+    )
+    scope: Any = request.scope
+    scope[AT_END].append(run.stop)
+    head = {"id": f"chatcmpl-{run.id}", "created": int(time.time()), "model": asked.model}
+    if asked.stream:
+        with_usage = bool(asked.stream_options and asked.stream_options.include_usage)
+        return streams.streaming(_chunks(run, head, with_usage), "text/event-stream", run.id)
+
+    await run.finished.wait()
+    result, headers = _result(run), {"X-Run-Id": run.id}
+    if failure := result.failure():
+        return answer(failure, 500, headers | NO_RETRY)
+    said = {"role": "assistant", "content": result.text(), "refusal": None}
+    choices = _choices(result.reason(), message=said)
+    return answer(
+        head | {"object": "chat.completion", "choices": choices, "usage": result.usage()}, 200, headers
+    )
+
+
+def _models(visit: Visit) -> list[str]:
+    serving = sorted(visit.site.runtime.versions.serving.items())
+    return [name for name, its in serving if visit.caller.may_use(name) and message_input(its, name)]
+
+
+def _model(name: str) -> Json:
+    return {"id": name, "object": "model", "created": 0, "owned_by": "lcdata"}
+
+
+def _input_of(visit: Visit, name: str) -> str:
+    visit.caller.require(name)
+    catalog = visit.site.runtime.versions.catalog_of(name)
+    if name not in catalog.nodes and name not in catalog.broken:
+        raise NotFoundError(f'unknown model "{name:.100}"{did_you_mean(name, _models(visit))}')
+    catalog.node(name)
+    if (key := message_input(catalog, name)) is None:
+        raise NotFoundError(
+            f'the node "{name}" is no model: it must give "response" and require only "message"'
+        )
+    return key
+
+
+class _Output(Struct):
+    response: Any = None
+    warning: Any = None
+
+
+class _Result(Struct):
+    """The part of a record that a completion is made from."""
+
+    status: str
+    output: _Output | None = None
+    error: str | None = None
+    error_code: str | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    def failure(self) -> Json | None:
+        if self.status == "completed":
+            return None
+        return openai_error(self.error or f"the run was {self.status}", self.error_code or self.status)
+
+    def text(self) -> str:
+        return to_text(self.output and self.output.response)
+
+    def reason(self) -> str:
+        return (
+            "length" if self.output and "cut off at the token limit" in str(self.output.warning) else "stop"
+        )
+
+    def usage(self) -> Json:
+        given, made = self.input_tokens, self.output_tokens
+        return {"prompt_tokens": given, "completion_tokens": made, "total_tokens": given + made}
+
+
+def _result(run: Handle) -> _Result:
+    return msgspec.json.decode(run.record_json(), type=_Result)
+
+
+def _choices(reason: str | None, **said: Json) -> list[Json]:
+    return [{"index": 0, **said, "logprobs": None, "finish_reason": reason}]
+
+
+class _Answers:
+    """Reads the text of a run's `answer` events."""
+
+    def __init__(self, run: Handle) -> None:
+        self._run, self._seq = run, 0
+
+    async def read(self) -> str:
+        """All that has come since the last call, waiting if there is nothing; "" once the run has ended."""
+        try:
+            while batch := await self._run.log.read(self._seq):
+                self._seq += len(batch)
+                ours = (event for event in batch if event.startswith(b'{"event":"answer"'))
+                if text := "".join(msgspec.json.decode(event, type=Event).data for event in ours):
+                    return text
+        except EventsLostError:
+            pass  # the record has the rest
+        await self._run.finished.wait()
+        return ""
+
+
+async def _chunks(run: Handle, head: Json, with_usage: bool) -> AsyncIterator[bytes]:
+    head = head | {"object": "chat.completion.chunk"} | ({"usage": None} if with_usage else {})
+
+    def chunk(reason: str | None = None, **delta: str) -> bytes:
+        return _data(head | {"choices": _choices(reason, delta=delta)})
+
+    yield chunk(role="assistant", content="")
+    answers, pieces = _Answers(run), []
+    while True:
+        text = None
+        with trio.move_on_after(streams.HEARTBEAT_SECONDS):
+            text = await answers.read()
+        if text is None:
+            yield b": still running\n\n"
+        elif text:
+            pieces.append(text)
+            yield chunk(content=text)
+        else:
+            break
+    result, sent = _result(run), "".join(pieces)
+    if failure := result.failure():
+        yield _data(failure)
+    elif not (whole := result.text()).startswith(sent):
+        why = f'the text that was sent is not the start of the final response; run "{run.id}" has that'
+        yield _data(openai_error(why, "answer_changed"))
+    else:
+        rest = chunk(content=whole[len(sent) :]) if whole != sent else b""
+        usage = _data(head | {"choices": [], "usage": result.usage()}) if with_usage else b""
+        yield rest + chunk(result.reason()) + usage + b"data: [DONE]\n\n"
+
+
+def _data(value: Json) -> bytes:
+    return b"data: %b\n\n" % msgspec.json.encode(value)

@@ -1,0 +1,104 @@
+"""Which nodes are chat models, and how a request in OpenAI's form becomes a node's input."""
+
+import re
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Struct
+
+from lcdata.catalog import Catalog, about
+from lcdata.errors import InputError
+
+_ROLES = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
+_OWN_TOOLS = 'a node calls its own, which its "tools" list'
+# What would change the form of the answer, with the values that ask for nothing. Any other key is ignored.
+_UNSUPPORTED: dict[str, tuple[list[Any], str]] = {
+    "tools": ([[]], _OWN_TOOLS),
+    "functions": ([[]], _OWN_TOOLS),
+    "tool_choice": (["none", "auto"], _OWN_TOOLS),
+    "function_call": (["none", "auto"], _OWN_TOOLS),
+    "web_search_options": ([], _OWN_TOOLS),
+    "n": ([1], "a run gives one answer"),
+    "response_format": ([{"type": "text"}], 'the node\'s "structured_output" decides the form'),
+    "modalities": ([["text"]], "the answer is text"),
+    "audio": ([], "the answer is text"),
+    "logprobs": ([False], "the answer is text"),
+}
+
+
+class ChatPart(Struct):
+    type: str
+    text: str | None = None
+
+
+class ChatMessage(Struct):
+    role: Annotated[str, about("user, assistant, system or developer")]
+    content: str | list[ChatPart] | None = None
+    tool_calls: Annotated[Any, about("Not supported")] = None
+
+
+class StreamOptions(Struct):
+    include_usage: bool | None = None
+
+
+class ChatRequest(Struct):
+    model: Annotated[str, about("A node's name")]
+    messages: list[ChatMessage]
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+    env: Annotated[str, about("An environment of the credentials file")] = ""
+
+
+def message_input(catalog: Catalog, name: str) -> str | None:
+    """The input that takes the user's message, if the node is a model."""
+    node = catalog.nodes[name]
+    if "response" not in (catalog.outputs[name].members or ()):
+        return None
+    required = {key for key, field in node.inputs.items() if field.required and field.default is None}
+    required.discard("history")
+    if "message" in node.inputs:
+        return "message" if required <= {"message"} and _is_text(catalog, name, "message") else None
+    if required:
+        key = required.pop()
+        return key if not required and key != "audio_url" and _is_text(catalog, name, key) else None
+    prompt = node.written.get("prompt")
+    reads = node.type == "llm" and (prompt is None or re.search(r"\.message\b", prompt))
+    return "message" if reads or node.type == "agent" else None
+
+
+def _is_text(catalog: Catalog, name: str, key: str) -> bool:
+    node = catalog.nodes[name]
+    field = node.inputs[key]
+    return field.type in ("string", "any") and not field.enum and key not in node.secret_inputs
+
+
+def read_chat(fields: dict[str, Any]) -> tuple[ChatRequest, str, list[dict[str, str]]]:
+    """The request, its last user message, and the other messages."""
+    for key, (harmless, why) in _UNSUPPORTED.items():
+        if fields.get(key) is not None and fields[key] not in harmless:
+            raise InputError(f'this value of "{key}" is not supported: {why}')
+    try:
+        asked = msgspec.convert(fields, ChatRequest)
+    except msgspec.ValidationError as error:
+        raise InputError(f"the request is no chat completion: {error}") from None
+    history = [_turn(message, f"messages[{index}]") for index, message in enumerate(asked.messages)]
+    spoken = [index for index, turn in enumerate(history) if turn["role"] != "system"]
+    if not spoken or history[spoken[-1]]["role"] != "user":
+        raise InputError('"messages" must end with a message of the user')
+    return asked, history.pop(spoken[-1])["content"], history
+
+
+def _turn(message: ChatMessage, place: str) -> dict[str, str]:
+    if message.tool_calls or message.role in ("tool", "function"):
+        raise InputError(f"{place}: tools are not supported: {_OWN_TOOLS}")
+    if message.role not in _ROLES:
+        raise InputError(f'{place}: unknown role "{message.role:.40}"; use one of: {", ".join(_ROLES)}')
+    content = message.content or ""
+    if isinstance(content, list):
+        for part in content:
+            if part.type != "text":
+                raise InputError(f'{place}: a part of type "{part.type:.40}" is not supported; send text')
+            if part.text is None:
+                raise InputError(f'{place}: a part of type "text" needs "text"')
+        content = "\n".join(part.text or "" for part in content)
+    return {"role": _ROLES[message.role], "content": content}
