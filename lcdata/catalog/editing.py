@@ -5,7 +5,8 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -67,33 +68,56 @@ def load_with(root: Path, types: NodeTypes, drafts: Drafts) -> Catalog:
         return load_catalog(root, types, instead=instead)
 
 
-def replace(settings: Settings, name: str, files: Files | None) -> None:
-    """Each file appears whole, and the node's own file last."""
+def replace(settings: Settings, drafts: Drafts, finish: Callable[[], None] | None = None) -> None:
+    """All or nothing, `finish` included. Putting back takes only renames, so it works on a full disk."""
     root = Path(settings.nodes_path)
-    folder = root / name
-    old = files_of(folder)
-    if old == files:
-        return
-    if old:
-        _keep(settings, name, old)
     root.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=root) as hidden:
-        stage = Path(hidden, name)
-        if files is None:
-            folder.rename(stage)
-            return
-        _write(stage, files)
-        if not folder.exists():
-            stage.rename(folder)
-            return
-        for path in sorted(files, key=lambda path: path == f"{name}.json"):
-            if files[path] != old.get(path):
-                (folder / path).parent.mkdir(parents=True, exist_ok=True)
-                if not (folder / path).parent.resolve().is_relative_to(folder.resolve()):
-                    raise InputError(f'"{path}" leads out of the folder of "{name}" by a link')
-                (stage / path).replace(folder / path)
-        for path in old.keys() - files.keys():
-            (folder / path).unlink()
+    with tempfile.TemporaryDirectory(prefix=".", dir=root) as hidden, ExitStack() as undo:
+        for name, files in drafts.items():
+            old = files_of(root / name)
+            if old != files:
+                if old:
+                    _keep(settings, name, old, undo)
+                _swap(root / name, old, files, Path(tempfile.mkdtemp(dir=hidden)), undo)
+        if finish is not None:
+            finish()
+        undo.pop_all()
+    for name in drafts:
+        for folder in earlier_versions(settings, name)[:-KEPT_VERSIONS]:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _swap(folder: Path, old: Files, files: Files | None, spare: Path, undo: ExitStack) -> None:
+    """Each file appears whole, and the node's own file last."""
+
+    def move(source: Path, target: Path) -> None:
+        source.rename(target)
+        undo.callback(target.rename, source)
+
+    if files is None:
+        move(folder, spare / "old")
+        return
+    _write(stage := spare / "new", files)
+    if not folder.exists():
+        move(stage, folder)
+        return
+    changed = [path for path in files if files[path] != old.get(path)]
+    for number, path in enumerate(sorted(changed, key=lambda path: path == f"{folder.name}.json")):
+        target = folder / path
+        if not target.parent.resolve().is_relative_to(folder.resolve()):
+            raise InputError(f'"{path}" leads out of the folder of "{folder.name}" by a link')
+        for parent in reversed(Path(path).parents):
+            if not (folder / parent).exists():
+                (folder / parent).mkdir()
+                undo.callback((folder / parent).rmdir)
+        if os.path.lexists(target):
+            shutil.copy2(target, copy := spare / f"replaced-{number}", follow_symlinks=False)
+            (stage / path).replace(target)
+            undo.callback(copy.replace, target)
+        else:
+            move(stage / path, target)
+    for number, path in enumerate(old.keys() - files.keys()):
+        move(folder / path, spare / f"deleted-{number}")
 
 
 def earlier_versions(settings: Settings, name: str) -> list[Path]:
@@ -101,12 +125,12 @@ def earlier_versions(settings: Settings, name: str) -> list[Path]:
     return sorted(Path(settings.state_path, "versions", check_name(name)).glob("[0-9]*"))
 
 
-def _keep(settings: Settings, name: str, files: Files) -> None:
+def _keep(settings: Settings, name: str, files: Files, undo: ExitStack) -> None:
     earlier = earlier_versions(settings, name)
     number = int(earlier[-1].name) + 1 if earlier else 1
-    _write(state_folder(settings) / "versions" / name / f"{number:06}", files)
-    for folder in earlier[: 1 - KEPT_VERSIONS]:
-        shutil.rmtree(folder)
+    folder = state_folder(settings) / "versions" / name / f"{number:06}"
+    undo.callback(shutil.rmtree, folder, ignore_errors=True)
+    _write(folder, files)
 
 
 def _write(folder: Path, files: Files) -> None:

@@ -36,10 +36,16 @@ class Versions:
         """The catalog as it would be with these nodes. Nothing is written."""
         return await trio.to_thread.run_sync(editing.load_with, self.folder, self.types, drafts)
 
-    async def save(self, drafts: Drafts, approve: Callable[[Catalog, Catalog], None] | None = None) -> None:
+    async def save(
+        self,
+        drafts: Drafts,
+        approve: Callable[[Catalog, Catalog], None] | None = None,
+        finish: Callable[[], None] | None = None,
+    ) -> None:
         """Write and load nodes that pass their checks and break no other.
 
-        `approve` gets the catalogs before and after, in a thread, and may raise to refuse.
+        `approve` gets the catalogs before and after, in a thread, and may raise to refuse. `finish` runs
+        there after the writing. If it or a write fails, all that was replaced is put back.
         """
 
         def write() -> None:
@@ -49,8 +55,7 @@ class Versions:
             if approve is not None:
                 approve(before, after)
             try:
-                for name, files in drafts.items():
-                    editing.replace(self._settings, name, files)
+                editing.replace(self._settings, drafts, finish)
             except OSError as error:
                 raise LcdataError(f"cannot write to the nodes folder: {error.strerror}") from None
 
