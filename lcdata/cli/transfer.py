@@ -1,7 +1,6 @@
 """`lcdata export` and `lcdata import`"""
 
 import os
-import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
@@ -10,18 +9,21 @@ import trio
 from cyclopts import Parameter
 
 from lcdata.agents.graphs import check_graph_name
+from lcdata.agents.packages import formats, transport
+from lcdata.agents.packages.planning import Arrival
 from lcdata.agents.redstring import agent_export, agent_import, graphs, reading, writing
-from lcdata.agents.redstring.space import Box, Space
+from lcdata.agents.redstring.space import Box
 from lcdata.catalog import Catalog
 from lcdata.catalog.authoring import require_authorable
 from lcdata.catalog.editing import check_name, files_of, node_file
 from lcdata.catalog.linking import reachable
 from lcdata.catalog.versions import Versions
-from lcdata.cli import output
+from lcdata.cli import output, packages
 from lcdata.cli.knowledge import with_graphs
-from lcdata.cli.options import HERE, ProjectFolder
+from lcdata.cli.options import HERE, ProjectFolder, project_root
 from lcdata.cli.project import load
-from lcdata.errors import ConflictError, ForbiddenError, InputError, LcdataError
+from lcdata.errors import ConflictError, ForbiddenError, InputError
+from lcdata.settings import load_settings
 from lcdata.store.database import Connection
 from lcdata.store.graphs import writer
 from lcdata.store.graphs.operations import DeleteNode
@@ -37,24 +39,50 @@ def export(
     target: Annotated[Path, Parameter(name=("--output", "-o"))],
     graph: bool = False,
     force: bool = False,
+    package_version: str | None = None,
+    measure: bool = False,
+    rounds: int = 3,
+    env: Annotated[str | None, Parameter(alias="-e")] = None,
     project: ProjectFolder = HERE,
 ) -> None:
-    """Write an agent or a knowledge graph to a file.
+    """Write a node with all that it needs to a package, or an agent or a graph to a Redstring file.
 
     Parameters
     ----------
     name
-        The agent, or the graph.
+        The node, or the graph.
     target
-        The file, ending in .redstring.
+        The file, ending in .redstring-agent for a package, or in .redstring.
     graph
         NAME is a knowledge graph.
     force
         Replace the file if it exists.
+    package_version
+        The package's version; else agentMeta.version, else 0.1.0.
+    measure
+        Run the node's test cases, and put the results in the package.
+    rounds
+        How often --measure repeats the cases for the benchmark. Else 3.
+    env
+        An environment of the credentials file, for those runs.
     """
-    if target.suffix != ".redstring":
-        raise InputError(f"--output: the name of the file must end in .redstring, and {target} does not")
-    _export_redstring(name, target, graph, force, project)
+    if target.suffix not in (".redstring", formats.SUFFIX):
+        raise InputError(f"--output must end in .redstring or {formats.SUFFIX}, and {target} does not")
+    if os.path.lexists(target) and not force:
+        raise ConflictError(f"{target} exists; replace it with --force")
+    if target.suffix == ".redstring":
+        if measure or package_version:
+            raise InputError(f"--measure and --package-version are for {formats.SUFFIX} files")
+        _export_redstring(name, target, graph, project)
+        return
+    if graph:
+        raise InputError("--graph is for .redstring files; a package holds nodes")
+    files = load(project)
+    version = packages.version_for(files, name, package_version)
+    package = packages.build(files, name, version, rounds if measure else None, env)
+    transport.write_file(target, package.content)
+    done = f"Wrote {target}: {package.listing}, with the nodes {', '.join(package.nodes)}"
+    output.result(done, *packages.results_text(package.listing.results))
 
 
 def import_(
@@ -65,14 +93,15 @@ def import_(
     name: str | None = None,
     force: bool = False,
     yes: bool = False,
+    dry_run: bool = False,
     project: ProjectFolder = HERE,
 ) -> None:
-    """Read agents or knowledge graphs from a file.
+    """Install a package, or read agents or knowledge graphs from a Redstring file.
 
     Parameters
     ----------
     file
-        A .redstring file, or Redstring's agent JSON.
+        A path or a URL: a .redstring-agent or .redstring file, or Redstring's agent JSON.
     as_
         What to make of it; else an agent, if it looks like one.
     name
@@ -80,18 +109,37 @@ def import_(
     force
         Replace nodes or graphs that have the same names.
     yes
-        Accept an agent that calls nodes with side effects.
+        Consent to what a package may do, or to an agent that calls nodes with side effects.
+    dry_run
+        List what a package would change and may do, and write nothing.
     """
-    _import_redstring(Path(file), as_, name, force, yes, project)
+    if transport.is_url(file):
+        content = transport.download(file, load_settings(project_root(project)))
+        file = transport.public(file)
+    else:
+        content = transport.read_file(Path(file))
+    is_package = file.endswith(formats.SUFFIX) or formats.is_package(content)
+    if is_package and (as_ or name):
+        raise InputError("--as and --name are for Redstring's files; a package's nodes keep their names")
+    if not is_package:
+        if dry_run:
+            raise InputError("--dry-run is for packages")
+        _import_redstring(content, file, as_, name, force, yes, project)
+        return
+    try:
+        package = formats.read_package(content)
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
+    packages.install(load(project), [Arrival(package)], force=force, yes=yes, dry_run=dry_run)
 
 
-def _export_redstring(name: str, target: Path, graph: bool, force: bool, project: Path) -> None:
+def _export_redstring(name: str, target: Path, graph: bool, project: Path) -> None:
     if graph:
         gather = partial(_with_definitions, check_graph_name(name))
         space = graphs.to_space(with_graphs(project, lambda store: store.database.read(gather)))
     else:
         space = agent_export.to_space(load(project).catalog, name)
-    _write_whole(target, content := writing.write(space), force)
+    transport.write_file(target, content := writing.write(space))
     output.result(f"Wrote {target}: {', '.join(graph.name for graph in space.graphs.values())}")
     if len(content) > reading.MOST_BYTES:
         output.note(f"warning: lcdata imports files of up to {reading.MOST_BYTES // 1_000_000} MB")
@@ -107,29 +155,21 @@ def _with_definitions(name: str, db: Connection) -> graphs.Stored:
     return stored
 
 
-def _write_whole(target: Path, content: bytes, force: bool) -> None:
-    try:
-        if os.path.lexists(target) and not force:
-            raise ConflictError(f"{target} exists; replace it with --force")
-        with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as hidden:
-            (stage := Path(hidden, target.name)).write_bytes(content)
-            stage.replace(target)
-    except OSError as error:
-        raise LcdataError(f"cannot write {target}: {error.strerror}") from None
-
-
 def _import_redstring(
-    file: Path, kind: Kind | None, name: str | None, force: bool, yes: bool, project: Path
+    content: bytes, file: str, kind: Kind | None, name: str | None, force: bool, yes: bool, project: Path
 ) -> None:
-    space = _read_redstring(file)
+    try:
+        space = reading.read(content)
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
     chosen = kind or ("agent" if agent_import.agents_in(space) else "graph")
     try:
         if chosen == "agent":
-            agents = agent_import.from_space(space, name and check_name(name), file.stem)
+            agents = agent_import.from_space(space, name and check_name(name), Path(file).stem)
             done = _save_agents(agents, force, yes, project)
         else:
-            batches = graphs.from_space(space, name and check_graph_name(name), file.stem)
-            save = partial(_save_graphs, batches, f"import of {file.name}", force)
+            batches = graphs.from_space(space, name and check_graph_name(name), Path(file).stem)
+            save = partial(_save_graphs, batches, f"import of {Path(file).name}", force)
             done = with_graphs(project, lambda store: store.database.write(save))
     except InputError as error:
         raise InputError(f"cannot import {file} with --as {chosen}: {error}") from None
@@ -137,16 +177,6 @@ def _import_redstring(
     choice = f"Read {file} as {'an agent' if chosen == 'agent' else 'a graph'}"
     lines = [choice if kind else f"{choice}; --as {other} chooses otherwise", *done]
     output.result(*map(output.one_line, [*lines, *(f"Note: {note}" for note in dict.fromkeys(space.notes))]))
-
-
-def _read_redstring(file: Path) -> Space:
-    try:
-        with file.open("rb") as opened:
-            return reading.read(opened.read(reading.MOST_BYTES + 1))
-    except OSError as error:
-        raise InputError(f"cannot read {file}: {error.strerror}") from None
-    except InputError as error:
-        raise InputError(f"{file}: {error}") from None
 
 
 def _save_agents(agents: dict[str, Box], force: bool, yes: bool, project: Path) -> list[str]:

@@ -307,7 +307,7 @@ def one_web(*edges, **keys):
         (b"", "not valid JSON"),
         (b'{"a": "\xff"}', "not valid JSON"),
         (b'{"a": NaN}', "not valid JSON"),
-        (b"\xef\xbb\xbf{}", "byte order mark"),
+        ("{}".encode("utf-16"), "save it as UTF-8"),
         pytest.param(b"[" * 100_000, "nested", id="deep"),
         ([], "one JSON object"),
         ({}, "no Redstring file"),
@@ -355,3 +355,8 @@ def test_a_mutated_file_is_read_or_refused():
                     "faulty" if convert is as_agents and any(map(faults, found.values())) else "read"
                 ] += 1
     assert outcomes.keys() == {"read", "faulty", "refused"}
+
+
+def test_a_byte_order_mark_changes_nothing():
+    content = json.dumps({"nodes": [{"id": "a", "description": "Help."}]}).encode()
+    assert reading.read(b"\xef\xbb\xbf" + content) == reading.read(content)

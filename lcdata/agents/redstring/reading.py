@@ -50,10 +50,10 @@ def read(content: bytes) -> Space:
 def _decoded(content: bytes) -> Box:
     if len(content) > MOST_BYTES:
         raise InputError(f"the file is larger than {MOST_BYTES // 1_000_000} MB")
-    if content.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise InputError("the file begins with a byte order mark (BOM); save it as UTF-8 without one")
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise InputError("the file is UTF-16 text; save it as UTF-8")
     try:
-        document = msgspec.json.decode(content)
+        document = msgspec.json.decode(content.removeprefix(codecs.BOM_UTF8))
         check_depth(document, MAX_DEPTH + 16)  # the file's own structure comes on top of a node's
     except RecursionError:
         raise InputError("values are nested too deeply") from None

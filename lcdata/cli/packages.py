@@ -1,0 +1,112 @@
+"""What `export`, `import` and `registry` share: making a package, showing it, and asking for consent."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+import trio
+
+from lcdata.agents.packages import packing
+from lcdata.agents.packages.formats import Package, Results, precedence
+from lcdata.agents.packages.measuring import measure
+from lcdata.agents.packages.planning import Arrival, Plan
+from lcdata.catalog.versions import Versions
+from lcdata.cli import output
+from lcdata.cli.project import mask_of
+from lcdata.errors import ConflictError, ForbiddenError, InputError
+from lcdata.runtime import ProjectFiles, open_runtime
+
+
+def version_for(files: ProjectFiles, name: str, given: str | None) -> str:
+    version = packing.own_version(files.catalog.node(name)) if given is None else given
+    try:
+        precedence(version)
+    except InputError as error:
+        raise InputError(
+            f"{'agentMeta.version' if given is None else '--package-version'}: {error}"
+        ) from None
+    return version
+
+
+def build(files: ProjectFiles, name: str, version: str, rounds: int | None, env: str | None) -> Package:
+    """With `rounds` it is measured."""
+    if rounds is not None and not 0 <= rounds <= 1000:
+        raise InputError("--rounds must be from 0 to 1000")
+    nodes, left_out = packing.gather(files.catalog, name, files.types, mask_of(files))
+    for path in left_out:
+        output.note(f"warning: {path} is left out: it is hidden, a link, oddly named or a credentials file")
+
+    async def measured(rounds: int) -> Results | None:
+        environment = files.credentials.environment(env or files.settings.env)
+        async with open_runtime(files) as runtime:
+            return await measure(runtime.services, files.catalog, name, environment, rounds)
+
+    results = None if rounds is None else trio.run(measured, rounds)
+    if rounds is not None and results is None:
+        output.note(f"warning: {name} has no test cases, so it is not measured")
+    return packing.pack(files.catalog.node(name), nodes, version, results)
+
+
+def results_text(results: Results | None) -> list[str]:
+    if results is None:
+        return ["  not measured"]
+    lines = [
+        f"tests: {results.passed} of {results.cases} passed; median {results.median_ms:g} ms; "
+        f"{results.input_tokens} tokens in, {results.output_tokens} out"
+    ]
+    if bench := results.benchmark:
+        lines.append(
+            f"benchmark: {bench.runs} runs, {bench.failed} failed; "
+            f"p50 {bench.p50_ms:g} ms, p90 {bench.p90_ms:g} ms"
+        )
+    mocked = results.mocked_cases
+    if results.models:
+        lines.append(
+            f"model: {', '.join(results.models)}" + f"; {mocked} of the cases use mocks" * bool(mocked)
+        )
+    else:
+        lines.append("model: none was called" + "; any model calls were mocked" * bool(mocked))
+    lines.append(f"machine: {results.machine}")
+    lines.append(f"the publisher's own results, from {results.date} with lcdata {results.lcdata}")
+    return [f"  {output.one_line(line)}" for line in lines]
+
+
+def install(
+    files: ProjectFiles, arrivals: Sequence[Arrival], *, force: bool, yes: bool, dry_run: bool
+) -> None:
+    plan = Plan(Versions(files.settings, files.types, files.catalog), arrivals, force)
+    listings = [arrival.package.listing for arrival in arrivals]
+    lines, updating = [], False
+    for listing in listings:
+        old = plan.installed.release(listing.name)
+        updating = updating or old is not None
+        title = f"{listing.name} {old.version} -> {listing.version}" if old else str(listing)
+        lines += [output.one_line(f"{title}: {listing.description:.300}".removesuffix(": "))]
+        lines += results_text(listing.results)
+    lines += ["Files:", *(f"  {verb} {path}" for verb, path in plan.changes)] if plan.changes else []
+    if plan.permissions:
+        # A line break in a command stays visible, and cannot pose as a line of ours.
+        may = [permission.replace("\n", "\\n") for permission in plan.permissions]
+        lines += ["New permissions:" if updating else "It may:", *(f"  {line}" for line in may)]
+    asking = bool(plan.permissions) and not (yes or dry_run or plan.conflicts) and os.isatty(0)
+    if asking:  # beside the question, wherever stdout goes
+        output.note("\n".join(lines))
+    else:
+        output.result(*lines)
+    if plan.conflicts:
+        advice = (
+            "Undo or move the edits, or replace them with --force; `lcdata versions` keeps what is replaced."
+        )
+        raise ConflictError(
+            "\n  ".join(["stopped, and nothing was written:", *plan.conflicts]) + f"\n{advice}"
+        )
+    if dry_run:
+        output.result("This was a dry run: nothing was written.")
+        return
+    if asking:
+        output.write(output.STDERR, "Allow this? [y/N] ")
+        yes = sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes")
+    if plan.permissions and not yes:
+        raise ForbiddenError("this needs your consent, so nothing was written; give it with --yes")
+    plan.apply()
+    output.result(*(f"Installed {listing}" for listing in listings))
