@@ -13,6 +13,7 @@ OWN = {
     "database": "lcdata.executors.database:Database",
     "command": "lcdata.executors.command:Command",
     "http": "lcdata.executors.http:HttpRequest",
+    "mcp": "lcdata.executors.mcp:Mcp",
     "file": "lcdata.executors.file:File",
     "vector": "lcdata.executors.vector:Vector",
     "scaffold": "lcdata.executors.scaffold:Scaffold",

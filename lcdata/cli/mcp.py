@@ -1,0 +1,60 @@
+"""`lcdata mcp`"""
+
+import os
+import signal
+
+import trio
+from trio.lowlevel import FdStream
+
+from lcdata.cli import output
+from lcdata.cli.options import HERE, ProjectFolder
+from lcdata.cli.project import load
+from lcdata.cli.serve import _names
+from lcdata.errors import sole
+from lcdata.executors.mcp import import_with_sdk
+from lcdata.runtime import ProjectFiles
+from lcdata.server.tokens import Caller
+
+
+def mcp(*, allow: list[str] | None = None, env: str = "", project: ProjectFolder = HERE) -> None:
+    """Serve the nodes as MCP tools, until the input ends or SIGTERM comes. Runs are untrusted.
+
+    Parameters
+    ----------
+    allow
+        The nodes to serve, such as a,b. Else all.
+    env
+        An environment of the credentials file.
+    """
+    names = _names("--allow", allow)
+    # Whatever a plugin or a library reads or prints from here on misses the protocol.
+    source, sink = os.dup(0), os.dup(1)
+    os.dup2(2, 1)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    files = load(project)
+    files.credentials.environment(env or files.settings.env)
+    for name in set(names) - {"*"}:
+        files.catalog.node(name)
+    for problem in files.catalog.problems:
+        output.note(str(problem))
+    try:
+        trio.run(_serve, files, Caller(allowed_nodes=names or None), env, source, sink)
+    except ExceptionGroup as group:
+        if not isinstance(sole(group), trio.BrokenResourceError):  # which says that the client has gone
+            raise
+
+
+async def _serve(files: ProjectFiles, caller: Caller, env: str, source: int, sink: int) -> None:
+    await import_with_sdk("lcdata.server.mcp_stdio", "lcdata mcp")
+    from lcdata.server.mcp_stdio import serve_pipes
+
+    async def stop_at_signal() -> None:
+        await anext(signals)
+        nursery.cancel_scope.cancel()
+
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        async with FdStream(source) as reader, FdStream(sink) as writer, trio.open_nursery() as nursery:
+            nursery.start_soon(stop_at_signal)
+            await serve_pipes(files, caller, env, reader, writer)
+            nursery.cancel_scope.cancel()
