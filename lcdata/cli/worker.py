@@ -3,27 +3,42 @@
 import gc
 import logging
 import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import trio
+from prometheus_client import CollectorRegistry, start_http_server
 
 from lcdata.cli import output
 from lcdata.cli.options import HERE, ProjectFolder
 from lcdata.cli.project import load, mask_of
 from lcdata.cluster import from_cluster
+from lcdata.errors import ConfigError
 from lcdata.runtime.logs import json_logs
+from lcdata.runtime.metrics import measure
 from lcdata.runtime.warming import warm_and_log
 from lcdata.scopes import nursery_for_caller
 
 logger = logging.getLogger("lcdata")
 
 
-def worker(*, project: ProjectFolder = HERE) -> None:
-    """Do a cluster's runs until Ctrl-C or SIGTERM. The log goes to stderr, as JSON lines."""
+def worker(*, metrics_port: int | None = None, project: ProjectFolder = HERE) -> None:
+    """Do a cluster's runs until Ctrl-C or SIGTERM. The log goes to stderr, as JSON lines.
+
+    Parameters
+    ----------
+    metrics_port
+        Serve Prometheus metrics on this port of `host`, with no token.
+    """
     files, open_worker = load(project), from_cluster("worker:open_worker")
     settings = files.settings
 
     async def serve() -> None:
         async with open_worker(files) as worker, nursery_for_caller() as nursery:
+            if metrics_port is not None:
+                stack.enter_context(
+                    _metrics(measure(worker.runtime, worker.ledger), settings.host, metrics_port)
+                )
 
             async def work() -> None:
                 await warm_and_log(worker.runtime)
@@ -44,7 +59,20 @@ def worker(*, project: ProjectFolder = HERE) -> None:
                     await anext(signals)
                 nursery.cancel_scope.cancel()
 
-    with json_logs(settings.log_level, mask_of(files)):
+    with json_logs(settings.log_level, mask_of(files)), ExitStack() as stack:
         for problem in files.catalog.problems:
             logger.warning("%s", problem)
         trio.run(serve)
+
+
+@contextmanager
+def _metrics(registry: CollectorRegistry, host: str, port: int) -> Iterator[None]:
+    try:
+        server, thread = start_http_server(port, host.strip("[]"), registry)
+    except (OSError, OverflowError) as error:
+        raise ConfigError(f"cannot listen on {host}:{port}: {error}; see --metrics-port") from None
+    try:
+        yield
+    finally:
+        server.shutdown()
+        thread.join()

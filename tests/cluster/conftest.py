@@ -96,14 +96,14 @@ class Cluster:
         self.fronts, self.workers = [*map(self._front, started[0])], [*map(self._ready, started[1])]
         return self.fronts
 
-    def add_worker(self, root=None):
-        return self._ready(self._spawn("worker", root))
+    def add_worker(self, *options, root=None):
+        return self._ready(self._spawn("worker", *options, root=root))
 
-    def _spawn(self, command, root=None):
+    def _spawn(self, command, *options, root=None):
         self.logs.append(log := self.root / f"{command}-{len(self.logs)}.log")
         with log.open("w") as errors:
             process = subprocess.Popen(
-                [sys.executable, "-c", WITH_PROBES, command],
+                [sys.executable, "-c", WITH_PROBES, command, *options],
                 cwd=root or self.root,
                 stdout=subprocess.PIPE,
                 stderr=errors,

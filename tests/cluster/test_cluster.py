@@ -9,12 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import trio
+from openai import OpenAI
 from trio_websocket import open_websocket_url
 
+from lcdata.server.tokens import issue
 from tests.cluster.conftest import checked, until
 from tests.doubles.speech import ElevenLabs, pcm_of
+from tests.programs import free_port
 from tests.projects import call, pipeline, write_project
-from tests.servers import bearer, read_until, sse
+from tests.servers import SECRET, bearer, read_until, sse
 
 SLOW = {"seconds": 999, "chunk": "going"}
 TWO = pipeline(call("one", "work", SLOW, on_error="echo"), call("two", "work", SLOW))
@@ -158,7 +161,7 @@ def test_a_worker_with_other_nodes_says_so(cluster, tmp_path_factory):
     assert "no worker" in a.get("/api/health").json()["problems"][0]
     other = shutil.copytree(cluster.root, tmp_path_factory.mktemp("other") / "project")
     write_project(other, {"inner/t.txt": "old"})
-    cluster.add_worker(other)
+    cluster.add_worker(root=other)
     assert a.run("outer").json()["error_code"] == "version_mismatch"
     assert a.run("echo").status_code == 200
     write_project(other, {"inner/t.txt": "new"})
@@ -177,6 +180,20 @@ def test_a_disconnect_cancels_and_sigterm_leaves_detached_runs_to_the_workers(cl
     assert (a.process.wait(60), b.record("detached")["status"]) == (0, "running")
     cluster.workers[0].terminate()
     assert (b.events("detached")[-1]["event"], cluster.workers[0].wait(60)) == ("run_cancelled", 0)
+
+
+def test_an_answer_streams_from_a_worker_which_counts_the_run(cluster):
+    steps = call("a", "writer", {"pieces": ["One ", "two"]})
+    chat = pipeline(steps, input={"message": "string"}, output={"response": "{{.a.response}}"})
+    [a] = cluster.start({"chat": chat}, fronts=1, workers=0)
+    cluster.add_worker("--metrics-port", str(port := free_port()))
+    with OpenAI(base_url=f"{a.base_url}/v1", api_key=issue(SECRET, "ada")) as client:
+        chunks = client.chat.completions.create(
+            model="chat", messages=[{"role": "user", "content": "Hi"}], stream=True
+        )
+        assert [*filter(None, (chunk.choices[0].delta.content for chunk in chunks))] == ["One ", "two"]
+    counted = 'lcdata_runs_total{node="chat",status="completed"} 1.0'
+    until(lambda: counted in a.get(f"http://127.0.0.1:{port}/metrics").text)
 
 
 async def test_audio_and_a_conversations_turns_are_seen_from_the_other_front_end(

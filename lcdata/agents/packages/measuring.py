@@ -102,7 +102,7 @@ class _Noting:
 
 def _label(kind: str, provider: str, model: str, made: Any) -> str:
     module = sys.modules[type(made).__module__]
-    if not model and hasattr(module, "FALLBACK_MODEL") and module._default_was_refused():
+    if not model and hasattr(module, "FALLBACK_MODEL") and module.default_was_refused():
         model = module.FALLBACK_MODEL
     usual = getattr(module, "DEFAULT_MODEL", "") or getattr(module, "DEFAULT_VOICE", "")
     model = model or getattr(made, "default_model", "") or usual or f"its default {kind} model"

@@ -67,7 +67,7 @@ class LlamaChat(Provider):
         return _models.needs(model or DEFAULT_MODEL, self.is_cached(model, voice))
 
     def is_cached(self, model: str = "", voice: str = "") -> bool:
-        name = model or (FALLBACK_MODEL if _default_was_refused() else DEFAULT_MODEL)
+        name = model or (FALLBACK_MODEL if default_was_refused() else DEFAULT_MODEL)
         try:
             source = cache.local_path(name) or name
         except StepError:
@@ -87,7 +87,7 @@ async def fetch_gguf(model: str = "") -> Path:
         return _gguf_in(source) or min(
             (await cache.fetch("gguf", source)).glob("*.gguf"), default=Path(model)
         )
-    if not _default_was_refused():
+    if not default_was_refused():
         try:
             return await fetch_gguf(DEFAULT_MODEL)
         except cache.RefusedError:
@@ -108,7 +108,7 @@ def _refusal_note() -> Path:
     return cache.cache_dir() / "default-chat-model-refused"
 
 
-def _default_was_refused() -> bool:
+def default_was_refused() -> bool:
     return _refusal_note().exists() and not cache.folder_for("gguf", DEFAULT_MODEL).exists()
 
 
