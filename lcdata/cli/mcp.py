@@ -9,7 +9,7 @@ from trio.lowlevel import FdStream
 from lcdata.cli import output
 from lcdata.cli.options import HERE, ProjectFolder
 from lcdata.cli.project import load
-from lcdata.cli.serve import _names
+from lcdata.cli.serve import names_in
 from lcdata.errors import sole
 from lcdata.executors.mcp import import_with_sdk
 from lcdata.runtime import ProjectFiles
@@ -26,7 +26,7 @@ def mcp(*, allow: list[str] | None = None, env: str = "", project: ProjectFolder
     env
         An environment of the credentials file.
     """
-    names = _names("--allow", allow)
+    names = names_in("--allow", allow)
     # Whatever a plugin or a library reads or prints from here on misses the protocol.
     source, sink = os.dup(0), os.dup(1)
     os.dup2(2, 1)

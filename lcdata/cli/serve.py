@@ -98,12 +98,12 @@ def generate_jwt(
     """
     if not client.strip() or not client.isprintable():
         raise InputError("--client needs a name")
-    nodes, envs = _names("--allow", allow), _names("--allow-env", allow_env)
+    nodes, envs = names_in("--allow", allow), names_in("--allow-env", allow_env)
     seconds, secret = seconds_in("--expires", expires), signing_secret(load_settings(project_root(project)))
     output.result(issue(secret, client.strip(), nodes=nodes, envs=envs, seconds=seconds, admin=admin))
 
 
-def _names(option: str, given: list[str] | None) -> list[str]:
+def names_in(option: str, given: list[str] | None) -> list[str]:
     names = [name for listed in given or [] for name in listed.replace(",", " ").split()]
     if given is not None and not names:  # an unset shell variable must not yield a token for everything
         raise InputError(f"{option} needs at least one name")

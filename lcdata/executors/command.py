@@ -62,7 +62,9 @@ class Command(NodeType):
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
         scope, program = {"input": input}, self._keys.command
         command = [program, *(arg.render(scope) for arg in self._args)]
-        env = _inherited(context.services.mask) | {k: value.render(scope) for k, value in self._env.items()}
+        env = inherited_variables(context.services.mask) | {
+            k: value.render(scope) for k, value in self._env.items()
+        }
         stdin, output = self._stdin.render(scope).encode(), _Output(context)
         try:
             async with process_tree(command, self._folder, env) as process, trio.open_nursery() as nursery:
@@ -126,7 +128,7 @@ async def _feed(stream: trio.abc.SendStream, data: bytes) -> None:
             await stream.send_all(data)
 
 
-def _inherited(mask: Mask) -> dict[str, str]:
+def inherited_variables(mask: Mask) -> dict[str, str]:
     """This process's variables, without those that are lcdata's secrets."""
     return {
         name: value

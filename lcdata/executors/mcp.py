@@ -10,7 +10,7 @@ from lcdata.catalog import NodeKeys, NodeType, Source, about
 from lcdata.credentials import Environment
 from lcdata.engine import Context, Services
 from lcdata.errors import Need, StepError, missing_extra
-from lcdata.executors.command import _inherited
+from lcdata.executors.command import inherited_variables
 from lcdata.templates import to_text
 
 _CLIENT = "lcdata.executors.mcp_client"
@@ -79,7 +79,9 @@ class Mcp(NodeType):
         if keys.url:
             server = Endpoint(context, keys.url, {k: v.render(scope) for k, v in self._headers.items()})
         else:
-            env = _inherited(context.services.mask) | {k: v.render(scope) for k, v in self._env.items()}
+            env = inherited_variables(context.services.mask) | {
+                k: v.render(scope) for k, v in self._env.items()
+            }
             server = Program(context, self._command, self._folder, env)
         arguments = input if self._arguments is None else self._arguments.get(scope)
         repeatable = bool(keys.idempotent or keys.retry_count)

@@ -25,6 +25,7 @@ STATUS = {
     "too_large": 413,
     "broken_node": 422,
     "busy": 429,
+    "missing_extra": 501,
     "shutting_down": 503,
     "store": 503,
 }

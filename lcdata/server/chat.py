@@ -15,7 +15,7 @@ from lcdata.runtime.ledger import Handle
 from lcdata.server import streams
 from lcdata.server.chat_requests import message_input, read_chat
 from lcdata.server.connections import AT_END
-from lcdata.server.requests import RunRequest, _body, json_object, start_run
+from lcdata.server.requests import RunRequest, json_object, read_body, start_run
 from lcdata.server.site import Visit, answer, current
 from lcdata.templates import to_text
 
@@ -48,7 +48,7 @@ async def show_model(name: str) -> Response:
 @routes.post("/chat/completions")
 async def complete() -> Response:
     visit = current()
-    fields = await json_object(await _body(visit.site.runtime.settings.max_body_mb, "max_body_mb"))
+    fields = await json_object(await read_body(visit.site.runtime.settings.max_body_mb, "max_body_mb"))
     long = isinstance(messages := fields.get("messages"), list) and len(messages) > _MANY_MESSAGES
     asked, message, history = await trio.to_thread.run_sync(read_chat, fields) if long else read_chat(fields)
     input = {_input_of(visit, asked.model): message, "history": history}

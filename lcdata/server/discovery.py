@@ -28,6 +28,7 @@ CAPABILITIES = [
     "agents",
     "console",
     "openai",
+    "mcp",
     "metrics",
 ]
 

@@ -17,7 +17,7 @@ from quart import Response, request
 from lcdata.errors import ForbiddenError
 from lcdata.executors.mcp import import_with_sdk
 from lcdata.runtime.ledger import Handle
-from lcdata.server.requests import RunRequest, _body, start_run
+from lcdata.server.requests import RunRequest, read_body, start_run
 from lcdata.server.site import Site, answer, current, unmetered
 
 _REPLY = "lcdata.mcp_reply"
@@ -64,7 +64,7 @@ async def with_mcp(app: Any, site: Site) -> AsyncIterator[Any]:
         visit, session = current(), request.headers.get(_SESSION, "")
         body, message = b"", _Message()
         try:
-            body = await _body(site.runtime.settings.max_body_mb, "max_body_mb")
+            body = await read_body(site.runtime.settings.max_body_mb, "max_body_mb")
             with suppress(ValueError, RecursionError):  # the SDK says what is wrong with it
                 message = msgspec.json.decode(body, type=_Message)
         finally:

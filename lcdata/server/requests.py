@@ -84,14 +84,14 @@ async def json_value(body: bytes | str, what: str) -> Any:
 
 
 async def json_body(shape: type[S], settings: Settings) -> S:
-    return read_request(await json_object(await _body(settings.max_body_mb, "max_body_mb")), shape)
+    return read_request(await json_object(await read_body(settings.max_body_mb, "max_body_mb")), shape)
 
 
 async def audio_upload(visit: Visit) -> tuple[bytes, RunRequest]:
     """The form's `audio`, and the run that its other fields ask for."""
     if request.mimetype != "multipart/form-data":
         raise InputError('send multipart/form-data, with the clip as the file "audio"')
-    body = await _body(visit.site.runtime.settings.max_upload_mb, "max_upload_mb")
+    body = await read_body(visit.site.runtime.settings.max_upload_mb, "max_upload_mb")
     parser = FormDataParser(lambda *_, **__: io.BytesIO(), silent=False, max_form_parts=_MOST_PARTS)
     try:
         _, form, files = await trio.to_thread.run_sync(
@@ -118,7 +118,7 @@ def whole_number(name: str, text: str | None, default: int, most: int = 2**53) -
     return int(text)
 
 
-async def _body(megabytes: float, setting: str) -> bytes:
+async def read_body(megabytes: float, setting: str) -> bytes:
     body, limit = bytearray(), megabytes * MB
     try:
         if (request.content_length or 0) > limit:
