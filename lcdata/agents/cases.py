@@ -127,13 +127,13 @@ async def run_case(
             run_id="", node=name, status="failed", env="", input={}, started_at=datetime.now(UTC)
         )
         refused.error = str(error)
-        faults = list(_faults(case.expect, refused, []))
+        faults = list(_faults(case.expect, refused, [], False))
         return Verdict(name, case.name, not faults, faults)
     inside = f"{name}/" if isinstance(node.body, NodeType) else ""
     run.mock = mocks = _Mocks(case.mocks, inside)
     await execute(run)
     record = msgspec.json.decode(run.record_json(), type=Record)
-    faults = list(_faults(case.expect, record, _route(record, inside, node.type)))
+    faults = list(_faults(case.expect, record, _route(record, inside, node.type), node.type == "agent"))
     faults += [f'no step used the mock "{path}"' for path in case.mocks if not mocks.used[path]]
     used = (record.duration_ms or 0, record.input_tokens, record.output_tokens)
     return Verdict(name, case.name, not faults, faults, *used)
@@ -167,7 +167,7 @@ def _route(record: Record, inside: str, kind: str) -> list[str]:
     return [step.id if inside else step.node or "" for step in own]
 
 
-def _faults(expect: Expectation, record: Record, route: list[str]) -> Iterator[str]:
+def _faults(expect: Expectation, record: Record, route: list[str], ordered: bool) -> Iterator[str]:
     status = expect.status or ("failed" if expect.error else "completed")
     if record.status != status:
         yield f"the run {record.status}" + (f": {record.error}" if record.error else ", and was to fail")
@@ -178,11 +178,9 @@ def _faults(expect: Expectation, record: Record, route: list[str]) -> Iterator[s
     for name, text in expect.contains.items():
         if text.casefold() not in to_text(found := (record.output or {}).get(name)).casefold():
             yield f"output.{name} lacks {_shown(text)}: it is {_shown(found)}"
-    if expect.route is not None and expect.route != route:
-        # Steps that run side by side start in any order.
-        ordered = "route" in (record.output or {})
-        if ordered or sorted(expect.route) != sorted(route):
-            yield f"the route is {_shown(route)}, and not {_shown(expect.route)}"
+    arranged = list if ordered else sorted  # a pipeline's steps that run side by side start in any order
+    if expect.route is not None and arranged(expect.route) != arranged(route):
+        yield f"the route is {_shown(route)}, and not {_shown(expect.route)}"
 
 
 def _differences(path: str, wanted: Any, found: Any) -> Iterator[str]:

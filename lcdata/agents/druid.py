@@ -8,7 +8,8 @@ import uuid
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from msgspec import Meta
+import msgspec
+from msgspec import Meta, Struct
 
 from lcdata.agents import minds
 from lcdata.agents.graphs import Graphs, check_graph_name, open_graphs
@@ -49,6 +50,18 @@ class DruidKeys(ProvidedKeys, kw_only=True):
     working_memory: Annotated[int, Meta(ge=1, le=100), about("How many memories a cycle recalls")] = 8
     meaning: Annotated[bool, about("Recall by meaning too, with the environment's embedding model")] = True
     self_edit: Annotated[bool, about("Apply its edits to its own file, if its test cases pass")] = False
+
+
+class _Belief(Struct):
+    statement: str
+    holds: bool = True
+
+
+class _Thinking(Struct):
+    thought: str = ""
+    beliefs: list[_Belief] = []
+    action: str = REPLY
+    input: dict[str, Any] | None = None
 
 
 class Druid(NodeType):
@@ -170,24 +183,23 @@ class Druid(NodeType):
         goal = f"Goal: {cycle.goal[:LONGEST_OBSERVATION]}" * (cycle.goal != cycle.observation)
         seen = f"Observation, from {cycle.source}: {cycle.observation[:LONGEST_OBSERVATION]}"
         asked = {"instructions": instructions, "message": "\n\n".join(filter(None, (memory, goal, seen)))}
-        answer: dict[str, Any] = {}
+        answer = _Thinking()
         try:
             if _has_tokens(context):
-                answer = await context.call(self._think, asked, id="think")
+                answer = msgspec.convert(await context.call(self._think, asked, id="think"), _Thinking)
+        except msgspec.ValidationError as error:  # a mock is not held to the schema
+            raise StepError(f'the output of "think" does not fit: {error}', UNREADABLE[0]) from None
         except StepError as error:
             if error.code not in (*UNREADABLE, "token_budget"):
                 raise
-        cycle.thought, cycle.action = (
-            context.masked(to_text(answer.get("thought"))),
-            answer.get("action") or REPLY,
-        )
+        cycle.thought, cycle.action = context.masked(answer.thought), answer.action
         if cycle.thought:
             context.tell_thought("reasoning", cycle.thought, number)
-        for belief in (answer.get("beliefs") or [])[:_MOST_BELIEFS]:
-            statement, holds = context.masked(belief["statement"]), belief.get("holds", True)
+        for belief in answer.beliefs[:_MOST_BELIEFS]:
+            statement, holds = context.masked(belief.statement), belief.holds
             cycle.beliefs[statement] = holds
             context.tell_thought("belief" if holds else "doubt", statement, number)
-        return answer.get("input") or {}
+        return answer.input or {}
 
     async def _act(self, context: Context, cycle: Cycle, arguments: dict[str, Any]) -> str:
         """Gives the next observation. Whatever goes wrong is observed too."""

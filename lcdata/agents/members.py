@@ -43,7 +43,7 @@ class Member:
     def __init__(self, keys: MemberKeys, place: Place, source: Source, ids: Iterable[str]) -> None:
         config, self.at = keys.config, place / "agentConfig"
         self.id, self.keys, self.place, self._source = keys.id, keys, place, source
-        self.kind = config.type or config.agent_type or keys.agent_type or _implied_kind(keys)
+        self.kind = config.type or config.agent_type or keys.agent_type or implied_kind(keys)
         self.node = keys.node or config.node
         self.node_place = place if keys.node else self.at
         self.labels: dict[str, str] = {}  # a router's intents, each with what it is for
@@ -256,7 +256,7 @@ class Member:
                 )
 
 
-def _implied_kind(keys: MemberKeys) -> str:
+def implied_kind(keys: MemberKeys) -> str:
     if keys.config.routes:
         return "router"
     return "transformer" if keys.config.template is not None or keys.config.field_mapping else "executor"

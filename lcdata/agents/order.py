@@ -23,7 +23,18 @@ Arrows = Mapping[Turn, Iterable[Turn]]
 class Order:
     def __init__(self, wiring: Wiring) -> None:
         self._wiring, members = wiring, wiring.members
-        self._below = _closure({Turn(id): map(self._handed, wiring.leaving(id, DELEGATES)) for id in members})
+        # These work inside the member's turn, and their own edges go on from there.
+        inner = {
+            Turn(id): [
+                *(Turn(edge.target) for edge in wiring.leaving(id, FALLBACK)),
+                *(Turn(edge.source) for edge in wiring.checks_of(id)),
+            ]
+            for id in members
+        }
+        team = {turn.member: {turn, *guests} for turn, guests in _closure(inner).items()}
+        self._below = _closure(
+            {Turn(id): [t for e in wiring.leaving(id, DELEGATES) for t in team[e.target]] for id in members}
+        )
         reports = [edge for edge in wiring.edges if edge.type == REPORTS]
         self.closers = {edge.target for edge in reports if self.target(edge).closing}
         flow: dict[Turn, list[Turn]] = {Turn(id, closing): [] for id in members for closing in (False, True)}
@@ -33,18 +44,15 @@ class Order:
             for edge in wiring.leaving(id, DELEGATES, REPORTS):
                 flow[Turn(id, edge.type == REPORTS and id in self.closers)].append(self.target(edge))
         onward = _closure(flow)
-        # These work inside the member's turn, and their own edges go on from there.
-        inner = {
-            Turn(id): [
-                *(Turn(edge.target) for edge in wiring.leaving(id, FALLBACK)),
-                *(Turn(edge.source) for edge in wiring.checks_of(id)),
-            ]
-            for id in members
-        }
+        needed = _closure({Turn(id): [Turn(e.target) for e in wiring.leaving(id, DEPENDS)] for id in members})
+        # These have no final result until a closing turn: their own, or a dependency's.
+        self.long = {id for id in members if self.closers & {id, *(t.member for t in needed[Turn(id)])}}
         for turn, guests in inner.items():
             flow[turn] += guests
-        # Nothing that answers can follow these, so their text may be spoken as it comes.
-        self.last = {turn for turn in flow if not any(members[t.member].answers for t in onward[turn])}
+        # Nothing that answers or judges can follow these, so their text may be spoken as it comes.
+        self.last = {
+            turn for turn in flow if all(t.closing and not members[t.member].answers for t in onward[turn])
+        }
         forward = _without_back_edges(flow, Turn(wiring.entry))
         # A validator has the result that it checks already.
         checks = {(edge.source, edge.target) for edge in wiring.edges if edge.type == VALIDATES}
@@ -74,9 +82,6 @@ class Order:
                 edge.place.error(
                     f'a circular wait: "{edge.source}" waits for "{edge.target}", which waits for it'
                 )
-
-    def _handed(self, edge: Edge) -> Turn:
-        return Turn(edge.target)
 
     def _is_below(self, id: str, other: str) -> bool:
         return Turn(id) in self._below[Turn(other)]

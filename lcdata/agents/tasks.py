@@ -42,12 +42,14 @@ class Task(Struct, frozen=True, kw_only=True):
         return input | own | {"input": input}
 
 
-def first_task(input: dict[str, Any]) -> Task:
+def first_task(input: dict[str, Any], secrets: frozenset[str]) -> Task:
+    """Secrets are among its fields, and not in its text, which is what a model is told."""
     given = {name: value for name, value in input.items() if name != "history" and value is not None}
-    if "message" in given or len(given) == 1:
-        text = to_text(given.get("message", next(iter(given.values()))))
+    told = {name: value for name, value in given.items() if name == "message" or name not in secrets}
+    if "message" in told or len(told) == 1:
+        text = to_text(told.get("message", next(iter(told.values()))))
     else:
-        text = "\n\n".join(f"{name}: {to_text(value)}" for name, value in given.items())
+        text = "\n\n".join(f"{name}: {to_text(value)}" for name, value in told.items())
     return Task(parts={"": given | {"response": text}})
 
 

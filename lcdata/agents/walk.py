@@ -38,7 +38,7 @@ class Walk:
             context,
             input,
         )
-        self.first = first_task(input)
+        self.first = first_task(input, context.node.secret_inputs)
         self.results: dict[str, Result] = {}
         self.route: list[str] = []
         self.answer: Result | None = None
@@ -48,6 +48,7 @@ class Walk:
         self._starting: list[tuple[Turn, Task]] = []
         self._done: dict[str, _Done] = {}
         self._awaiting: set[tuple[str, str]] = set()  # members, each with a dependency that it has started
+        self._awaited: set[str] = set()  # those that a going turn waits for, whose own turn must go through
         self._failure: StepError | None = None
 
     async def run(self) -> None:
@@ -83,12 +84,13 @@ class Walk:
             self._advance()
 
     async def _open(self, task: Task, turn: Turn) -> None:
-        done = await self._settle(turn, task)
-        if turn.member in self._order.closers:
-            self._due.setdefault(Turn(turn.member, True), []).append(Task(parts={}))
-            self._pass_on(turn, done, DELEGATES)
+        needed = self._dependencies(self._wiring.members[turn.member], task)
+        # A dependency that closes on reports takes several turns, so this one goes back to being due.
+        long = [] if turn.member in self._awaited else [id for id in needed if id in self._order.long]
+        if [id for id in long if self._start_dependency(id)]:
+            self._due.setdefault(turn, []).insert(0, task)
         else:
-            self._pass_on(turn, done, DELEGATES, REPORTS)
+            self._go_on(turn, await self._settle(turn, task))
 
     async def _close(self, reports: Task, turn: Turn) -> None:
         member, done = self._wiring.members[turn.member], self._done.get(turn.member)
@@ -99,22 +101,47 @@ class Walk:
             return
         elif reports.parts:
             done = await self._settle(turn, replace(done.task, seen=done.task.seen | reports.parts))
-        self._pass_on(turn, done, REPORTS)
+        self._go_on(turn, done)
+
+    def _go_on(self, turn: Turn, done: _Done) -> None:
+        id = done.member.id
+        if id != turn.member and self._wiring.leaving(id, DELEGATES, REPORTS):  # a fallback with its own way
+            turn, self._done[id] = Turn(id, turn.closing and id in self._done), done
+        if turn.closing:
+            self._pass_on(turn, done, REPORTS)
+        elif turn.member in self._order.closers:
+            self._due.setdefault(Turn(turn.member, True), []).append(Task(parts={}))
+            self._pass_on(turn, done, DELEGATES)
+        else:
+            self._pass_on(turn, done, DELEGATES, REPORTS)
 
     def _pass_on(self, turn: Turn, done: _Done, *types: str) -> None:
-        member, result, leaving = done.member, done.result, self._wiring.leaving
-        edges = leaving(member.id, DELEGATES, REPORTS)
-        if not edges and self._wiring.members[turn.member].answers:  # a fallback takes the member's place
-            edges = leaving(turn.member, DELEGATES, REPORTS)
-        if member.id == turn.member or not leaving(member.id, DELEGATES, REPORTS):
-            edges = [edge for edge in edges if edge.type in types]
+        member, result = done.member, done.result
         onward = Task(parts={member.id: result}, verdicts=done.verdicts)
         if not member.answers:  # it hands on what it was given
             onward = Task(parts=done.task.parts, verdicts=done.task.verdicts | {member.id: result})
-        if member.kind == "router" and DELEGATES in types:
+        if member.kind == "validator" and not result["valid"]:
+            onward = replace(onward, seen={member.id: result})
+        self._deliver((e for e in self._ways(turn, member, result) if e.type in types), result, onward)
+        for id, verdict in done.verdicts.items():
+            self._deliver(self._wiring.leaving(id, *types), verdict, onward)
+
+    def _edges(self, turn: Turn, member: Member) -> list[Edge]:
+        edges, first = self._wiring.leaving(member.id, DELEGATES, REPORTS), self._wiring.members[turn.member]
+        if not edges and (first.answers or first.kind == member.kind):  # a fallback takes the member's place
+            return self._wiring.leaving(first.id, DELEGATES, REPORTS)
+        return edges
+
+    def _feeds_validator(self, turn: Turn, member: Member) -> bool:
+        return any(self._wiring.members[e.target].kind == "validator" for e in self._edges(turn, member))
+
+    def _ways(self, turn: Turn, member: Member, result: Result) -> list[Edge]:
+        """The edges that are open to a result. Raises if a router or a validator is left with none."""
+        edges = self._edges(turn, member)
+        if member.kind == "router":
             taken = next((e for e in edges if e.type == DELEGATES and e.condition.holds(result)), None)
             if taken is None:
-                said = f'"{result["intent"]:.100}"'
+                said = f'"{result["intent"]!s:.100}"'
                 raise StepError(
                     f'no route of "{member.id}" fits {said}; give it a "defaultRoute"', "no_route"
                 )
@@ -123,10 +150,7 @@ class Walk:
             edges = [edge for edge in edges if edge.condition.written and edge.condition.holds(result)]
             if not edges:
                 raise StepError(f'"{member.id}" rejected its task: {result["reason"]}', "rejected")
-            onward = replace(onward, seen={member.id: result})
-        self._deliver(edges, result, onward)
-        for id, verdict in done.verdicts.items():
-            self._deliver(leaving(id, *types), verdict, onward)
+        return edges
 
     def _deliver(self, edges: Iterable[Edge], result: Result, task: Task) -> None:
         for edge in edges:
@@ -153,6 +177,8 @@ class Walk:
                 tried.append(member.id)
                 fault = {"error": self._context.masked(str(error)), "code": error.code}
                 edges = self._wiring.leaving(member.id, FALLBACK)
+                if member.kind == "validator" and error.code == "rejected":  # no spare validator overrules it
+                    edges = [e for e in edges if self._wiring.members[e.target].kind != "validator"]
                 taken = next((e for e in edges if e.target not in tried and e.condition.holds(fault)), None)
                 if taken is None or error.code == "max_steps":
                     raise
@@ -161,15 +187,21 @@ class Walk:
                     replace(task, verdicts=task.verdicts | {member.id: fault}),
                 )
 
-    async def _with_dependencies(self, member: Member, task: Task) -> Task:
+    def _dependencies(self, member: Member, task: Task) -> list[str]:
         given = task.scope(self._input)["result"]
         ids = [e.target for e in self._wiring.leaving(member.id, DEPENDS) if e.condition.holds(given)]
         checked = [id for id in ids if any(e.source == member.id for e in self._wiring.checks_of(id))]
-        ids = [id for id in ids if id not in task.parts and (id in self._done or id not in checked)]
-        for id in ids:
-            if id not in self._done and Turn(id) not in self._going:
-                self._awaiting.add((member.id, id))
-                self._start(Turn(id), joined(self._due.pop(Turn(id), [self.first]), self._wiring.members))
+        return [id for id in ids if id not in task.parts and (id in self._done or id not in checked)]
+
+    def _start_dependency(self, id: str) -> bool:
+        if fresh := id not in self._done and Turn(id) not in self._going:
+            self._start(Turn(id), joined(self._due.pop(Turn(id), [self.first]), self._wiring.members))
+        return fresh
+
+    async def _with_dependencies(self, member: Member, task: Task) -> Task:
+        ids = self._dependencies(member, task)
+        self._awaited.update(ids)
+        self._awaiting |= {(member.id, id) for id in ids if self._start_dependency(id)}
         for id in ids:
             if id not in self._done:
                 await self._going[Turn(id)].wait()
@@ -178,8 +210,9 @@ class Walk:
 
     async def _until_valid(self, member: Member, task: Task, turn: Turn | None, judged: Task | None) -> _Done:
         checks, asked = self._wiring.checks_of(member.id) if judged is None else [], task
+        muted = bool(checks) or (turn is not None and self._feeds_validator(turn, member))
         for _ in range(self._keys.max_revisions + 1):
-            text: Text = "muted" if checks else "ours" if turn and self._is_last(member, turn) else "own"
+            text: Text = "muted" if muted else "ours" if turn and self._is_last(member, turn) else "own"
             result = await self._work(member, asked, text, judged)
             verdicts, shown = {}, Task(parts={member.id: result})
             for check in (check for check in checks if check.condition.holds(result)):
@@ -190,8 +223,10 @@ class Walk:
                     asked = replace(task, rejected=text_of(result), reason=reason)
                     break
             else:
+                if turn is not None:
+                    self._ways(turn, member, result)  # here, so that a fallback can take the failure
                 if member.answers and turn is not None:
-                    self.streamed = not checks and (member.model is not None or bool(member.node))
+                    self.streamed = not muted and (member.model is not None or bool(member.node))
                 self.results[member.id] = result
                 return _Done(member, task, result, verdicts)
         count = self._keys.max_revisions

@@ -16,7 +16,7 @@ from lcdata.agents.formats import (
     EdgeKeys,
     edge_type,
 )
-from lcdata.agents.members import Member
+from lcdata.agents.members import Member, implied_kind
 from lcdata.catalog import Source
 from lcdata.documents import Place
 from lcdata.errors import did_you_mean
@@ -73,7 +73,7 @@ class Wiring:
 
     def _read_members(self, keys: AgentKeys, source: Source) -> None:
         ids = [member.id for member in keys.nodes]
-        validators = {e.source or e.source_id for e in keys.edges if _type_of(e) == VALIDATES}
+        validators = _implied_validators(keys)
         for index, written in enumerate(keys.nodes):
             place = source.place / "nodes" / index
             if not _ID.fullmatch(written.id):
@@ -192,6 +192,23 @@ class Wiring:
             nearby = [*(edge.target for edge in self._from[id]), *(edge.source for edge in self._checks[id])]
             found += [other for other in dict.fromkeys(nearby) if other not in found]
         return found
+
+
+def _implied_validators(keys: AgentKeys) -> set[str]:
+    """The sources of Validates edges, and members that ask a model and only ever stand in for those."""
+    ids = {m.name: m.id for m in keys.nodes} | {m.id: m.id for m in keys.nodes}
+    edges = [
+        (ids.get(e.source or e.source_id, ""), ids.get(e.target or e.destination_id, ""), _type_of(e))
+        for e in keys.edges
+    ]
+    found = {source for source, _, kind in edges if kind == VALIDATES}
+    asking = {m.id for m in keys.nodes if not (m.node or m.config.node) and implied_kind(m) == "executor"}
+    while True:
+        spares = {(s, t, kind) for s, t, kind in edges if kind == FALLBACK and s in found}
+        others = {edge[1] for edge in edges if edge not in spares}
+        if not (more := {target for _, target, _ in spares if target in asking} - others - found):
+            return found
+        found |= more
 
 
 def _type_of(keys: EdgeKeys) -> str | None:

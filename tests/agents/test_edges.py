@@ -117,6 +117,43 @@ async def test_a_fallback_gets_the_task_and_takes_the_place(tmp_path, autojump_c
     assert "b" not in record.output["results"]
 
 
+def drawn(text):
+    """Edges such as "a > b, b r a": Delegates To, or another type by its letter."""
+    types = {">": "Delegates To", "r": "Reports To", "d": "Depends On", "v": "Validates", "f": "Fallback To"}
+    return [edge(source, target, types[sign]) for source, sign, target in map(str.split, text.split(","))]
+
+
+@pytest.mark.parametrize(
+    ("edges", "route", "response"),
+    [
+        ("a > bad, bad f s, bad r a, s r a", "a bad s a", "a(m)"),
+        ("a > b, yes v b, yes r a", "a b yes a", "a(m)"),
+        ("a d boss, boss > b, b r boss", "boss b boss a", "a(m)"),
+        ("a d c, c d boss, boss > b, b r boss", "boss b boss c a", "a(m)"),
+        ("bad f boss, boss > b, b r boss, boss r end", "bad boss b boss end", "end(boss(m))"),
+        ("bad > b, b r bad, bad f s, s > end", "bad s end", "end(s(m))"),
+        ("a > no, no > b, no f s", "a no s", "s(a(m))"),
+        ("a > mute, mute > b, mute f yes", "a mute yes b", "b(a(m))"),
+        ("a > no, no > b, no f yes", "a no", None),
+        ("lost f s", "lost s", "s(m)"),
+    ],
+)
+async def test_edge_types_mix(tmp_path, autojump_clock, edges, route, response):
+    special = {
+        "bad": worker("bad", fail=9),
+        "yes": judge("yes", True),
+        "no": judge("no", False),
+        "mute": judge("mute", None),
+        "lost": {"id": "lost", "agentConfig": {"template": "elsewhere", "routes": {"here": "s"}}},
+    }
+    ids = dict.fromkeys(link[end] for link in drawn(edges) for end in ("source", "target"))
+    members = [special.get(id, worker(id)) for id in ids]
+    graph = agent(*members, edges=drawn(edges), max_steps=8, agentMeta={"entryPoint": edges.split()[0]})
+    record, *_ = await run(tmp_path, graph)
+    assert [step.id for step in record.steps[1:]] == route.split()
+    assert (record.output or {}).get("response") == response
+
+
 async def test_a_failure_with_no_fallback_stops_the_others(tmp_path, autojump_clock):
     members = worker("a"), worker("b", 1, fail=1), worker("c", 100)
     record, *_ = await run(tmp_path, agent(*members, edges=[edge("a", "b"), edge("a", "c")]))

@@ -50,6 +50,18 @@ def facts(part):
     return sorted((edge["source"], edge["label"], edge["target"]) for edge in part["edges"])
 
 
+async def test_a_name_with_a_nul_is_found_as_it_was_given(graph):
+    await graph("apply", operations=[node("Io\0two"), link("Io\0two", "orbits", "Sun")])
+    assert facts(await graph("get", name="Io\0two")) == [("Io two", "orbits", "Sun")]
+
+
+async def test_true_replaces_one_in_data(graph):
+    for value in (1, True):
+        written = await graph("apply", operations=[node("Sun", data={"lit": value})])
+    assert written["changes"]["nodes_changed"] == 1
+    assert (await graph("get", name="Sun"))["nodes"][0]["data"]["lit"] is True
+
+
 async def test_duplicates_merge_by_name(graph):
     batch = [
         node(" the  SUN"),

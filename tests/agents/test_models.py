@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from tests.agents.graphs import agent, asks, by_prompt, edge, run
-from tests.doubles.chat import PROVIDERS, Call, Pause, serve_chat
+from tests.doubles.chat import PROVIDERS, Call, Pause, Status, serve_chat
 from tests.models import chunks
 from tests.projects import call, finish, opened, pipeline
 from tests.servers import until
@@ -134,6 +134,32 @@ async def test_the_final_answer_streams_to_speech_unless_it_is_checked(
     assert [event.data for event in chunks(events, "line")] == (
         ["One. Two."] if checked else ["One. ", "Two."]
     )
+
+
+@pytest.mark.parametrize("valid", [False, True])
+async def test_a_validator_in_the_flow_sees_a_text_before_it_leaves(tmp_path, no_real_credentials, valid):
+    graph = agent(asks("w"), asks("v", type="validator"), edges=[edge("w", "v")])
+    async with serve_chat(by_prompt(w="Text.", v={"valid": valid})) as model:
+        model.use(no_real_credentials, "openai")
+        _, events, _ = await run(tmp_path, graph)
+    assert [event.data for event in chunks(events, "text")] == ["Text."] * valid
+
+
+async def test_a_validators_fallback_is_a_validator(tmp_path, no_real_credentials):
+    members = asks("w"), asks("v") | {"name": "Checker"}, asks("spare")
+    edges = [edge("Checker", "w", "Validates"), edge("v", "spare", "Fallback To")]
+    async with serve_chat(by_prompt(w="Text.", v=Status(400), spare={"valid": True})) as model:
+        model.use(no_real_credentials, "openai")
+        record, *_ = await run(tmp_path, agent(*members, edges=edges))
+    assert (record.output["route"], record.output["response"]) == (["w", "v", "spare"], "Text.")
+
+
+async def test_a_secret_input_is_not_told_to_a_model(tmp_path, no_real_credentials):
+    fields = {"topic": {"type": "string"}, "pin": {"type": "string", "secret": True}}
+    async with serve_chat() as model:
+        model.use(no_real_credentials, "openai")
+        await run(tmp_path, agent(asks("a"), input=fields), {"topic": "Owls", "pin": "not-for-models"})
+    assert model.asked[0].messages == [("user", "Owls")]
 
 
 async def test_no_model_is_asked_once_the_budget_is_spent(tmp_path, no_real_credentials):

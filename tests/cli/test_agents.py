@@ -52,6 +52,23 @@ def test_every_shipped_node_with_logic_has_cases_and_they_pass(shipped):
     assert not (shipped.root / "lcdata.db").exists()
 
 
+def test_a_failed_route_has_an_order_and_an_unfit_mock_is_named(shipped):
+    members = [{"id": "a", "description": "A"}, {"id": "b", "description": "B"}]
+    case = {"input": {"message": "m"}, "mocks": {"a": "A", "b": {"$fail": "down"}}}
+    routes = [case | {"expect": {"error": "down", "route": list(route)}} for route in ("ab", "ba")]
+    unfit = {"input": {"message": "m"}, "mocks": {"think": {"beliefs": ["x"]}}}
+    shipped.write(
+        {
+            "pair/pair.json": {"nodes": members, "edges": [{"source": "a", "target": "b"}]},
+            "pair/tests.json": {"cases": routes},
+            "druid/tests.json": {"cases": [unfit]},
+        }
+    )
+    cases = json.loads(shipped("test", "pair", "druid", "--json", status=1).stdout)["cases"]
+    assert [case["passed"] for case in cases] == [True, False, False]
+    assert "$.beliefs[0]" in cases[2]["faults"][0]
+
+
 def test_each_kind_of_expectation_can_fail(shipped):
     mocks = {"front_desk": {"intent": "billing"}, "billing": "Pay."}
     wrong = [

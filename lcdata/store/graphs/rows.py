@@ -81,7 +81,7 @@ class Edge(Struct, frozen=True):
 
 def key_of(name: str) -> str:
     """Names with one key are one name. Marks inside stay, so "C++" is not "C#"."""
-    folded = unicodedata.normalize("NFKC", name).casefold().replace("’", "'")
+    folded = unicodedata.normalize("NFKC", name).casefold().replace("’", "'").replace("\0", " ")
     return (
         " ".join(re.sub(r"_|(?<=[^\W\d])-(?=[^\W\d])", " ", folded).split())
         .strip("\"'“”‘ ")

@@ -116,7 +116,7 @@ class _Revision(Rows):
 
     def put_node(self, id: int, node: Node | None) -> None:
         old = next(iter(self.nodes("AND id = ?", id)), None)
-        if old == node:
+        if _same(old, node):
             return
         self.earlier.nodes.setdefault(id, old)
         self._now.nodes[id] = node
@@ -131,7 +131,7 @@ class _Revision(Rows):
 
     def put_edge(self, id: int, edge: Edge | None) -> None:
         old = next(iter(self.edges("AND id = ?", id)), None)
-        if old == edge:
+        if _same(old, edge):
             return
         self.earlier.edges.setdefault(id, old)
         self._now.edges[id] = edge
@@ -149,7 +149,7 @@ class _Revision(Rows):
         graph, counts = self.graph, Counter[str]()
         for kind in ("nodes", "edges"):
             for id, was in getattr(self.earlier, kind).items():
-                if was != (now := getattr(self._now, kind)[id]):
+                if not _same(was, now := getattr(self._now, kind)[id]):
                     counts[f"{kind}_{'added' if was is None else 'changed' if now else 'removed'}"] += 1
         changes = {
             f"{kind}_{how}": counts[f"{kind}_{how}"]
@@ -227,6 +227,13 @@ def _moved(confidence: float | None, evidence: operations.Evidence) -> float:
     before = min(max(0.5 if confidence is None else confidence, 1 - _SUREST), _SUREST)
     odds = before / (1 - before) * math.exp(evidence.weight if evidence.supports else -evidence.weight)
     return round(min(max(odds / (1 + odds), 1 - _SUREST), _SUREST), 4)
+
+
+def _same(old: Node | Edge | None, new: Node | Edge | None) -> bool:
+    """To Python, true equals 1; in `data` it does not."""
+    if old is None or new is None or old != new:
+        return old is new
+    return msgspec.json.encode(old.data, order="sorted") == msgspec.json.encode(new.data, order="sorted")
 
 
 def _line(text: str) -> str:
