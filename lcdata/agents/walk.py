@@ -117,7 +117,8 @@ class Walk:
 
     def _pass_on(self, turn: Turn, done: _Done, *types: str) -> None:
         member, result = done.member, done.result
-        onward = Task(parts={member.id: result}, verdicts=done.verdicts)
+        # Under the name of the member that it stands for, since one fallback may stand for several.
+        onward = Task(parts={turn.member: result}, verdicts=done.verdicts | {member.id: result})
         if not member.answers:  # it hands on what it was given
             onward = Task(parts=done.task.parts, verdicts=done.task.verdicts | {member.id: result})
         if member.kind == "validator" and not result["valid"]:

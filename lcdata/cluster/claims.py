@@ -70,7 +70,8 @@ def take(
         "UPDATE claims SET owner = ?, attempts = attempts + 1, renewed = now() WHERE id = ?", [owner, id]
     )
     if running is not None:
-        history.put(db, [running])
+        update = "UPDATE runs SET status = 'running', record = ? WHERE id = ?"
+        db.execute(update, [history.without_audio(running.record), id])
     return "taken", claim
 
 

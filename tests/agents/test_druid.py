@@ -9,6 +9,7 @@ from lcdata.agents.graphs import open_graphs
 from lcdata.agents.minds import introspect
 from lcdata.catalog.editing import earlier_versions
 from lcdata.store.graphs.operations import AddNode
+from tests.databases import postgres, store  # noqa: F401
 from tests.doubles.chat import Pause, Status, serve_chat
 from tests.projects import finish, opened
 from tests.servers import bearer, serving, until
@@ -63,6 +64,7 @@ async def test_it_stops_at_its_limits(tmp_path, no_real_credentials, keys, cycle
     assert (output["cycles"], output["goal_met"]) == (cycles, False)
 
 
+@pytest.mark.usefixtures("store")
 async def test_confidence_moves_with_evidence_and_the_api_shows_why(tmp_path, no_real_credentials):
     replies = [reply for holds in (True, True, False) for reply in (thinks(It_rains=holds), "Noted.")]
     async with serve_chat(*replies) as model:
@@ -107,6 +109,7 @@ async def test_the_prompt_stays_bounded_in_a_large_mind(tmp_path, no_real_creden
     assert max(len(asked.system + asked.question) for asked in model.asked) < 4000
 
 
+@pytest.mark.usefixtures("store")
 async def test_runs_at_once_on_one_mind_lose_nothing(tmp_path, no_real_credentials):
     go = trio.Event()
     async with serve_chat(lambda asked: [Pause(go), always(thinks(It_rains=True))(asked)]) as model:

@@ -254,3 +254,12 @@ async def test_any_graph_that_loads_ends_and_a_cancel_stops_all_its_members(tmp_
         await finish(started)
         await trio.sleep(1000)
         assert len(project.seen.started) == count
+
+
+async def test_a_fallback_of_two_members_gives_a_join_both_results(tmp_path, autojump_clock):
+    members = worker("a"), worker("b", fail=1), worker("c", fail=1), worker("spare"), worker("d")
+    edges = [edge(*pair.split()) for pair in ("a b", "a c", "b d", "c d")]
+    record, *_ = await run(
+        tmp_path, agent(*members, edges=edges + [edge(id, "spare", "Fallback To") for id in "bc"])
+    )
+    assert record.output["response"] == "d(From b:\nspare(a(m))\n\nFrom c:\nspare(a(m)))"

@@ -8,6 +8,7 @@ import pytest
 import trio
 
 from lcdata.agents.knowledge import _OPERATIONS
+from tests.databases import postgres, store  # noqa: F401
 from tests.projects import opened
 
 NODES = {
@@ -35,7 +36,7 @@ SKY = [
 
 
 @pytest.fixture
-async def graph(tmp_path):
+async def graph(tmp_path, store):  # noqa: F811
     async with opened(tmp_path, NODES) as project:
 
         async def ask(operation, **input):
@@ -65,7 +66,7 @@ async def test_true_replaces_one_in_data(graph):
 async def test_duplicates_merge_by_name(graph):
     batch = [
         node(" the  SUN"),
-        node("sun."),
+        node('"sun".'),
         node("“Ｍoon”", description=""),
         node("C++"),
         node("C#"),

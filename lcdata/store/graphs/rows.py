@@ -46,6 +46,8 @@ MIGRATIONS = [
 ]
 TABLES = ("graph_nodes", "graph_edges", "graph_revisions", "graph_words", "graph_meanings")
 
+_QUOTES = "\"'“”‘ "
+
 Direction = Literal["forward", "both", "none"]
 
 
@@ -82,12 +84,8 @@ class Edge(Struct, frozen=True):
 def key_of(name: str) -> str:
     """Names with one key are one name. Marks inside stay, so "C++" is not "C#"."""
     folded = unicodedata.normalize("NFKC", name).casefold().replace("’", "'").replace("\0", " ")
-    return (
-        " ".join(re.sub(r"_|(?<=[^\W\d])-(?=[^\W\d])", " ", folded).split())
-        .strip("\"'“”‘ ")
-        .rstrip(".!?,;: ")
-        or folded
-    )
+    spaced = " ".join(re.sub(r"_|(?<=[^\W\d])-(?=[^\W\d])", " ", folded).split())
+    return spaced.lstrip(_QUOTES).rstrip(f"{_QUOTES}.!?,;:") or folded
 
 
 class Rows:
