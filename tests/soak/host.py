@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[2]
 class Host:
     def __init__(self, process, root):
         self.process, self.root, self._proc = process, root, Path(f"/proc/{process.pid}")
-        greeting = [process.stdout.readline() for _ in range(3)]
+        greeting = [process.stdout.readline() for _ in range(4)]
         assert greeting[0], (root / "log").read_text()
         self.port = int(greeting[0].rpartition(":")[2])
 
