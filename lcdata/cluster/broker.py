@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import coredis
 import msgspec
 import trio
-from coredis.exceptions import RedisError, ResponseError
+from coredis.exceptions import RedisError, ResponseError, StreamConsumerGroupError, UnblockedError
 from coredis.retry import ConstantRetryPolicy
 
 from lcdata.cluster.messages import Events, Message
@@ -25,14 +25,20 @@ _DAY = 86_400
 _ENQUEUE = """
 local id, ticket, job, follower = unpack(ARGV)
 if not redis.call('SET', 'lcdata:ticket:' .. ticket, 1, 'NX') then return end
-redis.call('DEL', 'lcdata:events:' .. id, 'lcdata:run:' .. id, 'lcdata:followers:' .. id)
+redis.call('DEL', 'lcdata:events:' .. id, 'lcdata:run:' .. id)
 redis.call('SADD', 'lcdata:followers:' .. id, follower)
+redis.call('EXPIRE', 'lcdata:followers:' .. id, 86400)
 redis.call('XADD', 'lcdata:jobs', '*', 'id', id, 'ticket', ticket, 'job', job)
 """
 _DONE = """
 redis.call('XACK', 'lcdata:jobs', 'workers', ARGV[1])
 redis.call('XDEL', 'lcdata:jobs', ARGV[1])
 redis.call('DEL', 'lcdata:ticket:' .. ARGV[2])
+"""
+_GIVE_BACK = """
+if redis.call('XACK', 'lcdata:jobs', 'workers', ARGV[1]) == 0 then return end
+redis.call('XDEL', 'lcdata:jobs', ARGV[1])
+redis.call('XADD', 'lcdata:jobs', '*', 'id', ARGV[2], 'ticket', ARGV[3], 'job', ARGV[4])
 """
 _FORWARD = """
 local id, owner, message = ARGV[1], ARGV[2], ARGV[3]
@@ -117,6 +123,9 @@ class Broker:
     async def done(self, entry: Entry) -> None:
         await self._script(_DONE, entry.position, entry.ticket)
 
+    async def give_back(self, entry: Entry) -> None:
+        await self._script(_GIVE_BACK, *entry)
+
     async def lost(self, tickets: Sequence[str]) -> list[str]:
         """Those whose jobs are no longer here."""
         found = await self._ask(self._client.mget([f"lcdata:ticket:{ticket}" for ticket in tickets]))
@@ -172,10 +181,11 @@ class Broker:
             with trio.fail_after(_PATIENCE):
                 try:
                     answer = await command
-                except ResponseError as error:
-                    if not re.search("NOGROUP|no such key|No such key|UNBLOCKED", f"{type(error)} {error}"):
+                except (ResponseError, StreamConsumerGroupError) as error:
+                    no_group = isinstance(error, StreamConsumerGroupError | UnblockedError)
+                    if not no_group and "no such key" not in str(error).lower():
                         raise
-                    with suppress(ResponseError):  # another has just made it
+                    with suppress(StreamConsumerGroupError):  # another has just made it
                         await self._client.xgroup_create(_JOBS, _GROUP, "0", mkstream=True)
                     answer = None
         except (RedisError, OSError, trio.TooSlowError, ExceptionGroup) as error:

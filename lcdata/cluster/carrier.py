@@ -12,7 +12,7 @@ import trio
 from lcdata.cluster import claims, endings
 from lcdata.cluster.broker import Broker, Entry
 from lcdata.cluster.claims import Claim
-from lcdata.cluster.messages import Events
+from lcdata.cluster.messages import Events, Order
 from lcdata.engine import EventLog, Run
 from lcdata.errors import ConflictError, StepError, StoreError
 from lcdata.settings import MB, Settings
@@ -116,6 +116,8 @@ class Carrier(History):
             endings.close(log, record)
             with suppress(StoreError):  # its followers then find the end in the store
                 await self.broker.follow(claim.id, log.count, seize=True)
+                if lease and claim.owner and claim.ticket:  # its worker may be cut off from the store alone
+                    await self.broker.send(claim.owner, Order(claim.id, "stop"))
                 while 0 <= known < log.count:
                     known = await self._forward(claim.id, log, known, lambda: record)
 

@@ -58,6 +58,11 @@ def ended(stored: Stored, log: EventLog, error: StepError | None) -> Stored:
     return msgspec.structs.replace(stored, status=record.status, ended=1, record=msgspec.json.encode(record))
 
 
+def seconds_since(ended: Stored) -> float:
+    record = msgspec.json.decode(ended.record, type=Record)
+    return (datetime.now(UTC) - (record.ended_at or record.started_at)).total_seconds()
+
+
 def close(log: EventLog, encoded: bytes) -> None:
     """End the log as the record says."""
     record = msgspec.json.decode(encoded, type=Record)

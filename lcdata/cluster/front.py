@@ -30,7 +30,7 @@ class Front(Ledger):
         self._carrier, self._broker, self._nursery = member.carrier, member.carrier.broker, member.nursery
         self._digests = Digests()
         self._mirrors: dict[str, Mirror] = {}
-        self._capacity, self._load = 0, (0, 0)
+        self._capacity, self._load, self._judge_from = 0, (0, 0), 0.0
 
     def load(self) -> tuple[int, int]:
         return self._load
@@ -106,10 +106,12 @@ class Front(Ledger):
             if (stored := await self.history.get(id)) is None:
                 raise
             await (mirror := Mirror(stored, self._carrier, self._nursery)).catch_up()
-            if not mirror.log.count:
+            if mirror.finished.is_set():
+                return mirror.log
+            # An end is stored before it is announced, so the last events may be on their way.
+            if not mirror.log.count and endings.seconds_since(stored) > self._carrier.lease:
                 raise
-        mirror.finish(stored.record)
-        return mirror.log
+        return (await self._follow(stored)).log
 
     async def cancel(self, id: str, path: str | None, may_see: MaySee) -> bytes:
         if (mirror := await self._elsewhere(id, may_see)) is None:
@@ -131,30 +133,36 @@ class Front(Ledger):
 
     async def sweep_forever(self) -> None:
         lease = self._carrier.lease
-        # After the store has been away, workers need a lease to renew their claims.
-        judge_from = trio.current_time() + lease
+        self._spare_claims()
         while True:
             with suppress(StoreError), trio.move_on_after(1):
                 self._capacity = await self._broker.capacity(lease)
             try:
-                await self._sweep(trio.current_time() > judge_from)
+                await self._sweep()
             except StoreError:
                 if self._carrier.fault:
-                    judge_from = trio.current_time() + lease
+                    self._spare_claims()
             await trio.sleep(min(1, lease / 4))
 
-    async def _sweep(self, judging: bool) -> None:
+    def _spare_claims(self) -> None:
+        """After the store has been away, or has stalled, workers need a lease to renew their claims."""
+        self._judge_from = trio.current_time() + self._carrier.lease
+
+    async def _sweep(self) -> None:
         def look(db: Connection) -> list[claims.Claim]:
             history.prune(db, self.runtime.settings.run_history)
             return claims.every(db)
 
         mirrors, lease = list(self._mirrors.values()), self._carrier.lease
+        asked = trio.current_time()
         found = {claim.id: claim for claim in await self._carrier.write(look)}
+        if trio.current_time() - asked > lease / 2:
+            self._spare_claims()
+        judging = asked > self._judge_from
         going = sum(bool(claim.owner) for claim in found.values())
         self._load = going, len(found) - going
         for mirror in (mirror for mirror in mirrors if mirror.id not in found):
-            mirror.overdue += 1
-            mirror.fall_behind()
+            mirror.note_overdue()
             if mirror.overdue > _OVERDUE and not mirror.finished.is_set():
                 stored = await self.history.get(mirror.id)
                 mirror.finish(stored.record if stored else mirror.untold())
@@ -188,10 +196,14 @@ class Front(Ledger):
             stored = await self.history.get(id)
             if stored is None or stored.ended or not may_see(stored.client):
                 return None
-            with suppress(StoreError):
-                await (mirror := self._mirror(stored)).catch_up()
-            return mirror
+            return await self._follow(stored)
         return self._mirrors[id] if may_see(self._mirrors[id].client) else None
+
+    async def _follow(self, stored: Stored) -> Mirror:
+        # Later readers share the mirror, so it must be followed even if this one leaves.
+        with trio.CancelScope(shield=True), suppress(StoreError):
+            await (mirror := self._mirror(stored)).catch_up()
+        return mirror
 
     def _mirror(self, stored: Stored, fresh: bool = False) -> Mirror:
         async def follow() -> None:
@@ -199,7 +211,9 @@ class Front(Ledger):
             if self._mirrors.get(mirror.id) is mirror:
                 del self._mirrors[mirror.id]
 
-        if stored.id not in self._mirrors or (fresh and self._mirrors[stored.id].finished.is_set()):
+        if fresh and (old := self._mirrors.get(stored.id)) and old.started_at != stored.started_at:
+            self._mirrors.pop(stored.id).finish(old.untold())  # history has dropped it
+        if stored.id not in self._mirrors:
             self._mirrors[stored.id] = mirror = Mirror(stored, self._carrier, self._nursery)
             self._nursery.start_soon(follow)
         return self._mirrors[stored.id]

@@ -25,10 +25,12 @@ class _Outline(msgspec.Struct):
 class Mirror:
     def __init__(self, stored: Stored, carrier: Carrier, nursery: trio.Nursery) -> None:
         self.id, self.client, self._record = stored.id, stored.client, stored.record
+        self.started_at = stored.started_at  # tells it from a later run with its id
         self.log, self.finished = carrier.new_log(), trio.Event()
         self.owner = ""
         self.attached = False  # a client of this front end is waiting for it
-        self.overdue = 0  # how often the store has said that it has ended
+        self.overdue = 0  # how often the store has said that it has ended, with no news between
+        self._count_then = 0
         self._carrier, self._nursery = carrier, nursery
         self._behind, self._stopping = trio.Event(), False
         self._asked: dict[int, trio.MemorySendChannel[Reply]] = {}
@@ -64,8 +66,15 @@ class Mirror:
 
     def untold(self) -> bytes:
         """For a run that has ended, whose result neither the broker nor history has any more."""
+        if self.status not in ("pending", "running"):
+            return self._record
         stored = Stored(self.id, self.client, "", "", 0, "", self._record)
         return endings.ended(stored, self.log, endings.UNTOLD).record
+
+    def note_overdue(self) -> None:
+        self.overdue = self.overdue + 1 if self.log.count == self._count_then else 1
+        self._count_then = self.log.count
+        self.fall_behind()
 
     def fall_behind(self) -> None:
         self._behind.set()

@@ -63,7 +63,9 @@ class Worker:
         try:
             # A job that is left as it is comes round again after a lease.
             with suppress(StoreError):
-                if entry.id not in self.runtime.active and (run := await self._start(entry)):
+                if self._leaving:
+                    await self._broker.give_back(entry)
+                elif entry.id not in self.runtime.active and (run := await self._start(entry)):
                     await run.finished.wait()
         finally:
             self._room.release()
@@ -90,6 +92,9 @@ class Worker:
             await self._broker.done(entry)
             return None
         sent = await self._resume(run, claim.attempts + 1) if claim.attempts else 0
+        if claim.attempts and await self._broker.lost([entry.ticket]):  # with the events that it goes on from
+            await carrier.end(claim._replace(owner=name), endings.DROPPED)
+            return None
         if not self.runtime.accepting:
             await carrier.end(claim._replace(owner=name), None)
             return None

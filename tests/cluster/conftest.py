@@ -1,6 +1,7 @@
 """A real cluster: Valkey, PostgreSQL, and each front end and worker in a process of its own."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import time
 from contextlib import ExitStack
 
 import httpx
+import psycopg
 import pytest
 
 from tests.cli.conftest import WITH_PROBES
@@ -42,6 +44,12 @@ class Valkey:
 
     def stop(self):
         self._process.close()
+
+    def ask(self, *command):
+        """The words of its answer."""
+        client = [program("valkey-cli"), "-h", "127.0.0.1", "-p", str(self.port), *command]
+        env = os.environ | {"REDISCLI_AUTH": "scratch-Pa55word"}
+        return subprocess.run(client, env=env, capture_output=True, text=True, check=True).stdout.split()
 
 
 class Front(httpx.Client):
@@ -95,6 +103,13 @@ class Cluster:
         )
         self.fronts, self.workers = [*map(self._front, started[0])], [*map(self._ready, started[1])]
         return self.fronts
+
+    def connect(self):
+        return psycopg.connect(self.settings["store_path"])
+
+    def sql(self, query):
+        with self.connect() as connection:
+            return connection.execute(query).fetchall()
 
     def add_worker(self, *options, root=None):
         return self._ready(self._spawn("worker", *options, root=root))

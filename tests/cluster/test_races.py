@@ -1,0 +1,136 @@
+"""Moments that are too short to meet by chance. The test's own process is one of the members."""
+
+import signal
+from contextlib import asynccontextmanager
+from functools import partial
+
+import msgspec
+import trio
+
+from lcdata.cluster import claims, endings
+from lcdata.cluster.broker import open_broker
+from lcdata.cluster.front import open_front
+from lcdata.cluster.messages import Events, Order
+from lcdata.store import history
+from tests.cluster.conftest import until
+from tests.projects import load
+
+
+def anyone(client):
+    return True
+
+
+@asynccontextmanager
+async def accepted(cluster, **settings):
+    """A front end, the claimed run `r`, and a worker's end of the broker."""
+    files = load(cluster.root, {}, cluster.settings | settings)
+    async with open_front(files) as (front, _), open_broker(cluster.valkey.url, "worker/1") as broker:
+        stored = history.stored_of(front.runtime.prepare("echo", {}, run_id="r"))
+        await front.history.write(partial(claims.accept, stored, "ticket", False, broker.name, None))
+        with trio.fail_after(60):  # only so that a hang is a failure
+            yield front, stored, broker
+
+
+async def started(front, broker):
+    log = front.history.new_log()
+    log.append(endings.event_for(log, "r", "run_started"))
+    await broker.forward(Events("r", broker.name, 1, log.take(0)), 0)
+    return log
+
+
+async def test_a_job_that_reaches_an_empty_broker_first_is_handed_out(cluster):
+    async with open_broker(cluster.valkey.url, "worker/1") as broker:
+        for ask in (partial(broker.capacity, 1), partial(broker.abandoned_job, 1), broker.next_job):
+            cluster.valkey.ask("FLUSHALL")
+            await broker.enqueue("r", "ticket", b"{}")
+            async with trio.open_nursery() as nursery:  # each of them makes the group
+                for _ in range(4):
+                    nursery.start_soon(ask)
+            await broker.next_job()
+            assert (await broker.abandoned_job(0)).id == "r"
+
+
+async def test_a_reader_between_the_stored_end_and_the_last_events_gets_them(cluster):
+    async with accepted(cluster) as (front, stored, broker):
+        log = await started(front, broker)
+        ended = endings.ended(stored, log, None)
+        await front.history.write(partial(claims.finish, ended, broker.name, 0))
+        front._mirror = partial(unswept, front._mirror)
+        read = await front.events("r", anyone)
+        log.append(endings.event_for(log, "r", "chunk", kind="text", data="last"))
+        endings.close(log, ended.record)
+        await broker.forward(Events("r", broker.name, 2, log.take(1), ended.record), 0)
+        await read.wait(2)
+        assert read.take(0) == log.take(0)
+
+
+def unswept(make, stored):
+    """The mirror waits for its events however slow the machine is."""
+    mirror = make(stored)
+    mirror.note_overdue = lambda: None
+    return mirror
+
+
+async def test_a_reader_who_comes_before_the_job_is_queued_gets_events(cluster):
+    async with accepted(cluster, cluster_lease=999) as (front, _, broker):
+        read = await front.events("r", anyone)
+        await broker.enqueue("r", "ticket", b"{}")
+        log = await started(front, broker)
+        assert await read.read(0) == log.take(0)
+
+
+async def test_a_reader_who_leaves_at_once_does_not_starve_the_next(cluster):
+    async with accepted(cluster, cluster_lease=999) as (front, _, broker):
+        follow = front.history.broker.follow
+
+        async def leaving(*arguments):
+            reader.cancel()
+            await trio.lowlevel.checkpoint()
+            return await follow(*arguments)
+
+        front.history.broker.follow = leaving
+        with trio.CancelScope() as reader:
+            await front.events("r", anyone)
+        log = await started(front, broker)
+        assert await (await front.events("r", anyone)).read(0) == log.take(0)
+
+
+async def test_an_id_that_is_used_again_is_another_run(cluster):
+    async with accepted(cluster, cluster_lease=999, run_history=0) as (front, stored, broker):
+        old = await front.events("r", anyone)
+        await front.history.write(partial(claims.finish, endings.ended(stored, old, None), broker.name, 0))
+        await front.history.write(partial(history.prune, size=0))
+        new = await front.submit(front.runtime.prepare("echo", {}, run_id="r"), True, detached=True)
+        assert old.closed and new.log is not old and new.status == "pending"
+
+
+async def test_a_worker_that_is_silent_to_the_store_is_told_to_stop(cluster):
+    async with accepted(cluster, cluster_lease=1) as (front, _, broker):
+        while not (orders := await broker.receive()):
+            pass
+        assert orders == [Order("r", "stop")]
+        assert msgspec.json.decode(await front.record("r", anyone))["error_code"] == "interrupted"
+
+
+async def test_a_store_that_stalls_does_not_make_workers_look_dead(cluster):
+    async with accepted(cluster, cluster_lease=999) as (front, _, _):
+        write, front._judge_from = front.history.write, 0
+
+        async def stalling(work):
+            await trio.sleep(1.1)
+            return await write(work)
+
+        front.history.write, front.history.lease = stalling, 1
+        await front._sweep()
+        assert cluster.sql("SELECT id FROM lcdata.claims") == [("r",)]
+
+
+def test_a_worker_that_is_leaving_takes_no_run(cluster):
+    [a] = cluster.start(fronts=1, workers=1)
+    assert a.run("echo").status_code == 200  # so that its wait for a job has just begun
+    (worker := cluster.workers[0]).send_signal(signal.SIGTERM)
+    until(lambda: "shutting down" in worker.log.read_text())
+    id = a.start("echo")
+    assert (worker.wait(60), a.record(id)["status"]) == (0, "pending")
+    cluster.add_worker()
+    assert a.events(id)[-1]["event"] == "run_completed"
