@@ -4,6 +4,7 @@ import re
 import pytest
 
 from lcdata.masking import Mask, StreamMask
+from tests.projects import opened, pipeline
 
 SECRETS = ["sk-abcdef", "sk-abcdef-longer", "aaab1"]
 
@@ -27,3 +28,13 @@ def test_no_split_lets_more_than_three_characters_of_a_secret_out(seed):
         shown = "".join(streamed(text[a:b] for a, b in zip([0, *cuts], [*cuts, len(text)], strict=True)))
         expected = re.escape(Mask(SECRETS).text(text)).replace(r"\*\*\*", r"(s|sk|sk-|a{1,3})?\*\*\*")
         assert re.fullmatch(expected, shown), (text, cuts, shown)
+
+
+async def test_a_long_record_is_whole_and_masked_wherever_a_secret_stands(tmp_path):
+    each = {"over": "{{.input.items}}", "node": "echo", "input": {"text": "{{.item}}"}, "concurrency": 1}
+    items = ["plain"] * 1100 + ["a hidden word"] + ["plain"] * 600
+    async with opened(tmp_path, {"all": pipeline({"id": "m", "map": each})}) as project:
+        record = await project.run("all", {"items": items, "password": "hidden"})
+    assert [step.output["result"] for step in record.steps[1:]] == [
+        item.replace("hidden", "***") for item in items
+    ]

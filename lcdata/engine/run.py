@@ -36,6 +36,7 @@ SLICE = 0.0005
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 # Steps may wrap the deepest input. Much more would overflow the stack when the record is masked.
 _DEEPEST = 2 * MAX_DEPTH
+_BLOCK = 500
 _PAYLOAD = ("input", "output", "data", "text", "error")
 
 
@@ -287,8 +288,14 @@ class Run:
         encoded = _encode(self.record)
         if not self.mask.found_in(encoded):
             return encoded
-        # Step by step, so that only those which hold a secret are decoded.
-        steps: list[Any] = [msgspec.Raw(self._encoded(step)) for step in self.record.steps]
+        del encoded
+        # In blocks, and then step by step, so that only those which hold a secret are decoded.
+        steps = []
+        for start in range(0, len(self.record.steps), _BLOCK):
+            block = self.record.steps[start : start + _BLOCK]
+            if self.mask.found_in(plain := _encode(block)[1:-1]):
+                plain = b",".join(map(self._encoded, block))
+            steps.append(msgspec.Raw(plain))
         rest = msgspec.json.decode(self._encoded(msgspec.structs.replace(self.record, steps=[])))
         return _encode(rest | {"steps": steps})
 
