@@ -121,7 +121,8 @@ async def test_race_takes_the_first_success(run, autojump_clock):
     ]
     record = await run({"id": "r", "race": branches})
     assert (record.output, record.duration_ms) == ({"r": {"seconds": 2}}, 2000)
-    assert [step.status for step in record.steps] == ["completed", "failed", "cancelled", "completed"]
+    ends = {step.id: step.status for step in record.steps}
+    assert ends == {"r": "completed", "bad": "failed", "slow": "cancelled", "quick": "completed"}
 
 
 async def test_race_fails_with_every_cause(run, autojump_clock):
