@@ -49,7 +49,7 @@ async def search(root: Path, size: int, meaning: bool) -> tuple[list[float], flo
                 vectors = np.random.default_rng(start).normal(size=(len(nodes), 384))
                 await graphs.database.write(partial(recall.keep_meanings, "g", LABEL, nodes, vectors))
         cpu = time.process_time()
-        for fact, question in [*FACTS.items()][: None if meaning else 2] * 15:
+        for fact, question in [*FACTS.items()][slice(None) if meaning else slice(1, 2)] * 15:
             start = time.perf_counter()
             record = await project.run("find", {"query": question})
             wall.append(time.perf_counter() - start)
