@@ -18,7 +18,7 @@ from scratch import scratch_project
 from lcdata.server.tokens import issue
 
 HERE = Path(__file__).parent
-_CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 
 
 @dataclass
@@ -58,12 +58,12 @@ def on_cores(cores: list[int]) -> Iterator[None]:
 def serving(*command: object, measured: bool = True) -> Iterator[Server]:
     """The command's first line of output has its address."""
     with tempfile.TemporaryFile("w+") as log:
-        with on_cores(_CORES[-1:] if measured else _CORES[:-1]):
+        with on_cores(CORES[-1:] if measured else CORES[:-1]):
             process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=log, text=True)
         try:
             if not (address := re.search(r"127\.0\.0\.1:(\d+)", process.stdout.readline())):
                 raise RuntimeError(f"{command} did not start")
-            with on_cores(_CORES[:-1]):
+            with on_cores(CORES[:-1]):
                 yield Server(process, int(address[1]))
         except Exception as error:
             log.seek(0)

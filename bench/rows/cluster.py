@@ -18,7 +18,7 @@ import script
 import trio
 from results import Options, Row, Target, WrongResult
 from scratch import scratch_project
-from servers import HERE, Server, credentials, lcdata_server, paced_providers
+from servers import CORES, HERE, Server, credentials, lcdata_server, on_cores, paced_providers
 from wire import connect, request
 
 sys.path.append(str(HERE.parent))
@@ -38,7 +38,9 @@ class DurablePostgres(Postgres):
 def worker(providers: Server, settings: dict) -> Iterator[None]:
     with scratch_project(NODES, credentials(providers), **settings) as root:
         command = [sys.executable, "-m", "lcdata", "worker", "-C", root]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        with on_cores(CORES):  # or both would share one with the providers and the load
+            process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        with process:
             try:
                 if not process.stdout.readline():
                     raise WrongResult("the worker did not start")

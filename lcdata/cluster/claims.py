@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from msgspec.structs import astuple
+
 from lcdata.errors import BusyError, ConflictError
 from lcdata.store import Connection, Stored, history
 
@@ -34,45 +36,51 @@ class Claim(NamedTuple):
         return self.idempotent and not self.cancelled and self.attempts < MOST_ATTEMPTS
 
 
-_SELECT = f"SELECT {', '.join(Claim._fields[:-1])}, {_AGE} FROM claims"
+_SELECT = f"SELECT {', '.join(Claim._fields[:-1])}, {_AGE} AS age FROM claims"
+# A run's first event and its cancel wait for these three, so each is one round trip.
+_ACCEPT = """WITH jobs AS (SELECT count(*) AS n FROM claims WHERE ticket <> ''), run AS (
+    INSERT INTO runs (id, client, node, status, ended, started_at, record)
+    SELECT ?, ?, ?, ?, ?, ?, ? FROM jobs WHERE n < ? ON CONFLICT DO NOTHING RETURNING id
+), claim AS (INSERT INTO claims SELECT id, ?, ?, ?, ?, false, now() FROM run RETURNING id)
+SELECT n, EXISTS (SELECT FROM claim) FROM jobs"""
+_TAKE = f"""WITH was AS ({_SELECT} WHERE id = ? AND ticket = ? FOR UPDATE), taken AS (
+    UPDATE claims SET owner = ?, attempts = was.attempts + 1, renewed = now() FROM was
+    WHERE claims.id = was.id AND (was.owner = '' OR (
+        was.age >= ? AND was.idempotent AND NOT was.cancelled AND was.attempts < {MOST_ATTEMPTS}
+    )) RETURNING was.id
+), run AS (
+    UPDATE runs SET status = 'running', record = coalesce(?, record) WHERE id IN (SELECT id FROM taken)
+)
+SELECT was.*, EXISTS (SELECT FROM taken) FROM was"""
+_FINISH = f"""WITH claim AS (
+    DELETE FROM claims WHERE id = ? AND owner = ? AND (? OR {_AGE} >= ?) RETURNING id
+)
+UPDATE runs SET position = DEFAULT, status = ?, ended = 1, record = ?
+WHERE id IN (SELECT id FROM claim) RETURNING 1"""
 
 
 def accept(
     stored: Stored, ticket: str, idempotent: bool, owner: str, most: int | None, db: Connection
 ) -> None:
     """`most` is how many jobs there may be. It holds only if the transaction is alone."""
-    query = "SELECT EXISTS (SELECT FROM runs WHERE id = ?), (SELECT count(*) FROM claims WHERE ticket <> '')"
-    taken, count = db.execute(query, [stored.id]).fetchone()
-    if taken:
+    run = [*astuple(stored)[:-1], history.without_audio(stored.record), 2**62 if most is None else most]
+    count, accepted = db.execute(_ACCEPT, [*run, ticket, owner, int(bool(owner)), idempotent]).fetchone()
+    if accepted:
+        return
+    if history.find(db, stored.id) is not None:
         raise ConflictError(f'the run id "{stored.id}" is already in use')
-    if most is not None and count >= most:
-        raise BusyError(
-            f"{count} runs are going or waiting in the cluster (max_queued_runs); try again shortly"
-        )
-    history.put(db, [stored])
-    insert = "INSERT INTO claims VALUES (?, ?, ?, ?, ?, false, now())"
-    db.execute(insert, [stored.id, ticket, owner, int(bool(owner)), idempotent])
+    raise BusyError(f"{count} runs are going or waiting in the cluster (max_queued_runs); try again shortly")
 
 
 def take(
     id: str, ticket: str, owner: str, lease: float, running: Stored | None, db: Connection
 ) -> tuple[Literal["gone", "held", "lost", "taken"], Claim | None]:
     """What a worker is to do with a job, and the claim as it was."""
-    row = db.execute(f"{_SELECT} WHERE id = ? AND ticket = ? FOR UPDATE", [id, ticket]).fetchone()
-    if row is None:
+    record = None if running is None else history.without_audio(running.record)
+    if (row := db.execute(_TAKE, [id, ticket, owner, lease, record]).fetchone()) is None:
         return "gone", None
-    claim = Claim(*row)
-    if claim.owner and claim.age < lease:
-        return "held", claim
-    if claim.owner and not claim.repeatable:
-        return "lost", claim
-    db.execute(
-        "UPDATE claims SET owner = ?, attempts = attempts + 1, renewed = now() WHERE id = ?", [owner, id]
-    )
-    if running is not None:
-        update = "UPDATE runs SET status = 'running', record = ? WHERE id = ?"
-        db.execute(update, [history.without_audio(running.record), id])
-    return "taken", claim
+    claim = Claim(*row[:-1])
+    return "taken" if row[-1] else "held" if claim.age < lease else "lost", claim
 
 
 def renew(owner: str, ids: Sequence[str], db: Connection) -> dict[str, bool]:
@@ -97,8 +105,5 @@ def every(db: Connection) -> list[Claim]:
 
 def finish(ended: Stored, owner: str, lease: float, db: Connection) -> bool:
     """False if the claim is no longer that owner's, or was renewed within `lease`."""
-    delete = f"DELETE FROM claims WHERE id = ? AND owner = ? AND (? OR {_AGE} >= ?) RETURNING 1"
-    if not db.execute(delete, [ended.id, owner, not lease, lease]).fetchone():
-        return False
-    history.put(db, [ended])
-    return True
+    values = [ended.id, owner, not lease, lease, ended.status, history.without_audio(ended.record)]
+    return db.execute(_FINISH, values).fetchone() is not None
