@@ -161,3 +161,11 @@ async def test_an_edit_of_itself_is_guarded(tmp_path, no_real_credentials, allow
     applied = outcome == "is applied"
     assert json.loads((tmp_path / "nodes/d/d.json").read_text()) == (written | edit if applied else written)
     assert len(earlier_versions(project._runtime.settings, "d")) == applied
+
+
+async def test_an_edit_that_proposes_nothing_is_a_reply(tmp_path, no_real_credentials):
+    async with serve_chat(always(thinks("edit_self"))) as model:
+        model.use(no_real_credentials, "openai")
+        async with opened(tmp_path, {"d": DRUID}) as project:
+            output = (await project.run("d", {"message": "Hi"})).output
+    assert (output["cycles"], output["goal_met"]) == (1, True)

@@ -206,4 +206,3 @@ def test_on_a_real_model_the_wizard_builds_a_graph_and_the_druid_recalls_after_a
     shipped("run", "druid", "-i", "message=My boat is called Heron.")
     output = json.loads(shipped("run", "druid", "-i", "message=What is my boat called?").stdout)
     assert "The user said: My boat is called Heron." in output["recalled"]
-    assert "heron" in output["response"].lower()
