@@ -193,7 +193,7 @@ class Druid(NodeType):
             if error.code not in (*UNREADABLE, "token_budget"):
                 raise
         cycle.thought, cycle.action = context.masked(answer.thought), answer.action
-        if cycle.action == EDIT and not answer.get("input"):  # a small model picks it with nothing to propose
+        if cycle.action == EDIT and not answer.input:  # a small model picks it with nothing to propose
             cycle.action = REPLY
         if cycle.thought:
             context.tell_thought("reasoning", cycle.thought, number)
