@@ -23,6 +23,7 @@ from lcdata.credentials import Choice, Environment
 from lcdata.engine import Context, Services
 from lcdata.errors import LcdataError, Need, NotFoundError, StepError
 from lcdata.executors.provided import ProvidedKeys
+from lcdata.executors.tools import answer_only
 from lcdata.templates import to_text
 
 REPLY, EDIT = "reply", "edit_self"
@@ -210,9 +211,7 @@ class Druid(NodeType):
         try:
             if cycle.action in self.calls:
                 output = await context.call(cycle.action, arguments)
-                return context.masked(
-                    to_text({k: v for k, v in output.items() if k not in ("history", "usage")})
-                )
+                return context.masked(to_text(answer_only(output)))
             if not self._keys.self_edit:
                 return 'The edit is noted and not applied, since "self_edit" is off. Now reply.'
             await edit_self(context, arguments)

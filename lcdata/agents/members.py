@@ -17,6 +17,7 @@ from lcdata.documents import Place, json_in
 from lcdata.engine import Context
 from lcdata.engine.choices import label_of
 from lcdata.errors import StepError, TemplateError, did_you_mean
+from lcdata.executors.tools import answer_only
 from lcdata.templates import Template, compile_template, opens_json, to_text
 
 Text = Literal["own", "ours", "muted"]
@@ -85,7 +86,7 @@ class Member:
             return {"intent", "confidence"}
         if self.model is None or not isinstance(self.model.body, NodeType) or self.model.body.open_outputs:
             return None
-        return self.model.body.outputs.keys() - {"history", "usage"}
+        return set(answer_only(self.model.body.outputs))
 
     def add_model(self, agent: AgentKeys) -> None:
         """Call it once the routes are known."""
@@ -152,7 +153,7 @@ class Member:
         return self._result(output)
 
     def _result(self, output: Result) -> Result:
-        result = {key: value for key, value in output.items() if key not in ("history", "usage")}
+        result = answer_only(output)
         if isinstance(result.get("json"), dict):
             result = result["json"] | result
         if self.kind == "router":

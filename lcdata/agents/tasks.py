@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from lcdata.agents.conditions import Result
+from lcdata.executors.llm import as_message
 from lcdata.templates import to_text
 
 
@@ -46,11 +47,7 @@ def first_task(input: dict[str, Any], secrets: frozenset[str]) -> Task:
     """Secrets are among its fields, and not in its text, which is what a model is told."""
     given = {name: value for name, value in input.items() if name != "history" and value is not None}
     told = {name: value for name, value in given.items() if name == "message" or name not in secrets}
-    if "message" in told or len(told) == 1:
-        text = to_text(told.get("message", next(iter(told.values()))))
-    else:
-        text = "\n\n".join(f"{name}: {to_text(value)}" for name, value in told.items())
-    return Task(parts={"": given | {"response": text}})
+    return Task(parts={"": given | {"response": as_message(told)}})
 
 
 def joined(tasks: list[Task], order: Iterable[str]) -> Task:

@@ -17,7 +17,7 @@ from cyclopts import Parameter
 from lcdata.cli import output
 from lcdata.cli.following import interrupts
 from lcdata.cli.inputs import read_input
-from lcdata.cli.options import HERE, NodeName, ProjectFolder, seconds_in
+from lcdata.cli.options import HERE, EnvName, NodeName, ProjectFolder, seconds_in
 from lcdata.cli.project import load_to_run
 from lcdata.clips import ClipFiles
 from lcdata.engine import Run
@@ -36,7 +36,7 @@ def bench(
     *,
     input: Annotated[list[str] | None, Parameter(alias="-i", json_list=False)] = None,
     input_json: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
-    env: Annotated[str | None, Parameter(alias="-e")] = None,
+    env: EnvName = None,
     runs: Annotated[int | None, Parameter(alias="-n")] = None,
     concurrency: Annotated[int, Parameter(alias="-c")] = 1,
     warmup: int = 1,

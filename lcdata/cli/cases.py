@@ -1,15 +1,14 @@
 """`lcdata test`"""
 
 from statistics import median
-from typing import Annotated, Any
+from typing import Any
 
 import trio
-from cyclopts import Parameter
 
 from lcdata.agents.cases import CASES_FILE, Verdict, run_suite
 from lcdata.cli import output
 from lcdata.cli.following import interrupts
-from lcdata.cli.options import HERE, ProjectFolder
+from lcdata.cli.options import HERE, EnvName, ProjectFolder
 from lcdata.cli.project import load
 from lcdata.errors import LcdataError
 from lcdata.runtime import open_runtime
@@ -17,7 +16,7 @@ from lcdata.runtime import open_runtime
 
 def test(
     *names: str,
-    env: Annotated[str | None, Parameter(alias="-e")] = None,
+    env: EnvName = None,
     json: bool = False,
     project: ProjectFolder = HERE,
 ) -> int:

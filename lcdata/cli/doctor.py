@@ -1,19 +1,16 @@
 """`lcdata doctor`"""
 
-from typing import Annotated
-
 import trio
-from cyclopts import Parameter
 
 from lcdata.cli import output
-from lcdata.cli.options import HERE, ProjectFolder
+from lcdata.cli.options import HERE, EnvName, ProjectFolder
 from lcdata.cli.project import load
 from lcdata.errors import Need
 from lcdata.runtime import open_runtime
 from lcdata.runtime.warming import warm
 
 
-def doctor(*, env: Annotated[str | None, Parameter(alias="-e")] = None, project: ProjectFolder = HERE) -> int:
+def doctor(*, env: EnvName = None, project: ProjectFolder = HERE) -> int:
     """Say which keys, extras, models, programs and connections the nodes lack.
 
     It opens their connections, and neither downloads nor pays for anything.

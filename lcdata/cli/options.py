@@ -17,6 +17,7 @@ ServerUrl = Annotated[
     str | None, Parameter(help="The server's URL, if it is not this project's own.", env_var="LCDATA_SERVER")
 ]
 Token = Annotated[str | None, Parameter(help="A token for the server.", env_var="LCDATA_TOKEN")]
+EnvName = Annotated[str | None, Parameter(alias="-e")]
 NodeName = Annotated[str, Parameter(help="The node's name.")]
 
 

@@ -14,7 +14,7 @@ from lcdata.agents.packages.planning import Arrival
 from lcdata.agents.packages.registries import BUILT_IN, Registry, from_root, open_registry
 from lcdata.agents.packages.transport import public
 from lcdata.cli import output, packages
-from lcdata.cli.options import HERE, ProjectFolder
+from lcdata.cli.options import HERE, EnvName, ProjectFolder
 from lcdata.cli.project import load
 from lcdata.errors import InputError, LcdataError, NotFoundError, did_you_mean
 from lcdata.runtime import ProjectFiles
@@ -30,7 +30,7 @@ def registry(
     dry_run: bool = False,
     package_version: str | None = None,
     rounds: int = 3,
-    env: Annotated[str | None, Parameter(alias="-e")] = None,
+    env: EnvName = None,
     json: bool = False,
     project: ProjectFolder = HERE,
 ) -> int:

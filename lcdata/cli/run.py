@@ -13,7 +13,7 @@ from lcdata.api import Project
 from lcdata.cli import saving
 from lcdata.cli.following import Outcome, follow, interrupts, report
 from lcdata.cli.inputs import read_input
-from lcdata.cli.options import HERE, NodeName, ProjectFolder, Token
+from lcdata.cli.options import HERE, EnvName, NodeName, ProjectFolder, Token
 from lcdata.cli.project import load_to_run
 from lcdata.errors import InputError
 from lcdata.runtime import ProjectFiles, open_runtime
@@ -26,7 +26,7 @@ def run(
     *,
     input: Annotated[list[str] | None, Parameter(alias="-i", json_list=False)] = None,
     input_json: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
-    env: Annotated[str | None, Parameter(alias="-e")] = None,
+    env: EnvName = None,
     run_id: str | None = None,
     timeout: str | None = None,
     save_audio: Path | None = None,

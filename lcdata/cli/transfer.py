@@ -20,7 +20,7 @@ from lcdata.catalog.linking import reachable
 from lcdata.catalog.versions import Versions
 from lcdata.cli import output, packages
 from lcdata.cli.knowledge import with_graphs
-from lcdata.cli.options import HERE, ProjectFolder, project_root
+from lcdata.cli.options import HERE, EnvName, ProjectFolder, project_root
 from lcdata.cli.project import load
 from lcdata.errors import ConflictError, ForbiddenError, InputError
 from lcdata.settings import load_settings
@@ -42,7 +42,7 @@ def export(
     package_version: str | None = None,
     measure: bool = False,
     rounds: int = 3,
-    env: Annotated[str | None, Parameter(alias="-e")] = None,
+    env: EnvName = None,
     project: ProjectFolder = HERE,
 ) -> None:
     """Write a node with all that it needs to a package, or an agent or a graph to a Redstring file.

@@ -14,7 +14,7 @@ from lcdata.catalog.editing import check_name, node_file
 from lcdata.catalog.versions import Versions
 from lcdata.cli import output
 from lcdata.cli.following import Outcome, follow, interrupts, report
-from lcdata.cli.options import HERE, ProjectFolder
+from lcdata.cli.options import HERE, EnvName, ProjectFolder
 from lcdata.cli.project import load
 from lcdata.errors import ConflictError, NotFoundError
 from lcdata.runtime import ProjectFiles, open_runtime
@@ -30,7 +30,7 @@ def wizard(
     task: Task | None = None,
     name: str | None = None,
     yes: Annotated[bool, Parameter(alias="-y")] = False,
-    env: Annotated[str | None, Parameter(alias="-e")] = None,
+    env: EnvName = None,
     json: bool = False,
     project: ProjectFolder = HERE,
 ) -> int:

@@ -58,7 +58,10 @@ class Mirror:
     def finish(self, record: bytes, final: bytes | None = None) -> None:
         if not self.finished.is_set():
             self._record = record
-            self.log.close(final) if final else endings.close(self.log, record)
+            if final:
+                self.log.close(final)
+            else:
+                endings.close(self.log, record)
             self.finished.set()
             self._behind.set()
             while self._asked:

@@ -149,9 +149,7 @@ class Run:
         self.answering = False  # the text of its `response` is also sent as `answer` events, as it is written
         self.traceparent = ""  # the caller's, in W3C's form
         self.watcher: Watcher | None = None
-        self.stops: list[
-            tuple[str, float]
-        ] = []  # how many seconds each cancel took, of the "run" or a "step"
+        self.stops: list[tuple[str, float]] = []  # each cancel, of the "run" or a "step", and its seconds
         self.finished = trio.Event()
         self.started = trio.current_time()
         self.slice_end = 0.0

@@ -90,13 +90,7 @@ class Llm(Provided):
         return {"response": output["response"], "history": history, "usage": answer.usage} | output
 
     def _user_turn(self, input: dict[str, Any]) -> str:
-        given = {name: value for name, value in input.items() if name != "history" and value is not None}
-        if self._prompt is not None:
-            text = self._prompt.render({"input": input})
-        elif "message" in given or len(given) == 1:
-            text = to_text(given.get("message", next(iter(given.values()))))
-        else:
-            text = "\n\n".join(f"{name}: {to_text(value)}" for name, value in given.items())
+        text = as_message(input) if self._prompt is None else self._prompt.render({"input": input})
         if not text.strip():
             raise StepError("there is nothing to ask the model: the message is empty", "empty_input")
         return text
@@ -207,6 +201,14 @@ class _Answer:
             self.has_left = True
             self.context.publish("response", text)
             self.context.emit("text", text)
+
+
+def as_message(input: dict[str, Any]) -> str:
+    """The `message`, else the only input besides `history`, else all of them with their names."""
+    given = {name: value for name, value in input.items() if name != "history" and value is not None}
+    if "message" in given or len(given) == 1:
+        return to_text(given.get("message", next(iter(given.values()))))
+    return "\n\n".join(f"{name}: {to_text(value)}" for name, value in given.items())
 
 
 def _system_prompt(keys: LlmKeys, source: Source) -> Template | str:

@@ -6,7 +6,7 @@
 
 import re
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -71,9 +71,14 @@ class Toolbox:
         if node not in context.catalog.pure:
             context.forbid_retry()
         output = await context.call(node, call.arguments)
-        if context.catalog.nodes[node].type == "llm":  # these would only repeat its answer
-            output = {name: value for name, value in output.items() if name not in ("history", "usage")}
+        if context.catalog.nodes[node].type == "llm":
+            output = answer_only(output)
         return msgspec.json.encode(output, enc_hook=str).decode()
+
+
+def answer_only(output: Mapping[str, Any]) -> dict[str, Any]:
+    """Without an llm's `history`, which repeats its answer, and its `usage`."""
+    return {name: value for name, value in output.items() if name not in ("history", "usage")}
 
 
 def tool_name(node: str) -> str:
