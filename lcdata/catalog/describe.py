@@ -94,7 +94,7 @@ class _Censor:
                 secret = secret_names(declared[key])
                 shown[key] = {name: self._declaration(given, name in secret) for name, given in value.items()}
             else:
-                shown[key] = self.value(value, key)
+                shown[key] = self.schema(value) if key == "structured_output" else self.value(value, key)
         return shown
 
     def fields(self, fields: Mapping[str, Field]) -> dict[str, Field]:
@@ -117,13 +117,13 @@ class _Censor:
         return self.value(schema)
 
     def value(self, value: Any, key: str = "") -> Any:
-        if key in ("structured_output", "outputSchema"):
-            return self.schema(value)
         if isinstance(value, dict):
             shown = {}
             for name, item in value.items():
                 if name == "input" and isinstance(item, dict) and isinstance(value.get("node"), str):
                     shown[name] = self.arguments(value["node"], item)
+                elif (key, name) == ("agentConfig", "outputSchema"):
+                    shown[name] = self.schema(item)
                 elif key == "env" or (key == "headers" and _SECRET_HEADER.search(name)):
                     shown[name] = self._secret(item)
                 else:

@@ -5,7 +5,9 @@ import random
 import pytest
 
 from lcdata.agents.conditions import compile_condition
+from lcdata.catalog.describe import detail
 from lcdata.documents import Place
+from lcdata.masking import Mask
 from tests.agents.graphs import agent, asks, edge
 from tests.projects import load
 
@@ -135,3 +137,11 @@ def test_any_text_is_a_condition_or_a_problem():
         assert isinstance(compile_condition(text, place).holds(RESULT), bool)
         valid += not place.problems
     assert 500 < valid < 15000
+
+
+def test_only_a_members_own_schema_may_name_a_secret_field(tmp_path):
+    schema = {"password": "string"}
+    passing = {"id": "b", "node": "work", "input": {"outputSchema": {"password": "hunter22"}}}
+    graph = agent(asks("a", outputSchema=schema), passing, edges=[edge("a", "b")])
+    a, b = detail(load(tmp_path, {"g": graph}).catalog, "g", Mask())["config"]["nodes"]
+    assert (a["agentConfig"]["outputSchema"], b["input"]) == (schema, {"outputSchema": {"password": "***"}})
