@@ -28,7 +28,7 @@ def permissions(nodes: Nodes, types: NodeTypes) -> list[str]:
         if not isinstance(node.body, NodeType) or node.type in _HARMLESS:
             continue
         keys: Any = read_struct(node.written, node.body.Keys, Place(""))
-        if node.type == "command":
+        if node.type in ("command", "mcp") and keys.command:
             own = {
                 path: data for path, data in nodes[name].items() if path not in (f"{name}.json", "tests.json")
             }
@@ -43,7 +43,7 @@ def permissions(nodes: Nodes, types: NodeTypes) -> list[str]:
 def _command(keys: Any, files: Files) -> str:
     variables = [f"{name}={to_text(value)}" for name, value in keys.env.items()]
     line = shlex.join([*variables, keys.command, *map(to_text, keys.args)])
-    line += f" <<< {shlex.quote(keys.stdin)}" if keys.stdin else ""
+    line += f" <<< {shlex.quote(stdin)}" if (stdin := getattr(keys, "stdin", "")) else ""
     return f"run the command: {line}" + f", with {', '.join(files)} ({_digest(files)})" * bool(files)
 
 
@@ -59,6 +59,7 @@ def _database(keys: Any) -> str:
 
 _EFFECTS: dict[str, Callable[[Any], str]] = {
     "http": _http,
+    "mcp": lambda keys: f"call the tool {keys.tool} at {keys.url}",
     "database": _database,
     "file": lambda keys: f"use files in {keys.root}: {keys.operation}",
     "search": lambda keys: f"search the web with {keys.search_provider or 'your search provider'}",

@@ -1,0 +1,15 @@
+from lcdata.agents.packages.permissions import permissions
+from lcdata.catalog.editing import node_file
+from lcdata.runtime import NODE_TYPES
+
+
+def test_consent_shows_an_mcp_nodes_command_or_server():
+    files = {
+        "near": {"type": "mcp", "tool": "t", "command": "serve", "args": ["--all"]},
+        "far": {"type": "mcp", "tool": "t", "url": "https://example.com/mcp"},
+    }
+    nodes = {name: {f"{name}.json": node_file(file)} for name, file in files.items()}
+    assert permissions(nodes, NODE_TYPES) == [
+        "call the tool t at https://example.com/mcp",
+        "run the command: serve --all",
+    ]
