@@ -43,6 +43,8 @@ def cache_dir() -> Path:
 def local_path(name: str) -> Path | None:
     """The file or folder that `name` stands for, or None if it is a name on the hub."""
     path = os.path.expanduser(name)
+    if os.path.isfile(path):  # a link keeps its place and name, by which the files that go with it are found
+        return Path(path).parent.resolve() / Path(path).name
     if os.path.exists(path):
         return Path(path).resolve()
     if HUB_NAME.fullmatch(name):
