@@ -33,6 +33,9 @@ def demo(tmp_path):
     clone = tmp_path / "clone"
     for folder in "scripts", "examples", "nodes":
         shutil.copytree(ROOT / folder, clone / folder, ignore=shutil.ignore_patterns("env.json"))
+    # Given room, the smallest model repeats itself, and Whisper does not count repeats.
+    chat = clone / "nodes/llm_chat/llm_chat.json"
+    chat.write_text(json.dumps(json.loads(chat.read_text()) | {"max_tokens": 16}))
     for file in "pyproject.toml", "constraints.txt":
         shutil.copy(ROOT / file, clone)
     (tools := clone / ".venv/bin").mkdir(parents=True)

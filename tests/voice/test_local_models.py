@@ -58,7 +58,7 @@ async def test_three_turns_with_the_second_interrupted_by_speaking(tmp_path, rat
 
         transcripts = [event["text"] for event in talker.all("transcript") if event["final"]]
         assert len(transcripts) == 3 == len(talker.audio_by_run())
-        # The voice varies, and the smallest Whisper mishears a word now and then, most of all at 8 kHz.
+        # The smallest Whisper mishears a word now and then, most of all at 8 kHz.
         for transcript, text in zip(transcripts, SAID, strict=True):
             assert SequenceMatcher(None, " ".join(words(transcript)), " ".join(words(text))).ratio() > 0.6
         story = "".join(

@@ -4,6 +4,7 @@ import trio
 from lcdata.errors import StepError
 from lcdata.providers.local import piper
 from lcdata.providers.protocols import SpeakRequest
+from tests.models import steady_voice
 
 np = pytest.importorskip("numpy")
 pytest.importorskip("piper")
@@ -62,6 +63,16 @@ async def test_a_voice_can_be_named_by_its_path():
     path = str(await piper._fetch(piper.DEFAULT_VOICE))
     assert piper.PiperSpeaker(None, None).is_cached(voice=path)
     assert len(await speak("Hello.", voice=path)) == 1
+
+
+@pytest.fixture
+def voice(tmp_path_factory):
+    return steady_voice(tmp_path_factory)
+
+
+async def test_a_linked_voice_takes_the_settings_beside_the_link(voice):
+    assert await speak("Hello.", voice=voice) == await speak("Hello.", voice=voice)
+    assert await speak("Hello.") != await speak("Hello.")
 
 
 async def test_cancel_ends_a_sentence_midway(monkeypatch):

@@ -10,6 +10,7 @@ from lcdata.errors import StepError
 from lcdata.providers.local import whisper
 from lcdata.providers.local.piper import PiperSpeaker
 from lcdata.providers.protocols import SpeakRequest, TranscribeRequest
+from tests.models import steady_voice
 
 av = pytest.importorskip("av")
 np = pytest.importorskip("numpy")
@@ -87,7 +88,12 @@ async def test_long_audio_comes_in_pieces_with_words_timed_from_its_start():
     assert [word.start for word in result.words[::5]] == pytest.approx(starts, abs=0.5)
 
 
-async def test_continuous_speech_loses_nothing_between_windows():
+@pytest.fixture
+def voice(tmp_path_factory):
+    return steady_voice(tmp_path_factory)
+
+
+async def test_continuous_speech_loses_nothing_between_windows(voice):
     text = (
         "The train left the station early in the morning. We watched the river from the window for an hour. "
         "My brother read a book about the history of music. A woman came by and sold us coffee and bread. "
@@ -97,10 +103,12 @@ async def test_continuous_speech_loses_nothing_between_windows():
         "Our family was waiting with a small yellow car."
     )
     chunks = []
-    await PiperSpeaker(None, None).speak(SpeakRequest(text=text), lambda pcm, rate: chunks.append(pcm))
+    await PiperSpeaker(None, None).speak(
+        SpeakRequest(text=text, voice=voice), lambda pcm, rate: chunks.append(pcm)
+    )
     result = await transcribe(encode(np.frombuffer(b"".join(chunks), "<i2")))
     assert result.duration > 25
-    # Piper never says a thing the same way twice, so a few words may be misheard; a lost sentence is 9.
+    # A few words may be misheard; a lost sentence is 9.
     assert len(result.transcript.split()) == pytest.approx(len(text.split()), abs=5)
     assert SequenceMatcher(None, text, result.transcript, autojunk=False).ratio() > 0.9
 
