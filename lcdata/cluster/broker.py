@@ -2,21 +2,19 @@
 process a list that it alone reads. Every change is one script, and does no harm if it is sent twice.
 """
 
-import re
-from collections.abc import AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
-import coredis
 import msgspec
 import trio
 from coredis.exceptions import RedisError, ResponseError, StreamConsumerGroupError, UnblockedError
-from coredis.retry import ConstantRetryPolicy
 
+from lcdata.cluster.connections import Connections, Word
 from lcdata.cluster.messages import Events, Message
-from lcdata.errors import ConfigError, StoreError, sole
+from lcdata.errors import StoreError, sole
 from lcdata.runtime.ledger import REPLAY_SECONDS
-from lcdata.store.database import shown
+from lcdata.scopes import nursery_for_caller
 
 _JOBS, _GROUP = "lcdata:jobs", "workers"
 _PATIENCE, _BLOCK_MS = 10, 1000
@@ -91,16 +89,16 @@ class Entry(NamedTuple):
 class Broker:
     """Any fault is a `StoreError`. `name` is this process's, and ends in how many runs it takes."""
 
-    def __init__(self, client: "coredis.Redis[bytes]", name: str) -> None:
-        self._client, self.name, self.fault = client, name, ""
+    def __init__(self, connections: Connections, name: str) -> None:
+        self._connections, self.name, self.fault = connections, name, ""
 
     async def enqueue(self, id: str, ticket: str, job: bytes) -> None:
         await self._script(_ENQUEUE, id, ticket, job, self.name)
 
     async def next_job(self) -> Entry | None:
         """Waits up to a second."""
-        reading = self._client.xreadgroup(_GROUP, self.name, {_JOBS: ">"}, count=1, block=_BLOCK_MS)
-        found = await self._ask(reading)
+        one = "COUNT", 1, "BLOCK", _BLOCK_MS, "STREAMS", _JOBS, ">"
+        found = await self._ask("XREADGROUP", "GROUP", _GROUP, self.name, *one, blocks=True)
         return _entry(found[_JOBS.encode()][0]) if found else None
 
     async def abandoned_job(self, idle: float) -> Entry | None:
@@ -108,7 +106,7 @@ class Broker:
         start = b"0-0"
         while True:
             found = await self._ask(
-                self._client.xautoclaim(_JOBS, _GROUP, self.name, int(idle * 1000), start, 1)
+                "XAUTOCLAIM", _JOBS, _GROUP, self.name, int(idle * 1000), start, "COUNT", 1
             )
             if not found or (not found[1] and (start := found[0]) == b"0-0"):
                 return None
@@ -118,7 +116,7 @@ class Broker:
     async def renew(self, entries: Sequence[Entry]) -> None:
         positions = [entry.position for entry in entries]
         if positions:
-            await self._ask(self._client.xclaim(_JOBS, _GROUP, self.name, 0, positions, justid=True))
+            await self._ask("XCLAIM", _JOBS, _GROUP, self.name, 0, *positions, "JUSTID")
 
     async def done(self, entry: Entry) -> None:
         await self._script(_DONE, entry.position, entry.ticket)
@@ -128,13 +126,13 @@ class Broker:
 
     async def lost(self, tickets: Sequence[str]) -> list[str]:
         """Those whose jobs are no longer here."""
-        found = await self._ask(self._client.mget([f"lcdata:ticket:{ticket}" for ticket in tickets]))
+        found = await self._ask("MGET", *(f"lcdata:ticket:{ticket}" for ticket in tickets))
         return [ticket for ticket, value in zip(tickets, found, strict=True) if value is None]
 
     async def capacity(self, lease: float) -> int:
         """How many runs the living workers take at once."""
         total = 0
-        for worker in await self._ask(self._client.xinfo_consumers(_JOBS, _GROUP)) or ():
+        for worker in await self._ask("XINFO", "CONSUMERS", _JOBS, _GROUP) or ():
             if worker[b"idle"] < max(lease * 1000, 2 * _BLOCK_MS):
                 total += int(worker[b"name"].rpartition(b"/")[2])
             elif not worker[b"pending"] and worker[b"idle"] > _DAY * 1000:
@@ -143,10 +141,8 @@ class Broker:
 
     async def leave(self, name: str | bytes) -> None:
         """The jobs that it holds would be given to nobody, so one that holds any stays."""
-        if not await self._ask(
-            self._client.xpending(_JOBS, _GROUP, start="-", end="+", count=1, consumer=name)
-        ):
-            await self._ask(self._client.xgroup_delconsumer(_JOBS, _GROUP, name))
+        if not await self._ask("XPENDING", _JOBS, _GROUP, "-", "+", 1, name):
+            await self._ask("XGROUP", "DELCONSUMER", _JOBS, _GROUP, name)
 
     async def forward(self, message: Events, dropped: int) -> int:
         """Gives the `seq` that the broker has now, to go on from; or -1 if another has seized the run."""
@@ -169,26 +165,28 @@ class Broker:
 
     async def receive(self) -> list[Message]:
         """Waits up to a second."""
-        inbox = [f"lcdata:inbox:{self.name}"]
-        found = await self._ask(self._client.blmpop(inbox, _BLOCK_MS / 1000, coredis.PureToken.LEFT, 100))
+        inbox = f"lcdata:inbox:{self.name}"
+        found = await self._ask("BLMPOP", _BLOCK_MS / 1000, 1, inbox, "LEFT", "COUNT", 100, blocks=True)
         return [_decode(message) for message in found[1]] if found else []
 
-    async def _script(self, script: str, *arguments: bytes | str | int) -> Any:
-        return await self._ask(self._client.eval(script, args=arguments))
+    async def _script(self, script: str, *arguments: Word) -> Any:
+        return await self._ask("EVAL", script, 0, *arguments)
 
-    async def _ask(self, command: Awaitable[Any]) -> Any:
+    async def _ask(self, command: str, *words: Word, blocks: bool = False) -> Any:
         try:
             with trio.fail_after(_PATIENCE):
                 try:
-                    answer = await command
+                    answer = await self._connections.ask(command, *words, blocks=blocks)
                 except (ResponseError, StreamConsumerGroupError) as error:
                     no_group = isinstance(error, StreamConsumerGroupError | UnblockedError)
                     if not no_group and "no such key" not in str(error).lower():
                         raise
                     with suppress(StreamConsumerGroupError):  # another has just made it
-                        await self._client.xgroup_create(_JOBS, _GROUP, "0", mkstream=True)
+                        await self._connections.ask("XGROUP", "CREATE", _JOBS, _GROUP, "0", "MKSTREAM")
                     answer = None
         except (RedisError, OSError, trio.TooSlowError, ExceptionGroup) as error:
+            if isinstance(error, trio.TooSlowError):
+                self._connections.drop()
             self.fault = (
                 f"the broker cannot be used (cluster_url): {str(sole(error)) or 'it does not answer'}"
             )
@@ -199,24 +197,13 @@ class Broker:
 
 @asynccontextmanager
 async def open_broker(url: str, name: str) -> AsyncIterator[Broker]:
-    try:
-        if not re.match("(redis|valkey)s?://|unix://", url):
-            raise ValueError("it must start with redis://, rediss:// or unix://")
-        # One more try is for a connection that broke while it was idle.
-        again = ConstantRetryPolicy((coredis.exceptions.ConnectionError,), retries=1, delay=0)
-        client = coredis.Redis.from_url(
-            re.sub("^valkey", "redis", url), retry_policy=again, connect_timeout=5
-        )
-    except ValueError as error:
-        raise ConfigError(f"cluster_url ({shown(url)}) is not understood: {error}") from None
-    try:
-        async with client:
-            await (broker := Broker(client, name)).capacity(1)
-            yield broker
-    except ExceptionGroup as group:
-        raise sole(group) from None
+    async with nursery_for_caller() as nursery:
+        await (broker := Broker(Connections(url, nursery), name)).capacity(1)
+        yield broker
+        nursery.cancel_scope.cancel()
 
 
 def _entry(found: Any) -> Entry:
-    fields = found.field_values
-    return Entry(found.identifier, fields[b"id"].decode(), fields[b"ticket"].decode(), fields[b"job"])
+    position, flat = found
+    fields = dict(zip(flat[::2], flat[1::2], strict=True))
+    return Entry(position, fields[b"id"].decode(), fields[b"ticket"].decode(), fields[b"job"])

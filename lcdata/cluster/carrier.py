@@ -1,11 +1,11 @@
 """Takes history's place in a cluster: it holds the claims of this process's runs, and sends their events."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import trio
 
@@ -43,9 +43,15 @@ class Carrier(History):
         self.give_up_at = float("inf")  # on a store that does not answer
         self._nursery, self._log_bytes = nursery, int(settings.event_buffer_mb * MB)
 
-    async def write(self, work: Callable[[Connection], T], alone: bool = False) -> T:
+    async def write(self, work: Callable[[Connection], T]) -> T:
+        return await self._noting_faults(self._database.write(work, alone=False))
+
+    async def execute(self, statement: str, values: Sequence[Any]) -> Any:
+        return await self._noting_faults(self._database.execute(statement, values))
+
+    async def _noting_faults(self, writing: Awaitable[T]) -> T:
         try:
-            result = await self._database.write(work, alone)
+            result = await writing
         except StoreError as error:
             if not self.fault:
                 logger.error("the store cannot be written: %s", error)
@@ -72,9 +78,7 @@ class Carrier(History):
     async def keep(self, run: Run) -> None:
         carried, ended = self.carry(run), history.stored_of(run)
 
-        def finish(db: Connection) -> bool:
-            if claims.finish(ended, self.broker.name, 0, db):
-                return True
+        def unclaimed(db: Connection) -> bool:
             if (there := history.find(db, run.id)) is None and carried.entry is None:
                 history.put(db, [ended])  # its claim could not be written
                 return True
@@ -86,7 +90,8 @@ class Carrier(History):
         await carried.claimed.wait()
         while not carried.lost:
             try:
-                carried.stored = await self.write(finish)
+                finished = await self.execute(*claims.finishing(ended, self.broker.name))
+                carried.stored = bool(finished) or await self.write(unclaimed)
                 carried.lost = not carried.stored
                 return
             except StoreError:
@@ -108,7 +113,8 @@ class Carrier(History):
                 db.execute("DELETE FROM claims WHERE id = ? AND ticket = ?", [claim.id, claim.ticket])
                 return b""
             stored = endings.ended(stored, log, error)
-            return stored.record if claims.finish(stored, claim.owner, lease, db) else b""
+            finished = db.execute(*claims.finishing(stored, claim.owner, lease)).fetchone()
+            return stored.record if finished else b""
 
         if record := await self.write(finish):
             if error is not None:
@@ -148,9 +154,7 @@ class Carrier(History):
         try:
             if entry is None:
                 with suppress(StoreError, ConflictError):
-                    await self.write(
-                        partial(claims.accept, history.stored_of(run), "", False, self.broker.name, None)
-                    )
+                    await claims.accept(self.execute, history.stored_of(run), "", False, self.broker.name)
             carried.claimed.set()
             await self._send_events(carried)
             await run.finished.wait()

@@ -1,12 +1,14 @@
-"""The runs that have not ended, and who has each. Every function works inside one transaction."""
+"""The runs that have not ended, and who has each."""
 
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import astuple
 
 from lcdata.errors import BusyError, ConflictError
 from lcdata.store import Connection, Stored, history
+
+Execute = Callable[[str, Sequence[Any]], Awaitable[Any]]
 
 MIGRATIONS = [
     [
@@ -16,7 +18,14 @@ MIGRATIONS = [
         )""",
         "CREATE TABLE clips (name TEXT PRIMARY KEY, made TIMESTAMPTZ NOT NULL, audio BLOB NOT NULL)",
         "ALTER TABLE clips ALTER audio SET STORAGE EXTERNAL",  # so that a range is read without the rest
-    ]
+    ],
+    [
+        # Each statement of a function sees what was committed before it began, so the count is exact.
+        """CREATE FUNCTION jobs_in_turn() RETURNS bigint VOLATILE LANGUAGE plpgsql AS $$ BEGIN
+            PERFORM pg_advisory_xact_lock(hashtext('lcdata jobs'));
+            RETURN (SELECT count(*) FROM claims WHERE ticket <> '');
+        END $$"""
+    ],
 ]
 MOST_ATTEMPTS = 3
 _AGE = "extract(epoch FROM now() - renewed)::float"
@@ -37,8 +46,8 @@ class Claim(NamedTuple):
 
 
 _SELECT = f"SELECT {', '.join(Claim._fields[:-1])}, {_AGE} AS age FROM claims"
-# A run's first event and its cancel wait for these three, so each is one round trip.
-_ACCEPT = """WITH jobs AS (SELECT count(*) AS n FROM claims WHERE ticket <> ''), run AS (
+# A run's first event and its cancel wait for these three, so each is one statement.
+_ACCEPT = """WITH jobs AS (SELECT jobs_in_turn() AS n), run AS (
     INSERT INTO runs (id, client, node, status, ended, started_at, record)
     SELECT ?, ?, ?, ?, ?, ?, ? FROM jobs WHERE n < ? ON CONFLICT DO NOTHING RETURNING id
 ), claim AS (INSERT INTO claims SELECT id, ?, ?, ?, ?, false, now() FROM run RETURNING id)
@@ -59,25 +68,25 @@ UPDATE runs SET position = DEFAULT, status = ?, ended = 1, record = ?
 WHERE id IN (SELECT id FROM claim) RETURNING 1"""
 
 
-def accept(
-    stored: Stored, ticket: str, idempotent: bool, owner: str, most: int | None, db: Connection
+async def accept(
+    execute: Execute, stored: Stored, ticket: str, idempotent: bool, owner: str, most: int = 2**62
 ) -> None:
-    """`most` is how many jobs there may be. It holds only if the transaction is alone."""
-    run = [*astuple(stored)[:-1], history.without_audio(stored.record), 2**62 if most is None else most]
-    count, accepted = db.execute(_ACCEPT, [*run, ticket, owner, int(bool(owner)), idempotent]).fetchone()
+    """`most` is how many jobs there may be."""
+    run = [*astuple(stored)[:-1], history.without_audio(stored.record), most]
+    count, accepted = await execute(_ACCEPT, [*run, ticket, owner, int(bool(owner)), idempotent])
     if accepted:
         return
-    if history.find(db, stored.id) is not None:
+    if count < most or await execute("SELECT 1 FROM runs WHERE id = ?", [stored.id]):
         raise ConflictError(f'the run id "{stored.id}" is already in use')
     raise BusyError(f"{count} runs are going or waiting in the cluster (max_queued_runs); try again shortly")
 
 
-def take(
-    id: str, ticket: str, owner: str, lease: float, running: Stored | None, db: Connection
+async def take(
+    execute: Execute, id: str, ticket: str, owner: str, lease: float, running: Stored | None
 ) -> tuple[Literal["gone", "held", "lost", "taken"], Claim | None]:
     """What a worker is to do with a job, and the claim as it was."""
     record = None if running is None else history.without_audio(running.record)
-    if (row := db.execute(_TAKE, [id, ticket, owner, lease, record]).fetchone()) is None:
+    if (row := await execute(_TAKE, [id, ticket, owner, lease, record])) is None:
         return "gone", None
     claim = Claim(*row[:-1])
     return "taken" if row[-1] else "held" if claim.age < lease else "lost", claim
@@ -103,7 +112,6 @@ def every(db: Connection) -> list[Claim]:
     return [Claim(*row) for row in db.execute(_SELECT)]
 
 
-def finish(ended: Stored, owner: str, lease: float, db: Connection) -> bool:
-    """False if the claim is no longer that owner's, or was renewed within `lease`."""
-    values = [ended.id, owner, not lease, lease, ended.status, history.without_audio(ended.record)]
-    return db.execute(_FINISH, values).fetchone() is not None
+def finishing(ended: Stored, owner: str, lease: float = 0) -> tuple[str, list[Any]]:
+    """A statement that gives no row if the claim is no longer that owner's, or was renewed within `lease`."""
+    return _FINISH, [ended.id, owner, not lease, lease, ended.status, history.without_audio(ended.record)]

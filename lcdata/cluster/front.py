@@ -179,9 +179,7 @@ class Front(Ledger):
         for again in (False, True):
             most = self._capacity + self.runtime.settings.max_queued_runs
             try:
-                await self._carrier.write(
-                    partial(claims.accept, stored, ticket, idempotent, "", most), alone=True
-                )
+                await claims.accept(self._carrier.execute, stored, ticket, idempotent, "", most)
                 return
             except BusyError:  # a worker may just have started
                 known, self._capacity = self._capacity, await self._broker.capacity(self._carrier.lease)

@@ -4,7 +4,6 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
-from functools import partial
 
 import msgspec
 import trio
@@ -78,8 +77,8 @@ class Worker:
         except LcdataError as error:
             fault = StepError(f"the worker {name.partition('/')[0]}: {error}", error.code)
         running = None if run is None else history.stored_of(run)
-        verdict, claim = await carrier.write(
-            partial(claims.take, entry.id, entry.ticket, name, carrier.lease, running)
+        verdict, claim = await claims.take(
+            carrier.execute, entry.id, entry.ticket, name, carrier.lease, running
         )
         if verdict == "held":
             return None

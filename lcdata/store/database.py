@@ -33,6 +33,9 @@ class Database(Protocol):
     async def write(self, work: Callable[[Connection], T], alone: bool = True) -> T:
         """All of `work` is committed, or none. The writers of a format that are `alone` take turns."""
 
+    async def execute(self, statement: str, values: Sequence[Any]) -> Any:
+        """Commit one statement, and give its first row or None. If it is cancelled, it may still commit."""
+
     def claim(self, shared: bool) -> bool:
         """Hold the store until it is closed; false if that conflicts with another process. Blocks."""
 

@@ -6,10 +6,10 @@ process would break each other's locks, so nothing else here may open this file.
 
 import fcntl
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import apsw
 import trio
@@ -48,6 +48,9 @@ class Sqlite:
     async def write(self, work: Callable[[Connection], T], alone: bool = True) -> T:
         begin = "BEGIN IMMEDIATE"
         return await trio.to_thread.run_sync(_transact, self._connection, begin, work, limiter=self._turn)
+
+    async def execute(self, statement: str, values: Sequence[Any]) -> Any:
+        return await self.write(lambda db: next(iter(db.execute(statement, values).fetchall()), None))
 
     def claim(self, shared: bool) -> bool:
         try:

@@ -1,7 +1,7 @@
 """Moments that are too short to meet by chance. The test's own process is one of the members."""
 
 import signal
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 import msgspec
@@ -11,6 +11,7 @@ from lcdata.cluster import claims, endings
 from lcdata.cluster.broker import open_broker
 from lcdata.cluster.front import open_front
 from lcdata.cluster.messages import Events, Order
+from lcdata.errors import StoreError
 from lcdata.store import history
 from tests.cluster.conftest import until
 from tests.projects import load
@@ -26,7 +27,7 @@ async def accepted(cluster, **settings):
     files = load(cluster.root, {}, cluster.settings | settings)
     async with open_front(files) as (front, _), open_broker(cluster.valkey.url, "worker/1") as broker:
         stored = history.stored_of(front.runtime.prepare("echo", {}, run_id="r"))
-        await front.history.write(partial(claims.accept, stored, "ticket", False, broker.name, None))
+        await claims.accept(front.history.execute, stored, "ticket", False, broker.name)
         with trio.fail_after(60):  # only so that a hang is a failure
             yield front, stored, broker
 
@@ -54,7 +55,7 @@ async def test_a_reader_between_the_stored_end_and_the_last_events_gets_them(clu
     async with accepted(cluster) as (front, stored, broker):
         log = await started(front, broker)
         ended = endings.ended(stored, log, None)
-        await front.history.write(partial(claims.finish, ended, broker.name, 0))
+        await front.history.execute(*claims.finishing(ended, broker.name))
         front._mirror = partial(unswept, front._mirror)
         read = await front.events("r", anyone)
         log.append(endings.event_for(log, "r", "chunk", kind="text", data="last"))
@@ -98,7 +99,7 @@ async def test_a_reader_who_leaves_at_once_does_not_starve_the_next(cluster):
 async def test_an_id_that_is_used_again_is_another_run(cluster):
     async with accepted(cluster, cluster_lease=999, run_history=0) as (front, stored, broker):
         old = await front.events("r", anyone)
-        await front.history.write(partial(claims.finish, endings.ended(stored, old, None), broker.name, 0))
+        await front.history.execute(*claims.finishing(endings.ended(stored, old, None), broker.name))
         await front.history.write(partial(history.prune, size=0))
         new = await front.submit(front.runtime.prepare("echo", {}, run_id="r"), True, detached=True)
         assert old.closed and new.log is not old and new.status == "pending"
@@ -134,3 +135,21 @@ def test_a_worker_that_is_leaving_takes_no_run(cluster):
     assert (worker.wait(60), a.record(id)["status"]) == (0, "pending")
     cluster.add_worker()
     assert a.events(id)[-1]["event"] == "run_completed"
+
+
+async def test_the_broker_is_reached_however_often_its_connections_are_cut(cluster):
+    async def read_forever():
+        while True:
+            with suppress(StoreError):
+                await received.send(await broker.receive())
+
+    received, messages = trio.open_memory_channel(0)
+    async with open_broker(cluster.valkey.url, "worker/1") as broker, trio.open_nursery() as nursery:
+        nursery.start_soon(read_forever)
+        for n in range(80):  # more than a pool has places
+            await trio.to_thread.run_sync(cluster.valkey.ask, "CLIENT", "KILL", "TYPE", "normal")
+            with trio.fail_after(60):
+                await broker.send(broker.name, order := Order(str(n), "stop"))
+                while order not in await messages.receive():
+                    pass
+        nursery.cancel_scope.cancel()
