@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from itertools import groupby
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -19,7 +20,7 @@ class Mask:
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self._whole: frozenset[str] = frozenset()
-        self._in_text: tuple[str, ...] = ()
+        self._in_text: dict[int, frozenset[str]] = {}  # each form, by its length; the longest first
         self._in_json: dict[bytes, str] = {}  # each form, by how JSON spells it
         self.add(list(secrets))
 
@@ -37,9 +38,15 @@ class Mask:
             if len(text) >= _SHORTEST_IN_TEXT:
                 forms |= {quote(text, safe=""), quote_plus(text), json.dumps(text)[1:-1]}
                 forms.add(json.dumps(text, ensure_ascii=False)[1:-1])
-                self._in_text = tuple(sorted({*self._in_text, *forms}, key=len, reverse=True))
+                self._seek(forms)
             self._in_json = self._in_json | {msgspec.json.encode(form)[1:-1]: form for form in forms}
         return True
+
+    def _seek(self, forms: Iterable[str]) -> None:
+        by_length = dict(self._in_text)
+        for length, alike in groupby(sorted(forms, key=len), len):
+            by_length[length] = by_length.get(length, frozenset()).union(alike)
+        self._in_text = dict(sorted(by_length.items(), reverse=True))
 
     def is_secret(self, text: str) -> bool:
         return text in self._whole
@@ -47,18 +54,16 @@ class Mask:
     def found_in(self, encoded: bytes) -> bool:
         """A quick test on JSON bytes. False means that `clean` would change nothing."""
         for form in self._in_json:  # noqa: SIM110 (a generator costs more than the search, on every event)
-            if form in encoded:
+            if encoded.find(form) >= 0:  # `in` first tries it as an int, which takes longer
                 return True
         return False
 
     def only_in(self, encoded: bytes) -> "Mask":
         """The same for the value in these JSON bytes, and quicker if there are many secrets."""
-        found = [form for spelled, form in self._in_json.items() if spelled in encoded]
         fewer = Mask()
         fewer._whole = self._whole
-        fewer._in_text = tuple(
-            sorted((f for f in found if len(f) >= _SHORTEST_IN_TEXT), key=len, reverse=True)
-        )
+        fewer._in_json = {key: form for key, form in self._in_json.items() if encoded.find(key) >= 0}
+        fewer._seek(form for form in fewer._in_json.values() if len(form) >= _SHORTEST_IN_TEXT)
         return fewer
 
     def clean(self, value: Any) -> Any:
@@ -71,8 +76,11 @@ class Mask:
         return self.text(value) if isinstance(value, str) else value
 
     def text(self, text: str) -> str:
-        for form in self._in_text:
-            text = text.replace(form, MASK)
+        for length, forms in self._in_text.items():
+            if (places := len(text) - length + 1) < len(forms):  # then it is quicker to try each place
+                forms = forms.intersection(text[at : at + length] for at in range(places))
+            for form in sorted(forms):
+                text = text.replace(form, MASK)
         return text
 
 
@@ -89,7 +97,7 @@ class StreamMask:
         self._sent = 0  # how much of that has left
 
     def feed(self, piece: str, last: bool = False) -> str:
-        forms = self._mask._in_text
+        forms = [form for alike in self._mask._in_text.values() for form in alike]
         text, sent, ready = self._recent + piece, self._sent, ""
         position = 0
         while starts := [at for form in forms if (at := text.find(form[:_SHORTEST_IN_TEXT], position)) >= 0]:

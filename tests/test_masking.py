@@ -30,6 +30,17 @@ def test_no_split_lets_more_than_three_characters_of_a_secret_out(seed):
         assert re.fullmatch(expected, shown), (text, cuts, shown)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_each_of_many_secrets_is_masked_in_a_text_of_any_length(seed):
+    rng = random.Random(seed)
+    secrets = [f"<{rng.randrange(10 ** rng.randint(2, 5)):02}>" for _ in range(300)]
+    mask = Mask(secrets)
+    for _ in range(200):
+        parts = [rng.choice(rng.choice([secrets, ["<1>", " "]])) for _ in range(rng.choice([0, 1, 2, 100]))]
+        text, expected = "".join(parts), "".join("***" if part in secrets else part for part in parts)
+        assert mask.text(text) == mask.only_in(text.encode()).text(text) == expected
+
+
 async def test_a_long_record_is_whole_and_masked_wherever_a_secret_stands(tmp_path):
     each = {"over": "{{.input.items}}", "node": "echo", "input": {"text": "{{.item}}"}, "concurrency": 1}
     items = ["plain"] * 1100 + ["a hidden word"] + ["plain"] * 600

@@ -36,7 +36,7 @@ SLICE = 0.0005
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 # Steps may wrap the deepest input. Much more would overflow the stack when the record is masked.
 _DEEPEST = 2 * MAX_DEPTH
-_BLOCK = 500
+_BLOCK = 100
 _PAYLOAD = ("input", "output", "data", "text", "error")
 
 
@@ -292,7 +292,8 @@ class Run:
         for start in range(0, len(self.record.steps), _BLOCK):
             block = self.record.steps[start : start + _BLOCK]
             if self.mask.found_in(plain := _encode(block)[1:-1]):
-                plain = b",".join(map(self._encoded, block))
+                mask = self.mask.only_in(plain)
+                plain = b",".join(self._encoded(step, mask) for step in block)
             steps.append(msgspec.Raw(plain))
         rest = msgspec.json.decode(self._encoded(msgspec.structs.replace(self.record, steps=[])))
         return _encode(rest | {"steps": steps})
@@ -316,11 +317,11 @@ class Run:
         stopped, _ = self._watched.setdefault(path, (trio.Event(), trio.current_time()))
         await stopped.wait()
 
-    def _encoded(self, part: Event | Record | StepRecord) -> bytes:
-        encoded = _encode(part)
-        if self.mask.found_in(encoded):
+    def _encoded(self, part: Event | Record | StepRecord, mask: Mask | None = None) -> bytes:
+        encoded, mask = _encode(part), mask or self.mask
+        if mask.found_in(encoded):
             fields = msgspec.json.decode(encoded)
-            self._mask_payload(fields, self.mask.only_in(encoded))
+            self._mask_payload(fields, mask.only_in(encoded))
             return _encode(fields)
         return encoded
 
