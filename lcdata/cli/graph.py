@@ -6,7 +6,7 @@ from lcdata.catalog.describe import detail
 from lcdata.cli import output
 from lcdata.cli.mermaid import flowchart
 from lcdata.cli.options import HERE, NodeName, ProjectFolder
-from lcdata.cli.project import load, mask_of
+from lcdata.cli.project import load
 from lcdata.cli.tree import step_lines
 
 
@@ -21,7 +21,7 @@ def graph(
         A tree of text (the default), or a Mermaid flowchart.
     """
     files = load(project)
-    node = detail(files.catalog, name, mask_of(files))
+    node = detail(files.catalog, name, files.mask())
     output.result(
         *(flowchart(node) if format == "mermaid" else [f"{name} ({node['type']})", *step_lines(node)])
     )

@@ -3,7 +3,7 @@
 from lcdata.catalog.describe import summary
 from lcdata.cli import output
 from lcdata.cli.options import HERE, ProjectFolder
-from lcdata.cli.project import load, mask_of
+from lcdata.cli.project import load
 
 
 def list_nodes(*, json: bool = False, project: ProjectFolder = HERE) -> None:
@@ -15,7 +15,7 @@ def list_nodes(*, json: bool = False, project: ProjectFolder = HERE) -> None:
         Print JSON, with each node's inputs and outputs.
     """
     files = load(project)
-    catalog, mask = files.catalog, mask_of(files)
+    catalog, mask = files.catalog, files.mask()
     nodes = [summary(catalog, name, mask) for name in catalog.nodes]
     if json:
         output.json_result({"count": len(nodes), "nodes": nodes})

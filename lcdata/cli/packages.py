@@ -12,7 +12,6 @@ from lcdata.agents.packages.measuring import measure
 from lcdata.agents.packages.planning import Arrival, Plan
 from lcdata.catalog.versions import Versions
 from lcdata.cli import output
-from lcdata.cli.project import mask_of
 from lcdata.errors import ConflictError, ForbiddenError, InputError
 from lcdata.runtime import ProjectFiles, open_runtime
 
@@ -32,7 +31,7 @@ def build(files: ProjectFiles, name: str, version: str, rounds: int | None, env:
     """With `rounds` it is measured."""
     if rounds is not None and not 0 <= rounds <= 1000:
         raise InputError("--rounds must be from 0 to 1000")
-    nodes, left_out = packing.gather(files.catalog, name, files.types, mask_of(files))
+    nodes, left_out = packing.gather(files.catalog, name, files.types, files.mask())
     for path in left_out:
         output.note(f"warning: {path} is left out: it is hidden, a link, oddly named or a credentials file")
 

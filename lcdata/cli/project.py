@@ -4,7 +4,6 @@ from pathlib import Path
 
 from lcdata.catalog import NodeType
 from lcdata.cli.options import project_root
-from lcdata.masking import Mask
 from lcdata.runtime import ProjectFiles, read_project
 
 
@@ -17,7 +16,3 @@ def load_to_run(project: Path, name: str) -> ProjectFiles:
     files = read_project(project_root(project), only=name)
     node = files.catalog.nodes.get(name)
     return files if node and isinstance(node.body, NodeType) and node.body.instant else load(project)
-
-
-def mask_of(files: ProjectFiles) -> Mask:
-    return Mask([*files.credentials.secrets(), *files.settings.secrets()])

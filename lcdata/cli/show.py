@@ -5,7 +5,7 @@ from typing import Any
 from lcdata.catalog.describe import detail
 from lcdata.cli import output
 from lcdata.cli.options import HERE, NodeName, ProjectFolder
-from lcdata.cli.project import load, mask_of
+from lcdata.cli.project import load
 from lcdata.cli.tree import step_lines
 
 
@@ -18,7 +18,7 @@ def show(name: NodeName, /, *, json: bool = False, project: ProjectFolder = HERE
         Print JSON.
     """
     files = load(project)
-    node = detail(files.catalog, name, mask_of(files))
+    node = detail(files.catalog, name, files.mask())
     if json:
         output.json_result(node)
         return

@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, start_http_server
 
 from lcdata.cli import output
 from lcdata.cli.options import HERE, ProjectFolder
-from lcdata.cli.project import load, mask_of
+from lcdata.cli.project import load
 from lcdata.cluster import from_cluster
 from lcdata.errors import ConfigError
 from lcdata.runtime.logs import json_logs
@@ -59,7 +59,7 @@ def worker(*, metrics_port: int | None = None, project: ProjectFolder = HERE) ->
                     await anext(signals)
                 nursery.cancel_scope.cancel()
 
-    with json_logs(settings.log_level, mask_of(files)), ExitStack() as stack:
+    with json_logs(settings.log_level, files.mask()), ExitStack() as stack:
         for problem in files.catalog.problems:
             logger.warning("%s", problem)
         trio.run(serve)

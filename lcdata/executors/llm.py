@@ -18,7 +18,7 @@ from lcdata.providers.protocols import Chat, ChatReply, ChatRequest, Message, To
 from lcdata.templates import Template, to_text
 
 _OUTPUTS = {"response": "string", "history": "[]message", "usage": "object", "warning": "string"}
-_CUT_OFF = 'the answer was cut off at the token limit; raise "max_tokens"'
+CUT_OFF = 'the answer was cut off at the token limit; raise "max_tokens"'
 
 
 class LlmKeys(ProvidedKeys, kw_only=True):
@@ -117,7 +117,7 @@ class _Answer:
         turns = 0
         while reply.calls:
             if reply.cut_off:
-                raise StepError(_CUT_OFF, "cut_off")
+                raise StepError(CUT_OFF, "cut_off")
             if turns == max_turns:
                 message = f'the model still calls tools after {turns} turns; raise "max_tool_turns"'
                 raise StepError(message, "limit")
@@ -128,7 +128,7 @@ class _Answer:
             request = replace(request, messages=messages, may_call=turns < max_turns)
             text, reply = await self._ask(request)
         if self.structure is None:
-            output = {"response": "".join(self.response)} | ({"warning": _CUT_OFF} if reply.cut_off else {})
+            output = {"response": "".join(self.response)} | ({"warning": CUT_OFF} if reply.cut_off else {})
         else:
             output = await self._structured(self.structure, request, text, reply)
         if not request.may_call:
@@ -144,7 +144,7 @@ class _Answer:
                 break
             except ValueError as fault:
                 if reply.cut_off:
-                    raise StepError(_CUT_OFF, "cut_off") from None
+                    raise StepError(CUT_OFF, "cut_off") from None
                 if repairing or self.has_left:
                     raise StepError(
                         f"the answer does not fit the schema: {fault}", "structured_output"

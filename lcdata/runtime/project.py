@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from lcdata.catalog import Catalog, NodeTypes, load_catalog
 from lcdata.credentials import Credentials, load_credentials
+from lcdata.masking import Mask
 from lcdata.providers import check_defaults
 from lcdata.runtime.node_types import NODE_TYPES
 from lcdata.settings import Settings, load_settings
@@ -17,6 +18,9 @@ class ProjectFiles(Struct, frozen=True):
     credentials: Credentials
     types: NodeTypes
     catalog: Catalog
+
+    def mask(self) -> Mask:
+        return Mask([*self.credentials.secrets(), *self.settings.secrets()])
 
 
 def read_project(root: Path, types: NodeTypes = NODE_TYPES, only: str | None = None) -> ProjectFiles:

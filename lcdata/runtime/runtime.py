@@ -17,7 +17,6 @@ from lcdata.documents import check_depth
 from lcdata.engine import Run, Services, execute
 from lcdata.engine.records import Status
 from lcdata.errors import ClosingError, ConfigError, ConflictError, InputError, missing_extra
-from lcdata.masking import Mask
 from lcdata.runtime.admission import Admission
 from lcdata.runtime.project import ProjectFiles
 from lcdata.scopes import nursery_for_caller
@@ -45,7 +44,7 @@ class Runtime:
     def __init__(self, files: ProjectFiles, nursery: trio.Nursery, clips: Clips) -> None:
         self.settings, self.credentials = files.settings, files.credentials
         self.versions = Versions(files.settings, files.types, files.catalog)
-        mask = Mask([*files.credentials.secrets(), *files.settings.secrets()])
+        mask = files.mask()
         self.services = Services(files.settings, clips, Shared(), mask, files.root, self.versions)
         self.admission = Admission(files.settings.max_concurrent_runs, files.settings.max_queued_runs)
         self.keeper: Keeper | None = None

@@ -11,6 +11,7 @@ from quart import Blueprint, Response, request
 
 from lcdata.engine import Event
 from lcdata.errors import EventsLostError, NotFoundError, did_you_mean
+from lcdata.executors.llm import CUT_OFF
 from lcdata.runtime.ledger import Handle
 from lcdata.server import streams
 from lcdata.server.chat_requests import message_input, read_chat
@@ -119,9 +120,7 @@ class _Result(Struct):
         return to_text(self.output and self.output.response)
 
     def reason(self) -> str:
-        return (
-            "length" if self.output and "cut off at the token limit" in str(self.output.warning) else "stop"
-        )
+        return "length" if self.output and CUT_OFF in str(self.output.warning) else "stop"
 
     def usage(self) -> Json:
         given, made = self.input_tokens, self.output_tokens
