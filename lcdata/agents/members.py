@@ -1,5 +1,6 @@
 """One member of an agent: what it is made of, and one turn of it. Each turn is a step of the run."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
@@ -104,6 +105,7 @@ class Member:
             self._source,
             self.id,
             self.at,
+            unchecked="confidence" if self.kind == "router" else "",
             provider=config.provider or agent.provider,
             model=config.model or ("" if own_provider else agent.model),
             temperature=0 if config.temperature is None and not self.answers else config.temperature,
@@ -160,7 +162,8 @@ class Member:
             said = label_of(result if "intent" in result else text_of(result))
             same = (label for label in self.labels if label.casefold() == said.casefold())
             intent = said if said in self.labels else next(same, said)
-            return {"intent": intent, "confidence": result.get("confidence")}
+            confidence = result.get("confidence")
+            return {"intent": intent, "confidence": confidence if self.node else _number(confidence)}
         if self.kind == "validator":
             if not isinstance(result.get("valid"), bool):
                 raise StepError(f'"{self.id}" gave no verdict: "valid" must be true or false', UNREADABLE[0])
@@ -261,6 +264,14 @@ def implied_kind(keys: MemberKeys) -> str:
     if keys.config.routes:
         return "router"
     return "transformer" if keys.config.template is not None or keys.config.field_mapping else "executor"
+
+
+def _number(said: Any) -> float | None:
+    try:
+        number: float = msgspec.convert(said, int | float, strict=False)
+    except msgspec.ValidationError:
+        return None
+    return number if abs(number) < math.inf else None
 
 
 def _path(written: Any) -> str:

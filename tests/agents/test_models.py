@@ -76,6 +76,22 @@ async def test_a_condition_narrows_a_route_and_the_default_takes_the_rest(
     assert record.output["route"] == ["r", taken]
 
 
+@pytest.mark.parametrize(
+    ("said", "read"), [("0.9", 0.9), (1, 1), ("high", None), ("NaN", None), (True, None), ([0.9], None)]
+)
+async def test_a_route_is_taken_whatever_the_confidence(tmp_path, no_real_credentials, said, read):
+    members = asks("r", routes={"a": "x"}), asks("x"), asks("sure")
+    edges = [edge("r", "sure", condition="confidence > 0.7")]
+    async with serve_chat(by_prompt(r={"intent": "a", "confidence": said}, x="X", sure="S")) as model:
+        model.use(no_real_credentials, "openai")
+        record, *_ = await run(tmp_path, agent(*members, edges=edges))
+    assert record.error is None
+    assert record.output["route"] == ["r", "sure" if read else "x"]
+    assert record.output["results"]["r"] == {"intent": "a", "confidence": read}
+    router, _ = model.asked
+    assert router.schema["properties"]["confidence"] == {"type": ["number", "null"]}
+
+
 async def test_a_member_sees_only_its_task_and_has_only_its_tools(tmp_path, no_real_credentials):
     first = asks("a", tools=["echo"]) | {"description": "You are a. Speak {{.input.language}}."}
     graph = agent(first, asks("b"), edges=[edge("a", "b")], input={"message": "string", "language": "string"})
