@@ -45,8 +45,11 @@ class Order:
                 flow[Turn(id, edge.type == REPORTS and id in self.closers)].append(self.target(edge))
         onward = _closure(flow)
         needed = _closure({Turn(id): [Turn(e.target) for e in wiring.leaving(id, DEPENDS)] for id in members})
-        # These have no final result until a closing turn: their own, or a dependency's.
-        self.long = {id for id in members if self.closers & {id, *(t.member for t in needed[Turn(id)])}}
+        self._onward, self.routes_to = onward, self._find_routes(inner)
+        routed = {Turn(e.target) for e in wiring.edges if e.type == DEPENDS and e.target in self.routes_to}
+        # These are not over in one turn: a closing turn follows, or a route that another member waits for.
+        long = self.closers | {id for id in members if routed & onward[Turn(id)]}
+        self.long = {id for id in members if long & {id, *(t.member for t in needed[Turn(id)])}}
         for turn, guests in inner.items():
             flow[turn] += guests
         # Nothing that answers or judges can follow these, so their text may be spoken as it comes.
@@ -61,8 +64,15 @@ class Order:
         for awaited, edge in waits:
             flow[awaited].append(Turn(edge.source))
             forward[awaited].append(Turn(edge.source))
+            if edge.target in self.routes_to:  # a validator or fallback cannot start it, so its host waits
+                flow[awaited] += [Turn(id) for id in members if Turn(edge.source) in team[id]]
         self._reaches, self._leads = _closure(flow), _closure(forward)
-        self._check_waits(waits, inner)
+        within = _closure(
+            {t: [*inner[t], *(Turn(e.target) for e in needs if e.source == t.member)] for t in inner}
+        )
+        self._check_waits(waits, within)
+        covered = {t for id in members if wiring.leaving(id, FALLBACK) for t in (Turn(id), *within[Turn(id)])}
+        self._takers = {id: covered & {Turn(e.source) for e in needs if e.target == id} for id in members}
 
     def target(self, edge: Edge) -> Turn:
         return Turn(edge.target, edge.type == REPORTS and self._is_below(edge.source, edge.target))
@@ -72,11 +82,31 @@ class Order:
             return False
         return second in self._leads[first] or first not in self._reaches[second]
 
-    def _check_waits(self, waits: list[tuple[Turn, Edge]], inner: Arrows) -> None:
-        needs = {turn: [*guests] for turn, guests in inner.items()}
-        for _, edge in waits:
-            needs[Turn(edge.source)].append(Turn(edge.target))
-        needed = _closure(needs)
+    def follows(self, id: str, other: str) -> bool:
+        return Turn(id) in self._onward[Turn(other)]
+
+    def may_take(self, turn: Turn, failed: str) -> bool:
+        """Whether the turn could bring a dependency's failure to a fallback."""
+        own = Turn(turn.member)
+        return any(taker == own or taker in self._reaches[own] for taker in self._takers[failed])
+
+    def _find_routes(self, inner: Arrows) -> dict[str, set[str]]:
+        """The members that get a task only by way of a route, each with the targets of those routes."""
+        wiring, plain = self._wiring, {turn: [*guests] for turn, guests in inner.items()}
+        edges = [e for e in wiring.edges if e.type in (DELEGATES, REPORTS) and not self.target(e).closing]
+        routes = set()
+        for edge in edges:
+            if edge.type == DELEGATES and wiring.members[edge.source].kind == "router":
+                routes.add(edge.target)
+            else:
+                plain[Turn(edge.source)].append(Turn(edge.target))
+        behind = {t.member: {t.member, *(o.member for o in rest)} for t, rest in _closure(plain).items()}
+        routed = {id for route in routes for id in behind[route]} - {wiring.entry}
+        free = {id for start in behind.keys() - routed for id in behind[start]}
+        given = {edge.target for edge in edges}
+        return {id: {route for route in routes if id in behind[route]} for id in given & routed - free}
+
+    def _check_waits(self, waits: list[tuple[Turn, Edge]], needed: Arrows) -> None:
         for awaited, edge in waits:
             if awaited in self._leads[Turn(edge.source)] or Turn(edge.source) in needed[Turn(edge.target)]:
                 edge.place.error(

@@ -1,6 +1,7 @@
 """One run of an agent: the turns that are due, the turns that are going, and what each leaves behind.
 
 - Turns are tasks of one nursery. The first failure that no fallback takes cancels the others.
+- A dependency's failure is held for as long as a member that depends on it could still take it to a fallback.
 - A member's dependencies, validators and fallbacks work inside its turn, so its result is final when it ends.
 """
 
@@ -49,6 +50,9 @@ class Walk:
         self._done: dict[str, _Done] = {}
         self._awaiting: set[tuple[str, str]] = set()  # members, each with a dependency that it has started
         self._awaited: set[str] = set()  # those that a going turn waits for, whose own turn must go through
+        self._given = {wiring.entry}  # those that an edge has brought a task
+        self._failed: dict[str, StepError] = {}  # by member, if its last turn failed
+        self._held: dict[str, StepError] = {}  # the failures that no dependent has taken yet
         self._failure: StepError | None = None
 
     async def run(self) -> None:
@@ -76,16 +80,26 @@ class Walk:
         try:
             await (self._close if turn.closing else self._open)(task, turn)
         except LcdataError as error:
-            if self._failure is None:
-                self._failure = error if isinstance(error, StepError) else StepError(str(error), error.code)
-            self._nursery.cancel_scope.cancel()
-        else:
-            self._going.pop(turn).set()
-            self._advance()
+            if not isinstance(error, StepError) or error.code == "max_steps":
+                self._stop(error)
+                return
+            self._failed[turn.member] = self._held[turn.member] = error
+        others = [*self._due, *(other for other in self._going if other != turn)]
+        for id, failure in self._held.items():
+            if not any(self._order.may_take(other, id) for other in others):
+                self._stop(failure)
+                return
+        self._going.pop(turn).set()
+        self._advance()
+
+    def _stop(self, error: LcdataError) -> None:
+        if self._failure is None:
+            self._failure = error if isinstance(error, StepError) else StepError(str(error), error.code)
+        self._nursery.cancel_scope.cancel()
 
     async def _open(self, task: Task, turn: Turn) -> None:
         needed = self._dependencies(self._wiring.members[turn.member], task)
-        # A dependency that closes on reports takes several turns, so this one goes back to being due.
+        # A long dependency takes several turns, so this one goes back to being due.
         long = [] if turn.member in self._awaited else [id for id in needed if id in self._order.long]
         if [id for id in long if self._start_dependency(id)]:
             self._due.setdefault(turn, []).insert(0, task)
@@ -157,10 +171,12 @@ class Walk:
         for edge in edges:
             if (edge.target, edge.source) not in self._awaiting and edge.condition.holds(result):
                 self._due.setdefault(self._order.target(edge), []).append(task)
+                self._given.add(edge.target)
 
     async def _settle(self, turn: Turn, task: Task) -> _Done:
         done = await self._or_fall_back(self._wiring.members[turn.member], task, turn, None)
         self._done[turn.member] = done
+        self._failed.pop(turn.member, None)
         if done.member.answers:
             self.answer = done.result
         return done
@@ -192,10 +208,20 @@ class Walk:
         given = task.scope(self._input)["result"]
         ids = [e.target for e in self._wiring.leaving(member.id, DEPENDS) if e.condition.holds(given)]
         checked = [id for id in ids if any(e.source == member.id for e in self._wiring.checks_of(id))]
-        return [id for id in ids if id not in task.parts and (id in self._done or id not in checked)]
+        ids = [id for id in ids if id not in task.parts and (id in self._done or id not in checked)]
+        return [id for id in ids if not self._is_passed_over(id)]
+
+    def _is_passed_over(self, id: str) -> bool:
+        return id in self._order.routes_to and not self._order.routes_to[id] & self._given
+
+    def _failure_of(self, id: str) -> StepError | None:
+        """Its own, or that of a member that would have given it its task."""
+        if id in self._failed or id in self._given or id in self._done or Turn(id) in self._going:
+            return self._failed.get(id)
+        return next((error for other, error in self._failed.items() if self._order.follows(id, other)), None)
 
     def _start_dependency(self, id: str) -> bool:
-        if fresh := id not in self._done and Turn(id) not in self._going:
+        if fresh := id not in self._done and Turn(id) not in self._going and not self._failure_of(id):
             self._start(Turn(id), joined(self._due.pop(Turn(id), [self.first]), self._wiring.members))
         return fresh
 
@@ -203,10 +229,15 @@ class Walk:
         ids = self._dependencies(member, task)
         self._awaited.update(ids)
         self._awaiting |= {(member.id, id) for id in ids if self._start_dependency(id)}
+        failures = [self._failure_of(id) for id in ids if Turn(id) not in self._going]
         for id in ids:
-            if id not in self._done:
+            if id not in self._done and Turn(id) in self._going:
                 await self._going[Turn(id)].wait()
             self._awaiting.discard((member.id, id))
+        # Only once all have ended, or a late one would be the last to end and so give the response.
+        if failure := next(filter(None, [*failures, *map(self._failure_of, ids)]), None):
+            self._held = {id: error for id, error in self._held.items() if id not in ids}
+            raise failure
         return replace(task, seen=task.seen | {id: self._done[id].result for id in ids})
 
     async def _until_valid(self, member: Member, task: Task, turn: Turn | None, judged: Task | None) -> _Done:

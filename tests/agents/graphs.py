@@ -11,6 +11,12 @@ def edge(source, target, type="Delegates To", condition=""):
     return {"source": source, "target": target, "type": type, "condition": condition}
 
 
+def drawn(text):
+    """Edges such as "a > b, b r a": Delegates To, or another type by its letter."""
+    types = {">": "Delegates To", "r": "Reports To", "d": "Depends On", "v": "Validates", "f": "Fallback To"}
+    return [edge(source, target, types[sign]) for source, sign, target in map(str.split, text.split(","))]
+
+
 def worker(id, seconds=0, **input):
     """Its response is its id around its task, so the response shows the whole way that the data took."""
     given = {"response": f"{id}({{{{.task}}}})", "tag": id, "seconds": seconds, "saw": "{{.results}}"}

@@ -5,7 +5,7 @@ import random
 import pytest
 import trio
 
-from tests.agents.graphs import agent, edge, run, worker
+from tests.agents.graphs import agent, drawn, edge, run, worker
 from tests.projects import finish, load, opened
 
 
@@ -115,12 +115,6 @@ async def test_a_fallback_gets_the_task_and_takes_the_place(tmp_path, autojump_c
     assert seen.started == [("a", 0), ("b", 0), ("spare", 2), ("c", 2)]
     assert record.output["response"] == "c(spare(a(m)))"
     assert "b" not in record.output["results"]
-
-
-def drawn(text):
-    """Edges such as "a > b, b r a": Delegates To, or another type by its letter."""
-    types = {">": "Delegates To", "r": "Reports To", "d": "Depends On", "v": "Validates", "f": "Fallback To"}
-    return [edge(source, target, types[sign]) for source, sign, target in map(str.split, text.split(","))]
 
 
 @pytest.mark.parametrize(
@@ -240,6 +234,10 @@ async def test_any_graph_that_loads_ends_and_a_cancel_stops_all_its_members(tmp_
         if rng.random() < 0.4:
             members.append(judge("v", rng.random() < 0.8))
             edges += [edge("v", rng.choice(ids), "Validates"), edge("v", rng.choice(ids), "Depends On")]
+        if rng.random() < 0.4:
+            routes = dict(zip("xy", rng.sample(ids, 2), strict=True))
+            members.append({"id": "r", "agentConfig": {"template": "x", "routes": routes}})
+            edges.append(edge(rng.choice(ids), "r", rng.choice(kinds)))
         graph = agent(*members, edges=edges, agentMeta={"entryPoint": "m0"})
         if not load(tmp_path, {"g": graph}).catalog.broken:
             break
