@@ -7,7 +7,7 @@ value that is still the filled one is taken out again.
 
 from collections import Counter
 
-from lcdata.agents.formats import DELEGATES, edge_type
+from lcdata.agents.formats import DELEGATES, VALIDATES, edge_type
 from lcdata.agents.redstring.space import (
     COLOR,
     EDGE_FIELDS,
@@ -102,13 +102,16 @@ def _aim_routes(config: Box, at: dict[str, str]) -> list[str]:
 
 def _link(edge: Box, at: dict[str, str]) -> Link:
     type, name = edge.get("type") or edge.get("typeNodeId") or "", edge.get("name") or ""
-    return Link(
+    link = Link(
         source=at[edge.get("source") or edge["sourceId"]],
         target=at[edge.get("target") or edge["destinationId"]],
         label=name,
         kind=edge_type(type) or edge_type(name) or DELEGATES,
         extras={"keys": rest_of(edge, *EDGE_FIELDS), "type": edge.get("type") or ""},
     )
+    if link.kind == VALIDATES:  # Redstring's executor runs the destination as the validator
+        link.source, link.target, link.extras["turned"] = link.target, link.source, True
+    return link
 
 
 def _layout(members: list[Box], outline: Box) -> list[tuple[int, int]]:

@@ -86,8 +86,9 @@ def _agent(space: Space, id: str, agents: dict[str, str]) -> Box:
             note(f'"{member["id"]}" keeps only the first of its definitions')
         if (inner := space.definition(prototypes[at])) is not None:
             (member["agentConfig"] if member["agentConfig"].get("node") else member)["node"] = agents[inner]
+    validators = {at for at, member in members.items() if _validates(member, prototypes[at].config)}
     edges = [
-        _edge(link, members, note)
+        _edge(link, members, validators, note)
         for link in graph.links
         if not (link.extras.get("route") and link.kind == DELEGATES)
         or (ids[link.source], ids[link.target]) not in routed
@@ -169,12 +170,16 @@ def _aim_routes(
     return targets
 
 
-def _edge(link: Link, members: dict[str, Box], note: Note) -> Box:
+def _edge(link: Link, members: dict[str, Box], validators: set[str], note: Note) -> Box:
     source, target = members[link.source], members[link.target]
     where, kind = f'the edge from "{source["id"]}" to "{target["id"]}"', link.kind or DELEGATES
     written = get(link.extras, where, str, "type")
     as_exported = written is not None and (edge_type(written) or edge_type(link.label) or DELEGATES) == kind
-    if kind == VALIDATES and not as_exported and _validates(target) and not _validates(source):
+    if kind == VALIDATES and link.extras.get("turned"):  # an export without this mark has lcdata's direction
+        source, target = target, source
+    elif (
+        kind == VALIDATES and not as_exported and link.target in validators and link.source not in validators
+    ):
         source, target = target, source  # Redstring's executor points it at the validator
         note(f"turned {where} around, so that it leaves the validator")
     if link.kind is None and link.label:
@@ -187,8 +192,7 @@ def _edge(link: Link, members: dict[str, Box], note: Note) -> Box:
     return _given(own) | rest_of(keys, *own)
 
 
-def _validates(member: Box) -> bool:
-    config = member["agentConfig"]
+def _validates(member: Box, config: Box) -> bool:
     return "validator" in (config.get("type"), config.get("agentType"), member.get("agentType"))
 
 
