@@ -2,9 +2,8 @@
 
 import html
 import re
-from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from lcdata.errors import StepError
 from lcdata.outbound import Response
@@ -24,6 +23,7 @@ _WIKIPEDIA_QUERY = {
     "explaintext": 1,
     "exsentences": 3,
 }
+_WIKIPEDIA_BUSY = ("cirrussearch-too-busy-error", "ratelimited")
 # Only the tags that mark a match, since a snippet about `vector<int>` must keep its words.
 _HIGHLIGHT = re.compile(r"(?i)</?(?:strong|b|em|i|mark|span)(?: [^<>]{0,200})?>")
 
@@ -123,9 +123,15 @@ class _Articles(Struct):
     pages: list[_Article] = []
 
 
+class _Fault(Struct):
+    code: str = ""
+    info: str = ""
+
+
 class _WikipediaReply(Struct):
-    query: _Articles = field(default_factory=_Articles)  # missing if nothing was found
-    error: dict[str, Any] | None = None
+    query: _Articles | None = None
+    batchcomplete: bool | str | None = None  # all that there is if nothing was found
+    error: _Fault | None = None  # comes with status 200
 
 
 class WikipediaSearcher(Hosted):
@@ -146,6 +152,12 @@ class WikipediaSearcher(Hosted):
         params = _WIKIPEDIA_QUERY | {"gsrsearch": query[:300], "gsrlimit": min(count, 20)}
         reply = await self.ask(_WikipediaReply, "GET", "/w/api.php", params=params)
         if reply.error is not None:
-            raise StepError(f"Wikipedia refused the search: {reply.error.get('info')!s:.300}", "provider")
-        ranked = sorted(reply.query.pages, key=lambda page: page.index)[:count]
+            raise StepError(
+                f"Wikipedia refused the search: {self.shown(reply.error.info or reply.error.code):.300}",
+                "provider",
+                transient=reply.error.code in _WIKIPEDIA_BUSY,
+            )
+        if reply.query is None and reply.batchcomplete is None:
+            raise self.unexpected("JSON that is no search result")
+        ranked = sorted(reply.query.pages if reply.query else [], key=lambda page: page.index)[:count]
         return [Found(page.title, page.fullurl, " ".join(page.extract.split())) for page in ranked]

@@ -1,6 +1,6 @@
 """Loopback doubles of the search services. Each refuses what the real one refuses.
 
-async with Brave(pages=[...]).serving() as double:  # or Searxng
+async with Brave(pages=[...]).serving() as double:  # or Searxng, or Wikipedia
     double.credentials  # the keys of an environment that lead here
     double.server       # from tests.loopback: url, requests, connections, wait_closed()
 """
@@ -82,7 +82,12 @@ class Searxng(Double):
         return {"query": request.query["q"], "results": results, "unresponsive_engines": self.failed_engines}
 
 
+@dataclass
 class Wikipedia(Double):
+    replies: list = field(
+        default_factory=list
+    )  # bodies for the next searches; its own errors have status 200
+
     @property
     def credentials(self):
         return {"wikipediaBaseUrl": self.server.url}
@@ -100,6 +105,8 @@ class Wikipedia(Double):
             400,
             "bad parameters",
         )
+        if self.replies:
+            return self.replies.pop(0)
         pages = [
             {"pageid": n, "ns": 0, "title": title, "index": n, "extract": text, "fullurl": url}
             for n, (title, url, text) in enumerate(self.pages[: int(asked["gsrlimit"])], 1)

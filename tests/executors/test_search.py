@@ -4,7 +4,7 @@ from lcdata.credentials import Environment
 from lcdata.errors import StepError
 from lcdata.providers.search import BraveSearcher
 from lcdata.shared import Shared
-from tests.doubles.search import KEY, Brave, Searxng
+from tests.doubles.search import KEY, PAGES, Brave, Searxng, Wikipedia
 from tests.providers.hosted import project_with, run
 
 both = pytest.mark.parametrize("service", [Brave, Searxng])
@@ -106,3 +106,47 @@ async def test_searxng_whose_engines_failed_has_not_found_nothing(tmp_path):
     failed = [["duckduckgo", "CAPTCHA"]]
     assert "duckduckgo: CAPTCHA" in (await search(tmp_path, Searxng(pages=[], failed_engines=failed))).error
     assert (await search(tmp_path, Searxng(failed_engines=failed))).output["count"] == 10
+
+
+async def look_up(root, double, query="trio", **keys):
+    return await search(root, double, query, search_provider="wikipedia", **keys)
+
+
+@pytest.mark.parametrize(("there", "asked", "given"), [(30, 3, 3), (30, 25, 20), (0, 3, 0)])
+async def test_wikipedia_gives_its_articles_by_rank(tmp_path, there, asked, given):
+    record = await look_up(tmp_path, Wikipedia(PAGES[:there]), search_count=asked)
+    results = [{"title": title, "url": url, "description": text} for title, url, text in PAGES[:given]]
+    assert record.output == {"results": results, "count": given}
+
+
+async def test_a_long_query_is_cut_for_wikipedia(tmp_path):
+    await look_up(tmp_path, double := Wikipedia(), "é" * 301)
+    assert double.server.requests[0].query["gsrsearch"] == "é" * 300
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [{}, {"message": "Log in"}, [], '{"query": {"pa', {"query": {"pages": [{}]}}, {"error": "no"}],
+    ids=range(6),
+)
+async def test_a_malformed_reply_from_wikipedia_is_not_taken_for_no_results(tmp_path, reply):
+    record = await look_up(tmp_path, Wikipedia(replies=[reply]))
+    assert record.error_code == "provider"
+    assert "Wikipedia sent an unexpected reply" in record.error
+
+
+@pytest.mark.parametrize(
+    ("code", "requests"), [("cirrussearch-too-busy-error", 2), ("ratelimited", 2), ("readapidenied", 1)]
+)
+async def test_an_error_inside_wikipedias_reply_is_retried_if_it_will_pass(tmp_path, code, requests):
+    double = Wikipedia(replies=[{"error": {"code": code, "info": "Not now."}}] * 2)
+    record = await look_up(tmp_path, double, retry_count=1, retry_delay="1ms")
+    assert (record.error_code, len(double.server.requests)) == ("provider", requests)
+    assert "Wikipedia refused the search: Not now." in record.error
+
+
+async def test_an_error_inside_wikipedias_reply_shows_no_part_of_a_key(tmp_path):
+    async with Wikipedia(replies=[{"error": {"code": "bad", "info": "x" * 290 + KEY}}]).serving() as double:
+        node = {"type": "search", "search_provider": "wikipedia"}
+        record, _ = await run(tmp_path, double.credentials | {"braveKey": KEY}, node, {"query": "trio"})
+    assert "refused" in record.error and KEY[:10] not in record.error

@@ -29,9 +29,8 @@ KEYED = [
     ("embedding", "openai"),
     ("search", "brave"),
 ]
-every = pytest.mark.parametrize(
-    ("kind", "name"), [*KEYED, ("stt", "whisper"), ("embedding", "ollama"), ("search", "searxng")]
-)
+WARMED = [*KEYED, ("stt", "whisper"), ("embedding", "ollama"), ("search", "searxng")]
+every = pytest.mark.parametrize(("kind", "name"), [*WARMED, ("search", "wikipedia")])
 
 
 def node(kind, name, **keys):
@@ -48,7 +47,7 @@ async def anywhere():
     async with serve(handle) as server:
         keys = ["openaiKey", "deepgramKey", "elevenlabsKey", "braveKey"]
         urls = [f"{vendor}BaseUrl" for vendor in ("openai", "whisper", "deepgram", "elevenlabs", "brave")]
-        urls += ["ollamaEndpoint", "searxngEndpoint"]
+        urls += ["ollamaEndpoint", "searxngEndpoint", "wikipediaBaseUrl"]
         server.credentials = dict.fromkeys(keys, KEY) | dict.fromkeys(urls, server.url)
         yield server
 
@@ -107,7 +106,7 @@ async def test_a_web_page_in_place_of_a_reply_is_an_error(tmp_path, anywhere, ki
     assert "unexpected reply" in record.error
 
 
-@every
+@pytest.mark.parametrize(("kind", "name"), WARMED)
 async def test_warming_opens_the_connection_that_a_run_uses(tmp_path, anywhere, kind, name):
     anywhere.answer = lambda request, reply: reply.send({"error": "no such route"}, 404)
     async with project_with(tmp_path, anywhere.credentials, node(kind, name)) as project:
