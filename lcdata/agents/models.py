@@ -13,20 +13,13 @@ from lcdata.executors.llm import Llm
 _FILE = {"type": "llm", "system_prompt": "{{.input.instructions}}", "prompt": "{{.input.message}}"}
 
 
-class _Inline(Llm):
-    def overlook(self, field: str) -> None:
-        """The model is still asked for it by its schema, but any value passes."""
-        assert self._structure is not None
-        self._structure.schema = self._structure.schema | {"properties": self._structure.fields | {field: {}}}
-
-
 def inline_model(source: Source, id: str, place: Place, unchecked: str = "", **keys: Any) -> Node:
     """It takes `instructions`, `message` and `history`. `keys` are an llm's; `place` is blamed for them."""
     own = Place(place.file, [], place.path)
-    node = compile_node(_FILE | keys, source.folder, own, {"llm": _Inline})
-    assert node is not None and isinstance(node.body, _Inline)
-    if unchecked:
-        node.body.overlook(unchecked)
+    node = compile_node(_FILE | keys, source.folder, own, {"llm": Llm})
+    assert node is not None and isinstance(node.body, Llm)
+    if unchecked and node.body.structure:
+        node.body.structure.overlook(unchecked)
     for problem in own.problems:
         path = problem.path.replace(".structured_output", ".outputSchema")
         place.problems.append(msgspec.structs.replace(problem, path=path))

@@ -51,15 +51,15 @@ class Llm(Provided):
         self._keys = keys
         self._system = _system_prompt(keys, source)
         self._prompt = None if keys.prompt is None else source.template(keys.prompt, source.place / "prompt")
-        self._structure: Structure | None = None
+        self.structure: Structure | None = None
         if keys.structured_output:
-            self._structure = read_structure(keys.structured_output, source.place)
+            self.structure = read_structure(keys.structured_output, source.place)
         elif source.outputs.keys() - _OUTPUTS.keys():
             asked = source.outputs.keys() - (_OUTPUTS.keys() - {"response"})
-            self._structure = structure_of_fields({k: v for k, v in source.outputs.items() if k in asked})
-        fields = self._structure.fields if self._structure else {}
+            self.structure = structure_of_fields({k: v for k, v in source.outputs.items() if k in asked})
+        fields = self.structure.fields if self.structure else {}
         self.outputs = _OUTPUTS | {name: _type_of(schema) for name, schema in fields.items()}
-        self.open_outputs = self._structure is not None and not fields
+        self.open_outputs = self.structure is not None and not fields
         self.live_output = keys.stream
         self.calls = {name: source.place / "tools" / index for index, name in enumerate(keys.tools)}
         self._toolbox = Toolbox(self.calls, keys.max_tool_result)
@@ -79,10 +79,10 @@ class Llm(Provided):
             messages=list(_messages(history, bool(tools))),
             temperature=self._keys.temperature,
             max_tokens=self._keys.max_tokens or None,
-            schema=self._structure.asked if self._structure else None,
+            schema=self.structure.asked if self.structure else None,
             tools=tools,
         )
-        answer = _Answer(context, chat, self._structure, self._keys.stream)
+        answer = _Answer(context, chat, self.structure, self._keys.stream)
         output = await answer.get(request, self._toolbox, self._keys.max_tool_turns)
         history.append({"role": "assistant", "content": to_text(output["response"])})
         if answer.results:

@@ -28,6 +28,10 @@ class Structure:
         # Given the choice, a constrained model may answer `{}`. So ask for every field, but check as written.
         self.asked = {"required": list(self.fields), **schema}
 
+    def overlook(self, field: str) -> None:
+        """The model is still asked for it by its schema, but any value passes."""
+        self.schema = self.schema | {"properties": self.fields | {field: {}}}
+
     def parse(self, text: str) -> dict[str, Any]:
         """Raises ValueError with what is wrong, in words that a model can act on."""
         from jsonschema import Draft202012Validator, exceptions, validators
