@@ -1,6 +1,7 @@
 """`lcdata.json`, and the `LCDATA_<KEY>` variables that override it."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Literal, get_origin
 
@@ -12,6 +13,8 @@ from lcdata.documents import Place, json_in, read_json, read_struct
 from lcdata.durations import Duration
 from lcdata.errors import ConfigError
 
+# A URL's host ends at the first of / ? #, so the start of such a password would be looked up, and shown.
+_CUT_PASSWORD = re.compile(r"://([^?]*[/#][^?]*|[^/]*\?[^=]*)@")
 SETTINGS_FILE = "lcdata.json"
 MB = 1_000_000
 
@@ -97,7 +100,9 @@ def load_settings(root: Path) -> Settings:
             given = _list(text) if get_origin(field.type) is list else text
             override = read_struct({field.name: given}, Settings, Place(variable, place.problems))
             value = getattr(override, field.name)
-        if field.name == "store_path" and "://" in value:
+        if field.name in ("store_path", "cluster_url") and _CUT_PASSWORD.search(value):
+            (place / field.name).error("in a URL's password, write / as %2F, ? as %3F and # as %23")
+        elif field.name == "store_path" and "://" in value:
             if not is_postgres(value):
                 (place / field.name).error("must be a file's path, or a URL that starts with postgresql://")
         elif field.name.endswith("_path") and value:

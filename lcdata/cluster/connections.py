@@ -5,9 +5,11 @@ a place for good whenever a connection breaks during a blocking read.
 """
 
 import re
+import ssl
 from collections import defaultdict
 from contextlib import suppress
 from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
 import coredis
 import trio
@@ -19,13 +21,14 @@ from lcdata.store.database import shown
 
 Word = bytes | str | int | float
 
+_ADDRESS = re.compile(r"Error connecting to .*?: ")  # health tells a fault to anyone
+_TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
+
 
 class Connections:
     def __init__(self, url: str, nursery: trio.Nursery) -> None:
         try:
-            if not re.match("(redis|valkey)s?://|unix://", url):
-                raise ValueError("it must start with redis://, rediss:// or unix://")
-            self._address: Any = coredis.ConnectionPool.from_url(re.sub("^valkey", "redis", url))
+            self._address = _read(re.sub("^valkey", "redis", url))
         except ValueError as error:
             raise ConfigError(f"cluster_url ({shown(url)}) is not understood: {error}") from None
         self._nursery = nursery
@@ -42,13 +45,45 @@ class Connections:
                 )
         async with self._opening[name]:
             if not ((connection := self._open.get(name)) and connection.usable):
-                address = self._address
-                connection = address.connection_class(address.location, **address.connection_kwargs)
-                await self._nursery.start(connection.run)
-                self._open[name] = connection
+                self._open[name] = connection = await self._connect()
         return await connection.create_request(command.encode(), *words, disconnect_on_cancellation=blocks)
 
     def drop(self) -> None:
         """For when the broker is silent: its address may lead elsewhere by now."""
         while self._open:
             self._open.popitem()[1].invalidate()
+
+    async def _connect(self) -> BaseConnection:
+        address = self._address
+        connection: BaseConnection = address.connection_class(address.location, **address.connection_kwargs)
+        try:
+            await self._nursery.start(connection.run)
+        except BrokenError as error:
+            await trio.lowlevel.checkpoint_if_cancelled()  # coredis reports a cancelled handshake as a fault
+            cause: BaseException = error  # whose own words name only the address
+            while deeper := cause.exceptions[0] if isinstance(cause, ExceptionGroup) else cause.__cause__:
+                cause = deeper
+            raise BrokenError(_ADDRESS.sub("", str(cause)) or "it hung up") from None
+        return connection
+
+
+def _read(url: str) -> Any:
+    """coredis alone would pass over what it does not understand, and would not check a certificate's name."""
+    parts = urlsplit(url)
+    if parts.scheme not in ("redis", "rediss", "unix") or "://" not in url:
+        raise ValueError("it must start with redis://, rediss:// or unix://")
+    if parts.scheme != "unix" and not (parts.hostname and re.fullmatch("/?[0-9]*/?", parts.path)):
+        raise ValueError("it must name a host, and then perhaps a database by its number")
+    options, known = dict(parse_qsl(parts.query)), ["db", *_TLS_OPTIONS * (parts.scheme == "rediss")]
+    if options.keys() - known:
+        raise ValueError(f"its options can be only {', '.join(known)}")
+    tls = None
+    if parts.scheme == "rediss":
+        try:
+            tls = ssl.create_default_context(cafile=options.get("ssl_ca_certs"))
+            if "ssl_certfile" in options:
+                tls.load_cert_chain(options["ssl_certfile"], options.get("ssl_keyfile"))
+        except OSError as error:
+            files = " or ".join(options[name] for name in _TLS_OPTIONS if name in options)
+            raise ValueError(f"cannot load {files}: {error.strerror}") from None
+    return coredis.ConnectionPool.from_url(url, decode_components=True, ssl_context=tls)

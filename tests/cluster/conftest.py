@@ -28,7 +28,7 @@ class Valkey:
         self.folder, self.port, self._process = folder, free_port(), ExitStack()
         self.url = f"redis://:scratch-Pa55word@127.0.0.1:{self.port}"
 
-    def start(self):
+    def start(self, *more):
         options = [
             "--port",
             str(self.port),
@@ -39,7 +39,7 @@ class Valkey:
             "--requirepass",
             "scratch-Pa55word",
         ]
-        command, log = [program("valkey-server"), *options], self.folder / "valkey.log"
+        command, log = [program("valkey-server"), *options, *more], self.folder / "valkey.log"
         self._process.enter_context(running(command, self.port, log, subprocess.Popen.kill, cwd=self.folder))
 
     def stop(self):
