@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import time
 import uuid
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import psycopg
@@ -84,6 +84,23 @@ class Postgres(Server):
 
     def connect(self):
         return psycopg.connect(self.url, autocommit=True)
+
+    @contextmanager
+    def frozen(self):
+        """Its sockets stay open, and nothing answers on them."""
+        first = int((self.data / "postmaster.pid").read_text().split()[0])
+        with closing(self.connect()) as last:
+            os.kill(first, signal.SIGSTOP)  # so that it starts no more
+            pids = [first, *(pid for [pid] in last.execute("SELECT pid FROM pg_stat_activity"))]
+            try:
+                for pid in pids:
+                    with suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGSTOP)
+                yield
+            finally:
+                for pid in pids:
+                    with suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGCONT)
 
     def sessions(self):
         """The other clients: each one's id, and the query that it is running or None."""

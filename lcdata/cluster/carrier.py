@@ -1,6 +1,7 @@
 """Takes history's place in a cluster: it holds the claims of this process's runs, and sends their events."""
 
 import logging
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from lcdata.store import Connection, Database, History, history
 T = TypeVar("T")
 
 RETRY = 0.25
+_LAST_WORDS = 3.0  # for the store and the broker to take the ends of the last runs
 
 logger = logging.getLogger("lcdata")
 
@@ -40,23 +42,38 @@ class Carrier(History):
         super().__init__(database, settings.run_history)
         self.broker, self.lease = broker, float(settings.cluster_lease)
         self.carried: dict[str, _Carried] = {}
-        self.give_up_at = float("inf")  # on a store that does not answer
+        self.give_up_at = math.inf  # on a store that does not answer
+        self._writes: set[trio.CancelScope] = set()
         self._nursery, self._log_bytes = nursery, int(settings.event_buffer_mb * MB)
 
     async def write(self, work: Callable[[Connection], T]) -> T:
         return await self._noting_faults(self._database.write(work, alone=False))
 
-    async def execute(self, statement: str, values: Sequence[Any]) -> Any:
-        return await self._noting_faults(self._database.execute(statement, values))
+    async def execute(self, statement: str, values: Sequence[Any], patience: float = math.inf) -> Any:
+        return await self._noting_faults(self._database.execute(statement, values), patience)
 
-    async def _noting_faults(self, writing: Awaitable[T]) -> T:
+    def hurry(self) -> None:
+        """The process is stopping, so it waits only briefly for the store and the broker from now on."""
+        self.give_up_at = trio.current_time() + _LAST_WORDS
+        for scope in self._writes:
+            scope.deadline = min(scope.deadline, self.give_up_at)
+
+    async def _noting_faults(self, writing: Awaitable[T], patience: float = math.inf) -> T:
+        self._writes.add(
+            scope := trio.move_on_after(patience if self.give_up_at == math.inf else _LAST_WORDS)
+        )
         try:
-            result = await writing
+            with scope:
+                result = await writing
+            if scope.cancelled_caught:
+                raise StoreError("PostgreSQL does not answer")
         except StoreError as error:
             if not self.fault:
                 logger.error("the store cannot be written: %s", error)
             self.fault = str(error)
             raise
+        finally:
+            self._writes.remove(scope)
         self.fault = ""
         return result
 
@@ -166,7 +183,7 @@ class Carrier(History):
                 del self.carried[run.id]
 
     async def _send_events(self, carried: _Carried) -> None:
-        run, log, deadline = carried.run, carried.run.log, float("inf")
+        run, log, deadline = carried.run, carried.run.log, math.inf
         while carried.sent >= 0 and not (log.closed and carried.sent >= log.count):
             await log.wait(carried.sent)
             if carried.lost or trio.current_time() > min(deadline, self.give_up_at):

@@ -67,6 +67,10 @@ _FINISH = f"""WITH claim AS (
 UPDATE runs SET position = DEFAULT, status = ?, ended = 1, record = ?
 WHERE id IN (SELECT id FROM claim) RETURNING 1"""
 
+# A run that was refused after all leaves nothing, so that its id can be tried again.
+WITHDRAW = """WITH claim AS (DELETE FROM claims WHERE id = ? AND ticket = ? AND owner = '' RETURNING id)
+DELETE FROM runs WHERE id IN (SELECT id FROM claim) RETURNING 1"""
+
 
 async def accept(
     execute: Execute, stored: Stored, ticket: str, idempotent: bool, owner: str, most: int = 2**62

@@ -1,5 +1,6 @@
 """The last events and the record of a run that could not write its own."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -15,6 +16,7 @@ DROPPED = StepError("the broker lost the run before a worker had finished it", "
 UNTOLD = StepError(
     "the run has ended, but its result was lost with the broker; raise run_history", "events_lost"
 )
+_RESULT = ("node", "output", "duration_ms", "error", "error_code")
 
 
 def extend(log: EventLog, message: Events) -> None:
@@ -25,8 +27,13 @@ def extend(log: EventLog, message: Events) -> None:
         log.append(event)
 
 
-def end_steps(log: EventLog, id: str, error: StepError | None) -> list[StepRecord]:
-    """End the steps that are still open, innermost first. Gives every step that the log tells of."""
+def end_steps(
+    log: EventLog, id: str, error: StepError | None, known: Sequence[StepRecord] = ()
+) -> list[StepRecord]:
+    """End the steps that are still open, innermost first, and as `known` says if it has their ends.
+
+    Gives every step that the log tells of.
+    """
     steps: dict[str, StepRecord] = {}
     for event in log.decoded():
         if event.event == "step_started" and event.path and event.step_id:
@@ -35,16 +42,14 @@ def end_steps(log: EventLog, id: str, error: StepError | None) -> list[StepRecor
             status: Any = event.event.removeprefix("step_")
             step.status, step.duration_ms, step.output = status, event.duration_ms, event.output
             step.error, step.error_code = event.error, event.error_code
+    ends = {step.path: step for step in known if step.status != "running"}
     for step in reversed(steps.values()):
         if step.status == "running":
             step.status = "failed" if error else "cancelled"
             step.error, step.error_code = (str(error), error.code) if error else (None, None)
-            where = {"step_id": step.id, "node": step.node, "path": step.path}
-            log.append(
-                event_for(
-                    log, id, f"step_{step.status}", **where, error=step.error, error_code=step.error_code
-                )
-            )
+            end = ends.get(step.path, step)
+            fields = {key: getattr(end, key) for key in ("path", *_RESULT)}
+            log.append(event_for(log, id, f"step_{end.status}", step_id=end.id, **fields))
     return list(steps.values())
 
 
@@ -66,8 +71,8 @@ def seconds_since(ended: Stored) -> float:
 def close(log: EventLog, encoded: bytes) -> None:
     """End the log as the record says."""
     record = msgspec.json.decode(encoded, type=Record)
-    end_steps(log, record.run_id, StepError("this step's last events were lost", "events_lost"))
-    result = {key: getattr(record, key) for key in ("node", "output", "duration_ms", "error", "error_code")}
+    end_steps(log, record.run_id, StepError("this step's last events were lost", "events_lost"), record.steps)
+    result = {key: getattr(record, key) for key in _RESULT}
     log.close(event_for(log, record.run_id, f"run_{record.status}", **result))
 
 

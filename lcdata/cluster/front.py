@@ -21,7 +21,7 @@ from lcdata.runtime.links import Links, Shelf
 from lcdata.store import Connection, Stored, history
 
 _OVERDUE = 3  # sweeps for which a run's last events may lag behind its end in the store
-_LAST_WORDS = 3.0
+_PATIENCE = 10  # of a client, for the store to accept its run
 
 
 class Front(Ledger):
@@ -49,7 +49,7 @@ class Front(Ledger):
 
     def close(self) -> None:
         super().close()
-        self._carrier.give_up_at = trio.current_time() + _LAST_WORDS
+        self._carrier.hurry()
         for mirror in self._mirrors.values():
             if mirror.attached:
                 mirror.stop()
@@ -84,10 +84,10 @@ class Front(Ledger):
                 await self._broker.enqueue(run.id, ticket, msgspec.json.encode(job))
             except StoreError:
                 with suppress(StoreError):
-                    await self._carrier.end(
-                        claims.Claim(run.id, ticket, "", 0, False, False, 0), endings.DROPPED
-                    )
-                mirror.stop()  # in case the job did arrive
+                    if await self._carrier.execute(claims.WITHDRAW, [run.id, ticket], _PATIENCE):
+                        self._mirrors.pop(run.id, None)
+                        mirror.finish(mirror.untold())
+                mirror.stop()  # in case the job did arrive, and was taken
                 raise
         if mirror.attached and trio.current_effective_deadline() == -float("inf"):
             mirror.stop()
@@ -176,10 +176,11 @@ class Front(Ledger):
             await self._carrier.end(waiting[ticket], endings.DROPPED, lease)
 
     async def _accept(self, stored: Stored, ticket: str, idempotent: bool) -> None:
+        execute = partial(self._carrier.execute, patience=_PATIENCE)
         for again in (False, True):
             most = self._capacity + self.runtime.settings.max_queued_runs
             try:
-                await claims.accept(self._carrier.execute, stored, ticket, idempotent, "", most)
+                await claims.accept(execute, stored, ticket, idempotent, "", most)
                 return
             except BusyError:  # a worker may just have started
                 known, self._capacity = self._capacity, await self._broker.capacity(self._carrier.lease)

@@ -23,8 +23,6 @@ from lcdata.settings import is_postgres
 from lcdata.store import open_database
 from lcdata.store.history import open_runs
 
-_LAST_WORDS = 3.0  # for the store and the broker to take the ends of the last runs
-
 logger = logging.getLogger("lcdata")
 
 
@@ -98,7 +96,7 @@ async def open_member(files: ProjectFiles, capacity: int) -> AsyncIterator[Membe
             try:
                 yield Member(runtime, carrier, StoredShelf(database, settings), nursery)
             finally:
-                carrier.give_up_at = trio.current_time() + _LAST_WORDS
+                carrier.hurry()
         with trio.move_on_at(carrier.give_up_at):
             while carrier.carried:  # noqa: ASYNC110 (once, at the end)
                 await trio.sleep(0.01)

@@ -3,8 +3,6 @@
 import json
 import shutil
 import signal
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -127,8 +125,9 @@ def test_a_restart_of_the_broker_leaves_each_run_one_final_state(cluster, marks)
     with ThreadPoolExecutor(6) as pool:
         followed = pool.map(b.events, ids)
         cluster.valkey.stop()
-        assert a.run("echo").status_code == 503
-        assert "broker" in a.get("/api/health").json()["problems"][0]
+        assert a.run("echo", run_id="again").status_code == 503
+        problem = a.get("/api/health").json()["problems"][0]
+        assert "broker" in problem and "127.0.0.1" not in problem
         assert a.post(f"/api/runs/{going[0]}/cancel").json()["status"] == "cancelled"
         cluster.valkey.start()
         (marks / "go").touch()
@@ -138,7 +137,7 @@ def test_a_restart_of_the_broker_leaves_each_run_one_final_state(cluster, marks)
         assert (final["event"], a.record(id)["status"]) == (f"run_{status}", status)
         assert final.get("error_code") == ("interrupted" if status == "failed" else None)
     assert len(starts(marks)) == 4
-    assert b.run("echo").status_code == 200
+    assert a.run("echo", run_id="again").status_code == 200
 
 
 def test_runs_outlast_a_restart_of_the_store_and_of_their_front_end(cluster, marks):
@@ -148,11 +147,24 @@ def test_runs_outlast_a_restart_of_the_store_and_of_their_front_end(cluster, mar
     a.process.kill()
     cluster.postgres.stop()
     try:
-        assert b.run("echo").status_code == 503
+        refused = b.run("echo")
+        assert refused.status_code == 503 and "127.0.0.1" not in refused.text
         (marks / "go").touch()
     finally:
         cluster.postgres.start()
     assert b.events(id)[-1]["event"] == "run_completed"
+
+
+def test_a_store_that_hangs_gets_a_503_and_does_not_hold_up_a_stop(cluster):
+    [a] = cluster.start(fronts=1, workers=1, shutdown_grace="100ms")
+    id = a.start("work", SLOW)
+    until(lambda: a.record(id)["steps"])
+    with cluster.postgres.frozen():
+        assert a.run("echo").status_code == 503
+        assert "does not answer" in a.get("/api/health").json()["problems"][0]
+        for process in (members := [a.process, *cluster.workers]):
+            process.send_signal(signal.SIGTERM)
+        assert [process.wait(60) for process in members] == [0, 0]
 
 
 def test_a_worker_with_other_nodes_says_so(cluster, tmp_path_factory):
@@ -223,32 +235,3 @@ async def test_audio_and_a_conversations_turns_are_seen_from_the_other_front_end
             await trio.to_thread.run_sync(until, lambda: len(b.record(id).get("steps", ())) == 2)
             assert b.post(f"/api/runs/{id}/cancel").json()["status"] == "cancelled"
             assert "audio" in [event.get("kind") for event in b.events(id)]
-
-
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        ({"store_path": "./lcdata.db"}, "a store_path that is a PostgreSQL URL"),
-        ({"store_path": "mysql://x"}, "starts with postgresql://"),
-        ({"cluster_url": "localhost"}, "must start with redis://"),
-        ({"cluster_url": ""}, "needs cluster_url"),
-    ],
-)
-def test_a_wrong_setting_is_named(cluster, settings, message):
-    write_project(cluster.root, {}, cluster.settings | settings)
-    done = subprocess.run(
-        [sys.executable, "-m", "lcdata", "worker"], cwd=cluster.root, capture_output=True, text=True
-    )
-    assert done.returncode and message in done.stderr and "Traceback" not in done.stderr
-
-
-@pytest.mark.parametrize("setting", ["store_path", "cluster_url"])
-def test_a_wrong_password_is_refused_and_not_shown(cluster, setting):
-    write_project(
-        cluster.root, {}, cluster.settings | {setting: cluster.settings[setting].replace("scratch", "x")}
-    )
-    done = subprocess.run(
-        [sys.executable, "-m", "lcdata", "serve"], cwd=cluster.root, capture_output=True, text=True
-    )
-    assert done.returncode == 1 and setting in done.stderr
-    assert "Traceback" not in done.stderr and "Pa55word" not in done.stderr

@@ -2,6 +2,7 @@
 
 import signal
 from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
 from functools import partial
 
 import msgspec
@@ -11,6 +12,7 @@ from lcdata.cluster import claims, endings
 from lcdata.cluster.broker import open_broker
 from lcdata.cluster.front import open_front
 from lcdata.cluster.messages import Events, Order
+from lcdata.engine import EventLog, StepRecord
 from lcdata.errors import StoreError
 from lcdata.store import history
 from tests.cluster.conftest import until
@@ -153,3 +155,17 @@ async def test_the_broker_is_reached_however_often_its_connections_are_cut(clust
                 while order not in await messages.receive():
                     pass
         nursery.cancel_scope.cancel()
+
+
+def test_a_step_whose_last_event_was_lost_ends_as_the_record_says():
+    log, now = EventLog(10_000), datetime.now(UTC)
+    for path in "told", "untold":
+        log.append(endings.event_for(log, "r", "step_started", step_id=path, path=path))
+    steps = [StepRecord("told", "echo", "told", "completed", now, output={"result": "hi"})]
+    record = {"run_id": "r", "node": "n", "env": "", "input": {}, "status": "completed", "started_at": now}
+    endings.close(log, msgspec.json.encode(record | {"steps": steps}))
+    assert [(e.event, e.path, e.output, e.error_code) for e in log.decoded()][2:] == [
+        ("step_failed", "untold", None, "events_lost"),
+        ("step_completed", "told", {"result": "hi"}, None),
+        ("run_completed", None, None, None),
+    ]
