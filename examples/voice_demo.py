@@ -65,4 +65,7 @@ async def main(question: str = str(ROOT / "examples/question.wav"), reply: str =
 if __name__ == "__main__":
     if len(sys.argv) > 3:
         sys.exit(__doc__)
-    trio.run(lambda: main(*sys.argv[1:]))
+    try:
+        trio.run(lambda: main(*sys.argv[1:]))
+    except lcdata.LcdataError as error:
+        sys.exit(str(error))

@@ -30,6 +30,7 @@ VARIABLES = {
     "wikipedia_base_url": "WIKIPEDIA_BASE_URL",
 }
 KEY_VARIABLES = {variable for field, variable in VARIABLES.items() if field.endswith("_key")}
+WHERE = "the credentials file (usually ~/lcdataenv.json)"
 _PASSWORD = re.compile(r"^(?:\w[\w+]*://)?[^:/@\s]*:(?!//)(.+)@|\bpassword=('[^']*'|[^&\s]+)")
 
 
@@ -80,7 +81,7 @@ class Environment(Struct, frozen=True, kw_only=True, rename="camel"):
         if getattr(self, field):
             return []
         key = self.__struct_encode_fields__[self.__struct_fields__.index(field)]
-        return [Need(f'"{key}" is not set; add it to ~/lcdataenv.json, or set {VARIABLES[field]}')]
+        return [Need(f'"{key}" is not set; add it to {WHERE}, or set {VARIABLES[field]}')]
 
     def require(self, field: str) -> str:
         for need in self.lacks(field):

@@ -74,7 +74,7 @@ def serve(
 
 def generate_jwt(
     *,
-    client: str,
+    client: str = "me",
     allow: list[str] | None = None,
     allow_env: list[str] | None = None,
     expires: str = "0",

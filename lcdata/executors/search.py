@@ -8,13 +8,13 @@ from msgspec import Meta
 
 from lcdata import providers
 from lcdata.catalog import Field, NodeKeys, NodeType, Source, about
-from lcdata.credentials import Environment
+from lcdata.credentials import WHERE, Environment
 from lcdata.engine import Context, Services
 from lcdata.errors import Need, StepError, did_you_mean
 from lcdata.providers.protocols import Searcher
 
 _NO_PROVIDER = (
-    'no search provider is set; add "braveKey" or "searxngEndpoint" to ~/lcdataenv.json, '
+    f'no search provider is set; add "braveKey" or "searxngEndpoint" to {WHERE}, '
     "or set BRAVE_API_KEY or SEARXNG_ENDPOINT"
 )
 

@@ -93,6 +93,7 @@ def test_generate_jwt(cli):
     assert claims.pop("exp") - claims.pop("iat") == 3600
     scope = {"allowed_nodes": ["a", "b"], "allowed_envs": ["prod"], "admin": True}
     assert claims == {"iss": "lcdata", "sub": "ada", "client": "ada", **scope}
+    assert jwt.decode(cli("generate-jwt").stdout.strip(), "s" * 32, ["HS256"])["client"] == "me"
     assert "at least one name" in cli.refused("generate-jwt", "--client", "ada", "--allow", "")
     assert "--expires" in cli.refused("generate-jwt", "--client", "ada", "--expires", "soon")
 

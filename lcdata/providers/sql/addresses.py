@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, unquote
 
 from msgspec import Struct
 
-from lcdata.credentials import passwords_in
+from lcdata.credentials import WHERE, passwords_in
 from lcdata.errors import StepError, did_you_mean, missing_extra
 
 Driver = Literal["sqlite", "postgres", "mysql"]
@@ -47,8 +47,7 @@ def resolve(
     """Blocks. `root` is the project's folder, and `folder` the node's."""
     if written not in named and _NAME.fullmatch(written):
         raise StepError(
-            f'there is no connection "{written}" in "dbConnections" of ~/lcdataenv.json'
-            f"{did_you_mean(written, named)}",
+            f'there is no connection "{written}" in "dbConnections" of {WHERE}{did_you_mean(written, named)}',
             "missing_credentials",
         )
     target = named.get(written, written).strip()
