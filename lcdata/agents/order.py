@@ -46,9 +46,9 @@ class Order:
         onward = _closure(flow)
         needed = _closure({Turn(id): [Turn(e.target) for e in wiring.leaving(id, DEPENDS)] for id in members})
         self._onward, self.routes_to = onward, self._find_routes(inner)
-        routed = {Turn(e.target) for e in wiring.edges if e.type == DEPENDS and e.target in self.routes_to}
-        # These are not over in one turn: a closing turn follows, or a route that another member waits for.
-        long = self.closers | {id for id in members if routed & onward[Turn(id)]}
+        fed = {t: {other for other in onward[t] - {t} if t not in needed.get(other, ())} for t in needed}
+        # These are not over in one turn: a closing turn follows, or another dependency of the same member.
+        long = self.closers | {t.member for ts in needed.values() for t in ts if not ts.isdisjoint(fed[t])}
         self.long = {id for id in members if long & {id, *(t.member for t in needed[Turn(id)])}}
         for turn, guests in inner.items():
             flow[turn] += guests
@@ -61,11 +61,11 @@ class Order:
         checks = {(edge.source, edge.target) for edge in wiring.edges if edge.type == VALIDATES}
         needs = [e for e in wiring.edges if e.type == DEPENDS and (e.source, e.target) not in checks]
         waits = [(self._awaited(edge), edge) for edge in needs]
+        hosts = {turn.member: [host for host in inner if turn in team[host.member]] for turn in inner}
         for awaited, edge in waits:
-            flow[awaited].append(Turn(edge.source))
+            # A validator or fallback cannot start a route, so its host waits too.
+            flow[awaited] += hosts[edge.source] if edge.target in self.routes_to else [Turn(edge.source)]
             forward[awaited].append(Turn(edge.source))
-            if edge.target in self.routes_to:  # a validator or fallback cannot start it, so its host waits
-                flow[awaited] += [Turn(id) for id in members if Turn(edge.source) in team[id]]
         self._reaches, self._leads = _closure(flow), _closure(forward)
         within = _closure(
             {t: [*inner[t], *(Turn(e.target) for e in needs if e.source == t.member)] for t in inner}
@@ -84,6 +84,9 @@ class Order:
 
     def follows(self, id: str, other: str) -> bool:
         return Turn(id) in self._onward[Turn(other)]
+
+    def feeds(self, id: str, other: str) -> bool:
+        return self.follows(other, id) and self.precedes(Turn(id), Turn(other))
 
     def may_take(self, turn: Turn, failed: str) -> bool:
         """Whether the turn could bring a dependency's failure to a fallback."""
@@ -126,8 +129,8 @@ def _closure(arrows: Arrows) -> dict[Turn, set[Turn]]:
     for start, targets in direct.items():
         found, waiting = set(targets), list(targets)
         for turn in waiting:
-            waiting += direct[turn] - found
-            found |= direct[turn]
+            waiting += (new := direct[turn] - found)
+            found |= new
         reached[start] = found
     return reached
 

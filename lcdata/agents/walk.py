@@ -53,6 +53,7 @@ class Walk:
         self._given = {wiring.entry}  # those that an edge has brought a task
         self._failed: dict[str, StepError] = {}  # by member, if its last turn failed
         self._held: dict[str, StepError] = {}  # the failures that no dependent has taken yet
+        self._relayed = 0  # closing turns that only hand reports on, which are not in the route
         self._failure: StepError | None = None
 
     async def run(self) -> None:
@@ -101,7 +102,10 @@ class Walk:
         needed = self._dependencies(self._wiring.members[turn.member], task)
         # A long dependency takes several turns, so this one goes back to being due.
         long = [] if turn.member in self._awaited else [id for id in needed if id in self._order.long]
-        if [id for id in long if self._start_dependency(id)]:
+        going = [id for id in long if Turn(id) in self._going and self._order.precedes(Turn(id), turn)]
+        left = [id for id in long if id not in self._done]
+        first = [id for id in left if not any(self._order.feeds(other, id) for other in left)]
+        if [id for id in first if self._start_dependency(id)] or going:
             self._due.setdefault(turn, []).insert(0, task)
         else:
             self._go_on(turn, await self._settle(turn, task))
@@ -111,6 +115,8 @@ class Walk:
         if done is None:  # those who report got their task from another
             done = await self._settle(turn, reports)
         elif reports.parts and not member.answers:
+            self._check_steps(self._relayed)
+            self._relayed += 1
             self._deliver(self._wiring.leaving(member.id, REPORTS), done.result, reports)
             return
         elif reports.parts:
@@ -238,6 +244,8 @@ class Walk:
         if failure := next(filter(None, [*failures, *map(self._failure_of, ids)]), None):
             self._held = {id: error for id, error in self._held.items() if id not in ids}
             raise failure
+        if set(self._dependencies(member, task)) - set(ids):  # a router among them has chosen one more
+            return await self._with_dependencies(member, task)
         return replace(task, seen=task.seen | {id: self._done[id].result for id in ids})
 
     async def _until_valid(self, member: Member, task: Task, turn: Turn | None, judged: Task | None) -> _Done:
@@ -267,10 +275,13 @@ class Walk:
         )
 
     async def _work(self, member: Member, task: Task, text: Text, judged: Task | None) -> Result:
-        if len(self.route) >= (limit := self._keys.max_steps):
-            raise StepError(f"the agent's members have taken {limit} turns (max_steps)", "max_steps")
+        self._check_steps(len(self.route))
         self.route.append(member.id)
         return await member.work(self._context, task, self._input, text, judged)
+
+    def _check_steps(self, taken: int) -> None:
+        if taken >= (limit := self._keys.max_steps):
+            raise StepError(f"the agent's members have taken {limit} turns (max_steps)", "max_steps")
 
     def _is_last(self, member: Member, turn: Turn) -> bool:
         others = (other for other in (*self._due, *self._going) if other != turn)

@@ -103,3 +103,33 @@ async def test_a_template_finds_nothing_from_a_route_that_is_not_taken(tmp_path,
     graph["nodes"][1] = {"id": "x", "agentConfig": {"template": "[{{.results.y.response}}]"}}
     record, *_ = await run(tmp_path, graph)
     assert record.output["response"] == "[]"
+
+
+@pytest.mark.parametrize(
+    ("edges", "route", "seen"),
+    [
+        ("c d a, c d b, a > b", "a b c", "a b"),
+        ("c d e, c d b, c d a, a > b, b > e", "a b e c", "a b e"),
+        ("c d a, c d r, c d x, c d y, a > r, r > x, r > y", "a r x c", "a r x"),
+        ("a d b, a d c, b d c, c d r, c d z, r > x, r > y, x > z", "r x z c b a", "r z"),
+        ("a d b, a d c, b d c, c d e, e > z, z r e", "e z e c b a", "e"),
+        ("bad f c, c d r, c d x, c d y, r > x, r > y", "bad r x c", "bad r x"),
+    ],
+)
+async def test_a_dependency_that_another_leads_to_runs_once_and_is_seen(
+    tmp_path, autojump_clock, edges, route, seen
+):
+    record, *_ = await run(tmp_path, team(edges))
+    assert record.output["route"] == route.split()
+    assert sorted(record.output["results"]["c"]["saw"]) == seen.split()
+
+
+async def test_a_dependency_that_delegates_to_its_dependent_leaves_it_its_task(tmp_path, autojump_clock):
+    record, *_ = await run(tmp_path, team("c d b, b d a, a > b"))
+    assert record.output["results"]["b"]["response"] == "b(m)"
+
+
+async def test_a_router_that_only_a_later_member_starts_is_not_waited_for(tmp_path, autojump_clock):
+    record, *_ = await run(tmp_path, team("c > b, c d x, b d r, r > x"))
+    assert record.output["route"][:2] == ["c", "r"]
+    assert record.output["results"]["c"]["saw"] == {}

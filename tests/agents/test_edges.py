@@ -261,3 +261,10 @@ async def test_a_fallback_of_two_members_gives_a_join_both_results(tmp_path, aut
         tmp_path, agent(*members, edges=edges + [edge(id, "spare", "Fallback To") for id in "bc"])
     )
     assert record.output["response"] == "d(From b:\nspare(a(m))\n\nFrom c:\nspare(a(m)))"
+
+
+async def test_routers_that_report_to_each_other_stop_at_max_steps(tmp_path, autojump_clock):
+    routers = [{"id": id, "agentConfig": {"type": "router", "template": to}} for id, to in ("ab", "bc")]
+    edges = drawn("a > b, b > c, b > a, a r b, b r a")
+    record, *_ = await run(tmp_path, agent(*routers, worker("c"), edges=edges, agentMeta={"entryPoint": "a"}))
+    assert record.error_code == "max_steps"
