@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -20,7 +20,8 @@ class Mask:
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self._whole: frozenset[str] = frozenset()
-        self._in_text: dict[int, frozenset[str]] = {}  # each form, by its length; the longest first
+        self._by_length: dict[int, frozenset[str]] = {}  # the forms sought in text, the longest first
+        self._in_text: tuple[str, ...] = ()  # the same in a row, which a stream reads for every piece
         self._in_json: dict[bytes, str] = {}  # each form, by how JSON spells it
         self.add(list(secrets))
 
@@ -43,10 +44,11 @@ class Mask:
         return True
 
     def _seek(self, forms: Iterable[str]) -> None:
-        by_length = dict(self._in_text)
+        by_length = dict(self._by_length)
         for length, alike in groupby(sorted(forms, key=len), len):
             by_length[length] = by_length.get(length, frozenset()).union(alike)
-        self._in_text = dict(sorted(by_length.items(), reverse=True))
+        self._by_length = dict(sorted(by_length.items(), reverse=True))
+        self._in_text = tuple(chain.from_iterable(self._by_length.values()))
 
     def is_secret(self, text: str) -> bool:
         return text in self._whole
@@ -76,7 +78,7 @@ class Mask:
         return self.text(value) if isinstance(value, str) else value
 
     def text(self, text: str) -> str:
-        for length, forms in self._in_text.items():
+        for length, forms in self._by_length.items():
             if (places := len(text) - length + 1) < len(forms):  # then it is quicker to try each place
                 forms = forms.intersection(text[at : at + length] for at in range(places))
             for form in sorted(forms):
@@ -97,7 +99,7 @@ class StreamMask:
         self._sent = 0  # how much of that has left
 
     def feed(self, piece: str, last: bool = False) -> str:
-        forms = [form for alike in self._mask._in_text.values() for form in alike]
+        forms = self._mask._in_text
         text, sent, ready = self._recent + piece, self._sent, ""
         position = 0
         while starts := [at for form in forms if (at := text.find(form[:_SHORTEST_IN_TEXT], position)) >= 0]:
