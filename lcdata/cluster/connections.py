@@ -16,7 +16,7 @@ import trio
 from coredis.connection import BaseConnection
 from coredis.exceptions import ConnectionError as BrokenError
 
-from lcdata.errors import ConfigError
+from lcdata.errors import ConfigError, sole
 from lcdata.store.database import shown
 
 Word = bytes | str | int | float
@@ -61,8 +61,8 @@ class Connections:
         except BrokenError as error:
             await trio.lowlevel.checkpoint_if_cancelled()  # coredis reports a cancelled handshake as a fault
             cause: BaseException = error  # whose own words name only the address
-            while deeper := cause.exceptions[0] if isinstance(cause, ExceptionGroup) else cause.__cause__:
-                cause = deeper
+            while cause.__cause__:
+                cause = sole(cause.__cause__)
             raise BrokenError(_ADDRESS.sub("", str(cause)) or "it hung up") from None
         return connection
 

@@ -85,7 +85,6 @@ class Front(Ledger):
             except StoreError:
                 with suppress(StoreError):
                     if await self._carrier.execute(claims.WITHDRAW, [run.id, ticket], _PATIENCE):
-                        self._mirrors.pop(run.id, None)
                         mirror.finish(mirror.untold())
                 mirror.stop()  # in case the job did arrive, and was taken
                 raise
