@@ -1,8 +1,12 @@
+import json
 import os
+from pathlib import Path
 
 import pytest
+import trio
 
 from lcdata.credentials import VARIABLES
+from lcdata.providers.local import piper
 
 PREFIXES = tuple({variable.partition("_")[0] + "_" for variable in VARIABLES.values()})
 
@@ -16,6 +20,17 @@ def no_real_credentials(monkeypatch, tmp_path_factory):
     scratch.write_text('{"environments": {}}')
     monkeypatch.setenv("LCDATA_CREDENTIALS_PATH", str(scratch))
     return scratch
+
+
+@pytest.fixture(scope="session")
+def steady_voice(tmp_path_factory):
+    """The default voice without its noise, so that what Whisper hears of it is not left to chance."""
+    real = trio.run(piper._fetch, piper.DEFAULT_VOICE)
+    (voice := tmp_path_factory.mktemp("voice") / "steady.onnx").symlink_to(real)
+    config = json.loads(Path(f"{real}.json").read_bytes())
+    config["inference"] |= {"noise_scale": 0, "noise_w": 0}
+    Path(f"{voice}.json").write_text(json.dumps(config))
+    return str(voice)
 
 
 @pytest.hookimpl(wrapper=True)

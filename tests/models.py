@@ -9,13 +9,9 @@ import importlib.util
 import json
 import re
 import tempfile
-from functools import cache
 from pathlib import Path
 
 import pytest
-import trio
-
-from lcdata.providers.local import piper
 
 ROOT = Path(__file__).parent.parent
 QUESTION = ROOT / "examples/question.wav"  # "Why is the sky blue?"
@@ -25,27 +21,12 @@ DEFAULTS = {
 }
 
 
-@cache
-def _steady_voice(folder):
-    real, voice = trio.run(piper._fetch, piper.DEFAULT_VOICE), folder / "steady.onnx"
-    voice.symlink_to(real)
-    config = json.loads(Path(f"{real}.json").read_bytes())
-    config["inference"] |= {"noise_scale": 0, "noise_w": 0}
-    Path(f"{voice}.json").write_text(json.dumps(config))
-    return str(voice)
-
-
-def steady_voice(tmp_path_factory):
-    """The default voice without its noise, so that what Whisper hears of it is not left to chance."""
-    return _steady_voice(tmp_path_factory.getbasetemp())
-
-
 @pytest.fixture
-def small_models(no_real_credentials, monkeypatch, tmp_path_factory):
+def small_models(no_real_credentials, monkeypatch, tmp_path_factory, request):
     """Nodes that name no model use the small ones, in child processes too. Gives the credentials file."""
     if not all(map(importlib.util.find_spec, ("faster_whisper", "piper", "xllamacpp"))):
         pytest.skip("needs the local extra")
-    defaults = DEFAULTS | {"tts": {"provider": "local", "voice_id": steady_voice(tmp_path_factory)}}
+    defaults = DEFAULTS | {"tts": {"provider": "local", "voice_id": request.getfixturevalue("steady_voice")}}
     no_real_credentials.write_text(json.dumps({"environments": {"default": {"defaults": defaults}}}))
     # Speech is saved in the temporary folder, where nothing else would remove it.
     clips = str(tmp_path_factory.mktemp("clips"))

@@ -4,7 +4,6 @@ import trio
 from lcdata.errors import StepError
 from lcdata.providers.local import piper
 from lcdata.providers.protocols import SpeakRequest
-from tests.models import steady_voice
 
 np = pytest.importorskip("numpy")
 pytest.importorskip("piper")
@@ -65,13 +64,8 @@ async def test_a_voice_can_be_named_by_its_path():
     assert len(await speak("Hello.", voice=path)) == 1
 
 
-@pytest.fixture
-def voice(tmp_path_factory):
-    return steady_voice(tmp_path_factory)
-
-
-async def test_a_linked_voice_takes_the_settings_beside_the_link(voice):
-    assert await speak("Hello.", voice=voice) == await speak("Hello.", voice=voice)
+async def test_a_linked_voice_takes_the_settings_beside_the_link(steady_voice):
+    assert await speak("Hello.", voice=steady_voice) == await speak("Hello.", voice=steady_voice)
     assert await speak("Hello.") != await speak("Hello.")
 
 

@@ -10,7 +10,6 @@ from lcdata.errors import StepError
 from lcdata.providers.local import whisper
 from lcdata.providers.local.piper import PiperSpeaker
 from lcdata.providers.protocols import SpeakRequest, TranscribeRequest
-from tests.models import steady_voice
 
 av = pytest.importorskip("av")
 np = pytest.importorskip("numpy")
@@ -88,12 +87,7 @@ async def test_long_audio_comes_in_pieces_with_words_timed_from_its_start():
     assert [word.start for word in result.words[::5]] == pytest.approx(starts, abs=0.5)
 
 
-@pytest.fixture
-def voice(tmp_path_factory):
-    return steady_voice(tmp_path_factory)
-
-
-async def test_continuous_speech_loses_nothing_between_windows(voice):
+async def test_continuous_speech_loses_nothing_between_windows(steady_voice):
     text = (
         "The train left the station early in the morning. We watched the river from the window for an hour. "
         "My brother read a book about the history of music. A woman came by and sold us coffee and bread. "
@@ -104,7 +98,7 @@ async def test_continuous_speech_loses_nothing_between_windows(voice):
     )
     chunks = []
     await PiperSpeaker(None, None).speak(
-        SpeakRequest(text=text, voice=voice), lambda pcm, rate: chunks.append(pcm)
+        SpeakRequest(text=text, voice=steady_voice), lambda pcm, rate: chunks.append(pcm)
     )
     result = await transcribe(encode(np.frombuffer(b"".join(chunks), "<i2")))
     assert result.duration > 25
