@@ -58,6 +58,15 @@ class Tts(Provided):
 
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
         speaker, choice = await self.live(context.services, context.env)
+        if not hasattr(speaker, "for_step"):
+            return await self._speak(speaker, choice, context, input)
+        # Its socket opens now, while the first sentence is still being written.
+        async with speaker.for_step(choice.model, choice.voice_id) as line:
+            return await self._speak(line, choice, context, input)
+
+    async def _speak(
+        self, speaker: Speaker, choice: Choice, context: Context, input: dict[str, Any]
+    ) -> dict[str, Any]:
         audio, rate, longest = bytearray(), _RATE_OF_SILENCE, context.settings.max_audio_duration
 
         async def synthesise(sentence: str, previous: str, on_audio: Callable[[bytes, int], None]) -> None:

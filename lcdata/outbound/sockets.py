@@ -17,6 +17,7 @@ from trio_websocket import (
 )
 
 from lcdata.errors import StepError, sole
+from lcdata.outbound.response import status_error
 from lcdata.outbound.trace import trace_headers
 from lcdata.scopes import on_cancel
 
@@ -67,7 +68,8 @@ async def open_socket(who: str, url: str, headers: Mapping[str, str]) -> AsyncIt
             raise
         error = sole(group)
         if isinstance(error, ConnectionRejected):
-            raise StepError(f"{who} answered HTTP {error.status_code} to its socket", "provider") from None
+            said = {name.decode("latin-1"): value.decode("latin-1") for name, value in error.headers}
+            raise status_error(who, error.status_code, said, "it refused the socket") from None
         if isinstance(error, (*_BROKEN, httpx.InvalidURL)):
             raise StepError(f"the socket to {who} broke", "network", transient=True) from None
         raise error from None

@@ -26,7 +26,7 @@ _OWN = {
     "tts": {
         "local": "local.piper:PiperSpeaker",
         "piper": "local.piper:PiperSpeaker",
-        "openai": "openai_audio:OpenAISpeaker",
+        "openai": "openai_speech:OpenAISpeaker",
         "elevenlabs": "elevenlabs:ElevenLabsSpeaker",
     },
     "embedding": {

@@ -17,8 +17,8 @@ import trio
 from msgspec import Struct
 
 from lcdata.errors import StepError
-from lcdata.outbound.sockets import open_socket
 from lcdata.providers.hosted import PCM_RATE, Hosted
+from lcdata.providers.kept_socket import KeptSocket
 from lcdata.providers.protocols import Speaker, SpeakRequest
 
 _MOST_CONTEXTS = 5
@@ -32,41 +32,25 @@ class _Reply(Struct, rename="camel"):
     error: Any = None
 
 
-class _Socket:
+class _Socket(KeptSocket):
     def __init__(
-        self, provider: Hosted, url: str, nursery: trio.Nursery, after: trio.Event | None = None
+        self, provider: Hosted, path: str, nursery: trio.Nursery, after: trio.Event | None = None
     ) -> None:
+        super().__init__(provider, path, nursery, after)
         self.contexts: dict[str, trio.MemorySendChannel[_Reply] | None] = {}  # None: no longer wanted
-        self.opened, self.ended = False, trio.Event()
-        self.scope = trio.CancelScope()
-        self.send, self._unsent = trio.open_memory_channel[dict[str, Any]](math.inf)
-        nursery.start_soon(self._run, provider, url, after)
 
-    async def _run(self, provider: Hosted, url: str, after: trio.Event | None) -> None:
-        async def write() -> None:
-            async for message in self._unsent:
-                await socket.send_message(msgspec.json.encode(message).decode())
+    def on_message(self, message: str | bytes) -> None:
+        reply = msgspec.json.decode(message, type=_Reply)
+        if reply.error:
+            raise StepError("ElevenLabs refused the text on its socket", "provider")
+        if listener := self.contexts.get(reply.context_id or ""):
+            listener.send_nowait(reply)
+        if reply.is_final:
+            self.contexts.pop(reply.context_id or "", None)
 
-        try:
-            with self.scope, suppress(StepError):
-                if after is not None:  # stopping the old socket's work comes first
-                    await after.wait()
-                async with (
-                    open_socket("ElevenLabs", url, provider.headers()) as socket,
-                    trio.open_nursery() as nursery,
-                ):
-                    self.opened = True
-                    nursery.start_soon(write)
-                    while not (reply := msgspec.json.decode(await socket.get_message(), type=_Reply)).error:
-                        if listener := self.contexts.get(reply.context_id or ""):
-                            listener.send_nowait(reply)
-                        if reply.is_final:
-                            self.contexts.pop(reply.context_id or "", None)
-                    nursery.cancel_scope.cancel()
-        finally:
-            self.ended.set()
-            for listener in filter(None, self.contexts.values()):
-                listener.close()
+    def on_end(self) -> None:
+        for listener in filter(None, self.contexts.values()):
+            listener.close()
 
 
 class ElevenLabsLine:
@@ -75,9 +59,9 @@ class ElevenLabsLine:
     ) -> None:
         params = {"model_id": model, "output_format": f"pcm_{PCM_RATE}"}
         query = urlencode(params | {"inactivity_timeout": str(_IDLE_SECONDS)})
-        path = f"v1/text-to-speech/{quote(voice, safe='')}/multi-stream-input"
+        path = f"/v1/text-to-speech/{quote(voice, safe='')}/multi-stream-input"
         self._fallback, self._ids = fallback, map(str, itertools.count(1))
-        self._connect = partial(_Socket, provider, f"{provider.base_url()}/{path}?{query}", nursery)
+        self._connect = partial(_Socket, provider, f"{path}?{query}", nursery)
         self._socket = self._connect()
 
     async def speak(self, request: SpeakRequest, on_audio: Callable[[bytes, int], None]) -> None:
@@ -100,7 +84,7 @@ class ElevenLabsLine:
             {"text": f"{request.text} ", "flush": True},
             {"close_context": True},
         ):
-            socket.send.send_nowait(context | message)
+            socket.send(context | message)
         half, started = b"", False
         try:
             async for reply in replies:

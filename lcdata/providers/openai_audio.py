@@ -1,4 +1,4 @@
-"""Transcription and speech by OpenAI's API, and by the servers that copy it."""
+"""Transcription by OpenAI's API, and by the servers that copy it."""
 
 import math
 import re
@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from lcdata.credentials import Environment
 from lcdata.providers.hosted import Hosted, OpenAIHosted, RefusalError
-from lcdata.providers.protocols import SpeakRequest, TranscribeRequest, Transcript, Word
+from lcdata.providers.protocols import TranscribeRequest, Transcript, Word
 from lcdata.providers.recordings import examine
 from lcdata.shared import Shared
 
@@ -133,19 +133,3 @@ class WhisperServerTranscriber(_Transcriber):
     def base_url(self) -> str:
         url = self.env.whisper_base_url.rstrip("/")
         return url if url.count("/") > 2 else f"{url}/v1"  # a bare host has the usual path
-
-
-class OpenAISpeaker(OpenAIHosted):
-    connections = 2  # two sentences are spoken at once
-
-    async def speak(self, request: SpeakRequest, on_audio: Callable[[bytes, int], None]) -> None:
-        voice = request.voice or "alloy"
-        body: dict[str, Any] = {
-            "model": request.model or "gpt-4o-mini-tts",
-            "input": request.text,
-            "voice": {"id": voice} if voice.startswith("voice_") else voice,
-            "response_format": "pcm",
-        }
-        if request.speed is not None:
-            body["speed"] = request.speed
-        await self.stream_pcm("/audio/speech", on_audio, json=body)

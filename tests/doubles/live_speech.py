@@ -1,4 +1,4 @@
-"""Loopback doubles of Deepgram's and ElevenLabs' sockets. What the real ones would refuse fails the test."""
+"""Loopback doubles of the speech services' sockets. What the real ones would refuse fails the test."""
 
 import base64
 import json
