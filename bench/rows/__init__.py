@@ -1,3 +1,15 @@
 """One module for each row. It has `measure(options: Options) -> Row`, and its name is listed here."""
 
-ROWS = ["chain", "map", "scaling", "http", "voice", "capacity", "local", "startup", "recall", "cluster"]
+ROWS = [
+    "chain",
+    "map",
+    "scaling",
+    "http",
+    "voice",
+    "capacity",
+    "waves",
+    "local",
+    "startup",
+    "recall",
+    "cluster",
+]
