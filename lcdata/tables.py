@@ -6,6 +6,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from lcdata.errors import ConfigError
+from lcdata.imports import IMPORTING
 
 
 class Table(Mapping[str, Any]):
@@ -13,6 +14,7 @@ class Table(Mapping[str, Any]):
 
     def __init__(self, group: str, own: Mapping[str, str]) -> None:
         self._group, self._own = group, own
+        self._imported: dict[str, Any] = {}
 
     @cached_property
     def _all(self) -> dict[str, str]:
@@ -22,6 +24,12 @@ class Table(Mapping[str, Any]):
         return {**self._own, **added, **self._own}
 
     def __getitem__(self, name: str) -> Any:
+        if name not in self._imported:
+            with IMPORTING:
+                self._imported[name] = self._import(name)
+        return self._imported[name]
+
+    def _import(self, name: str) -> Any:
         if name in self._own:
             return resolve_name(self._own[name])
         target = self._all[name]

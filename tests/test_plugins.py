@@ -4,7 +4,9 @@ import json
 import subprocess
 import sys
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 
+from lcdata.tables import Table
 from tests.projects import call, pipeline, write_project
 from tests.test_docs import ROOT, blocks
 
@@ -39,3 +41,15 @@ def test_a_package_adds_a_node_type_and_a_provider(tmp_path):
 
     assert json.loads(lcdata("run", "main").stdout)["c"] == {"result": "hahaha!"}
     assert 'the plugin "faulty" (not_installed:Thing) cannot be imported' in lcdata("validate").stdout
+
+
+def test_two_threads_may_enter_one_package_at_different_modules(tmp_path, monkeypatch):
+    """As when models warm side by side: one imports numpy, and onnxruntime imports a module inside it."""
+    (package := tmp_path / "slow_package").mkdir()
+    outer = "import time; base = 7; time.sleep(0.3); from slow_package.inner import value"
+    (package / "__init__.py").write_text(outer)
+    (package / "inner.py").write_text("from slow_package import base; value = base")
+    monkeypatch.syspath_prepend(tmp_path)
+    table = Table("none", {"outer": "slow_package:value", "inner": "slow_package.inner:value"})
+    with ThreadPoolExecutor() as threads:
+        assert list(threads.map(table.__getitem__, ["outer", "inner"])) == [7, 7]

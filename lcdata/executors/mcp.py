@@ -11,6 +11,7 @@ from lcdata.credentials import Environment
 from lcdata.engine import Context, Services
 from lcdata.errors import Need, StepError, missing_extra
 from lcdata.executors.command import inherited_variables
+from lcdata.imports import IMPORTING
 from lcdata.templates import to_text
 
 _CLIENT = "lcdata.executors.mcp_client"
@@ -18,8 +19,13 @@ _CLIENT = "lcdata.executors.mcp_client"
 
 async def import_with_sdk(module: str, needed_by: str) -> None:
     """Import one of our modules that imports the SDK, which takes a second, off the loop."""
+
+    def load() -> None:
+        with IMPORTING:
+            import_module(module)
+
     try:
-        await trio.to_thread.run_sync(import_module, module, abandon_on_cancel=True)
+        await trio.to_thread.run_sync(load, abandon_on_cancel=True)
     except ImportError as error:
         raise missing_extra("mcp", needed_by) from error
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
+from lcdata.imports import IMPORTING
 from lcdata.outbound.guard import Guard, Resolver, system_resolver
 from lcdata.outbound.response import Response, status_error
 
@@ -33,7 +34,8 @@ class Http:
         return self._client
 
     def _build(self) -> "Client":
-        from lcdata.outbound.client import Client
+        with IMPORTING:
+            from lcdata.outbound.client import Client
 
         return Client(self._resolve)
 

@@ -2,6 +2,8 @@
 
 import trio
 
+from lcdata.imports import IMPORTING
+
 _UNREAD = {"script", "style", "noscript", "template", "svg", "iframe", "select"}
 _INLINE = {"a", "abbr", "b", "bdi", "cite", "code", "del", "em", "font", "i", "ins", "kbd", "label", "mark"}
 _INLINE |= {"q", "s", "samp", "small", "span", "strong", "sub", "sup", "time", "tt", "u", "var", "wbr"}
@@ -40,7 +42,8 @@ async def text_of_page(html: str) -> str:
     """One line for each block of the page."""
 
     def parse() -> str:
-        from lxml import etree
+        with IMPORTING:
+            from lxml import etree
 
         parser = etree.HTMLParser(target=_Text(), huge_tree=True)
         for start in range(0, len(html), _BLOCK):

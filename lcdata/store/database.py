@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 import trio
 
 from lcdata.errors import StoreError, missing_extra
+from lcdata.imports import IMPORTING
 from lcdata.settings import is_postgres
 
 T = TypeVar("T")
@@ -58,11 +59,13 @@ async def open_database(path: str, format: str, migrations: Migrations, vectors:
 
     def connect() -> Database:
         if not is_postgres(path):
-            from lcdata.store.sqlite import Sqlite
+            with IMPORTING:
+                from lcdata.store.sqlite import Sqlite
 
             return Sqlite(path, migrate, vectors)
         try:
-            from lcdata.store.postgres import Postgres
+            with IMPORTING:
+                from lcdata.store.postgres import Postgres
         except ImportError:
             raise missing_extra("postgres", "a store in PostgreSQL") from None
         return Postgres(path, format, migrate)

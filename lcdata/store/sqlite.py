@@ -15,6 +15,7 @@ import apsw
 import trio
 
 from lcdata.errors import StoreError
+from lcdata.imports import IMPORTING
 from lcdata.store.database import Connection
 
 _BUSY_MS = 10_000
@@ -79,7 +80,8 @@ def _use_wal(db: apsw.Connection) -> None:
 
 
 def _add_vector_functions(db: apsw.Connection) -> None:
-    import sqlite_vec
+    with IMPORTING:
+        import sqlite_vec
 
     db.enable_load_extension(True)
     db.load_extension(sqlite_vec.loadable_path())

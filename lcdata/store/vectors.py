@@ -13,6 +13,7 @@ import apsw
 import msgspec
 
 from lcdata.errors import InputError, NotFoundError, did_you_mean
+from lcdata.imports import IMPORTING
 from lcdata.store.database import Connection
 
 MIGRATIONS = [
@@ -92,7 +93,8 @@ def search(db: Connection, index: str, vector: Sequence[float], count: int) -> l
 
 def _distances(db: Connection, index: str, vector: bytes) -> Iterator[Any]:
     """For a server, which then needs no extension."""
-    import numpy as np
+    with IMPORTING:
+        import numpy as np
 
     asked = np.frombuffer(vector, np.float32).astype(float)
     query = "SELECT id, metadata, vector FROM vectors WHERE index_name = ? AND id {} ? ORDER BY id LIMIT 2000"

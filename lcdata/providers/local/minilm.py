@@ -7,7 +7,9 @@ from pathlib import Path
 import trio
 
 from lcdata.errors import Need, StepError
+from lcdata.imports import IMPORTING
 from lcdata.providers.local import cache
+from lcdata.providers.local.onnx import open_session
 from lcdata.providers.local.threads import Loaded, Turns, thread_count
 from lcdata.providers.protocols import Provider
 
@@ -42,8 +44,8 @@ async def _fetch(name: str) -> Path:
 
 class _Encoder:
     def __init__(self, folder: Path) -> None:
-        import onnxruntime
-        from tokenizers import Tokenizer
+        with IMPORTING:
+            from tokenizers import Tokenizer
 
         weights = next((folder / file for file in cache.ONNX_FILES if (folder / file).exists()), None)
         if weights is None:
@@ -52,13 +54,7 @@ class _Encoder:
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         self._marks: list[int] = self._tokenizer.encode("").ids  # of the start and of the end
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = thread_count(0.5)
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.log_severity_level = 4
-        self._session = onnxruntime.InferenceSession(
-            str(weights), options, providers=["CPUExecutionProvider"]
-        )
+        self._session = open_session(weights, thread_count(0.5))
         self._inputs = [given.name for given in self._session.get_inputs()]
 
     def embed(self, text: str) -> list[float]:

@@ -9,7 +9,9 @@ from typing import Any
 import trio
 
 from lcdata.errors import Need, StepError
+from lcdata.imports import IMPORTING
 from lcdata.providers.local import cache
+from lcdata.providers.local.onnx import open_session
 from lcdata.providers.local.threads import Loaded, Turns, thread_count
 from lcdata.providers.protocols import Provider, SpeakRequest
 
@@ -67,15 +69,11 @@ async def _fetch(name: str) -> Path:
 
 
 def _load(path: Path) -> Any:
-    import onnxruntime
-    from piper import PiperConfig, PiperVoice
+    session = open_session(path, thread_count(0.5))  # the language model is still writing on the rest
+    with IMPORTING:
+        from piper import PiperConfig, PiperVoice
 
     config = PiperConfig.from_dict(json.loads(Path(f"{path}.json").read_bytes()))
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = thread_count(0.5)  # the language model is still writing on the rest
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.log_severity_level = 4
-    session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
     return PiperVoice(session=session, config=config, download_dir=cache.cache_dir())
 
 

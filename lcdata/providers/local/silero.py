@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lcdata.providers.local.onnx import open_session
 from lcdata.providers.local.threads import Loaded
 
 WINDOW = 512  # samples at 16 kHz
@@ -39,13 +40,6 @@ async def _find(name: str) -> Path:
     return max(Path(package.origin).parent.glob("assets/silero_vad*.onnx"))
 
 
-def _load(path: Path) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.inter_op_num_threads = options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
-
-
-_models = Loaded("voice detector", ["faster_whisper", "onnxruntime"], _find, _load)
+_models = Loaded(
+    "voice detector", ["faster_whisper", "onnxruntime"], _find, lambda path: open_session(path, 1)
+)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 import trio
 
 from lcdata.errors import Need, StepError
+from lcdata.imports import IMPORTING
 from lcdata.providers.local import cache
 from lcdata.providers.local.threads import Loaded, Turns
 from lcdata.providers.protocols import Provider, TranscribeRequest, Transcript, Word
@@ -92,13 +93,15 @@ async def _fetch(name: str) -> Path:
 
 
 def _load(path: Path) -> "Listener":
-    from lcdata.providers.local.listener import Listener
+    with IMPORTING:
+        from lcdata.providers.local.listener import Listener
 
     return Listener(path)
 
 
 def _decode(request: TranscribeRequest) -> "NDArray[int16]":
-    from lcdata.providers.local.decode import decode
+    with IMPORTING:
+        from lcdata.providers.local.decode import decode
 
     return decode(request.audio, request.max_seconds, trio.from_thread.check_cancelled)
 

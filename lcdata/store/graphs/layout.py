@@ -2,6 +2,7 @@
 
 import math
 
+from lcdata.imports import IMPORTING
 from lcdata.store.graphs.rows import Rows
 
 Position = tuple[float, float]
@@ -26,7 +27,8 @@ def _spiral(index: int) -> Position:
 
 
 def _sprung(rows: Rows, start: dict[int, Position]) -> dict[int, Position]:
-    import networkx
+    with IMPORTING:
+        import networkx
 
     links = [(edge.source, edge.target) for id in start for edge in rows.touching(id, 20)]
     near = [end for link in links for end in link if end not in start][:_MOST_FIXED]

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from lcdata.imports import IMPORTING
 from lcdata.store.database import Connection
 from lcdata.store.graphs.rows import Node, Rows, key_of, marks
 
@@ -56,7 +57,8 @@ def unembedded(rows: Rows, embedder: str, limit: int) -> list[Node]:
 def keep_meanings(
     name: str, embedder: str, nodes: Sequence[Node], vectors: Sequence[Sequence[float]], db: Connection
 ) -> None:
-    import numpy as np
+    with IMPORTING:
+        import numpy as np
 
     rows = Rows(db, name, locked=True)
     if rows.graph.embedder != embedder:
@@ -119,7 +121,8 @@ def _by_words(rows: Rows, query: str, near: list[int]) -> dict[int, float]:
 
 
 def _by_meaning(rows: Rows, vector: Sequence[float]) -> dict[int, float]:
-    import numpy as np
+    with IMPORTING:
+        import numpy as np
 
     query = np.asarray(vector, np.float32)
     signs = np.packbits(query > 0)
