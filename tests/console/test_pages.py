@@ -1,6 +1,7 @@
 """The console, in Chromium."""
 
 import re
+from itertools import pairwise
 
 import pytest
 from playwright.sync_api import expect
@@ -120,6 +121,19 @@ def test_the_wizard_builds_a_graph_and_a_mind_is_watched(console):
     expect(page.locator(".belief summary")).to_have_text("It rains73%")
     expect(page.locator(".thought")).to_contain_text(MARKUP)
     expect(page.locator("main img, main b")).to_have_count(0)
+
+
+def test_a_graph_fits_a_phone_with_its_labels(console):
+    names = [f"A rather long name, number {number}" for number in range(5)]
+    facts = [{"subject": a, "relation": "precedes", "object": b} for a, b in pairwise(names)]
+    console.serve(replies=[{"intent": "build"}, {"facts": facts}], starters=True)
+    console.api("POST", "/api/nodes/wizard/run", {"input": {"message": "Build a chain."}})
+    console.page.set_viewport_size({"width": 390, "height": 844})
+    console.open("/graphs")
+    expect(dots := console.page.locator(".dot")).to_have_count(5)
+    for dot in dots.all():
+        box = dot.bounding_box()
+        assert 0 <= box["x"] <= 390 - box["width"]
 
 
 def test_markup_shows_as_text(console):

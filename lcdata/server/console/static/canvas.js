@@ -41,10 +41,15 @@ export class Canvas {
   }
 
   fit() {
-    const box = this.layer.getBBox();
     const { width, height } = this.svg.getBoundingClientRect();
-    const scale = Math.max(0.05, Math.min(1, (width - 40) / (box.width || 1), (height - 48) / (box.height || 1)));
-    this.show({ scale, x: width / 2 - (box.x + box.width / 2) * scale, y: height / 2 - (box.y + box.height / 2) * scale });
+    // Labels grow as the view shrinks, so the drawing is measured again until the two agree.
+    for (let pass = 0; pass < 4; pass++) {
+      const box = this.layer.getBBox();
+      const scale = Math.max(0.05, Math.min(1, (width - 40) / (box.width || 1), (height - 48) / (box.height || 1)));
+      const settled = Math.abs(scale / this.view.scale - 1) < 0.01;
+      this.show({ scale, x: width / 2 - (box.x + box.width / 2) * scale, y: height / 2 - (box.y + box.height / 2) * scale });
+      if (settled) return;
+    }
   }
 
   reveal(element) {
