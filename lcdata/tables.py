@@ -6,7 +6,12 @@ from pkgutil import resolve_name
 from typing import Any
 
 from lcdata.errors import ConfigError
-from lcdata.imports import IMPORTING
+from lcdata.imports import importing
+
+
+def _resolve(target: str) -> Any:
+    with importing(target.partition(":")[0]):
+        return resolve_name(target)
 
 
 class Table(Mapping[str, Any]):
@@ -14,7 +19,6 @@ class Table(Mapping[str, Any]):
 
     def __init__(self, group: str, own: Mapping[str, str]) -> None:
         self._group, self._own = group, own
-        self._imported: dict[str, Any] = {}
 
     @cached_property
     def _all(self) -> dict[str, str]:
@@ -24,17 +28,11 @@ class Table(Mapping[str, Any]):
         return {**self._own, **added, **self._own}
 
     def __getitem__(self, name: str) -> Any:
-        if name not in self._imported:
-            with IMPORTING:
-                self._imported[name] = self._import(name)
-        return self._imported[name]
-
-    def _import(self, name: str) -> Any:
         if name in self._own:
-            return resolve_name(self._own[name])
+            return _resolve(self._own[name])
         target = self._all[name]
         try:
-            return resolve_name(target)
+            return _resolve(target)
         except Exception as error:
             raise ConfigError(f'the plugin "{name}" ({target}) cannot be imported: {error!r}') from None
 

@@ -6,6 +6,7 @@ import sys
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
+from lcdata.imports import importing
 from lcdata.tables import Table
 from tests.projects import call, pipeline, write_project
 from tests.test_docs import ROOT, blocks
@@ -53,3 +54,9 @@ def test_two_threads_may_enter_one_package_at_different_modules(tmp_path, monkey
     table = Table("none", {"outer": "slow_package:value", "inner": "slow_package.inner:value"})
     with ThreadPoolExecutor() as threads:
         assert list(threads.map(table.__getitem__, ["outer", "inner"])) == [7, 7]
+
+
+def test_what_is_imported_already_does_not_wait_for_a_slow_import():
+    table = Table("none", {"ready": "json:loads"})
+    with ThreadPoolExecutor() as threads, importing("slow_to_come"):
+        assert threads.submit(table.__getitem__, "ready").result(timeout=60) is json.loads

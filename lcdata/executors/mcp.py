@@ -11,7 +11,7 @@ from lcdata.credentials import Environment
 from lcdata.engine import Context, Services
 from lcdata.errors import Need, StepError, missing_extra
 from lcdata.executors.command import inherited_variables
-from lcdata.imports import IMPORTING
+from lcdata.imports import importing
 from lcdata.templates import to_text
 
 _CLIENT = "lcdata.executors.mcp_client"
@@ -21,7 +21,7 @@ async def import_with_sdk(module: str, needed_by: str) -> None:
     """Import one of our modules that imports the SDK, which takes a second, off the loop."""
 
     def load() -> None:
-        with IMPORTING:
+        with importing(module):
             import_module(module)
 
     try:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
-from lcdata.imports import IMPORTING
+from lcdata.imports import importing
 from lcdata.outbound.guard import Guard, Resolver, system_resolver
 from lcdata.outbound.response import Response, status_error
 
@@ -34,7 +34,7 @@ class Http:
         return self._client
 
     def _build(self) -> "Client":
-        with IMPORTING:
+        with importing("lcdata.outbound.client"):
             from lcdata.outbound.client import Client
 
         return Client(self._resolve)

@@ -2,7 +2,7 @@
 
 import trio
 
-from lcdata.imports import IMPORTING
+from lcdata.imports import importing
 
 _UNREAD = {"script", "style", "noscript", "template", "svg", "iframe", "select"}
 _INLINE = {"a", "abbr", "b", "bdi", "cite", "code", "del", "em", "font", "i", "ins", "kbd", "label", "mark"}
@@ -42,7 +42,7 @@ async def text_of_page(html: str) -> str:
     """One line for each block of the page."""
 
     def parse() -> str:
-        with IMPORTING:
+        with importing("lxml.etree"):
             from lxml import etree
 
         parser = etree.HTMLParser(target=_Text(), huge_tree=True)

@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 import trio
 
 from lcdata.errors import StoreError, missing_extra
-from lcdata.imports import IMPORTING
+from lcdata.imports import importing
 from lcdata.settings import is_postgres
 
 T = TypeVar("T")
@@ -59,12 +59,12 @@ async def open_database(path: str, format: str, migrations: Migrations, vectors:
 
     def connect() -> Database:
         if not is_postgres(path):
-            with IMPORTING:
+            with importing("lcdata.store.sqlite"):
                 from lcdata.store.sqlite import Sqlite
 
             return Sqlite(path, migrate, vectors)
         try:
-            with IMPORTING:
+            with importing("lcdata.store.postgres"):
                 from lcdata.store.postgres import Postgres
         except ImportError:
             raise missing_extra("postgres", "a store in PostgreSQL") from None

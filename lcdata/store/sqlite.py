@@ -15,7 +15,7 @@ import apsw
 import trio
 
 from lcdata.errors import StoreError
-from lcdata.imports import IMPORTING
+from lcdata.imports import importing
 from lcdata.store.database import Connection
 
 _BUSY_MS = 10_000
@@ -80,7 +80,7 @@ def _use_wal(db: apsw.Connection) -> None:
 
 
 def _add_vector_functions(db: apsw.Connection) -> None:
-    with IMPORTING:
+    with importing("sqlite_vec"):
         import sqlite_vec
 
     db.enable_load_extension(True)

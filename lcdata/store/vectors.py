@@ -13,7 +13,7 @@ import apsw
 import msgspec
 
 from lcdata.errors import InputError, NotFoundError, did_you_mean
-from lcdata.imports import IMPORTING
+from lcdata.imports import importing
 from lcdata.store.database import Connection
 
 MIGRATIONS = [
@@ -93,7 +93,7 @@ def search(db: Connection, index: str, vector: Sequence[float], count: int) -> l
 
 def _distances(db: Connection, index: str, vector: bytes) -> Iterator[Any]:
     """For a server, which then needs no extension."""
-    with IMPORTING:
+    with importing("numpy"):
         import numpy as np
 
     asked = np.frombuffer(vector, np.float32).astype(float)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import trio
 
 from lcdata.errors import Need, StepError
-from lcdata.imports import IMPORTING
+from lcdata.imports import importing
 from lcdata.providers.local import cache
 from lcdata.providers.local.threads import Loaded, Turns, count_from_environment, thread_count
 from lcdata.providers.local.tool_use import chat_with_tools
@@ -120,7 +120,7 @@ def _gguf_in(source: str | Path) -> Path | None:
 
 
 def _load(path: Path) -> _Model:
-    with IMPORTING:
+    with importing("xllamacpp"):
         import xllamacpp
 
     context = count_from_environment("LCDATA_LOCAL_CONTEXT", 4096)

@@ -7,7 +7,7 @@ from pathlib import Path
 import trio
 
 from lcdata.errors import Need, StepError
-from lcdata.imports import IMPORTING
+from lcdata.imports import importing
 from lcdata.providers.local import cache
 from lcdata.providers.local.onnx import open_session
 from lcdata.providers.local.threads import Loaded, Turns, thread_count
@@ -44,7 +44,7 @@ async def _fetch(name: str) -> Path:
 
 class _Encoder:
     def __init__(self, folder: Path) -> None:
-        with IMPORTING:
+        with importing("tokenizers"):
             from tokenizers import Tokenizer
 
         weights = next((folder / file for file in cache.ONNX_FILES if (folder / file).exists()), None)

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from lcdata.imports import IMPORTING
+from lcdata.imports import importing
 
 
 def open_session(path: Path, threads: int) -> Any:
     """Blocks."""
-    with IMPORTING:
+    with importing("onnxruntime"):
         # numpy first: onnxruntime enters it at an inner module, which is unsafe beside an unlocked import.
         import numpy  # noqa: F401
         import onnxruntime

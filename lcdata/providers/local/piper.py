@@ -9,7 +9,7 @@ from typing import Any
 import trio
 
 from lcdata.errors import Need, StepError
-from lcdata.imports import IMPORTING
+from lcdata.imports import importing
 from lcdata.providers.local import cache
 from lcdata.providers.local.onnx import open_session
 from lcdata.providers.local.threads import Loaded, Turns, thread_count
@@ -70,7 +70,7 @@ async def _fetch(name: str) -> Path:
 
 def _load(path: Path) -> Any:
     session = open_session(path, thread_count(0.5))  # the language model is still writing on the rest
-    with IMPORTING:
+    with importing("piper"):
         from piper import PiperConfig, PiperVoice
 
     config = PiperConfig.from_dict(json.loads(Path(f"{path}.json").read_bytes()))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 import trio
 
 from lcdata.errors import Need, StepError
-from lcdata.imports import IMPORTING
+from lcdata.imports import importing
 from lcdata.providers.local import cache
 from lcdata.providers.local.threads import Loaded, Turns
 from lcdata.providers.protocols import Provider, TranscribeRequest, Transcript, Word
@@ -93,14 +93,14 @@ async def _fetch(name: str) -> Path:
 
 
 def _load(path: Path) -> "Listener":
-    with IMPORTING:
+    with importing("lcdata.providers.local.listener"):
         from lcdata.providers.local.listener import Listener
 
     return Listener(path)
 
 
 def _decode(request: TranscribeRequest) -> "NDArray[int16]":
-    with IMPORTING:
+    with importing("lcdata.providers.local.decode"):
         from lcdata.providers.local.decode import decode
 
     return decode(request.audio, request.max_seconds, trio.from_thread.check_cancelled)

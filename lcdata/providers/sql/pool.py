@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from lcdata.credentials import passwords_in
 from lcdata.errors import StepError, missing_extra
-from lcdata.imports import IMPORTING
+from lcdata.imports import importing
 from lcdata.masking import Mask
 from lcdata.providers.sql.addresses import Address
 from lcdata.providers.sql.connection import Connection
@@ -156,8 +156,8 @@ class Pool:
 
         def connect() -> Connection:
             try:
-                with IMPORTING:
-                    module = import_module(f"{__package__}.{driver}")
+                with importing(name := f"{__package__}.{driver}"):
+                    module = import_module(name)
             except ImportError as error:
                 raise missing_extra(driver, f"A {driver} connection") from error
             connection: Connection = module.Session(self._address)

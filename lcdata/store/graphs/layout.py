@@ -2,7 +2,7 @@
 
 import math
 
-from lcdata.imports import IMPORTING
+from lcdata.imports import importing
 from lcdata.store.graphs.rows import Rows
 
 Position = tuple[float, float]
@@ -27,7 +27,7 @@ def _spiral(index: int) -> Position:
 
 
 def _sprung(rows: Rows, start: dict[int, Position]) -> dict[int, Position]:
-    with IMPORTING:
+    with importing("networkx"):
         import networkx
 
     links = [(edge.source, edge.target) for id in start for edge in rows.touching(id, 20)]

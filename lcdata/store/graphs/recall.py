@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lcdata.imports import IMPORTING
+from lcdata.imports import importing
 from lcdata.store.database import Connection
 from lcdata.store.graphs.rows import Node, Rows, key_of, marks
 
@@ -57,7 +57,7 @@ def unembedded(rows: Rows, embedder: str, limit: int) -> list[Node]:
 def keep_meanings(
     name: str, embedder: str, nodes: Sequence[Node], vectors: Sequence[Sequence[float]], db: Connection
 ) -> None:
-    with IMPORTING:
+    with importing("numpy"):
         import numpy as np
 
     rows = Rows(db, name, locked=True)
@@ -121,7 +121,7 @@ def _by_words(rows: Rows, query: str, near: list[int]) -> dict[int, float]:
 
 
 def _by_meaning(rows: Rows, vector: Sequence[float]) -> dict[int, float]:
-    with IMPORTING:
+    with importing("numpy"):
         import numpy as np
 
     query = np.asarray(vector, np.float32)
