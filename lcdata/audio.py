@@ -16,3 +16,9 @@ def to_wav(pcm: bytes, sample_rate: int) -> bytes:
 
 def seconds_of(pcm_bytes: int, sample_rate: int) -> float:
     return pcm_bytes / 2 / sample_rate
+
+
+def whole_samples(pcm: bytes) -> tuple[bytes, bytes]:
+    """A chunk may end inside a sample. This gives the whole ones, and the half that starts the next chunk."""
+    end = len(pcm) // 2 * 2
+    return pcm[:end], pcm[end:]

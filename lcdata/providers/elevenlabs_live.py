@@ -16,6 +16,7 @@ import msgspec
 import trio
 from msgspec import Struct
 
+from lcdata.audio import whole_samples
 from lcdata.errors import StepError
 from lcdata.providers.hosted import PCM_RATE, Hosted
 from lcdata.providers.kept_socket import KeptSocket
@@ -88,11 +89,10 @@ class ElevenLabsLine:
         half, started = b"", False
         try:
             async for reply in replies:
-                pcm = half + (reply.audio or b"")
-                half = pcm[len(pcm) // 2 * 2 :]
-                if len(pcm) > 1:
+                whole, half = whole_samples(half + (reply.audio or b""))
+                if whole:
                     started = True
-                    on_audio(pcm[: len(pcm) // 2 * 2], PCM_RATE)
+                    on_audio(whole, PCM_RATE)
                 if reply.is_final:
                     return True
         finally:

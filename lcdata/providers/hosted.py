@@ -9,6 +9,7 @@ from typing import Any, ClassVar, TypeVar
 import msgspec
 import trio
 
+from lcdata.audio import whole_samples
 from lcdata.errors import Need, StepError, sole
 from lcdata.masking import MASK, Mask
 from lcdata.outbound import Http, Response, status_error
@@ -99,11 +100,10 @@ class Hosted(Provider):
                 pcm = half + chunk
                 if not started and pcm.startswith(_FILE_HEADERS):
                     raise self.unexpected("an audio file, not raw PCM")
-                whole = len(pcm) // 2 * 2
-                half = pcm[whole:]
+                whole, half = whole_samples(pcm)
                 if whole:
                     started = True
-                    on_audio(pcm[:whole], PCM_RATE)
+                    on_audio(whole, PCM_RATE)
 
     def unexpected(self, what: str) -> StepError:
         return StepError(

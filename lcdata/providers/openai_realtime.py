@@ -15,6 +15,7 @@ import msgspec
 import trio
 from msgspec import Struct, field
 
+from lcdata.audio import whole_samples
 from lcdata.errors import StepError
 from lcdata.providers.hosted import PCM_RATE, Hosted
 from lcdata.providers.kept_socket import KeptSocket
@@ -78,9 +79,8 @@ class _Socket(KeptSocket):
         except (ValueError, RecursionError) as error:
             raise self.provider.unexpected(str(error)) from None
         if pcm:
-            whole = len(pcm) // 2 * 2
-            self._half = pcm[whole:]
-            self._pcm.send_nowait(pcm[:whole])
+            whole, self._half = whole_samples(pcm)
+            self._pcm.send_nowait(whole)
         elif event.type == "error":
             raise self._refusal(event.error)
         elif event.type == "response.done":

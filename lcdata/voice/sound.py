@@ -8,6 +8,8 @@ import numpy as np
 import soxr
 from numpy.typing import NDArray
 
+from lcdata.audio import whole_samples
+
 Encoding = Literal["pcm16", "mulaw"]
 Samples = NDArray[np.int16]
 
@@ -46,8 +48,8 @@ class Decoder:
         if self._encoding == "mulaw":
             samples = _mulaw_values()[np.frombuffer(frame, np.uint8)]
         else:
-            frame = self._half + frame
-            samples, self._half = np.frombuffer(frame, "<i2", len(frame) // 2), frame[len(frame) // 2 * 2 :]
+            whole, self._half = whole_samples(self._half + frame)
+            samples = np.frombuffer(whole, "<i2")
         return self._resampler.convert(samples).tobytes()
 
 
