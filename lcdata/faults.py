@@ -1,0 +1,65 @@
+"""Logs and counts unexpected exceptions, so that the code which caught one can go on."""
+
+import logging
+import threading
+import traceback
+from collections import Counter
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Protocol
+
+_MAX_TRACEBACK_CHARS = 20_000
+
+logger = logging.getLogger("lcdata")
+
+_counts: Counter[str] = Counter()
+_counts_lock = threading.Lock()
+
+
+class Masker(Protocol):
+    def text(self, text: str, /) -> str: ...
+
+
+class RunContext(NamedTuple):
+    """The run that a task or thread works for."""
+
+    run_id: str
+    node: str
+    mask: Masker
+
+
+CURRENT_RUN: ContextVar[RunContext | None] = ContextVar("lcdata_current_run", default=None)
+
+
+def report_fault(kind: str, error: BaseException, mask: Masker | None = None, **fields: Any) -> None:
+    """Log `error` with its traceback, and count it in `lcdata_faults_total{kind}`.
+
+    `kind` is a fixed word for what failed, such as "run" or "store". `fields` are added to the log line.
+    Inside a run, its id and node are added too, and its mask is the default. Any thread may call this.
+    """
+    with _counts_lock:
+        _counts[kind] += 1
+    if (run := CURRENT_RUN.get()) is not None:
+        mask, fields = mask or run.mask, {"run_id": run.run_id, "node": run.node} | fields
+
+    def clean(text: str) -> str:
+        text = encodable(text)
+        return text if mask is None else mask.text(text)
+
+    # Cut after masking, or the start of a secret could be left in clear.
+    trace = clean("".join(traceback.format_exception(error))).rstrip()
+    if len(trace) > _MAX_TRACEBACK_CHARS:
+        half = _MAX_TRACEBACK_CHARS // 2
+        trace = f"{trace[:half]}\n[{len(trace) - 2 * half} characters left out]\n{trace[-half:]}"
+    fields = {key: clean(value) if isinstance(value, str) else value for key, value in fields.items()}
+    logger.error("unexpected fault (%s)\n%s", kind, trace, extra={"fields": {"fault": kind} | fields})
+
+
+def fault_counts() -> dict[str, int]:
+    """Return how many faults of each kind this process has reported."""
+    with _counts_lock:
+        return dict(_counts)
+
+
+def encodable(text: str) -> str:
+    """Return `text` with each lone surrogate written as an escape, so that it can be encoded as UTF-8."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
