@@ -59,10 +59,12 @@ class Settings(Struct, frozen=True, kw_only=True):
     cors_origins: list[str] = []
     max_concurrent_runs: Positive = 10
     max_queued_runs: Count = 1000
+    max_queued_mb: Megabytes = 256
     rate_limit_rps: Annotated[float, Meta(ge=0)] = 0
     rate_limit_burst: Count = 0
     store_path: str = "./lcdata.db"
-    run_history: Count = 100
+    run_history: Count = 10_000
+    run_history_mb: Megabytes = 1000
     state_path: str = "./.lcdata"
     public_url: str = ""
     max_body_mb: Megabytes = 16
