@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import trio
+from msgspec.structs import replace
 
 from lcdata.cluster import claims, endings
 from lcdata.cluster.broker import Broker, Entry
@@ -16,8 +17,12 @@ from lcdata.cluster.claims import Claim
 from lcdata.cluster.messages import Events, Order
 from lcdata.engine import EventLog, Run
 from lcdata.errors import ConflictError, StepError, StoreError
+from lcdata.faults import report_fault
 from lcdata.settings import MB, Settings
-from lcdata.store import Connection, Database, History, history
+from lcdata.store import Connection, Database, History, Stored, runs
+from lcdata.store.audio import without_audio
+from lcdata.store.database import DamagedStoreError
+from lcdata.store.records import LARGE_RECORD_BYTES, outline, prepared, stored_of
 
 T = TypeVar("T")
 
@@ -39,7 +44,7 @@ class _Carried:
 
 class Carrier(History):
     def __init__(self, database: Database, broker: Broker, settings: Settings, nursery: trio.Nursery) -> None:
-        super().__init__(database, settings.run_history)
+        super().__init__(database, settings.run_history, settings.run_history_mb)
         self.broker, self.lease = broker, float(settings.cluster_lease)
         self.carried: dict[str, _Carried] = {}
         self.give_up_at = math.inf  # on a store that does not answer
@@ -50,6 +55,10 @@ class Carrier(History):
         return await self._noting_faults(self._database.write(work, alone=False))
 
     async def execute(self, statement: str, values: Sequence[Any], patience: float = math.inf) -> Any:
+        if any(isinstance(value, bytes) and len(value) > LARGE_RECORD_BYTES for value in values):
+            # A single statement is sent from the event loop, which copying so much would hold.
+            writing = self._database.write(lambda db: db.execute(statement, values).fetchone(), alone=False)
+            return await self._noting_faults(writing, patience)
         return await self._noting_faults(self._database.execute(statement, values), patience)
 
     def hurry(self) -> None:
@@ -68,13 +77,15 @@ class Carrier(History):
             if scope.cancelled_caught:
                 raise StoreError("PostgreSQL does not answer")
         except StoreError as error:
-            if not self.fault:
+            if not self._write_fault:
                 logger.error("the store cannot be written: %s", error)
-            self.fault = str(error)
+            self._write_fault = str(error)
+            if isinstance(error, DamagedStoreError):
+                self._damage = str(error)
             raise
         finally:
             self._writes.remove(scope)
-        self.fault = ""
+        self._write_fault = self._read_fault = ""
         return result
 
     def new_log(self) -> EventLog:
@@ -93,16 +104,28 @@ class Carrier(History):
         """Nothing waits to be written."""
 
     async def keep(self, run: Run) -> None:
-        carried, ended = self.carry(run), history.stored_of(run)
+        """Store the end of a run. After an unexpected fault, its outline is stored instead if that can be."""
+        carried, ended = self.carry(run), None
+        try:
+            await self._finish(carried, ended := await prepared(run))
+            return
+        except Exception as error:
+            report_fault("store", error, run.mask, run_id=run.id)
+            reason = f"they could not be written ({type(error).__name__})"
+        try:
+            if ended is not None:
+                await self._finish(carried, outline(ended, reason))
+        except Exception as error:
+            report_fault("store", error, run.mask, run_id=run.id)
+        carried.lost = not carried.stored  # its claim then lapses, and a front end ends the run
 
+    async def _finish(self, carried: _Carried, ended: Stored) -> None:
         def unclaimed(db: Connection) -> bool:
-            if (there := history.find(db, run.id)) is None and carried.entry is None:
-                history.put(db, [ended])  # its claim could not be written
+            if (there := runs.find(db, ended.id)) is None and carried.entry is None:
+                runs.put(db, [ended])  # its claim could not be written
                 return True
             # An earlier try may have been committed, and only its answer lost.
-            return (
-                there is not None and there.ended == 1 and there.record == history.without_audio(ended.record)
-            )
+            return there is not None and there.ended == 1 and there.record == ended.record
 
         await carried.claimed.wait()
         while not carried.lost:
@@ -126,11 +149,12 @@ class Carrier(History):
         known = log.count
 
         def finish(db: Connection) -> bytes:
-            if (stored := history.find(db, claim.id)) is None or stored.ended:
+            if (stored := runs.find(db, claim.id)) is None or stored.ended:
                 db.execute("DELETE FROM claims WHERE id = ? AND ticket = ?", [claim.id, claim.ticket])
                 return b""
             stored = endings.ended(stored, log, error)
-            finished = db.execute(*claims.finishing(stored, claim.owner, lease)).fetchone()
+            stripped = replace(stored, record=without_audio(stored.record))
+            finished = db.execute(*claims.finishing(stripped, claim.owner, lease)).fetchone()
             return stored.record if finished else b""
 
         if record := await self.write(finish):
@@ -149,11 +173,26 @@ class Carrier(History):
             nursery.start_soon(self._every_beat, self._renew_claims)
             nursery.start_soon(self._every_beat, self._renew_jobs)
 
-    async def _every_beat(self, work: Callable[[], Awaitable[None]]) -> None:
+    async def maintain_forever(self) -> None:
+        """Keep history within its size, and summarize the runs that older processes have written."""
+        await self._every_beat(self._maintain, beats=5)
+
+    async def _maintain(self) -> None:
+        # The cut is found in one snapshot, so front ends that prune at once do not remove too much.
+        position, excess = await self._read(lambda db: runs.oldest(db, runs.measure(db).minus(self._limit)))
+        if excess.runs:
+            await self.write(partial(runs.delete_through, position=position))
+        while await self._noting_faults(self._database.write(runs.summarize_some)):
+            pass
+
+    async def _every_beat(self, work: Callable[[], Awaitable[None]], beats: int = 1) -> None:
         while True:
-            await trio.sleep(min(1, self.lease / 4))
-            with suppress(StoreError):
-                await work()
+            await trio.sleep(beats * min(1, self.lease / 4))
+            try:
+                with suppress(StoreError):
+                    await work()
+            except Exception as error:
+                report_fault("store", error)
 
     async def _renew_jobs(self) -> None:
         await self.broker.renew([carried.entry for carried in self.carried.values() if carried.entry])
@@ -170,17 +209,27 @@ class Carrier(History):
         run, entry = carried.run, carried.entry
         try:
             if entry is None:
-                with suppress(StoreError, ConflictError):
-                    await claims.accept(self.execute, history.stored_of(run), "", False, self.broker.name)
+                await self._claim(run)
             carried.claimed.set()
             await self._send_events(carried)
             await run.finished.wait()
             if entry is not None and carried.stored:
                 with suppress(StoreError):
                     await self.broker.done(entry)
+        except Exception as error:
+            report_fault("store", error, run.mask, run_id=run.id)
+            await run.finished.wait()  # its claim is renewed until then
         finally:
             if self.carried.get(run.id) is carried:
                 del self.carried[run.id]
+
+    async def _claim(self, run: Run) -> None:
+        """Store a run that began here. If that fails, the run goes on, and its end is stored unclaimed."""
+        try:
+            with suppress(StoreError, ConflictError):
+                await claims.accept(self.execute, stored_of(run), "", False, self.broker.name)
+        except Exception as error:
+            report_fault("store", error, run.mask, run_id=run.id)
 
     async def _send_events(self, carried: _Carried) -> None:
         run, log, deadline = carried.run, carried.run.log, math.inf

@@ -6,7 +6,9 @@ from typing import Any, Literal, NamedTuple
 from msgspec.structs import astuple
 
 from lcdata.errors import BusyError, ConflictError
-from lcdata.store import Connection, Stored, history
+from lcdata.store import Connection, Stored
+from lcdata.store.records import stripped
+from lcdata.store.runs import COLUMNS
 
 Execute = Callable[[str, Sequence[Any]], Awaitable[Any]]
 
@@ -47,9 +49,9 @@ class Claim(NamedTuple):
 
 _SELECT = f"SELECT {', '.join(Claim._fields[:-1])}, {_AGE} AS age FROM claims"
 # A run's first event and its cancel wait for these three, so each is one statement.
-_ACCEPT = """WITH jobs AS (SELECT jobs_in_turn() AS n), run AS (
-    INSERT INTO runs (id, client, node, status, ended, started_at, record)
-    SELECT ?, ?, ?, ?, ?, ?, ? FROM jobs WHERE n < ? ON CONFLICT DO NOTHING RETURNING id
+_ACCEPT = f"""WITH jobs AS (SELECT jobs_in_turn() AS n), run AS (
+    INSERT INTO runs ({COLUMNS}, summarized)
+    SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ? FROM jobs WHERE n < ? ON CONFLICT DO NOTHING RETURNING id
 ), claim AS (INSERT INTO claims SELECT id, ?, ?, ?, ?, false, now() FROM run RETURNING id)
 SELECT n, EXISTS (SELECT FROM claim) FROM jobs"""
 _TAKE = f"""WITH was AS ({_SELECT} WHERE id = ? AND ticket = ? FOR UPDATE), taken AS (
@@ -58,13 +60,14 @@ _TAKE = f"""WITH was AS ({_SELECT} WHERE id = ? AND ticket = ? FOR UPDATE), take
         was.age >= ? AND was.idempotent AND NOT was.cancelled AND was.attempts < {MOST_ATTEMPTS}
     )) RETURNING was.id
 ), run AS (
-    UPDATE runs SET status = 'running', record = coalesce(?, record) WHERE id IN (SELECT id FROM taken)
+    UPDATE runs SET status = 'running', record = coalesce(?, record), summary = coalesce(?, summary),
+        summarized = coalesce(?, summarized) WHERE id IN (SELECT id FROM taken)
 )
 SELECT was.*, EXISTS (SELECT FROM taken) FROM was"""
 _FINISH = f"""WITH claim AS (
     DELETE FROM claims WHERE id = ? AND owner = ? AND (? OR {_AGE} >= ?) RETURNING id
 )
-UPDATE runs SET position = DEFAULT, status = ?, ended = 1, record = ?
+UPDATE runs SET position = DEFAULT, status = ?, ended = 1, record = ?, summary = ?, summarized = ?
 WHERE id IN (SELECT id FROM claim) RETURNING 1"""
 
 # A run that was refused after all leaves nothing, so that its id can be tried again.
@@ -76,7 +79,7 @@ async def accept(
     execute: Execute, stored: Stored, ticket: str, idempotent: bool, owner: str, most: int = 2**62
 ) -> None:
     """`most` is how many jobs there may be."""
-    run = [*astuple(stored)[:-1], history.without_audio(stored.record), most]
+    run = [*astuple(await stripped(stored)), stored.status, most]
     count, accepted = await execute(_ACCEPT, [*run, ticket, owner, int(bool(owner)), idempotent])
     if accepted:
         return
@@ -89,8 +92,10 @@ async def take(
     execute: Execute, id: str, ticket: str, owner: str, lease: float, running: Stored | None
 ) -> tuple[Literal["gone", "held", "lost", "taken"], Claim | None]:
     """What a worker is to do with a job, and the claim as it was."""
-    record = None if running is None else history.without_audio(running.record)
-    if (row := await execute(_TAKE, [id, ticket, owner, lease, record])) is None:
+    run: Sequence[Any] = [None] * 3
+    if running is not None:
+        run = [(await stripped(running)).record, running.summary, running.status]
+    if (row := await execute(_TAKE, [id, ticket, owner, lease, *run])) is None:
         return "gone", None
     claim = Claim(*row[:-1])
     return "taken" if row[-1] else "held" if claim.age < lease else "lost", claim
@@ -117,5 +122,9 @@ def every(db: Connection) -> list[Claim]:
 
 
 def finishing(ended: Stored, owner: str, lease: float = 0) -> tuple[str, list[Any]]:
-    """A statement that gives no row if the claim is no longer that owner's, or was renewed within `lease`."""
-    return _FINISH, [ended.id, owner, not lease, lease, ended.status, history.without_audio(ended.record)]
+    """Return the statement that stores the end of a run, whose audio has been left out already.
+
+    It gives no row if the claim is no longer that owner's, or was renewed within `lease`.
+    """
+    run = [ended.status, ended.record, ended.summary, ended.status]
+    return _FINISH, [ended.id, owner, not lease, lease, *run]

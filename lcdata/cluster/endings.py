@@ -10,6 +10,7 @@ from lcdata.cluster.messages import Events
 from lcdata.engine import Event, EventLog, Record, StepRecord
 from lcdata.errors import StepError
 from lcdata.store import Stored
+from lcdata.store.records import is_intact, outline, summarized
 
 DIED = StepError("the process that had the run stopped answering, so it may be partly done", "interrupted")
 DROPPED = StepError("the broker lost the run before a worker had finished it", "interrupted")
@@ -55,12 +56,15 @@ def end_steps(
 
 def ended(stored: Stored, log: EventLog, error: StepError | None) -> Stored:
     """Failed with the error, or else cancelled."""
+    if not is_intact(stored.record):
+        stored = outline(stored, "its record is damaged")
     record = msgspec.json.decode(stored.record, type=Record)
     record.status, record.ended_at = "failed" if error else "cancelled", datetime.now(UTC)
     record.duration_ms = max(0, round((record.ended_at - record.started_at).total_seconds() * 1000, 3))
     record.error, record.error_code = (str(error), error.code) if error else (None, None)
     record.steps = end_steps(log, stored.id, error)
-    return msgspec.structs.replace(stored, status=record.status, ended=1, record=msgspec.json.encode(record))
+    encoded = msgspec.json.encode(record)
+    return summarized(msgspec.structs.replace(stored, status=record.status, ended=1, record=encoded))
 
 
 def seconds_since(ended: Stored) -> float:

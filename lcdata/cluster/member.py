@@ -21,7 +21,7 @@ from lcdata.runtime.ledger import Ledger
 from lcdata.scopes import nursery_for_caller
 from lcdata.settings import is_postgres
 from lcdata.store import open_database
-from lcdata.store.history import open_runs
+from lcdata.store.opening import open_runs
 
 logger = logging.getLogger("lcdata")
 
@@ -92,6 +92,8 @@ async def open_member(files: ProjectFiles, capacity: int) -> AsyncIterator[Membe
         await (await open_database(settings.store_path, "cluster", claims.MIGRATIONS)).aclose()
         carrier = Carrier(database, broker, settings, nursery)
         nursery.start_soon(carrier.renew_forever)
+        if not capacity:  # a front end
+            nursery.start_soon(carrier.maintain_forever)
         async with open_runtime(files) as runtime:
             try:
                 yield Member(runtime, carrier, StoredShelf(database, settings), nursery)

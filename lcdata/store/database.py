@@ -18,6 +18,10 @@ T = TypeVar("T")
 Migrations = Sequence[Sequence[str]]
 
 
+class DamagedStoreError(StoreError):
+    """The database has found that its own files are corrupt."""
+
+
 class Connection(Protocol):
     """Inside a transaction. A result can be iterated, and has `fetchone` and `fetchall`."""
 
@@ -29,7 +33,8 @@ class Connection(Protocol):
 class Database(Protocol):
     """`work` runs in a thread. A fault of the database is a `StoreError`."""
 
-    async def read(self, work: Callable[[Connection], T]) -> T: ...
+    async def read(self, work: Callable[[Connection], T]) -> T:
+        """Run `work` on one snapshot. It neither waits for a writer nor keeps one waiting."""
 
     async def write(self, work: Callable[[Connection], T], alone: bool = True) -> T:
         """All of `work` is committed, or none. The writers of a format that are `alone` take turns."""
@@ -37,25 +42,43 @@ class Database(Protocol):
     async def execute(self, statement: str, values: Sequence[Any]) -> Any:
         """Commit one statement, and give its first row or None. If it is cancelled, it may still commit."""
 
+    async def sync(self) -> None:
+        """Return once all that was committed would survive a power cut."""
+
     def claim(self, shared: bool) -> bool:
         """Hold the store until it is closed; false if that conflicts with another process. Blocks."""
 
     async def aclose(self) -> None: ...
 
 
-async def open_database(path: str, format: str, migrations: Migrations, vectors: bool = False) -> Database:
-    """Open the store, and bring one of its formats up to date."""
+def format_version(db: Connection, format: str, latest: int) -> int:
+    """Return the version of a format in the store, or 0. Raises StoreError if it is above `latest`."""
+    rows = db.execute("SELECT version FROM formats WHERE name = ?", [format]).fetchall()
+    version: int = rows[0][0] if rows else 0
+    if version > latest:
+        raise StoreError(f"a newer lcdata wrote its {format} (format {version}); upgrade lcdata")
+    return version
+
+
+def set_format_version(db: Connection, format: str, version: int) -> None:
+    db.execute("DELETE FROM formats WHERE name = ?", [format])
+    db.execute("INSERT INTO formats VALUES (?, ?)", [format, version])
+
+
+async def open_database(
+    path: str, format: str, migrations: Migrations | None, vectors: bool = False
+) -> Database:
+    """Open the store, and bring one of its formats up to date unless `migrations` is None."""
 
     def migrate(db: Connection) -> None:
         db.execute("CREATE TABLE IF NOT EXISTS formats (name TEXT PRIMARY KEY, version INTEGER NOT NULL)")
-        [version] = db.execute("SELECT version FROM formats WHERE name = ?", [format]).fetchone() or [0]
-        if version > len(migrations):
-            raise StoreError(f"a newer lcdata wrote its {format} (format {version}); upgrade lcdata")
+        if migrations is None:
+            return
+        version = format_version(db, format, len(migrations))
         for reached, statements in enumerate(migrations[version:], version + 1):
             for statement in statements:
                 db.execute(statement)
-            db.execute("DELETE FROM formats WHERE name = ?", [format])
-            db.execute("INSERT INTO formats VALUES (?, ?)", [format, reached])
+            set_format_version(db, format, reached)
 
     def connect() -> Database:
         if not is_postgres(path):

@@ -2,170 +2,271 @@
 
 - `keep` returns once the run is committed, or once that has failed. Runs that end together share a commit.
 - A run that is still going is written a moment late, so that a short run costs one write.
-- What cannot be written stays in memory, where `get` finds it, and is tried again.
+- What the store cannot take stays in memory, where `get` finds it, and is tried again with each later write.
+- Any other fault costs one run its input, output and steps, and the writer goes on.
 """
 
 import logging
-import re
-from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
-from datetime import UTC, datetime
-from functools import partial
-from typing import Any
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from time import perf_counter
+from typing import TypeVar
 
-import msgspec
 import trio
-from msgspec import Struct
 
 from lcdata.engine import Run
 from lcdata.errors import StoreError
+from lcdata.faults import report_fault
 from lcdata.scopes import nursery_for_caller
-from lcdata.store.database import Connection, Database, open_database, shown
+from lcdata.settings import MB
+from lcdata.store import listing, runs
+from lcdata.store.database import Connection, DamagedStoreError, Database
+from lcdata.store.listing import Retention, RunPage, RunQuery
+from lcdata.store.opening import open_runs
+from lcdata.store.records import Stored, outline, prepared, stored_of, summarized
+from lcdata.store.runs import MIGRATIONS, Usage, find, prune, put, recover
 
-MIGRATIONS = [
-    [
-        """CREATE TABLE runs (
-            position INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, client TEXT NOT NULL, node TEXT NOT NULL,
-            status TEXT NOT NULL, ended INTEGER NOT NULL, started_at TEXT NOT NULL, record BLOB NOT NULL
-        )""",
-        "CREATE INDEX runs_by_end ON runs (ended, position)",
-        "CREATE INDEX runs_by_start ON runs (started_at)",
-    ]
-]
+__all__ = ["MIGRATIONS", "History", "find", "open_history", "prune", "put", "recover", "stored_of"]
 
-_LATE = 0.02
-_RETRY = 1.0
-_MOST_UNWRITTEN = 64_000_000
-# A data: URL of audio, and a WAV file in base64.
-_AUDIO = re.compile(
-    rb'(?:[dD]ata:(?:(?:audio|video)/[^,"\\]*|(?:application/(?:ogg|octet-stream))?;base64),'
-    rb"|UklGR[\w+/]{6}XQVZF)(?:[\w+/=%.~-]++|\\[rn])*+"
-)
+T = TypeVar("T")
+
+_WRITE_DELAY = 0.02
+_RETRY_DELAY = 1.0
+_LISTING_WAIT = 1.0  # for runs that have only just started to be written
+_TIME_SLICE = 0.005
+# While the store fails, memory holds this much of whole records, and this many outlines of older ones.
+_MAX_UNWRITTEN_BYTES = 64_000_000
+_MAX_UNWRITTEN_RUNS = 20_000
+_OUTLINE_BYTES = 2000  # a record that is no larger gains little from being cut
 
 logger = logging.getLogger("lcdata")
 
 
-class Stored(Struct, frozen=True):
-    id: str
-    client: str
-    node: str
-    status: str
-    ended: int
-    started_at: str
-    record: bytes
-
-
 class History:
-    def __init__(self, database: Database, size: int) -> None:
-        self.fault = ""  # why the last write failed
-        self._database, self._size = database, size
+    def __init__(self, database: Database, max_runs: int, max_mb: float = 1000) -> None:
+        self._database, self._limit = database, Usage(max_runs, int(max_mb * MB))
+        self._write_fault = self._read_fault = self._damage = ""
+        self._usage: Usage | None = None  # None until it has been measured
+        self._recovered = False
+        self._changed: dict[str, Run] = {}
         self._unwritten: dict[str, Stored] = {}
-        self._going: dict[str, Run] = {}
-        self._since_pruning = 0
+        self._written_as_going: set[str] = set()
+        self._reported: set[str] = set()  # the ids of damaged rows
+        self._writing = False
         self._news, self._urgent, self._written = trio.Event(), trio.Event(), trio.Event()
 
+    @property
+    def fault(self) -> str:
+        """Why history is not working, or "". Damage to the store stays a fault until the next start."""
+        return self._write_fault or self._damage or self._read_fault
+
     def note(self, run: Run) -> None:
-        """A run was accepted, or has started."""
-        self._going[run.id] = run
+        """Have the run written soon, as it then stands."""
+        self._changed.pop(run.id, None)
+        self._changed[run.id] = run
         self._news.set()
 
     async def keep(self, run: Run) -> None:
-        self._going.pop(run.id, None)
-        self._unwritten[run.id] = stored_of(run)
+        """Write a run that has ended, and wait until that is committed or has failed."""
+        self.note(run)
         await self.flush()
 
     async def flush(self) -> None:
-        """Wait for the commit of all that came before. A store that is failing is not waited for."""
-        self._news.set()
-        if not self.fault:
+        """Wait until every run that was noted is committed, or that has failed."""
+        if self._changed or self._unwritten or self._writing:
+            self._news.set()
             self._urgent.set()
             await self._written.wait()
 
     async def get(self, id: str) -> Stored | None:
+        """Return the run, or its outline if its record is damaged. Raises StoreError."""
+
+        def read(db: Connection) -> Stored | None:
+            if (stored := find(db, id)) is None:
+                return None
+            if (checked := summarized(stored)).summary:
+                return checked
+            self._report_damaged(stored)
+            return outline(stored, "its record is damaged")
+
         if id in self._unwritten:
             return self._unwritten[id]
-        return await self._database.read(partial(find, id=id))
+        return await self._read(read)
+
+    async def search(self, query: RunQuery) -> RunPage:
+        """Return a page of runs, newest first. Raises StoreError, or InputError for a wrong cursor."""
+
+        def read(db: Connection) -> RunPage:
+            page = listing.search(db, query)
+            for id in page.damaged:
+                if id not in self._reported and (stored := find(db, id)):
+                    self._report_damaged(stored)
+            return page
+
+        if not self._write_fault:
+            with trio.move_on_after(_LISTING_WAIT):
+                await self.flush()
+        return await self._read(read)
 
     async def page(
         self, filters: dict[str, str], limit: int, offset: int, max_bytes: int
     ) -> tuple[int, list[tuple[str, bytes]]]:
         """How many runs have these column values, and the ids and records of a page of them, newest first."""
-        where = " AND ".join(["1 = 1", *(f"{column} = ?" for column in filters)])
+        client, node, status = map(filters.get, ("client", "node", "status"))
+        page = await self.search(
+            RunQuery(client=client, node=node, status=status, limit=limit, offset=offset, max_bytes=max_bytes)
+        )
+        return page.total or 0, page.rows
 
-        def read(db: Connection) -> tuple[int, list[tuple[str, bytes]]]:
-            [(total,)] = db.execute(f"SELECT count(*) FROM runs WHERE {where}", [*filters.values()])
-            query = (
-                f"SELECT id, length(record) FROM runs WHERE {where} ORDER BY started_at DESC LIMIT ? OFFSET ?"
-            )
-            ids, size = [], 0
-            for id, length in db.execute(query, [*filters.values(), limit, offset]).fetchall():
-                ids.append(id)
-                if (size := size + length) > max_bytes:
-                    break
-            query = f"SELECT id, record FROM runs WHERE id IN ({', '.join('?' * len(ids))})"
-            records = dict(db.execute(query, ids).fetchall()) if ids else {}
-            return total, [(id, records[id]) for id in ids]
-
-        await self.flush()
-        return await self._database.read(read)
+    async def retention(self) -> Retention:
+        """Return the limits of history, and how far back it reaches. Raises StoreError."""
+        oldest = await self._read(listing.oldest_start)
+        return Retention(max_runs=self._limit.runs, max_mb=self._limit.size / MB, oldest=oldest)
 
     async def write_forever(self) -> None:
         while True:
             await self._news.wait()
             if not self._urgent.is_set():
-                with trio.move_on_after(_RETRY if self.fault else _LATE):
+                with trio.move_on_after(_RETRY_DELAY if self._write_fault else _WRITE_DELAY):
                     await self._urgent.wait()
             await self.write_once()
 
     async def write_once(self) -> None:
-        written, ended = self._written, list(self._unwritten.values())
-        going = [stored_of(run) for run in self._going.values()]
+        """Write all that is waiting, and wake those who wait for it. Only a cancellation is raised."""
+        written, self._writing = self._written, True
         self._news, self._urgent, self._written = trio.Event(), trio.Event(), trio.Event()
-        self._going = {}
         try:
-            if going or ended:
-                await self._database.write(partial(self._write, going + ended))
-        except StoreError as error:
-            if not self.fault:
+            await self._encode_changed()
+            if self._unwritten or not self._recovered:
+                await self._write_all()
+                if self._write_fault:
+                    logger.info("run history is being written again")
+                self._write_fault = self._read_fault = ""
+        except Exception as error:
+            if not isinstance(error, StoreError):
+                report_fault("store", error)
+            elif not self._write_fault:
                 logger.error("run history cannot be written: %s", error)
-            self.fault = str(error)
-            self._forget_oldest()
+            self._write_fault = str(error) if isinstance(error, StoreError) else type(error).__name__
+            self._limit_unwritten()
             self._news.set()
-            self._written.set()  # for those who came during this write
-            self._written = trio.Event()
-        else:
-            if self.fault and (going or ended):
-                logger.info("run history is being written again")
-                self.fault = ""
-            for stored in ended:
-                del self._unwritten[stored.id]
         finally:
+            self._writing = False
             written.set()
 
-    def _write(self, batch: list[Stored], db: Connection) -> None:
-        put(db, batch)
-        self._since_pruning += len(batch)
-        if self._since_pruning > self._size // 1000:  # finding the cut takes longer in a longer history
-            self._since_pruning = 0
-            prune(db, self._size)
+    async def _encode_changed(self) -> None:
+        slice_end = perf_counter() + _TIME_SLICE
+        for id in list(self._changed):
+            run = self._changed.pop(id)
+            try:
+                # Shielded, so that a shutdown does not lose the run between the two dictionaries.
+                with trio.CancelScope(shield=True):
+                    stored = await prepared(run)
+                self._unwritten.pop(id, None)
+                self._unwritten[id] = stored
+            except Exception as error:
+                report_fault("store", error, run.mask, run_id=id)
+            if perf_counter() > slice_end:
+                await trio.lowlevel.checkpoint()
+                slice_end = perf_counter() + _TIME_SLICE
 
-    def _forget_oldest(self) -> None:
-        size = 0
-        for count, stored in enumerate(reversed(list(self._unwritten.values()))):
-            size += len(stored.record)
-            if count > self._size or size > _MOST_UNWRITTEN:
+    async def _write_all(self) -> None:
+        batch = list(self._unwritten.values())
+        try:
+            await self._commit(batch)
+        except Exception as error:
+            if not batch or (len(batch) == 1 and isinstance(error, StoreError)):
+                raise
+        else:
+            return
+        # One row may be the cause, or there may be room for the small ones only.
+        for stored in sorted(batch, key=lambda stored: len(stored.record)):
+            if reason := await self._commit_alone(stored):
+                await self._commit_alone(outline(stored, f"they could not be written ({reason})"))
+
+    async def _commit_alone(self, stored: Stored) -> str:
+        """Commit one run. If the fault is the run's own, drop it and return the exception's name."""
+        try:
+            await self._commit([stored])
+        except StoreError:
+            raise
+        except Exception as error:
+            report_fault("store", error, run_id=stored.id)
+            self._unwritten.pop(stored.id, None)
+            return type(error).__name__
+        return ""
+
+    async def _commit(self, batch: list[Stored]) -> None:
+        # After a fault it is not known what was committed, so the usage is measured again.
+        usage, self._usage = self._usage, None
+
+        def write(db: Connection) -> Usage | None:
+            if self._damage:  # old rows may be unreadable, which must not keep new ones out
+                put(db, batch)
+                return None
+            if not self._recovered:
+                recover(db)
+            growth = put(db, batch)
+            total = runs.measure(db) if usage is None else usage.plus(growth)
+            position, pruned = runs.oldest(db, total.minus(self._limit))
+            if pruned.runs:
+                runs.delete_through(db, position)
+            return total.minus(pruned)
+
+        try:
+            self._usage, self._recovered = await self._database.write(write), True
+        except DamagedStoreError as error:
+            if self._damage:
+                raise
+            logger.error("run history is damaged: %s", error)
+            self._damage = str(error)
+            await self._commit(batch)
+        for stored in batch:
+            self._unwritten.pop(stored.id, None)
+            (self._written_as_going.discard if stored.ended else self._written_as_going.add)(stored.id)
+
+    def _limit_unwritten(self) -> None:
+        """Cut the older records to outlines, and drop the oldest unless the store still has them as going."""
+        count, size, most = 0, 0, min(self._limit.runs, _MAX_UNWRITTEN_RUNS)
+        for stored in reversed(list(self._unwritten.values())):
+            count, size = count + stored.ended, size + len(stored.record)
+            if stored.ended and count > most + 1 and stored.id not in self._written_as_going:
                 del self._unwritten[stored.id]
+            elif size > _MAX_UNWRITTEN_BYTES and len(stored.record) > _OUTLINE_BYTES:
+                size -= len(stored.record)
+                self._unwritten[stored.id] = outline(stored, "the store could not be written when it ended")
+
+    async def _read(self, work: Callable[[Connection], T]) -> T:
+        try:
+            result = await self._database.read(work)
+        except StoreError as error:
+            if not self.fault:
+                logger.error("run history cannot be read: %s", error)
+            self._read_fault = str(error)
+            if isinstance(error, DamagedStoreError):
+                self._damage = str(error)
+            raise
+        self._read_fault = ""
+        return result
+
+    def _report_damaged(self, stored: Stored) -> None:
+        if stored.id not in self._reported:
+            self._reported.add(stored.id)
+            runs.log_damaged(stored.id)
+        # lcdata writes no zero byte in JSON, and SQLite does not notice them at the end of a long value.
+        if isinstance(stored.record, bytes) and b"\0" in stored.record:
+            self._damage = "the store is damaged: part of a record has become zeros"
 
 
 @asynccontextmanager
-async def open_history(path: str, size: int) -> AsyncIterator[History]:
-    """Runs that were going when the last server died are marked `interrupted`."""
+async def open_history(path: str, max_runs: int, max_mb: float = 1000) -> AsyncIterator[History]:
+    """Open the history in the store at `path`, which keeps `max_runs` ended runs within `max_mb`.
+
+    Runs that were going when the last server died are marked `interrupted`. Raises StoreError.
+    """
     async with open_runs(path, shared=False) as database:
-        history = History(database, size)
-        try:
-            await database.write(recover)
-        except StoreError as error:
-            history.fault = str(error)
+        history = History(database, max_runs, max_mb)
+        await history.write_once()
         try:
             async with nursery_for_caller() as nursery:
                 nursery.start_soon(history.write_forever)
@@ -174,53 +275,3 @@ async def open_history(path: str, size: int) -> AsyncIterator[History]:
         finally:
             with trio.CancelScope(shield=True):
                 await history.write_once()
-
-
-@asynccontextmanager
-async def open_runs(path: str, shared: bool) -> AsyncIterator[Database]:
-    """A lone server has the store to itself, since it would take another's runs for interrupted ones."""
-    async with aclosing(await open_database(path, "history", MIGRATIONS)) as database:
-        if not await trio.to_thread.run_sync(database.claim, shared):
-            raise StoreError(f"another server is using {shown(path)}; stop it, or set another store_path")
-        yield database
-
-
-def put(db: Connection, batch: list[Stored]) -> None:
-    # A new row each time, so that `position` is the order of ending, by which the oldest are pruned.
-    rows = {s.id: (*msgspec.structs.astuple(s)[:-1], without_audio(s.record)) for s in batch}
-    columns = ", ".join(Stored.__struct_fields__)
-    for id, row in rows.items():
-        db.execute("DELETE FROM runs WHERE id = ?", [id])
-        db.execute(f"INSERT INTO runs ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-
-
-def find(db: Connection, id: str) -> Stored | None:
-    row = db.execute(f"SELECT {', '.join(Stored.__struct_fields__)} FROM runs WHERE id = ?", [id]).fetchone()
-    return Stored(*row) if row else None
-
-
-def prune(db: Connection, size: int) -> None:
-    cut = "SELECT position FROM runs WHERE ended = 1 ORDER BY position DESC LIMIT 1 OFFSET ?"
-    db.execute(f"DELETE FROM runs WHERE ended = 1 AND position <= ({cut})", [size])
-
-
-def stored_of(run: Run) -> Stored:
-    record = run.record
-    ended, started_at = int(record.ended_at is not None), record.started_at.isoformat("T", "microseconds")
-    return Stored(run.id, run.client, record.node, record.status, ended, started_at, run.record_json())
-
-
-def without_audio(record: bytes) -> bytes:
-    if b"ata:" in record or b"UklGR" in record:
-        return _AUDIO.sub(b"(audio is not stored)", record)
-    return record
-
-
-def recover(db: Connection, but: str = "") -> None:
-    fault = {"status": "failed", "error": "the server stopped during the run", "error_code": "interrupted"}
-    going: list[Any] = db.execute(f"SELECT id, record FROM runs WHERE ended = 0 {but}").fetchall()
-    for id, encoded in going:
-        record: dict[str, Any] = msgspec.json.decode(encoded) | fault | {"ended_at": datetime.now(UTC)}
-        record["steps"] = [step | fault if step["status"] == "running" else step for step in record["steps"]]
-        update = "UPDATE runs SET status = 'failed', ended = 1, record = ? WHERE id = ?"
-        db.execute(update, [msgspec.json.encode(record), id])

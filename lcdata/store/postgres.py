@@ -18,7 +18,7 @@ from lcdata.credentials import passwords_in
 from lcdata.errors import InputError, StoreError
 from lcdata.masking import Mask
 from lcdata.scopes import nursery_for_caller
-from lcdata.store.database import Connection
+from lcdata.store.database import Connection, DamagedStoreError
 from lcdata.store.statements import Line
 
 T = TypeVar("T")
@@ -46,6 +46,9 @@ class Postgres:
         """Blocks."""
         self._url, self._lock = url, _key(format)
         self._turns = trio.CapacityLimiter(CONNECTIONS)
+        # Neither readers nor writers can take every connection, so neither kind waits for the other.
+        self._read_turns = trio.CapacityLimiter(CONNECTIONS - 1)
+        self._write_turns = trio.CapacityLimiter(CONNECTIONS - 1)
         self._idle: list[psycopg.Connection] = []
         self._claiming: list[psycopg.Connection] = []
         self._line_turns = trio.CapacityLimiter(CONNECTIONS)
@@ -63,10 +66,13 @@ class Postgres:
             raise
 
     async def read(self, work: Callable[[Connection], T]) -> T:
-        return await self._in_thread("BEGIN ISOLATION LEVEL REPEATABLE READ", work)
+        async with self._read_turns:
+            return await self._in_thread("BEGIN ISOLATION LEVEL REPEATABLE READ", work)
 
     async def write(self, work: Callable[[Connection], T], alone: bool = True) -> T:
-        return await self._in_thread("BEGIN" + f"; SELECT pg_advisory_xact_lock({self._lock})" * alone, work)
+        begin = "BEGIN" + f"; SELECT pg_advisory_xact_lock({self._lock})" * alone
+        async with self._write_turns:
+            return await self._in_thread(begin, work)
 
     async def execute(self, statement: str, values: Sequence[Any]) -> Any:
         async with self._line_turns:
@@ -83,6 +89,9 @@ class Postgres:
             finally:
                 if line:
                     line.close()
+
+    async def sync(self) -> None:
+        """PostgreSQL has already put each commit on its disk."""
 
     def claim(self, shared: bool) -> bool:
         try:
@@ -167,7 +176,8 @@ class Postgres:
         if "NUL" in str(error) and isinstance(error, psycopg.DataError):
             return InputError("a name or an id cannot hold the character U+0000")
         said = Mask([self._url, *passwords_in(self._url)]).text(str(error)).partition("\n")[0]
-        return StoreError(_ADDRESS.sub("PostgreSQL: ", said))
+        damaged = isinstance(error, psycopg.errors.DataCorrupted | psycopg.errors.IndexCorrupted)
+        return (DamagedStoreError if damaged else StoreError)(_ADDRESS.sub("PostgreSQL: ", said))
 
 
 class _Transaction:

@@ -1,10 +1,11 @@
-"""The store as a SQLite file: one connection, used from a thread.
+"""The store as a SQLite file: one connection that writes and a few that read, each used from a thread.
 
 It goes through apsw, because some Pythons' own sqlite3 cannot load extensions. Two SQLite libraries in one
 process would break each other's locks, so nothing else here may open this file.
 """
 
 import fcntl
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -16,8 +17,9 @@ import trio
 
 from lcdata.errors import StoreError
 from lcdata.imports import importing
-from lcdata.store.database import Connection
+from lcdata.store.database import Connection, DamagedStoreError
 
+READERS = 4
 _BUSY_MS = 10_000
 
 T = TypeVar("T")
@@ -27,6 +29,10 @@ class Sqlite:
     def __init__(self, path: str, migrate: Callable[[Connection], None], vectors: bool) -> None:
         """Blocks. `vectors` adds the SQL functions for them."""
         self._path, self._turn, self._held = path, trio.CapacityLimiter(1), ExitStack()
+        self._vectors, self._closed = vectors, False
+        self._read_turns = trio.CapacityLimiter(READERS)
+        self._idle_readers: list[apsw.Connection] = []
+        self._readers_lock = threading.Lock()
         try:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
             if not Path(path).exists():
@@ -44,7 +50,7 @@ class Sqlite:
             raise StoreError(str(getattr(error, "strerror", None) or error)) from None
 
     async def read(self, work: Callable[[Connection], T]) -> T:
-        return await trio.to_thread.run_sync(_transact, self._connection, "BEGIN", work, limiter=self._turn)
+        return await trio.to_thread.run_sync(self._read, work, limiter=self._read_turns)
 
     async def write(self, work: Callable[[Connection], T], alone: bool = True) -> T:
         begin = "BEGIN IMMEDIATE"
@@ -52,6 +58,15 @@ class Sqlite:
 
     async def execute(self, statement: str, values: Sequence[Any]) -> Any:
         return await self.write(lambda db: next(iter(db.execute(statement, values).fetchall()), None))
+
+    async def sync(self) -> None:
+        def checkpoint() -> None:
+            try:
+                self._connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
+            except apsw.Error as error:
+                raise _fault(error) from None
+
+        await trio.to_thread.run_sync(checkpoint, limiter=self._turn)
 
     def claim(self, shared: bool) -> bool:
         try:
@@ -65,7 +80,43 @@ class Sqlite:
 
     async def aclose(self) -> None:
         with trio.CancelScope(shield=True):
-            await trio.to_thread.run_sync(self._held.close, limiter=self._turn)
+            await trio.to_thread.run_sync(self._close, limiter=self._turn)
+
+    def _close(self) -> None:
+        with self._readers_lock:
+            self._closed = True
+            while self._idle_readers:
+                self._idle_readers.pop().close()
+        self._held.close()
+
+    def _read(self, work: Callable[[Connection], T]) -> T:
+        with self._readers_lock:
+            if self._closed:
+                raise StoreError("the store is closed")
+            reader = self._idle_readers.pop() if self._idle_readers else self._new_reader()
+        try:
+            return _transact(reader, "BEGIN", work)
+        finally:
+            with self._readers_lock:
+                if self._closed:
+                    reader.close()
+                else:
+                    self._idle_readers.append(reader)
+
+    def _new_reader(self) -> apsw.Connection:
+        try:
+            reader = apsw.Connection(self._path, apsw.SQLITE_OPEN_READWRITE)
+            reader.set_busy_timeout(_BUSY_MS)
+            if self._vectors:
+                _add_vector_functions(reader)
+        except apsw.Error as error:
+            raise _fault(error) from None
+        return reader
+
+
+def _fault(error: apsw.Error) -> StoreError:
+    damaged = isinstance(error, apsw.CorruptError | apsw.NotADBError)
+    return (DamagedStoreError if damaged else StoreError)(str(error))
 
 
 def _use_wal(db: apsw.Connection) -> None:
@@ -103,7 +154,7 @@ def _transact(db: apsw.Connection, begin: str, work: Callable[[apsw.Connection],
             db.set_progress_handler(None)
         db.execute("COMMIT")
     except apsw.Error as error:
-        raise StoreError(str(error)) from None
+        raise _fault(error) from None
     finally:
         if db.in_transaction:
             db.execute("ROLLBACK")

@@ -1,0 +1,129 @@
+"""Pages of runs, newest first, read through the indexes of the table of runs."""
+
+import base64
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from lcdata.errors import InputError
+from lcdata.store.database import Connection
+from lcdata.store.records import is_intact, summarized, timestamp
+from lcdata.store.runs import find
+
+
+class RunQuery(Struct, frozen=True, kw_only=True):
+    """Which runs to list. A filter that is None allows every run."""
+
+    client: str | None = None
+    node: str | None = None
+    status: str | None = None
+    since: datetime | None = None  # started at this time or later
+    until: datetime | None = None  # started before this time
+    nodes: Sequence[str] | None = None  # those that the caller may reach; "*" among them allows all
+    envs: Sequence[str] | None = None  # likewise
+    summary: bool = False
+    cursor: str | None = None  # the `next_cursor` of the page before
+    limit: int = 100
+    offset: int = 0
+    max_bytes: int = 32_000_000  # a page of records ends with the one that passes this
+
+
+class RunPage(Struct, frozen=True, kw_only=True):
+    rows: list[tuple[str, bytes]]  # each run's id, and its encoded record or summary
+    next_cursor: str | None  # None on the last page
+    total: int | None  # of the runs that match, whatever the cursor; None for summaries
+    damaged: list[str]  # the ids of the runs that belong on this page and cannot be read
+
+
+class Retention(Struct, frozen=True, kw_only=True):
+    """What history keeps."""
+
+    max_runs: int
+    max_mb: float
+    oldest: str | None  # when the oldest run that it has started, in ISO 8601
+
+
+def search(db: Connection, query: RunQuery) -> RunPage:
+    """Return one page. Raises InputError for a cursor or a time that cannot be used."""
+    where, values = _conditions(query)
+    total = None
+    if not query.summary:
+        [(total,)] = db.execute(f"SELECT count(*) FROM runs WHERE {where}", values).fetchall()
+    if query.cursor:
+        where, values = f"{where} AND (started_at, id) < (?, ?)", [*values, *_position(query.cursor)]
+    wanted = "CASE WHEN summarized = status THEN summary END" if query.summary else "length(record)"
+    select = f"SELECT started_at, id, {wanted} FROM runs WHERE {where} ORDER BY started_at DESC, id DESC"
+    found = db.execute(f"{select} LIMIT ? OFFSET ?", [*values, query.limit + 1, query.offset]).fetchall()
+    taken = found[: query.limit]
+    if query.summary:
+        rows = [(id, _fresh_summary(db, id) if summary is None else summary) for _, id, summary in taken]
+    else:
+        taken = _within(taken, query.max_bytes)
+        rows = _records(db, [id for _, id, _ in taken])
+    damaged = [id for id, encoded in rows if not is_intact(encoded)]
+    return RunPage(
+        rows=[row for row in rows if row[0] not in damaged],
+        next_cursor=_cursor(*taken[-1][:2]) if 0 < len(taken) < len(found) else None,
+        total=total,
+        damaged=damaged,
+    )
+
+
+def oldest_start(db: Connection) -> str | None:
+    started_at: str | None = db.execute("SELECT min(started_at) FROM runs").fetchall()[0][0]
+    return started_at
+
+
+def _conditions(query: RunQuery) -> tuple[str, list[Any]]:
+    try:
+        since, until = (moment and timestamp(moment) for moment in (query.since, query.until))
+    except OverflowError:
+        raise InputError("a time must be within the years 1 to 9999 in UTC") from None
+    filters = {
+        "client = ?": query.client,
+        "node = ?": query.node,
+        "status = ?": query.status,
+        "started_at >= ?": since,
+        "started_at < ?": until,
+    }
+    terms = [term for term, value in filters.items() if value is not None]
+    values = [value for value in filters.values() if value is not None]
+    for column, allowed in (("node", query.nodes), ("env", query.envs)):
+        if allowed is not None and "*" not in allowed:
+            # As an expression, the column cannot choose the index, whose rows would then all need sorting.
+            terms.append(f"{column} || '' IN ({', '.join('?' * len(allowed))})" if allowed else "1 = 0")
+            values += allowed
+    return " AND ".join(terms) or "1 = 1", values
+
+
+def _within(rows: list[Any], max_bytes: int) -> list[Any]:
+    for count, (_, _, size) in enumerate(rows, 1):
+        if (max_bytes := max_bytes - (size or 0)) < 0:
+            return rows[:count]
+    return rows
+
+
+def _records(db: Connection, ids: list[str]) -> list[tuple[str, bytes]]:
+    select = f"SELECT id, record FROM runs WHERE id IN ({', '.join('?' * len(ids))})"
+    records = dict(db.execute(select, ids).fetchall()) if ids else {}
+    return [(id, records.get(id, b"")) for id in ids]
+
+
+def _fresh_summary(db: Connection, id: str) -> bytes:
+    """Return the summary of a run that an older process of the cluster has just written."""
+    stored = find(db, id)
+    return summarized(stored).summary if stored else b""
+
+
+def _cursor(started_at: str, id: str) -> str:
+    return base64.urlsafe_b64encode(msgspec.json.encode([started_at, id])).decode().rstrip("=")
+
+
+def _position(cursor: str) -> tuple[str, str]:
+    try:
+        return msgspec.json.decode(base64.urlsafe_b64decode(cursor + "=="), type=tuple[str, str])
+    except (msgspec.MsgspecError, ValueError):
+        raise InputError("the cursor is not one that a listing of runs gave") from None

@@ -1,0 +1,127 @@
+"""Opens the database that holds history, and brings an older history up to date.
+
+SQLite lets one writer into a file at a time, so from format 2 on history has a file of its own, where no
+knowledge or vector write can keep it waiting. Format 1 had the runs in the store's main file.
+"""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from functools import partial
+
+import trio
+
+from lcdata.errors import StoreError
+from lcdata.settings import is_postgres
+from lcdata.store import runs
+from lcdata.store.database import (
+    Connection,
+    DamagedStoreError,
+    Database,
+    format_version,
+    open_database,
+    set_format_version,
+    shown,
+)
+from lcdata.store.records import Stored, summarized
+
+_MOVED_ROWS, _MOVED_BYTES = 2000, 32_000_000  # in one transaction
+
+logger = logging.getLogger("lcdata")
+
+
+def history_file(store_path: str) -> str:
+    return f"{store_path}-history"
+
+
+@asynccontextmanager
+async def open_runs(path: str, shared: bool) -> AsyncIterator[Database]:
+    """Open the table of runs in the store at `path`.
+
+    A lone server has the store to itself, since it would take another's runs for interrupted ones. Raises
+    StoreError if another has it, before anything is migrated.
+    """
+    async with aclosing(await open_database(path, "history", None)) as store:
+        if not await trio.to_thread.run_sync(store.claim, shared):
+            raise StoreError(f"another server is using {shown(path)}; stop it, or set another store_path")
+        if is_postgres(path):
+            async with aclosing(await open_database(path, "history", runs.MIGRATIONS)) as database:
+                while await database.write(runs.summarize_some):
+                    pass
+            yield store
+            return
+        async with aclosing(await open_database(history_file(path), "history", runs.FILE_MIGRATIONS)) as own:
+            try:
+                await _move_runs(store, own)
+            except StoreError as error:
+                raise StoreError(f"cannot move the history in {path} to a file of its own: {error}") from None
+            yield own
+
+
+async def _move_runs(store: Database, own: Database) -> None:
+    """Move the runs of format 1 out of the main file. If this is cut short, the next start does it again."""
+    latest = len(runs.FILE_MIGRATIONS)
+    version = await store.read(partial(format_version, format="history", latest=latest))
+    if version == latest:
+        return
+    whole = version == 0 or await _copy_runs(store, own)
+
+    def finish(db: Connection) -> None:
+        if whole:
+            db.execute("DROP TABLE IF EXISTS runs")
+        set_format_version(db, "history", latest)
+
+    if version:
+        # The copy must be on the disk before the original goes, even if the power fails.
+        await own.sync()
+    try:
+        await store.write(finish)
+    except DamagedStoreError:
+        whole = False
+        await store.write(finish)
+    if not whole:
+        logger.error("the store's old table of runs is damaged: what could be read was copied, and it stays")
+
+
+async def _copy_runs(store: Database, own: Database) -> bool:
+    """Copy each run that can be read, in the order of ending. Return whether all could."""
+    positions = await _positions(store)
+    whole, done, count = positions is not None, 0, _MOVED_ROWS
+    while positions and done < len(positions):
+        try:
+            batch = await store.read(partial(_read_old_runs, positions[done : done + count]))
+        except DamagedStoreError:
+            # Go on one row at a time, so that only the damaged ones are left out.
+            whole, done, count = False, done + (count == 1), 1
+            continue
+        await own.write(partial(runs.put, batch=batch))
+        done += len(batch)
+    return whole
+
+
+async def _positions(store: Database) -> list[int] | None:
+    """Return the positions in the old table, from whichever of its indexes is intact."""
+    for source in ("INDEXED BY runs_by_end", "INDEXED BY runs_by_start", "NOT INDEXED"):
+        try:
+            return await store.read(partial(_read_positions, source))
+        except DamagedStoreError:
+            continue
+    return None
+
+
+def _read_positions(source: str, db: Connection) -> list[int]:
+    return sorted(position for (position,) in db.execute(f"SELECT position FROM runs {source}").fetchall())
+
+
+def _read_old_runs(positions: list[int], db: Connection) -> list[Stored]:
+    select = """SELECT id, client, node, status, ended, started_at, CAST(record AS BLOB) FROM runs
+        WHERE position = ?"""
+    batch, size = [], 0
+    for position in positions:
+        rows = db.execute(select, [position]).fetchall()
+        if not rows or None in rows[0]:
+            raise DamagedStoreError("a row is missing")
+        batch.append(stored := summarized(Stored(*rows[0])))
+        if (size := size + len(stored.record)) > _MOVED_BYTES:
+            break
+    return batch

@@ -1,0 +1,130 @@
+"""A run as history holds it: its encoded record, and a summary that a listing reads instead."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+import trio
+from msgspec import Struct
+from msgspec.structs import replace
+
+from lcdata.engine import Run
+from lcdata.faults import encodable, report_fault
+from lcdata.store.audio import without_audio
+
+LARGE_RECORD_BYTES = 256_000  # larger ones are handled in a thread
+_SUMMARY_ERROR_CHARS = 1000
+
+
+class Stored(Struct, frozen=True):
+    id: str
+    client: str
+    node: str
+    status: str
+    ended: int
+    started_at: str
+    record: bytes
+    env: str = ""
+    summary: bytes = b""  # an encoded `Summary`; empty if the record is damaged
+
+
+class Summary(Struct, kw_only=True):
+    """The fields of a record that have a small size, and the client who started the run."""
+
+    run_id: str
+    node: str
+    status: str
+    env: str
+    client: str = ""
+    started_at: datetime
+    ended_at: datetime | None = None
+    duration_ms: float | None = None
+    error: str | None = None
+    error_code: str | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+def timestamp(moment: datetime) -> str:
+    """Return the text that is stored for a time, which sorts as times do. A naive time is taken as UTC."""
+    moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return moment.isoformat("T", "microseconds")
+
+
+def summary_of(run: Run) -> bytes:
+    """Return the run's encoded summary as it stands, masked."""
+    record = run.record
+    fields = {name: getattr(record, name) for name in Summary.__struct_fields__ if name != "client"}
+    if record.error is not None:
+        fields["error"] = run.mask.text(encodable(record.error))[:_SUMMARY_ERROR_CHARS]
+    return msgspec.json.encode(Summary(**fields, client=encodable(run.client)))
+
+
+def stored_of(run: Run) -> Stored:
+    """Encode the run as it stands, with its audio.
+
+    If its record cannot be encoded, the fault is reported and the result has the run's outline only.
+    """
+    record, client = run.record, encodable(run.client)
+    ended, started_at = int(record.ended_at is not None), timestamp(record.started_at)
+    stored = Stored(
+        run.id, client, record.node, record.status, ended, started_at, b"", record.env, summary_of(run)
+    )
+    try:
+        return replace(stored, record=run.record_json())
+    except Exception as error:
+        report_fault("store", error, run.mask, run_id=run.id)
+        return outline(stored, f"they could not be encoded ({type(error).__name__})")
+
+
+async def prepared(run: Run) -> Stored:
+    """Encode the run for the store, without its audio. Large work is done in a thread."""
+    # Only an ended run can be read from another thread, since nothing changes it any more.
+    is_large = run.log.dropped or run.log.size + run.output_size > LARGE_RECORD_BYTES
+    if is_large and run.record.ended_at is not None:
+        return await stripped(await trio.to_thread.run_sync(stored_of, run))
+    return await stripped(stored_of(run))
+
+
+async def stripped(stored: Stored) -> Stored:
+    """Return the run without its audio."""
+    if len(stored.record) > LARGE_RECORD_BYTES:
+        return replace(stored, record=await trio.to_thread.run_sync(without_audio, stored.record))
+    return replace(stored, record=without_audio(stored.record))
+
+
+def outline(stored: Stored, reason: str) -> Stored:
+    """Return the run with a record that keeps its state, and says why it has no input, output or steps."""
+    summary = _decoded(stored.summary)
+    fields: dict[str, Any] = msgspec.structs.asdict(summary) if summary else {}
+    fields.pop("client", None)
+    fields |= {"run_id": stored.id, "node": stored.node, "status": stored.status, "env": stored.env}
+    fields |= {"input": {}, "output": None, "steps": [], "first_chunk_ms": {}}
+    fields.setdefault("started_at", stored.started_at)
+    fields["warnings"] = [f"history lacks the input, output and steps of this run: {reason}"]
+    return replace(stored, record=msgspec.json.encode(fields))
+
+
+def summarized(stored: Stored) -> Stored:
+    """Return the run with `env` and `summary` read from its record. A damaged record gives no summary."""
+    if (summary := _decoded(stored.record)) is None:
+        return replace(stored, summary=b"")
+    summary.client, summary.status = stored.client, stored.status
+    summary.error = summary.error and summary.error[:_SUMMARY_ERROR_CHARS]
+    return replace(stored, env=summary.env, summary=msgspec.json.encode(summary))
+
+
+def is_intact(encoded: object) -> bool:
+    """Tell whether a stored value is a record or a summary."""
+    return _decoded(encoded) is not None
+
+
+def _decoded(encoded: object) -> Summary | None:
+    if not isinstance(encoded, bytes):
+        return None
+    try:
+        if not encoded.isascii():
+            encoded.decode()  # msgspec does not check the strings that it skips
+        return msgspec.json.decode(encoded, type=Summary)
+    except (msgspec.MsgspecError, ValueError, RecursionError):
+        return None
