@@ -54,6 +54,19 @@ def report_fault(kind: str, error: BaseException, mask: Masker | None = None, **
     logger.error("unexpected fault (%s)\n%s", kind, trace, extra={"fields": {"fault": kind} | fields})
 
 
+def report_secondary(error: BaseException) -> None:
+    """Log an expected error that came beside the one which is being raised. It is not counted."""
+    run, text = CURRENT_RUN.get(), describe(error)
+    fields = {} if run is None else {"run_id": run.run_id, "node": run.node}
+    text = text if run is None else run.mask.text(text)
+    logger.info("a second error at the same time: %.2000s", text, extra={"fields": fields})
+
+
+def describe(error: BaseException) -> str:
+    """Return the exception's type and message as encodable text, even if its `__str__` raises."""
+    return encodable("".join(traceback.format_exception_only(error)).strip())
+
+
 def fault_counts() -> dict[str, int]:
     """Return how many faults of each kind this process has reported."""
     with _counts_lock:

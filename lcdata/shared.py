@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 import trio
 
+from lcdata.faults import report_fault
+
 T = TypeVar("T")
 
 
@@ -33,4 +35,7 @@ class Shared:
         while self._made:
             _, made = self._made.popitem()
             if hasattr(made, "aclose"):
-                await made.aclose()
+                try:
+                    await made.aclose()
+                except Exception as error:
+                    report_fault("shutdown", error)

@@ -6,6 +6,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from lcdata.errors import ConfigError
+from lcdata.faults import report_fault
 from lcdata.imports import importing
 
 
@@ -33,7 +34,9 @@ class Table(Mapping[str, Any]):
         target = self._all[name]
         try:
             return _resolve(target)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
+            if not isinstance(error, ImportError):
+                report_fault("load", error, plugin=name)
             raise ConfigError(f'the plugin "{name}" ({target}) cannot be imported: {error!r}') from None
 
     def __contains__(self, name: object) -> bool:

@@ -1,7 +1,8 @@
 """Reads a folder of nodes."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,9 @@ from lcdata.catalog.pipelines import compile_pipeline, read_limits
 from lcdata.catalog.source import Source
 from lcdata.catalog.steps import Sequence
 from lcdata.documents import Place, Problem, read_json, read_struct
-from lcdata.errors import ConfigError, did_you_mean
+from lcdata.errors import ConfigError, LcdataError, did_you_mean
+from lcdata.faults import describe
+from lcdata.scopes import FaultBarrier
 
 NodeTypes = Mapping[str, type[NodeType]]
 
@@ -62,10 +65,48 @@ def load_catalog(
             place.error(f"the file is missing; it is named after its folder, so rename {others[0]}")
         elif (raw := read_json(file, place)) is not None and (node := compile_node(raw, entry, place, types)):
             nodes[name] = node
-    return link(nodes, places, stray)
+    return _link_sound(nodes, places, stray)
+
+
+def _link_sound(nodes: dict[str, Node], places: dict[str, Place], stray: list[Problem]) -> Catalog:
+    """Link the nodes. If that raises, find the nodes whose types raise, and link the others."""
+    try:
+        return link(nodes, places, stray)
+    except (Exception, SystemExit):
+        sound = {name: node for name, node in nodes.items() if _links(node, nodes, places[name])}
+        if len(sound) == len(nodes):
+            raise
+    return link(sound, places, stray)
+
+
+def _links(node: Node, nodes: dict[str, Node], place: Place) -> bool:
+    with _breaking_on_fault(node.name, place):
+        if isinstance(node.body, NodeType):
+            node.body.link(nodes)
+        return True
+    return False
+
+
+@contextmanager
+def _breaking_on_fault(name: str, place: Place) -> Iterator[None]:
+    """Turn an exception in the block into an error of the node at `place`."""
+    with FaultBarrier("load", node=name) as barrier:
+        try:
+            yield
+        except LcdataError as error:
+            place.error(str(error))
+    if barrier.error is not None:
+        place.error(f"loading it raised {describe(barrier.error)}")
 
 
 def compile_node(raw: dict[str, Any], folder: Path, place: Place, types: NodeTypes) -> Node | None:
+    """Compile one node's JSON. What is wrong with it is reported at `place`, even if its type raises."""
+    with _breaking_on_fault(folder.name, place):
+        return _compile(raw, folder, place, types)
+    return None
+
+
+def _compile(raw: dict[str, Any], folder: Path, place: Place, types: NodeTypes) -> Node | None:
     if "type" not in raw and "nodes" in raw:  # an agent's bare form
         raw = {"type": "agent"} | raw
     name, kind = folder.name, raw.get("type")

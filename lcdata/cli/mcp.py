@@ -41,7 +41,8 @@ def mcp(*, allow: list[str] | None = None, env: str = "", project: ProjectFolder
     try:
         trio.run(_serve, files, Caller(allowed_nodes=names or None), env, source, sink)
     except ExceptionGroup as group:
-        if not isinstance(sole(group), trio.BrokenResourceError):  # which says that the client has gone
+        client_gone = (trio.BrokenResourceError,)
+        if not isinstance(sole(group, expected=client_gone), client_gone):
             raise
 
 

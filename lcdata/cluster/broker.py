@@ -10,11 +10,11 @@ import msgspec
 import trio
 from coredis.exceptions import RedisError, ResponseError, StreamConsumerGroupError, UnblockedError
 
-from lcdata.cluster.connections import Connections, Word
+from lcdata.cluster.connections import NETWORK_ERRORS, Connections, Word
 from lcdata.cluster.messages import Events, Message
 from lcdata.errors import StoreError, sole
 from lcdata.runtime.ledger import REPLAY_SECONDS
-from lcdata.scopes import nursery_for_caller
+from lcdata.scopes import FaultBarrier, nursery_for_caller
 
 _JOBS, _GROUP = "lcdata:jobs", "workers"
 _PATIENCE, _BLOCK_MS = 10, 1000
@@ -167,7 +167,11 @@ class Broker:
         """Waits up to a second."""
         inbox = f"lcdata:inbox:{self.name}"
         found = await self._ask("BLMPOP", _BLOCK_MS / 1000, 1, inbox, "LEFT", "COUNT", 100, blocks=True)
-        return [_decode(message) for message in found[1]] if found else []
+        messages = []
+        for encoded in found[1] if found else ():
+            with FaultBarrier("cluster"):
+                messages.append(_decode(encoded))
+        return messages
 
     async def _script(self, script: str, *arguments: Word) -> Any:
         return await self._ask("EVAL", script, 0, *arguments)
@@ -187,9 +191,8 @@ class Broker:
         except (RedisError, OSError, trio.TooSlowError, ExceptionGroup) as error:
             if isinstance(error, trio.TooSlowError):
                 self._connections.drop()
-            self.fault = (
-                f"the broker cannot be used (cluster_url): {str(sole(error)) or 'it does not answer'}"
-            )
+            reason = str(sole(error, expected=NETWORK_ERRORS)) or "it does not answer"
+            self.fault = f"the broker cannot be used (cluster_url): {reason}"
             raise StoreError(self.fault) from None
         self.fault = ""
         return answer

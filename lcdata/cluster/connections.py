@@ -15,11 +15,14 @@ import coredis
 import trio
 from coredis.connection import BaseConnection
 from coredis.exceptions import ConnectionError as BrokenError
+from coredis.exceptions import RedisError
 
 from lcdata.errors import ConfigError, sole
 from lcdata.store.database import shown
 
 Word = bytes | str | int | float
+
+NETWORK_ERRORS = (RedisError, OSError, trio.BrokenResourceError, trio.ClosedResourceError)
 
 _ADDRESS = re.compile(r"Error connecting to .*?: ")  # health tells a fault to anyone
 _TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
@@ -62,7 +65,7 @@ class Connections:
             await trio.lowlevel.checkpoint_if_cancelled()  # coredis reports a cancelled handshake as a fault
             cause: BaseException = error  # whose own words name only the address
             while cause.__cause__:
-                cause = sole(cause.__cause__)
+                cause = sole(cause.__cause__, expected=NETWORK_ERRORS)
             raise BrokenError(_ADDRESS.sub("", str(cause)) or "it hung up") from None
         return connection
 

@@ -20,6 +20,7 @@ from lcdata.runtime import ProjectFiles
 from lcdata.runtime.ledger import Ledger
 from lcdata.runtime.links import Links
 from lcdata.runtime.reload import watch
+from lcdata.scopes import FaultBarrier
 from lcdata.store import history
 
 logger = logging.getLogger("lcdata")
@@ -45,13 +46,16 @@ class Worker:
                 if self._leaving:
                     return
                 entry = None
-                try:
-                    if trio.current_time() >= look_at:
-                        entry = await self._broker.abandoned_job(self._carrier.lease)
-                        look_at = trio.current_time() + (0 if entry else 1)
-                    # A read that is cancelled may still take a job, so it is let run out.
-                    entry = entry or await self._broker.next_job()
-                except StoreError:
+                with FaultBarrier("job") as barrier:
+                    try:
+                        if trio.current_time() >= look_at:
+                            entry = await self._broker.abandoned_job(self._carrier.lease)
+                            look_at = trio.current_time() + (0 if entry else 1)
+                        # A read that is cancelled may still take a job, so it is let run out.
+                        entry = entry or await self._broker.next_job()
+                    except StoreError:
+                        await trio.sleep(RETRY)
+                if barrier.error is not None:
                     await trio.sleep(RETRY)
                 if entry is None:
                     self._room.release()
@@ -61,7 +65,7 @@ class Worker:
     async def _do(self, entry: Entry) -> None:
         try:
             # A job that is left as it is comes round again after a lease.
-            with suppress(StoreError):
+            with FaultBarrier("job", run_id=entry.id), suppress(StoreError):
                 if self._leaving:
                     await self._broker.give_back(entry)
                 elif entry.id not in self.runtime.active and (run := await self._start(entry)):
@@ -71,12 +75,17 @@ class Worker:
 
     async def _start(self, entry: Entry) -> Run | None:
         carrier, name = self._carrier, self._broker.name
-        run = fault = None
-        try:
-            run = await self._prepare(entry)
-        except LcdataError as error:
-            fault = StepError(f"the worker {name.partition('/')[0]}: {error}", error.code)
-        running = None if run is None else history.stored_of(run)
+        run = running = fault = None
+        here = f"the worker {name.partition('/')[0]}"
+        with FaultBarrier("job", run_id=entry.id) as barrier:
+            try:
+                prepared = await self._prepare(entry)
+                run, running = prepared, history.stored_of(prepared)
+            except LcdataError as error:
+                fault = StepError(f"{here}: {error}", error.code)
+        if barrier.error is not None:
+            # Only the type is told: the message could quote a secret input, and there is no run to mask it.
+            fault = StepError(f"{here}: unexpected {type(barrier.error).__name__}; see its log", "internal")
         verdict, claim = await claims.take(
             carrier.execute, entry.id, entry.ticket, name, carrier.lease, running
         )

@@ -1,33 +1,74 @@
 """How many runs work at once. The others wait in the order in which they came."""
 
+from typing import Any
+
+import msgspec
 import trio
 
 from lcdata.errors import BusyError
+from lcdata.settings import MB
+
+# About how many bytes CPython needs for the value that each of these characters of JSON stands for.
+_OBJECT_BYTES = {b",": 24, b'"': 20, b"[": 80, b"{": 120}
+_SAMPLES, _SAMPLE_BYTES = 256, 1024
 
 
 class Admission:
-    def __init__(self, most_running: int, most_waiting: int) -> None:
+    def __init__(self, most_running: int, most_waiting: int, most_waiting_mb: float) -> None:
         self._most_running, self._most_waiting = most_running, most_waiting
+        self._most_waiting_mb = most_waiting_mb
         self.running = 0
         # Not a CapacityLimiter: a place must be taken when the run is accepted, not when its task first runs.
         self.waiting: dict[str, trio.Event] = {}
+        self.waiting_bytes = 0
+        self._sizes: dict[str, int] = {}
 
-    def enter(self, id: str) -> trio.Event | None:
-        """Take a place. If it is one in the queue, the event is set when its turn comes."""
+    def enter(self, id: str, input: dict[str, Any]) -> trio.Event | None:
+        """Take a place. If it is one in the queue, the event is set when the run may start.
+
+        Raises `BusyError` if the queue is full. An empty queue takes an input of any size.
+        """
         if self.running < self._most_running:
             self.running += 1
             return None
         if len(self.waiting) >= self._most_waiting:
-            raise BusyError(
-                f"{self.running} runs are going (max_concurrent_runs) and {len(self.waiting)} are waiting "
-                "(max_queued_runs); try again shortly"
+            raise self._busy(f"{len(self.waiting)} are waiting (max_queued_runs)")
+        size = memory_of(input)
+        if self.waiting and self.waiting_bytes + size > self._most_waiting_mb * MB:
+            raise self._busy(
+                f"the inputs of those that wait would take over {self._most_waiting_mb:g} MB of memory "
+                "(max_queued_mb)"
             )
+        self._sizes[id] = size
+        self.waiting_bytes += size
         return self.waiting.setdefault(id, trio.Event())
 
     def leave(self, id: str) -> None:
-        if self.waiting.pop(id, None) is not None:
-            return
-        if self.waiting:
-            self.waiting.pop(next(iter(self.waiting))).set()
+        if id in self.waiting:
+            self._dequeue(id)
+        elif self.waiting:
+            self._dequeue(next(iter(self.waiting))).set()
         else:
             self.running -= 1
+
+    def _dequeue(self, id: str) -> trio.Event:
+        self.waiting_bytes -= self._sizes.pop(id)
+        return self.waiting.pop(id)
+
+    def _busy(self, reason: str) -> BusyError:
+        return BusyError(
+            f"{self.running} runs are going (max_concurrent_runs) and {reason}; try again shortly"
+        )
+
+
+def memory_of(value: Any) -> int:
+    """Estimate the bytes of memory that a parsed JSON value takes, which can be many times its length.
+
+    Walking millions of objects would hold the event loop, so this counts punctuation in the encoded value,
+    and in evenly spaced samples of a long one.
+    """
+    encoded = sample = msgspec.json.encode(value, enc_hook=str)
+    if (stride := len(encoded) // _SAMPLES) > _SAMPLE_BYTES:
+        sample = b"".join(encoded[at : at + _SAMPLE_BYTES] for at in range(0, len(encoded), stride))
+    objects = sum(size * sample.count(mark) for mark, size in _OBJECT_BYTES.items())
+    return len(encoded) + objects * len(encoded) // len(sample)

@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from lcdata.faults import encodable
 from lcdata.masking import MASK, Mask
 
 _TOKEN = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]*")
@@ -29,10 +30,16 @@ class _Lines(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if self.waiting.qsize() < _MOST_LINES:
-            message = self.format(record).encode(errors="replace").decode()
-            line = {"time": datetime.now(UTC), "level": record.levelname.lower(), "message": message}
-            clean = self._mask.clean(line | getattr(record, "fields", {}))
-            self.waiting.put(_TOKEN.sub(MASK, msgspec.json.encode(clean).decode()).encode() + b"\n")
+            try:
+                self.waiting.put(self._line(record))
+            except Exception:  # logging must not raise in its caller, which may be handling a fault
+                self.handleError(record)
+
+    def _line(self, record: logging.LogRecord) -> bytes:
+        line = {"time": datetime.now(UTC), "level": record.levelname.lower(), "message": self.format(record)}
+        line |= getattr(record, "fields", {})
+        line = {key: encodable(value) if isinstance(value, str) else value for key, value in line.items()}
+        return _TOKEN.sub(MASK, msgspec.json.encode(self._mask.clean(line)).decode()).encode() + b"\n"
 
     def write_all(self) -> None:
         while line := self.waiting.get():

@@ -6,13 +6,15 @@ from itertools import accumulate
 
 import trio
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from prometheus_client.core import HistogramMetricFamily
+from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from lcdata.engine import Run
+from lcdata.faults import fault_counts
 from lcdata.runtime.ledger import Ledger
 from lcdata.runtime.runtime import Runtime
+from lcdata.runtime.stalls import StallMonitor
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, float("inf"))
 _STEPS_AT_ONCE = 1000
@@ -46,6 +48,9 @@ class Metrics:
         running.set_function(lambda: ledger.load()[0])
         waiting = Gauge("lcdata_queue_depth", "Runs that wait for their turn", registry=registry)
         waiting.set_function(lambda: ledger.load()[1])
+        held = Gauge("lcdata_queue_bytes", "Estimated memory of waiting runs' inputs", registry=registry)
+        held.set_function(lambda: runtime.admission.waiting_bytes)
+        registry.register(_FaultsAndStalls(runtime.stalls))
         ProcessCollector(registry=registry)
 
     async def count(self, run: Run) -> None:
@@ -75,6 +80,18 @@ class Metrics:
                 return "(other)"
             self._named.add(node)
         return node
+
+
+class _FaultsAndStalls(Collector):
+    def __init__(self, stalls: StallMonitor) -> None:
+        self._stalls = stalls
+
+    def collect(self) -> Iterator[CounterMetricFamily]:
+        faults = CounterMetricFamily("lcdata_faults", "Unexpected exceptions", labels=["kind"])
+        for kind, count in ({"run": 0} | fault_counts()).items():
+            faults.add_metric([kind], count)
+        yield faults
+        yield CounterMetricFamily("lcdata_stalls", "Task steps of over 100 ms", self._stalls.count)
 
 
 class _StepDurations(Collector):

@@ -9,6 +9,8 @@ import trio
 
 from lcdata.catalog.versions import Versions
 from lcdata.errors import ConfigError
+from lcdata.faults import report_fault
+from lcdata.scopes import FaultBarrier
 
 logger = logging.getLogger("lcdata")
 
@@ -30,7 +32,8 @@ async def watch(versions: Versions, task_status: trio.TaskStatus[None] = trio.TA
             while True:
                 await changed.wait()
                 changed = trio.Event()
-                await _reload_and_log(versions)
+                with FaultBarrier("reload"):
+                    await _reload_and_log(versions)
         finally:
             stop.set()
 
@@ -78,6 +81,10 @@ def _watch(folder: Path, notify: Callable[[], None], stop: threading.Event) -> N
                 logger.warning("the nodes folder cannot be watched, so it is read every 5 s: %s", error)
                 notify()
             stop.wait(0.25 if watched is None else 5)
+        except Exception as error:
+            report_fault("reload", error)
+            notify()
+            stop.wait(5)
 
 
 def _identity(folder: Path) -> tuple[int, int] | None:

@@ -17,9 +17,12 @@ from lcdata.documents import check_depth
 from lcdata.engine import Run, Services, execute
 from lcdata.engine.records import Status
 from lcdata.errors import ClosingError, ConfigError, ConflictError, InputError, missing_extra
+from lcdata.faults import CURRENT_RUN, RunContext
+from lcdata.runtime import failures
 from lcdata.runtime.admission import Admission
 from lcdata.runtime.project import ProjectFiles
-from lcdata.scopes import nursery_for_caller
+from lcdata.runtime.stalls import StallMonitor, attribute_stalls_to, monitor_stalls
+from lcdata.scopes import FaultBarrier, nursery_for_caller
 from lcdata.shared import Shared
 
 if TYPE_CHECKING:
@@ -41,12 +44,17 @@ class Keeper(Protocol):
 
 
 class Runtime:
-    def __init__(self, files: ProjectFiles, nursery: trio.Nursery, clips: Clips) -> None:
+    def __init__(
+        self, files: ProjectFiles, nursery: trio.Nursery, clips: Clips, stalls: StallMonitor
+    ) -> None:
         self.settings, self.credentials = files.settings, files.credentials
         self.versions = Versions(files.settings, files.types, files.catalog)
         mask = files.mask()
         self.services = Services(files.settings, clips, Shared(), mask, files.root, self.versions)
-        self.admission = Admission(files.settings.max_concurrent_runs, files.settings.max_queued_runs)
+        self.admission = Admission(
+            self.settings.max_concurrent_runs, self.settings.max_queued_runs, self.settings.max_queued_mb
+        )
+        self.stalls = stalls
         self.keeper: Keeper | None = None
         self.metrics: Metrics | None = None
         self.tracing: Tracing | None = None
@@ -101,7 +109,7 @@ class Runtime:
             raise ClosingError("lcdata is shutting down, and takes no more runs")
         if run.id in self.active:
             raise ConflictError(f'the run id "{run.id}" is already in use')
-        turn = self.admission.enter(run.id)
+        turn = self.admission.enter(run.id, run.record.input)
         self.active[run.id] = run
         self._note(run, "running" if turn is None else "pending")
         self._nursery.start_soon(self._carry, run, turn, name=f"run {run.id}")
@@ -130,32 +138,79 @@ class Runtime:
     def _note(self, run: Run, status: Status) -> None:
         run.record.status = status
         if self.keeper is not None and run.hold is None:
-            self.keeper.note(run)
+            with FaultBarrier("store", mask=run.mask, run_id=run.id):
+                self.keeper.note(run)
 
     async def _carry(self, run: Run, turn: trio.Event | None) -> None:
-        spans = self.tracing.follow(run) if self.tracing else None
+        """Take a run from its admission to its final event. No fault in it reaches the nursery."""
+        CURRENT_RUN.set(RunContext(run.id, run.node.name, run.mask))
+        attribute_stalls_to(run)
+        spans = None
+        if self.tracing is not None:
+            with FaultBarrier("telemetry"):
+                spans = self.tracing.follow(run)
+        with FaultBarrier("run"):
+            stored = False
+            try:
+                try:
+                    await self._execute(run, turn)
+                finally:
+                    if spans is not None:
+                        with FaultBarrier("telemetry"):
+                            spans.end()
+                    if run.hold is not None:
+                        await run.hold.wait()
+                    if self.keeper is not None and run.hold is None:
+                        stored = await _store(self.keeper, run)
+            finally:
+                del self.active[run.id]
+                _announce(run, stored)
+        if self.metrics is not None:
+            with FaultBarrier("telemetry"):
+                await self.metrics.count(run)
+
+    async def _execute(self, run: Run, turn: trio.Event | None) -> None:
+        """Wait for the run's place and do its work. However this ends, the run has a result."""
+        barrier = FaultBarrier("run")
         try:
-            with run.scope:
+            with barrier, run.scope:
                 if turn is not None:
                     await turn.wait()
                     self._note(run, "running")
                 await execute(run)
         finally:
             self.admission.leave(run.id)
-            if run.record.ended_at is None:
-                run.conclude("cancelled")
-            if spans is not None:
-                spans.end()
-            try:
-                if run.hold is not None:
-                    await run.hold.wait()
-                if self.keeper is not None and run.hold is None:
-                    await self.keeper.keep(run)
-            finally:
-                del self.active[run.id]
-                run.announce()
-        if self.metrics is not None:
-            await self.metrics.count(run)
+            failures.fail_open_steps(run)
+            if run.record.ended_at is None and (barrier.error is None or run.cancel_requested):
+                with barrier:
+                    run.conclude("cancelled")
+            if barrier.error is not None and run.record.status != "cancelled":
+                failures.fail(run, barrier.error)
+
+
+async def _store(keeper: Keeper, run: Run) -> bool:
+    """Store a run that has its result, with a second attempt after a fault. Returns whether it was stored."""
+    for _ in range(2):
+        with FaultBarrier("store") as barrier:
+            await keeper.keep(run)
+        if barrier.error is None:
+            return True
+        failures.fail_if_unencodable(run, barrier.error)
+    return False
+
+
+def _announce(run: Run, stored: bool) -> None:
+    """Send the final event. After a fault it still agrees with the status that was stored."""
+    try:
+        with FaultBarrier("run") as barrier:
+            run.announce()
+        if barrier.error is not None:
+            if not stored:
+                failures.fail(run, barrier.error)
+                failures.fail_if_unencodable(run, barrier.error)
+            failures.announce_status(run)
+    finally:
+        run.finished.set()
 
 
 @asynccontextmanager
@@ -165,19 +220,20 @@ async def open_runtime(files: ProjectFiles, clips: Clips | None = None) -> Async
     endpoint = next(filter(os.environ.get, _ENDPOINTS), None)
     tracing = await trio.to_thread.run_sync(_start_tracing, endpoint) if endpoint else None
     try:
-        async with nursery_for_caller() as nursery:
-            runtime = Runtime(files, nursery, clips or ClipFiles())
-            runtime.tracing = tracing
-            try:
-                yield runtime
-            finally:
-                runtime.close()
+        with monitor_stalls() as stalls:
+            async with nursery_for_caller() as nursery:
+                runtime = Runtime(files, nursery, clips or ClipFiles(), stalls)
+                runtime.tracing = tracing
+                try:
+                    yield runtime
+                finally:
+                    runtime.close()
     finally:
         if runtime is not None:
             with trio.move_on_after(5, shield=True):
                 await runtime.services.shared.aclose()
         if tracing is not None:
-            with trio.move_on_after(5, shield=True):
+            with trio.move_on_after(5, shield=True), FaultBarrier("telemetry"):
                 await trio.to_thread.run_sync(tracing.flush, abandon_on_cancel=True)
 
 

@@ -16,6 +16,7 @@ import lcdata
 from lcdata.engine import Record, Run, StepRecord
 from lcdata.engine.run import Frame
 from lcdata.outbound.trace import TRACEPARENT
+from lcdata.scopes import FaultBarrier
 
 _W3C = TraceContextTextMapPropagator()
 
@@ -52,17 +53,20 @@ class RunSpans:
         )
 
     def step_started(self, frame: Frame) -> None:
-        step, parent = frame.record, trace.set_span_in_context(self._above(frame), Context())
-        about = {"lcdata.path": step.path} | ({"lcdata.node": step.node} if step.node else {})
-        self._steps[frame] = span = self._tracer.start_span(step.id, parent, attributes=about)
-        _make_current(span)
+        with FaultBarrier("telemetry"):
+            step, parent = frame.record, trace.set_span_in_context(self._above(frame), Context())
+            about = {"lcdata.path": step.path} | ({"lcdata.node": step.node} if step.node else {})
+            self._steps[frame] = span = self._tracer.start_span(step.id, parent, attributes=about)
+            _make_current(span)
 
     def step_ended(self, frame: Frame) -> None:
-        span, step = self._steps.pop(frame), frame.record
-        if step.first_chunk_ms is not None:
-            span.set_attribute("lcdata.first_chunk_ms", step.first_chunk_ms)
-        _end(span, step)
-        _make_current(self._above(frame))
+        if (span := self._steps.pop(frame, None)) is None:
+            return
+        with FaultBarrier("telemetry"):
+            if frame.record.first_chunk_ms is not None:
+                span.set_attribute("lcdata.first_chunk_ms", frame.record.first_chunk_ms)
+            _end(span, frame.record)
+            _make_current(self._above(frame))
 
     def end(self) -> None:
         self._root.set_attribute("gen_ai.usage.input_tokens", self._record.input_tokens)

@@ -8,7 +8,9 @@ from lcdata.catalog import NodeType
 from lcdata.catalog.linking import reachable
 from lcdata.credentials import Environment
 from lcdata.errors import LcdataError, Need
+from lcdata.faults import describe
 from lcdata.runtime.runtime import Runtime
+from lcdata.scopes import FaultBarrier
 
 _PATIENCE = 30
 
@@ -27,15 +29,19 @@ async def warm(runtime: Runtime, env: Environment, only: str | None = None) -> d
     catalog = runtime.versions.newest
 
     async def warm_one(name: str, body: NodeType) -> None:
-        try:
-            with trio.fail_after(_PATIENCE):
-                needs[name] = await body.needs(runtime.services, env)
-                if not needs[name]:
-                    await body.warm(runtime.services, env)
-        except trio.TooSlowError:
-            needs[name] = [Need(f"it was not ready within {_PATIENCE} s")]
-        except LcdataError as error:
-            needs[name] = [Need(runtime.services.mask.text(str(error)))]
+        mask = runtime.services.mask
+        with FaultBarrier("warm", mask=mask, node=name) as barrier:
+            try:
+                with trio.fail_after(_PATIENCE):
+                    needs[name] = await body.needs(runtime.services, env)
+                    if not needs[name]:
+                        await body.warm(runtime.services, env)
+            except trio.TooSlowError:
+                needs[name] = [Need(f"it was not ready within {_PATIENCE} s")]
+            except LcdataError as error:
+                needs[name] = [Need(mask.text(str(error)))]
+        if barrier.error is not None:
+            needs[name] = [Need(mask.text(f"its warm-up raised {describe(barrier.error)}"))]
 
     async with trio.open_nursery() as nursery:
         for node in catalog.nodes.values() if only is None else reachable(catalog, catalog.node(only)):

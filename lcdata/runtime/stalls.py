@@ -1,0 +1,119 @@
+"""Logs and counts each task step that holds the event loop for too long.
+
+An ordinary task step costs two readings of the wall clock. The run and the step are looked up only after a
+stall, so the engine does no work for this.
+"""
+
+import gc
+import logging
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import UTC, datetime, timedelta
+from time import perf_counter, thread_time
+from typing import Any
+
+import trio
+from trio.lowlevel import Task
+
+from lcdata.engine import Run, StepRecord
+from lcdata.engine.run import Frame
+
+STALL_SECONDS = 0.1
+# Reading the thread's CPU clock is a system call, so a reading is reused for this long.
+_CPU_READING_SECONDS = 0.001
+
+logger = logging.getLogger("lcdata.stalls")
+# A stall harms only other runs, so a command that has set up no log does not print it.
+logger.addHandler(logging.NullHandler())
+
+# Weak, because a task that a run starts for a shared connection inherits this and outlives the run.
+_RUN: ContextVar["weakref.ref[Run]"] = ContextVar("lcdata_stalls_run")
+_MONITOR = trio.lowlevel.RunVar["StallMonitor | None"]("lcdata_stall_monitor", None)
+
+
+class StallMonitor(trio.abc.Instrument):
+    def __init__(self) -> None:
+        self.count = 0
+        self.users = 0
+        self._step_began = self._cpu_read_at = perf_counter()
+        self._cpu = thread_time()
+        self._gc_began = self._gc_seconds = 0.0
+
+    def before_task_step(self, task: Task) -> None:
+        self._step_began = now = perf_counter()
+        if now - self._cpu_read_at > _CPU_READING_SECONDS:
+            self._cpu_read_at, self._cpu, self._gc_seconds = now, thread_time(), 0.0
+
+    def after_task_step(self, task: Task) -> None:
+        if (seconds := perf_counter() - self._step_began) > STALL_SECONDS:
+            self._report(task, seconds, thread_time() - self._cpu)
+
+    def time_collection(self, phase: str, info: dict[str, int]) -> None:
+        """Add up garbage collections. One in any thread holds the GIL, and so the loop."""
+        if phase == "start":
+            self._gc_began = perf_counter()
+        elif self._gc_began:
+            self._gc_seconds += perf_counter() - self._gc_began
+
+    def _report(self, task: Task, seconds: float, cpu_seconds: float) -> None:
+        self.count += 1
+        times = {"wall_ms": seconds, "cpu_ms": cpu_seconds, "gc_ms": self._gc_seconds}
+        fields: dict[str, Any] = {"task": task.name} | {key: round(s * 1000, 1) for key, s in times.items()}
+        culprit = f'the task "{task.name}"'
+        if (reference := task.context.get(_RUN)) is not None and (run := reference()) is not None:
+            fields |= {"run_id": run.id, "node": run.node.name}
+            culprit = f'a run of "{run.node.name}"'
+            if (step := _step_at(run, task, seconds / 2)) is not None:
+                fields |= {"step": step.path, "step_node": step.node}
+                culprit = f'step "{step.path}" of "{run.node.name}"'
+        logger.warning(
+            "%s held the event loop for %.0f ms", culprit, seconds * 1000, extra={"fields": fields}
+        )
+
+
+@contextmanager
+def monitor_stalls() -> Iterator[StallMonitor]:
+    """Watch the current event loop. Runtimes on one loop share a monitor, so a stall is logged once."""
+    if (monitor := _MONITOR.get()) is None:
+        _MONITOR.set(monitor := StallMonitor())
+        trio.lowlevel.add_instrument(monitor)
+        gc.callbacks.append(monitor.time_collection)
+    monitor.users += 1
+    try:
+        yield monitor
+    finally:
+        monitor.users -= 1
+        if not monitor.users:
+            gc.callbacks.remove(monitor.time_collection)
+            trio.lowlevel.remove_instrument(monitor)
+            _MONITOR.set(None)
+
+
+def attribute_stalls_to(run: Run) -> None:
+    """Name `run` in the stalls of the current task, and of the tasks that it starts."""
+    _RUN.set(weakref.ref(run))
+
+
+def _step_at(run: Run, task: Task, seconds_ago: float) -> StepRecord | None:
+    """Return the innermost step that `task` was in at a moment of the task step that it has just made."""
+    moment, shortest_ms = datetime.now(UTC) - timedelta(seconds=seconds_ago), seconds_ago * 500
+    # No other task has run since that moment, so a step that has ended since then was this task's.
+    for step in reversed(run.record.steps):
+        ms = step.duration_ms or 0
+        if ms > shortest_ms and step.started_at <= moment <= step.started_at + timedelta(milliseconds=ms):
+            return step
+    return next((step for step in _open_steps(task) if step.started_at <= moment), None)
+
+
+def _open_steps(task: Task | None) -> Iterator[StepRecord]:
+    """Yield the steps that a suspended task and its parents are in, innermost first."""
+    while task is not None:
+        stack = [frame for frame, _ in task.iter_await_frames() if frame is not None]
+        for frame in reversed(stack):
+            if frame.f_globals.get("__package__") == Frame.__module__.rpartition(".")[0]:
+                local = frame.f_locals.get("frame")
+                if isinstance(local, Frame) and (step := getattr(local, "record", None)):
+                    yield step
+        task = task.parent_nursery.parent_task if task.parent_nursery else None
