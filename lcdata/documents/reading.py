@@ -12,11 +12,11 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 import msgspec
 from msgspec import UNSET, Struct
 
+from lcdata.documents.codec import MAX_DEPTH, check_depth
 from lcdata.durations import Duration, parse_duration
 from lcdata.errors import ConfigError, InputError, did_you_mean
 
 MAX_FILE_BYTES = 5_000_000
-MAX_DEPTH = 128
 _MOST_KEYS = 32
 MOST_PROBLEMS = 200  # in one file; warnings may take half
 
@@ -92,28 +92,6 @@ def read_json(file: Path, place: Place) -> dict[str, Any] | None:
     else:
         return document
     return None
-
-
-def check_depth(value: Any, limit: int = MAX_DEPTH) -> None:
-    level = [value]
-    for _ in range(limit + 1):
-        level = [item for item in level if isinstance(item, dict | list)]
-        if not level:
-            return
-        level = [item for box in level for item in (box.values() if isinstance(box, dict) else box)]
-    raise ValueError(f"values are nested more than {limit} deep")
-
-
-def json_in(text: str) -> Any:
-    """The JSON value in a model's answer, which may stand in a code fence. Raises ValueError."""
-    if (fence := re.match(r"[^`{\[\"]*```(?:json)?(.*)```[^`]*\Z", text, re.DOTALL | re.I)) is not None:
-        text = fence[1]
-    try:
-        value = msgspec.json.decode(text)
-    except RecursionError:
-        raise ValueError("values are nested too deeply") from None
-    check_depth(value)
-    return value
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

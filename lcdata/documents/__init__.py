@@ -1,0 +1,42 @@
+"""JSON: the files that people write, and values of any size."""
+
+from lcdata.documents.codec import (
+    MAX_DEPTH,
+    TooLargeError,
+    check_depth,
+    decode_json,
+    encode_json,
+    is_large,
+    json_in,
+)
+from lcdata.documents.offload import charge, compute
+from lcdata.documents.reading import (
+    MAX_FILE_BYTES,
+    MOST_PROBLEMS,
+    Place,
+    Problem,
+    _syntax_hint,
+    read_json,
+    read_request,
+    read_struct,
+)
+
+__all__ = [
+    "MAX_DEPTH",
+    "MAX_FILE_BYTES",
+    "MOST_PROBLEMS",
+    "Place",
+    "Problem",
+    "TooLargeError",
+    "_syntax_hint",
+    "charge",
+    "check_depth",
+    "compute",
+    "decode_json",
+    "encode_json",
+    "is_large",
+    "json_in",
+    "read_json",
+    "read_request",
+    "read_struct",
+]

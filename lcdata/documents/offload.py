@@ -1,0 +1,79 @@
+"""Runs a computation on the event loop if it is small, and in a worker thread if it turns out to be large.
+
+A computation reports its work with `charge` before doing it. Work is counted and not timed, so the same input
+always takes the same path. A thread helps only if no single C call keeps the GIL for long, so code that
+charges also works in pieces.
+"""
+
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TypeVar, TypeVarTuple
+
+import trio
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+# A cost is counted in characters. One item of a list, or one step of a template, costs as much as this many.
+ITEM_COST = 16
+# The most that one C call is given: a few milliseconds of the slowest kind of work.
+PIECE = 65_536
+LOOP_ALLOWANCE = 4 * PIECE
+# Threads share the GIL, so more of them would add no speed and would take turns from the event loop.
+_MAX_THREADS = 4
+
+_LIMITER = trio.lowlevel.RunVar[trio.CapacityLimiter]("offload_limiter")
+
+
+class _LeaveLoop(BaseException):
+    """Ends the attempt on the event loop. It is no `Exception`, so that no handler of faults catches it."""
+
+
+class _Meter:
+    __slots__ = ("in_thread", "left")
+    in_thread: bool
+    left: int
+
+
+_METER: ContextVar[_Meter | None] = ContextVar("meter", default=None)
+
+
+def charge(cost: int) -> None:
+    """Report work that is about to be done. Outside `compute`, this does nothing.
+
+    Inside, it may raise a `BaseException`, to move the computation to a thread or to cancel it.
+    """
+    if (meter := _METER.get()) is not None:
+        meter.left -= cost
+        if meter.left < 0:
+            if not meter.in_thread:
+                raise _LeaveLoop
+            meter.left = PIECE // 2
+            trio.from_thread.check_cancelled()
+            time.sleep(0)  # hands over the GIL, for which the event loop would otherwise wait 5 ms
+
+
+async def compute(function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """Return `function(*arguments)` without holding the event loop.
+
+    If the function charges more than `LOOP_ALLOWANCE`, it is stopped and called again in a thread, where it
+    can be cancelled. So it must be safe to repeat, and must not use Trio. A small call is no checkpoint.
+    """
+    meter = _Meter()
+    meter.left, meter.in_thread = LOOP_ALLOWANCE, False
+    token = _METER.set(meter)
+    try:
+        try:
+            return function(*arguments)
+        except _LeaveLoop:
+            meter.in_thread = True
+        try:
+            limiter = _LIMITER.get()
+        except LookupError:
+            _LIMITER.set(limiter := trio.CapacityLimiter(_MAX_THREADS))
+        result = await trio.to_thread.run_sync(function, *arguments, limiter=limiter)
+        await trio.lowlevel.checkpoint_if_cancelled()
+        return result
+    finally:
+        _METER.reset(token)
