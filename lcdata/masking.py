@@ -1,32 +1,136 @@
-"""Keeps secrets out of everything that leaves a run."""
+"""Keeps secrets out of everything that leaves a run.
 
+A secret is sought as it is, and as a URL or JSON would spell it. Text is searched in two stages. An index
+of the last characters of each spelling gives the few that may be in a window of the text, and `str.find` then
+locates those. So the cost is linear in the text and in the secrets, and no single call is long.
+"""
+
+import copy
 import json
-from collections.abc import Iterable
-from itertools import chain, groupby
+from bisect import bisect_left, insort
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, partial
 from typing import Any
 from urllib.parse import quote, quote_plus
 
+import ahocorasick  # type: ignore[import-not-found]
 import msgspec
 
 MASK = "***"
 # A shorter secret is masked only as a whole value: inside text it would match ordinary words.
 _SHORTEST_IN_TEXT = 4
-# Every secret is sought in every event, so what input may add is bounded.
+# What a run's input may add.
 MOST_SECRETS, LONGEST_SECRET = 1000, 100_000
+
+_ANCHOR = 32  # how many characters at each end of a spelling are indexed
+_WINDOW = 8192
+_MAX_UNINDEXED = 16  # for so few patterns, `in` is quicker than an automaton
+_MAX_AUTOMATON = 2048  # patterns; building it is one call that cannot be split
+_MAX_GROWTH = 12  # a character takes up to so many in a spelling
+_VALUE_COST = 32
+
+# It is told the cost of work ahead, in characters, and may raise in order to stop it.
+Charge = Callable[[int], None]
+Span = tuple[int, int]
+
+
+def _free(cost: int) -> None:
+    pass
+
+
+def _in_json(text: str) -> str:
+    """Return the bytes that spell `text` in a JSON string, one character for each."""
+    return msgspec.json.encode(text.encode(errors="replace").decode())[1:-1].decode("latin-1")
+
+
+# Each works character by character, so the ends of a spelling can be had without the rest.
+_SPELLINGS: tuple[Callable[[str], str], ...] = (
+    str,
+    partial(quote, safe="", errors="replace"),
+    partial(quote_plus, errors="replace"),
+    lambda text: json.dumps(text)[1:-1],
+    lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
+)
+
+
+class _Spelling:
+    """One way to write a secret. Its whole text is worked out only once one of its ends has been seen."""
+
+    def __init__(self, secret: str, spell: Callable[[str], str]) -> None:
+        self._secret, self._spell = secret, spell
+
+    @cached_property
+    def text(self) -> str:
+        return self._spell(self._secret)
+
+
+class _Index:
+    """Finds which of a growing list of patterns occur in a text.
+
+    An Aho-Corasick automaton cannot grow, so there are several, and two of like size are merged. A pattern is
+    thus built into one only a few times. One thread may search while another adds.
+    """
+
+    def __init__(self) -> None:
+        self.patterns: list[str] = []
+        self._automata: tuple[tuple[int, int, Any], ...] = ()  # each with its range in `patterns`
+
+    def __copy__(self) -> "_Index":
+        other = _Index()
+        other._automata, other.patterns = self._update(_free), self.patterns.copy()
+        return other
+
+    def search(self, text: str, charge: Charge) -> list[str]:
+        automata = self._update(charge) if len(self.patterns) >= _MAX_UNINDEXED else ()
+        found = []
+        for pattern in self.patterns[automata[-1][1] :] if automata else self.patterns:
+            if pattern in text:
+                found.append(pattern)
+        for _, _, automaton in automata:
+            found += {pattern for _, pattern in automaton.iter(text)}
+        return found
+
+    def _update(self, charge: Charge) -> tuple[tuple[int, int, Any], ...]:
+        automata = self._automata
+        while len(self.patterns) - (start := automata[-1][1] if automata else 0) >= _MAX_UNINDEXED:
+            end = min(len(self.patterns), start + _MAX_AUTOMATON)
+            while automata and start - automata[-1][0] <= end - start:
+                if end - automata[-1][0] > _MAX_AUTOMATON:
+                    break
+                start, automata = automata[-1][0], automata[:-1]
+            charge((end - start) * _ANCHOR)
+            automaton = ahocorasick.Automaton()
+            for pattern in self.patterns[start:end]:
+                automaton.add_word(pattern, pattern)
+            automaton.make_automaton()
+            self._automata = automata = (*automata, (start, end, automaton))
+        return automata
 
 
 class Mask:
-    """A growing set of secrets. Growth rebinds its parts, so a `copy.copy` is independent and cheap."""
+    """A growing set of secrets. A `copy.copy` is independent. One thread may read while another adds."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
-        self._whole: frozenset[str] = frozenset()
-        self._by_length: dict[int, frozenset[str]] = {}  # the forms sought in text, the longest first
-        self._in_text: tuple[str, ...] = ()  # the same in a row, which a stream reads for every piece
-        self._in_json: dict[bytes, str] = {}  # each form, by how JSON spells it
+        self._whole: set[str] = set()
+        self._longest = 0  # no spelling is longer
+        self._by_head: dict[str, tuple[_Spelling, ...]] = {}
+        self._by_tail: dict[str, tuple[_Spelling, ...]] = {}
+        self._heads: list[str] = []  # sorted
+        self._openings: set[str] = set()  # the first few characters of each head
+        self._tails = _Index()
+        self._json_tails = _Index()
         self.add(list(secrets))
 
+    def __copy__(self) -> "Mask":
+        other = Mask.__new__(Mask)
+        other._whole, other._longest = self._whole.copy(), self._longest
+        other._by_head, other._by_tail = self._by_head.copy(), self._by_tail.copy()
+        other._heads, other._openings = self._heads.copy(), self._openings.copy()
+        other._tails, other._json_tails = copy.copy(self._tails), copy.copy(self._json_tails)
+        return other
+
     def add(self, value: Any, bounded: bool = False) -> bool:
-        """False if it is `bounded`, and not all of the value fitted."""
+        """Add each string and number in `value`. Return False if it is `bounded` and passes a limit."""
         if isinstance(value, dict | list):
             return all(
                 self.add(item, bounded) for item in (value.values() if isinstance(value, dict) else value)
@@ -34,56 +138,134 @@ class Mask:
         if type(value) in (str, int, float) and (text := str(value)) and text not in self._whole:
             if bounded and (len(self._whole) >= MOST_SECRETS or len(text) > LONGEST_SECRET):
                 return False
-            self._whole |= {text}
-            forms = {text}
-            if len(text) >= _SHORTEST_IN_TEXT:
-                forms |= {quote(text, safe=""), quote_plus(text), json.dumps(text)[1:-1]}
-                forms.add(json.dumps(text, ensure_ascii=False)[1:-1])
-                self._seek(forms)
-            self._in_json = self._in_json | {msgspec.json.encode(form)[1:-1]: form for form in forms}
+            self._whole.add(text)
+            if len(text) < _SHORTEST_IN_TEXT:
+                self._json_tails.patterns.append(_in_json(text))
+            elif "\n" in text and len((bare := text.strip("\r\n")).replace("\r", "")) >= _SHORTEST_IN_TEXT:
+                # A command's output loses its last line break, and its lines their carriage returns.
+                self._add_spellings(text, _SPELLINGS[1:])
+                for variant in {bare, bare.replace("\r\n", "\n"), bare.replace("\n", "\r\n")}:
+                    self._add_spellings(variant, [str])
+            else:
+                self._add_spellings(text, _SPELLINGS)
         return True
 
-    def _seek(self, forms: Iterable[str]) -> None:
-        by_length = dict(self._by_length)
-        for length, alike in groupby(sorted(forms, key=len), len):
-            by_length[length] = by_length.get(length, frozenset()).union(alike)
-        self._by_length = dict(sorted(by_length.items(), reverse=True))
-        self._in_text = tuple(chain.from_iterable(self._by_length.values()))
+    def _add_spellings(self, secret: str, spellings: Iterable[Callable[[str], str]]) -> None:
+        self._longest = max(self._longest, len(secret) * _MAX_GROWTH)
+        if len(secret) <= 8 * _ANCHOR:
+            texts = {spell(secret) for spell in spellings}
+            ends = [(text, text, _Spelling(text, str)) for text in texts]
+        else:
+            first, last = secret[:_ANCHOR], secret[-_ANCHOR:]
+            ends = [(spell(first), spell(last), _Spelling(secret, spell)) for spell in spellings]
+        for head, tail, spelling in ends:
+            head, tail = head[:_ANCHOR], tail[-_ANCHOR:]
+            same_head, same_tail = self._by_head.get(head, ()), self._by_tail.get(tail, ())
+            self._by_head[head], self._by_tail[tail] = (*same_head, spelling), (*same_tail, spelling)
+            if not same_head:
+                insort(self._heads, head)
+                self._openings.add(head[:_SHORTEST_IN_TEXT])
+            if not same_tail:
+                self._tails.patterns.append(tail)
+                self._json_tails.patterns.append(_in_json(tail))
 
     def is_secret(self, text: str) -> bool:
         return text in self._whole
 
-    def found_in(self, encoded: bytes) -> bool:
-        """A quick test on JSON bytes. False means that `clean` would change nothing."""
-        for form in self._in_json:  # noqa: SIM110 (a generator costs more than the search, on every event)
-            if encoded.find(form) >= 0:  # `in` first tries it as an int, which takes longer
+    def found_in(self, encoded: bytes, charge: Charge = _free) -> bool:
+        """Test JSON bytes quickly. False means that `clean` would not change the value that they spell."""
+        if not self._whole:
+            return False
+        if len(encoded) <= _WINDOW:
+            return bool(self._json_tails.search(encoded.decode("latin-1"), charge))
+        for start in range(0, len(encoded), _WINDOW):
+            charge(_WINDOW)
+            window = encoded[start : start + _WINDOW + _ANCHOR * _MAX_GROWTH]
+            if self._json_tails.search(window.decode("latin-1"), charge):
                 return True
         return False
 
     def only_in(self, encoded: bytes) -> "Mask":
-        """The same for the value in these JSON bytes, and quicker if there are many secrets."""
-        fewer = Mask()
-        fewer._whole = self._whole
-        fewer._in_json = {key: form for key, form in self._in_json.items() if encoded.find(key) >= 0}
-        fewer._seek(form for form in fewer._in_json.values() if len(form) >= _SHORTEST_IN_TEXT)
-        return fewer
+        return self
 
-    def clean(self, value: Any) -> Any:
+    def clean(self, value: Any, charge: Charge = _free) -> Any:
+        """Return a copy of a JSON value with its secrets masked, in keys too."""
+        charge(_VALUE_COST)
         if isinstance(value, dict):
-            return {self.text(key): self.clean(item) for key, item in value.items()}
+            return {self.text(key, charge): self.clean(item, charge) for key, item in value.items()}
         if isinstance(value, list):
-            return [self.clean(item) for item in value]
+            return [self.clean(item, charge) for item in value]
         if type(value) in (str, int, float) and str(value) in self._whole:
             return MASK
-        return self.text(value) if isinstance(value, str) else value
+        return self.text(value, charge) if isinstance(value, str) else value
 
-    def text(self, text: str) -> str:
-        for length, forms in self._by_length.items():
-            if (places := len(text) - length + 1) < len(forms):  # then it is quicker to try each place
-                forms = forms.intersection(text[at : at + length] for at in range(places))
-            for form in sorted(forms):
-                text = text.replace(form, MASK)
-        return text
+    def text(self, text: str, charge: Charge = _free) -> str:
+        """Return the text with `MASK` in the place of each secret, or of several that overlap."""
+        if len(text) <= _WINDOW and not self._tails.search(text, charge):
+            charge(len(text))
+            return text
+        return _cover(text, self._spans(text, charge), 0, len(text))[0]
+
+    def _spans(self, text: str, charge: Charge) -> Iterator[Span]:
+        """Yield where the secrets are, in order, with those that overlap merged."""
+        spans: list[Span] = []
+        searched: dict[str, int] = {}  # where the search for each spelling goes on
+        for end in range(_WINDOW, len(text) + _WINDOW, _WINDOW) if self._by_tail else ():
+            charge(_WINDOW)
+            tails = self._tails.search(text[max(0, end - _WINDOW - _ANCHOR) : end], charge)
+            sought = set()
+            for tail in tails:
+                for spelling in self._by_tail[tail]:
+                    sought.add(spelling.text)
+                    charge(len(spelling.text))
+            found = []
+            for form in sought:  # each occurrence that ends in this window
+                at = max(searched.get(form, 0), end - _WINDOW - len(form) + 1)
+                while (at := text.find(form, at, end)) >= 0:
+                    found.append((at, at := at + len(form)))
+                    searched[form] = at
+            charge(len(found) * _VALUE_COST)
+            for start, stop in sorted(found):
+                while spans and start < spans[-1][1]:
+                    earlier = spans.pop()
+                    start, stop = min(start, earlier[0]), max(stop, earlier[1])
+                spans.append((start, stop))
+        for span in spans:
+            charge(_VALUE_COST)
+            yield span
+
+    def _unfinished(self, text: str, charge: Charge) -> int:
+        """Return where four or more characters of a secret may have come, and the rest not yet."""
+        for at in range(max(0, len(text) - self._longest), len(text) - _SHORTEST_IN_TEXT + 1):
+            if text[at : at + _SHORTEST_IN_TEXT] in self._openings:
+                charge(_VALUE_COST)
+                head, length = text[at : at + _ANCHOR], len(text) - at
+                if length < _ANCHOR:
+                    if self._continues(head):
+                        return at
+                elif any(len(spelling.text) > length for spelling in self._by_head.get(head, ())):
+                    return at
+        return len(text)
+
+    def _continues(self, text: str) -> bool:
+        """Return whether `text` is the start of a longer head."""
+        at = bisect_left(self._heads, text + "\0")
+        return at < len(self._heads) and self._heads[at].startswith(text)
+
+
+def _cover(text: str, spans: Iterable[Span], start: int, end: int) -> tuple[str, int]:
+    """Mask the text from `start` to `end`. Also return where that stopped: a secret may reach past `end`."""
+    blocks, pieces = [], []
+    for first, last in spans:
+        if first >= end:
+            break
+        if last > start:
+            pieces.append(text[start:first] + MASK)
+            start = last
+            if len(pieces) == _WINDOW:
+                blocks.append("".join(pieces))
+                pieces.clear()
+    return "".join([*blocks, *pieces, text[start:end]]), max(start, end)
 
 
 class StreamMask:
@@ -98,25 +280,58 @@ class StreamMask:
         self._recent = ""  # a secret may start in it
         self._sent = 0  # how much of that has left
 
-    def feed(self, piece: str, last: bool = False) -> str:
-        forms = self._mask._in_text
-        text, sent, ready = self._recent + piece, self._sent, ""
-        position = 0
-        while starts := [at for form in forms if (at := text.find(form[:_SHORTEST_IN_TEXT], position)) >= 0]:
-            start = min(starts)
-            if not last and any(
-                len(form) > len(text) - start and form.startswith(text[start:]) for form in forms
-            ):
-                self._recent, self._sent = text[start:], max(0, sent - start)
-                return ready + text[sent:start]
-            position = start + 1
-            if found := next((form for form in forms if text.startswith(form, start)), None):
-                ready += text[sent:start] + MASK
-                sent = position = start + len(found)
-        self._recent = text[max(position, len(text) - _SHORTEST_IN_TEXT + 1) :]
-        self._sent = len(self._recent)
-        return ready + text[sent:]
+    def feed(self, piece: str, last: bool = False, charge: Charge = _free) -> str:
+        """Return what may leave now. If `charge` raises, the stream is as it was."""
+        mask, text = self._mask, self._recent + piece
+        if not mask._heads:
+            self._recent = text[1 - _SHORTEST_IN_TEXT :]
+            self._sent = len(self._recent)
+            return piece
+        charge(len(piece))
+        held = len(text) if last else self._hold_from(text, charge)
+        ready, sent = "", self._sent
+        if held > 0:
+            found = len(text) > _WINDOW or mask._tails.search(text, charge)
+            ready, sent = (
+                _cover(text, mask._spans(text, charge), sent, held)
+                if found
+                else (text[sent:held], max(sent, held))
+            )
+        keep = max(0, min(held, len(text) - _SHORTEST_IN_TEXT + 1))
+        self._recent, self._sent = text[keep:], sent - keep
+        return ready
 
     def rest(self) -> str:
-        """At the end: what was held back, and turned out to be no secret."""
+        """At the end, return what was held back and turned out to be no secret."""
         return self.feed("", last=True)
+
+    def _hold_from(self, text: str, charge: Charge) -> int:
+        return self._mask._unfinished(text, charge)
+
+
+class LineMask(StreamMask):
+    """Masks lines that come one by one, where a secret may take several. Such lines leave as one."""
+
+    def __init__(self, mask: Mask) -> None:
+        super().__init__(mask)
+        self._partial = ""  # the start of a line whose end is held back
+
+    def lines(self, line: str) -> list[str]:
+        """Take a line without its line break, and return those that may leave now."""
+        ready = self._partial + self.feed(line + "\n")
+        if ready == line + "\n":
+            self._partial = ""
+            return [line]
+        *whole, self._partial = ready.split("\n")
+        return whole
+
+    def last_lines(self) -> list[str]:
+        """At the end, return the lines that were held back."""
+        rest, self._partial = self._partial + self.rest(), ""
+        return rest.removesuffix("\n").split("\n") if rest else []
+
+    def _hold_from(self, text: str, charge: Charge) -> int:
+        # A secret's first line may be as short as "{", and has to wait like a longer one.
+        held = self._mask._unfinished(text, charge)
+        starts = range(max(0, len(text) - _SHORTEST_IN_TEXT + 1), min(held, len(text) - 1))
+        return next((at for at in starts if self._mask._continues(text[at:])), held)

@@ -15,7 +15,7 @@ Reference = tuple[str, ...]
 
 class Value(Struct, frozen=True):
     written: Any
-    get: Callable[[Scope], Any]
+    get: Callable[[Scope], Any]  # on the event loop, call it through `compute`
     reads: tuple[tuple[Reference, Place], ...] = ()
     reference: Reference | None = None  # set when the value is one reference and nothing else
     members: "dict[str, Value]" = {}  # of an object

@@ -9,7 +9,7 @@ from lcdata.documents.codec import (
     is_large,
     json_in,
 )
-from lcdata.documents.offload import charge, compute
+from lcdata.documents.offload import ITEM_COST, PIECE, charge, compute
 from lcdata.documents.reading import (
     MAX_FILE_BYTES,
     MOST_PROBLEMS,
@@ -22,9 +22,11 @@ from lcdata.documents.reading import (
 )
 
 __all__ = [
+    "ITEM_COST",
     "MAX_DEPTH",
     "MAX_FILE_BYTES",
     "MOST_PROBLEMS",
+    "PIECE",
     "Place",
     "Problem",
     "TooLargeError",

@@ -19,7 +19,7 @@ Arguments = TypeVarTuple("Arguments")
 ITEM_COST = 16
 # The most that one C call is given: a few milliseconds of the slowest kind of work.
 PIECE = 65_536
-LOOP_ALLOWANCE = 4 * PIECE
+LOOP_ALLOWANCE = 2 * PIECE
 # Threads share the GIL, so more of them would add no speed and would take turns from the event loop.
 _MAX_THREADS = 4
 

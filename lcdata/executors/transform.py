@@ -2,9 +2,8 @@
 
 from typing import Annotated, Any, Literal
 
-import msgspec
-
 from lcdata.catalog import NodeKeys, NodeType, Source, about
+from lcdata.documents import compute, decode_json
 from lcdata.engine import Context
 from lcdata.errors import StepError
 from lcdata.templates import opens_json
@@ -33,11 +32,14 @@ class Transform(NodeType):
         self.outputs = {"result": "string"} | ({"json": "any"} if self._json else {})
 
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
+        return await compute(self._output, input)
+
+    def _output(self, input: dict[str, Any]) -> dict[str, Any]:
         text = self._render({"input": input})
         if not self._json:
             return {"result": text}
         try:
-            value = msgspec.json.decode(text)
+            value = decode_json(text)
         except ValueError as error:
             raise StepError(
                 f'the template did not give valid JSON ({error}); for plain text set "escape": "none"',

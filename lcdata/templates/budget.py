@@ -1,20 +1,20 @@
-"""What one render may spend. A render never yields, so this is all that protects the event loop.
+"""What one render may spend.
 
-Whatever can multiply its input asks for `room` first, so that the memory is never taken.
+All that is spent is also reported to `charge`, so a large render under `compute` leaves the event loop and
+can be cancelled. Whatever can multiply its input asks for `room` first, so that the memory is never taken.
 """
 
 import math
 from typing import Any
 
-from lcdata.templates.printing import to_text
+from lcdata.documents import ITEM_COST, charge
+from lcdata.templates.printing import MAX_CHARACTERS, TOO_MUCH_TEXT, to_text
 
 MAX_STEPS = 4_000_000
-MAX_CHARACTERS = 128_000_000
 MAX_BITS = 4096
 CHARACTERS_PER_STEP = 64
 
 TOO_MUCH_WORK = f"the template takes more than {MAX_STEPS:,} steps; loop over less, or use a map step"
-TOO_MUCH_TEXT = f"the template makes more than {MAX_CHARACTERS:,} characters; give it less data"
 TOO_LARGE = f"the number is not finite, or needs more than {MAX_BITS} bits; use smaller numbers"
 
 
@@ -32,14 +32,17 @@ class Budget:
             raise ValueError(TOO_MUCH_WORK)
         if self.characters < 0:
             raise ValueError(TOO_MUCH_TEXT)
+        charge(steps * ITEM_COST + characters)
 
     def room(self, characters: int) -> None:
         if characters > self.characters:
             raise ValueError(TOO_MUCH_TEXT)
+        charge(characters)
 
     def read(self, value: Any) -> str:
         """The value as text, with one pass over it paid for."""
         text = value if type(value) is str else to_text(value)
+        charge(len(text))
         self.spend(1 + len(text) // CHARACTERS_PER_STEP, 0 if text is value else len(text))
         return text
 

@@ -4,17 +4,19 @@ An expression is `(dot, frame) -> value`. A statement is `(dot, frame) -> jump`:
 and returns "break", "continue" or None. Text with plain references needs no frame, and gets none.
 """
 
+import heapq
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
 from typing import Any
 
+from lcdata.documents import ITEM_COST, charge
 from lcdata.templates import tree
-from lcdata.templates.budget import MAX_CHARACTERS, TOO_MUCH_TEXT, TOO_MUCH_WORK, Budget
+from lcdata.templates.budget import TOO_MUCH_WORK, Budget
 from lcdata.templates.escaping import BLOCK, ESCAPERS, VALUE, Escape, Escaper, has_fixed_host
 from lcdata.templates.faults import FAULTS, Place, explain
 from lcdata.templates.functions import FUNCTIONS, SELECTORS
 from lcdata.templates.parser import parse
-from lcdata.templates.printing import JsonText, describe
+from lcdata.templates.printing import MAX_CHARACTERS, TOO_MUCH_TEXT, JsonText, describe
 from lcdata.templates.references import find_references
 from lcdata.templates.template import Data, Path, Template
 
@@ -33,6 +35,7 @@ class _Frame(Budget):
 Evaluate = Callable[[Any, _Frame], Any]
 Execute = Callable[[Any, _Frame], str | None]
 
+_SORT_RUN = 10_000
 _MARKS: dict[type, str] = {tree.Print: VALUE, tree.Assign: ""}
 
 
@@ -103,7 +106,8 @@ def _flat_render(body: list[tree.Statement], escaper: Escaper) -> Callable[[Data
     write, verbatim = escaper.write, escaper is ESCAPERS["none"]
 
     def render(data: Data) -> str:
-        output = state = ""
+        output: list[str] = []
+        size, state = 0, ""
         for before, move, read, place in parts:
             text = read(data)
             if not verbatim or type(text) is not str:
@@ -111,10 +115,11 @@ def _flat_render(body: list[tree.Statement], escaper: Escaper) -> Callable[[Data
                     text, state = write(move(state), text)
                 except FAULTS as fault:
                     raise place.error(fault) from None
-            output += before + text
-            if len(output) > MAX_CHARACTERS:
+            output += before, text
+            if (size := size + len(before) + len(text)) > MAX_CHARACTERS:
                 raise place.error(TOO_MUCH_TEXT)
-        return output + literal
+        charge(size + ITEM_COST * len(parts))
+        return "".join(output) + literal
 
     return render
 
@@ -229,6 +234,7 @@ def _text(node: tree.Text, escaper: Escaper) -> Execute:
         frame.characters -= size
         if frame.characters < 0:
             raise node.place.error(TOO_MUCH_TEXT)
+        charge(size)
         frame.state = move(frame.state)
         frame.output.append(text)
 
@@ -278,6 +284,7 @@ def _range(node: tree.Range, escaper: Escaper) -> Execute:
             frame.steps -= steps
             if frame.steps < 0:
                 raise node.place.error(TOO_MUCH_WORK)
+            charge(steps * ITEM_COST)
             if slots:
                 frame.variables[slots[0]] = key
                 frame.variables[slots[-1]] = item
@@ -288,12 +295,24 @@ def _range(node: tree.Range, escaper: Escaper) -> Execute:
     return run
 
 
+def _sorted_keys(value: Mapping[Any, Any]) -> Iterable[Any]:
+    """Return the keys in order. One sort of very many would keep the GIL, so sorted runs are merged."""
+    if len(value) <= _SORT_RUN:
+        return sorted(value, key=str)
+    keys, runs = list(value), []
+    for start in range(0, len(keys), _SORT_RUN):
+        charge(_SORT_RUN * ITEM_COST)
+        runs.append(sorted(keys[start : start + _SORT_RUN], key=str))
+    return heapq.merge(*runs, key=str)
+
+
 def _entries(value: Any, frame: _Frame, place: Place) -> Iterable[tuple[Any, Any]]:
     if value is None or isinstance(value, list):
         return enumerate(value or ())
     if isinstance(value, Mapping):
         frame.steps -= len(value)  # the sort is paid for even if the loop breaks at once
-        return ((key, value[key]) for key in sorted(value, key=str))
+        charge(len(value) * ITEM_COST)
+        return ((key, value[key]) for key in _sorted_keys(value))
     if type(value) is int or (type(value) is float and value.is_integer()):
         return enumerate(range(int(value)))
     raise place.error(f"cannot range over {describe(value)}; pass a list, an object or a whole number")

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, quote_plus
 
-from lcdata.templates.printing import JsonText, to_json, to_text
+from lcdata.documents import charge
+from lcdata.templates.printing import JsonText, in_pieces, to_json, to_text
 
 Escape = Literal["none", "json", "url", "form", "header"]
 
@@ -25,6 +26,7 @@ def opens_json(source: str) -> bool:
 
 def _json_advance(state: str, literal: str) -> str:
     """The state is "" outside a string, a quote inside one, and a backslash straight after one."""
+    charge(len(literal))
     for character in literal:
         if state == "\\":
             state = '"'
@@ -62,20 +64,24 @@ def _url_advance(state: str, literal: str) -> str:
     return _HOST_GAP if rest[-1] in ".-:@" else _HOST
 
 
+def _quote(text: str, safe: str) -> str:
+    return in_pieces(lambda piece: quote(piece, safe=safe), text)
+
+
 def _url_write(state: str, value: Any) -> tuple[str, str]:
     text = to_text(value)
     if not state:
         state = _url_advance(_SCHEME, text)
         return text, _HOST if state == _HOST_GAP else state
     if state == "?":
-        return quote(text, safe=""), state
+        return _quote(text, safe=""), state
     if state in (_HOST_START, _HOST_GAP):
-        return quote(text, safe=":[]" if state == _HOST_START else ""), _HOST
+        return _quote(text, safe=":[]" if state == _HOST_START else ""), _HOST
     if state == _SCHEME:
         raise ValueError("the URL has no scheme before this action; start it with http:// or https://")
     if state == _HOST and text[:1] not in ("", "/"):
         raise ValueError('this value would change the host of the URL; put a "/" before the action')
-    text = quote(text, safe="/" if state == _HOST else "")
+    text = _quote(text, safe="/" if state == _HOST else "")
     if re.search(r"/\.\.?(?:/|$)", state + text):
         raise ValueError('a value in the path of a URL cannot be "." or ".."; pass a name')
     return text, _url_advance(state, text)
@@ -102,6 +108,6 @@ ESCAPERS: dict[Escape, Escaper] = {
     "none": Escaper(lambda state, value: (to_text(value), state)),
     "json": Escaper(_json_write, _json_advance),
     "url": Escaper(_url_write, _url_advance),
-    "form": Escaper(lambda state, value: (quote_plus(to_text(value)), state)),
+    "form": Escaper(lambda state, value: (in_pieces(quote_plus, to_text(value)), state)),
     "header": Escaper(_header_write),
 }

@@ -11,9 +11,10 @@ from urllib.parse import quote_plus
 
 import msgspec
 
+from lcdata.documents import decode_json
 from lcdata.templates.budget import CHARACTERS_PER_STEP, Budget, bounded
 from lcdata.templates.printf import printf
-from lcdata.templates.printing import JsonText, describe, to_json, to_text
+from lcdata.templates.printing import JsonText, describe, in_pieces, to_json, to_text
 
 Function = Callable[..., Any]
 
@@ -159,6 +160,8 @@ def _split(budget: Budget, value: Any, separator: Any) -> list[str]:
 def _replace(budget: Budget, value: Any, old: Any, new: Any) -> str:
     text, old, new = budget.read(value), budget.read(old), budget.read(new)
     budget.room(len(text) + text.count(old) * (len(new) - len(old)))
+    if len(old) == 1:
+        return in_pieces(lambda piece: piece.replace(old, new), text)
     return text.replace(old, new)
 
 
@@ -183,7 +186,7 @@ def _escaper(table: dict[str, str]) -> Function:
 def _urlquery(budget: Budget, *values: Any) -> str:
     text = _print(budget, *values)
     budget.spend(len(text) // 8)
-    return quote_plus(text)
+    return in_pieces(quote_plus, text)
 
 
 def _from_json(budget: Budget, value: Any) -> Any:
@@ -192,9 +195,14 @@ def _from_json(budget: Budget, value: Any) -> Any:
     text = budget.read(value)
     budget.spend(sum(map(text.count, ",[{")), len(text))
     try:
-        return msgspec.json.decode(text)
+        return decode_json(text)
     except msgspec.DecodeError as fault:
         raise ValueError(f"the text is not usable JSON: {fault}") from None
+
+
+def _lower(text: str) -> str:
+    # Only a capital sigma depends on its neighbours.
+    return text.lower() if "Σ" in text else in_pieces(str.lower, text)
 
 
 def _default(budget: Budget, value: Any, fallback: Any) -> Any:
@@ -237,8 +245,8 @@ FUNCTIONS: dict[str, Function] = {
     "sub": _arithmetic(operator.sub),
     "mul": _arithmetic(operator.mul),
     "div": _arithmetic(_divide),
-    "lower": lambda budget, value: budget.read(value).lower(),
-    "upper": lambda budget, value: budget.read(value).upper(),
+    "lower": lambda budget, value: _lower(budget.read(value)),
+    "upper": lambda budget, value: in_pieces(str.upper, budget.read(value)),
     "trim": lambda budget, value: budget.read(value).strip(),
     "split": _split,
     "replace": _replace,

@@ -7,16 +7,16 @@ from functools import lru_cache
 from typing import Any
 
 import jinja2
-import msgspec
 from jinja2 import meta, nodes
 from jinja2.visitor import NodeTransformer
 
+from lcdata.documents import decode_json
 from lcdata.errors import TemplateError, did_you_mean
 from lcdata.templates.budget import Budget, bounded
 from lcdata.templates.compiler import path_reader
 from lcdata.templates.escaping import BLOCK, ESCAPERS, Escape, has_fixed_host
 from lcdata.templates.faults import Place, explain, require_unicode
-from lcdata.templates.printing import to_json, to_text
+from lcdata.templates.printing import in_pieces, to_json, to_text
 from lcdata.templates.sandbox import BUDGET, Sandbox, defined, weigh
 from lcdata.templates.template import Data, Path, Template
 
@@ -39,6 +39,11 @@ def _finalize(value: Any) -> str:
     printed.value = value
     BUDGET.get().spend(4, len(printed))
     return printed
+
+
+def _valid(text: str) -> str:
+    text.encode()  # refuses a lone surrogate
+    return text
 
 
 def _pay(value: Any, steps: int, characters: int) -> Any:
@@ -124,11 +129,10 @@ def compile_jinja(source: str, escape: Escape) -> Template:
                 state = advance(state, chunk)
             output.append(str.__str__(chunk))
         text = "".join(output)
-        text.encode()  # refuses a lone surrogate
-        return text
+        return text if text.isascii() else in_pieces(_valid, text)
 
     def typed(chunks: Iterator[Any]) -> Any:
-        return msgspec.json.decode(to_json(next(chunks).value))
+        return decode_json(to_json(next(chunks).value))
 
     render = value = _runner(program, write)
     reference = None

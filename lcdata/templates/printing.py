@@ -1,10 +1,15 @@
 """How a value looks as text, as JSON and in a message."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
+
+from lcdata.documents import PIECE, TooLargeError, charge, encode_json
+
+MAX_CHARACTERS = 128_000_000
+TOO_MUCH_TEXT = f"the template makes more than {MAX_CHARACTERS:,} characters; give it less data"
 
 
 class JsonText(str):
@@ -22,18 +27,38 @@ def _plain(value: Any) -> Any:
 
 
 _encode = msgspec.json.Encoder(enc_hook=_plain).encode
-_MAYBE_WHOLE = re.compile(r"\.0[,\]}]")
-_STRING_OR_POINT_ZERO = re.compile(r'("(?:[^"\\]++|\\.)*+")|\.0(?![0-9])')
+_MAYBE_WHOLE = re.compile(rb"\.0[,\]}]")
+_STRING_OR_POINT_ZERO = re.compile(rb'("(?:[^"\\]++|\\.)*+")|\.0(?![0-9])')
 _KINDS = {bool: "a boolean", int: "a number", float: "a number", str: "a string", list: "a list"}
 
 
 def to_json(value: Any) -> str:
     if type(value) is float and value.is_integer() and abs(value) < 1e21:
         return f"{value:.0f}" if value else "0"
-    text = _encode(value).decode()
-    if text[0] in "[{" and _MAYBE_WHOLE.search(text):
-        return _STRING_OR_POINT_ZERO.sub(r"\1", text)
-    return text
+    try:
+        # A character may take four bytes.
+        return encode_json(value, _encode_piece, 4 * MAX_CHARACTERS).decode()
+    except TooLargeError:
+        raise ValueError(TOO_MUCH_TEXT) from None
+
+
+def _encode_piece(value: Any) -> bytes:
+    encoded = _encode(value)
+    if encoded[0] in b"[{" and _MAYBE_WHOLE.search(encoded):
+        return _STRING_OR_POINT_ZERO.sub(rb"\1", encoded)
+    return encoded
+
+
+def in_pieces(convert: Callable[[str], str], text: str) -> str:
+    """Return `convert(text)` without a long C call, for a function that treats each character on its own."""
+    if len(text) <= PIECE // 8:
+        charge(len(text))
+        return convert(text)
+    pieces = []
+    for start in range(0, len(text), PIECE // 8):
+        charge(8 * len(piece := text[start : start + PIECE // 8]))
+        pieces.append(convert(piece))
+    return "".join(pieces)
 
 
 def to_text(value: Any) -> str:

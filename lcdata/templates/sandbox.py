@@ -18,6 +18,7 @@ from jinja2.runtime import Context, LoopContext, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
+from lcdata.documents import ITEM_COST, charge, decode_json
 from lcdata.templates.budget import CHARACTERS_PER_STEP, MAX_BITS, TOO_LARGE, Budget, bounded
 from lcdata.templates.printing import JsonText, to_json
 
@@ -47,6 +48,8 @@ def weigh(value: Any) -> int:
     budget, size, waiting = BUDGET.get(), 0, [value]
     while waiting:
         item = waiting.pop()
+        if len(waiting) % 1024 == 1023:  # a long list was paid for at once, but must still be cancellable
+            charge(1024 * ITEM_COST)
         if isinstance(item, str):
             size += len(item)
         elif isinstance(item, int | float):
@@ -59,6 +62,7 @@ def weigh(value: Any) -> int:
             waiting.extend(item.items() if isinstance(item, Mapping) else item)  # type: ignore[arg-type]
             size += 2 * len(item)
     budget.spend(size // CHARACTERS_PER_STEP)
+    charge(size)
     return size
 
 
@@ -188,6 +192,7 @@ def _guard(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
 def defined(value: Any) -> Any:
     """The value with null for whatever is undefined in it, and lists for other sequences."""
+    charge(ITEM_COST)
     if isinstance(value, Mapping):
         return {key: defined(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range | MappingView):
@@ -200,7 +205,7 @@ def _to_json(value: Any, indent: int | None = None) -> JsonText:
     if indent:
         budget, chunks = BUDGET.get(), []
         budget.room(indent)
-        for chunk in json.JSONEncoder(indent=indent, ensure_ascii=False).iterencode(json.loads(text)):
+        for chunk in json.JSONEncoder(indent=indent, ensure_ascii=False).iterencode(decode_json(text)):
             budget.spend(2, len(chunk))
             chunks.append(chunk)
         text = "".join(chunks)

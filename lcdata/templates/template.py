@@ -10,6 +10,8 @@ Path = tuple[str, ...]
 
 
 class Template(Struct, frozen=True, eq=False, kw_only=True):
+    """A compiled template. On the event loop, call `render` and `value` through `documents.compute`."""
+
     source: str
     render: Callable[[Data], str]
     value: Callable[[Data], Any]  # as `render`, but a lone action keeps its type and is not escaped
