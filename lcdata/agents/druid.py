@@ -84,7 +84,7 @@ class Druid(NodeType):
         "recalled": "[]string",
         "history": "[]message",
     }
-    live_output = True
+    live_output = marks_writes = True
 
     def __init__(self, keys: DruidKeys, source: Source) -> None:
         self._keys, place = keys, source.place
@@ -140,7 +140,7 @@ class Druid(NodeType):
                     result = await self._act(context, cycle, arguments)
                 else:
                     await self._answer(context, cycle, f"{prompt}\n\n{memory}", input, past)
-                context.forbid_retry()
+                context.write_sent()
                 written = await graphs.apply(mind, minds.batch(cycle), f"cycle {number}: {cycle.action}")
                 if cycle.status != "open":
                     break
@@ -207,13 +207,13 @@ class Druid(NodeType):
     async def _act(self, context: Context, cycle: Cycle, arguments: dict[str, Any]) -> str:
         """Gives the next observation. Whatever goes wrong is observed too."""
         cycle.outcome = context.masked(to_text(arguments))
-        context.forbid_retry()
         try:
             if cycle.action in self.calls:
                 output = await context.call(cycle.action, arguments)
                 return context.masked(to_text(answer_only(output)))
             if not self._keys.self_edit:
                 return 'The edit is noted and not applied, since "self_edit" is off. Now reply.'
+            context.write_sent()
             await edit_self(context, arguments)
             return "The edit is applied, from the next run on. Now reply."
         except LcdataError as error:

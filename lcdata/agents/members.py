@@ -15,7 +15,7 @@ from lcdata.catalog.pipelines import read_limits
 from lcdata.catalog.shapes import ANY, follow, having, typed
 from lcdata.catalog.values import Reference, Value, checked_template, compile_value
 from lcdata.documents import Place, json_in
-from lcdata.engine import Context
+from lcdata.engine import Context, Writes
 from lcdata.engine.choices import label_of
 from lcdata.errors import StepError, TemplateError, did_you_mean
 from lcdata.executors.tools import answer_only
@@ -123,9 +123,15 @@ class Member:
                 (self.node_place / "input").error(f'"{self.node}" needs the input "{name}"')
 
     async def work(
-        self, context: Context, task: Task, input: dict[str, Any], text: Text, judged: Task | None = None
+        self,
+        context: Context,
+        task: Task,
+        input: dict[str, Any],
+        text: Text,
+        judged: Task | None,
+        attempts: list[Writes],
     ) -> Result:
-        """`judged` is the task whose answer a validator is given."""
+        """`judged` is the task whose answer a validator is given. `attempts` is as for `Context.call`."""
         scope = task.scope(input)
         history = input.get("history", []) if "" in task.parts else []
         given: dict[str, Any] = {"message": task.message}
@@ -147,7 +153,9 @@ class Member:
             if history:
                 given["history"] = history
         try:
-            output = await context.call(callee, given, id=self.id, limits=self._limits, text=text)
+            output = await context.call(
+                callee, given, id=self.id, limits=self._limits, text=text, attempts=attempts
+            )
         except StepError as error:
             if self.kind == "router" and self.has_default and error.code in UNREADABLE:
                 return {"intent": None, "confidence": None}

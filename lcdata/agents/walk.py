@@ -17,7 +17,7 @@ from lcdata.agents.members import Member, Text
 from lcdata.agents.order import Order, Turn
 from lcdata.agents.tasks import Task, first_task, joined, text_of
 from lcdata.agents.wiring import Edge, Wiring
-from lcdata.engine import Context
+from lcdata.engine import Context, Writes
 from lcdata.errors import LcdataError, StepError
 
 
@@ -191,10 +191,11 @@ class Walk:
         self, member: Member, task: Task, turn: Turn | None, judged: Task | None
     ) -> _Done:
         tried = []
+        attempts: list[Writes] = []  # so that no revision and no fallback repeats a write
         while True:
             try:
                 return await self._until_valid(
-                    member, await self._with_dependencies(member, task), turn, judged
+                    member, await self._with_dependencies(member, task), turn, judged, attempts
                 )
             except StepError as error:
                 tried.append(member.id)
@@ -248,12 +249,16 @@ class Walk:
             return await self._with_dependencies(member, task)
         return replace(task, seen=task.seen | {id: self._done[id].result for id in ids})
 
-    async def _until_valid(self, member: Member, task: Task, turn: Turn | None, judged: Task | None) -> _Done:
+    async def _until_valid(
+        self, member: Member, task: Task, turn: Turn | None, judged: Task | None, attempts: list[Writes]
+    ) -> _Done:
         checks, asked = self._wiring.checks_of(member.id) if judged is None else [], task
         muted = bool(checks) or (turn is not None and self._feeds_validator(turn, member))
         for _ in range(self._keys.max_revisions + 1):
             text: Text = "muted" if muted else "ours" if turn and self._is_last(member, turn) else "own"
-            result = await self._work(member, asked, text, judged)
+            self._check_steps(len(self.route))
+            self.route.append(member.id)
+            result = await member.work(self._context, asked, self._input, text, judged, attempts)
             verdicts, shown = {}, Task(parts={member.id: result})
             for check in (check for check in checks if check.condition.holds(result)):
                 judge = await self._or_fall_back(self._wiring.members[check.source], shown, None, task)
@@ -273,11 +278,6 @@ class Walk:
         raise StepError(
             f'"{member.id}" was still rejected after {count} revisions: {asked.reason}', "rejected"
         )
-
-    async def _work(self, member: Member, task: Task, text: Text, judged: Task | None) -> Result:
-        self._check_steps(len(self.route))
-        self.route.append(member.id)
-        return await member.work(self._context, task, self._input, text, judged)
 
     def _check_steps(self, taken: int) -> None:
         if taken >= (limit := self._keys.max_steps):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from lcdata.catalog.nodes import Catalog, Node, NodeType
 from lcdata.catalog.overlap import Overlaps
 from lcdata.catalog.references import check_pipeline
+from lcdata.catalog.retries import note_unrepeated_writes
 from lcdata.catalog.shapes import Shape, having
 from lcdata.catalog.steps import Call, Map, Step, Switch
 from lcdata.documents import Place, Problem
@@ -50,10 +51,15 @@ def link(nodes: dict[str, Node], places: dict[str, Place], stray: list[Problem])
     usable = {name: node for name, node in nodes.items() if name not in broken}
     impure = {name for name, n in usable.items() if isinstance(n.body, NodeType) and not n.body.pure}
     pure = frozenset(usable.keys() - impure - {caller for caller, _ in _callers(impure, calls)})
+    writers = {name for name, node in usable.items() if node.effect == "write"}
+    undeclared = {name: calls[name] for name, node in usable.items() if not node.idempotent}
+    writing = writers | {caller for caller, _ in _callers(writers, undeclared)}
+    pipelines = {name for name, node in usable.items() if isinstance(node.body, Step)}
     overlaps = Overlaps(usable, pure)
     for node in usable.values():
         if isinstance(node.body, Step):
             overlaps.mark(node.body)
+            note_unrepeated_writes(node, node.body, writing, pipelines)
     problems = [*stray, *(problem for place in places.values() for problem in place.problems)]
     return Catalog(
         nodes=usable, outputs=outputs, pure=pure, broken=broken, problems=[*dict.fromkeys(problems)]

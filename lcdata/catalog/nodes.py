@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
@@ -14,6 +14,8 @@ from lcdata.catalog.steps import Limits, Sequence
 from lcdata.credentials import Environment
 from lcdata.documents import Place, Problem
 from lcdata.errors import BrokenNodeError, Need, NotFoundError, did_you_mean
+
+Effect = Literal["pure", "idempotent", "write"]
 
 
 class NodeType:
@@ -31,7 +33,12 @@ class NodeType:
     calls: Mapping[str, Place] = {}  # nodes that it may call, and where the file names them
     always_calls: Mapping[str, Place] = {}  # those of them that every run calls
 
+    # A type that declares neither of these is a write, which the engine never repeats once it has finished.
     pure = False  # no side effect, so it may start early and be thrown away
+    idempotent = False  # doing it twice does no harm
+    marks_writes = False  # its write begins at `Context.write_sent`, and not at the start of `execute`
+    resends_on_retry = False  # `retry_count` in the node's own file permits sending its write again
+
     live_output = False  # it publishes text while it writes
     live_input = ""  # the input that it can read while that is being written
     instant = False  # `execute` never waits, so there is nothing in it to cancel
@@ -70,8 +77,15 @@ class Node(Struct, frozen=True, kw_only=True, eq=False):
     secret_inputs: frozenset[str]
     secret_outputs: frozenset[str]
     limits: Limits | None
-    idempotent: bool
+    idempotent: bool  # the file says so, which also covers the nodes that it calls
     body: Sequence | NodeType
+
+    @property
+    def effect(self) -> Effect:
+        """What a call of the node does by itself, apart from the nodes that it calls."""
+        if isinstance(self.body, Sequence) or self.body.pure:
+            return "pure"
+        return "idempotent" if self.idempotent or self.body.idempotent else "write"
 
 
 class Catalog(Struct, frozen=True, kw_only=True, eq=False):

@@ -7,5 +7,17 @@ from lcdata.engine.execution import execute
 from lcdata.engine.live import TextReader
 from lcdata.engine.records import Record, StepRecord
 from lcdata.engine.run import Run, Services
+from lcdata.engine.writes import Writes
 
-__all__ = ["Context", "Event", "EventLog", "Record", "Run", "Services", "StepRecord", "TextReader", "execute"]
+__all__ = [
+    "Context",
+    "Event",
+    "EventLog",
+    "Record",
+    "Run",
+    "Services",
+    "StepRecord",
+    "TextReader",
+    "Writes",
+    "execute",
+]

@@ -1,6 +1,6 @@
 """What a node type can do while it executes."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from time import perf_counter
 from typing import Any, Literal
@@ -13,7 +13,8 @@ from lcdata.catalog.values import Value
 from lcdata.credentials import Environment
 from lcdata.documents import Place
 from lcdata.engine.run import Frame, Services
-from lcdata.engine.steps import perform
+from lcdata.engine.steps import describe_call, perform
+from lcdata.engine.writes import Recovery, Writes
 from lcdata.errors import StepError
 from lcdata.masking import StreamMask
 from lcdata.settings import Settings
@@ -22,11 +23,12 @@ ChunkKind = Literal["text", "line", "row", "transcript", "audio"]
 
 
 class Context:
-    __slots__ = ("_frame", "node", "text_mask")
+    __slots__ = ("_frame", "node", "sent", "text_mask")
 
     def __init__(self, frame: Frame, node: Node) -> None:
         self._frame = frame
         self.node = node
+        self.sent = False
         self.text_mask: StreamMask | None = None
 
     @property
@@ -116,7 +118,25 @@ class Context:
 
     def forbid_retry(self) -> None:
         """Something is about to happen that must not happen twice: no step above is retried either."""
-        self._frame.mark_streamed()
+        for frame in self._frame.lineage():
+            frame.retry_forbidden = True
+
+    def write_sent(self) -> None:
+        """Report that the node's write has left, so that it may take effect even if the step fails."""
+        if self.node.effect == "write":
+            self._frame.record.write, self.sent = "begun", True
+
+    def write_failed(self) -> None:
+        """Report that the node's write did not happen, although the step may complete. It may run again."""
+        self._frame.record.write, self.sent = None, False
+
+    def earlier_calls(self, nodes: Collection[str]) -> list[dict[str, Any]]:
+        """In an error handler or a fallback: the writing calls of these nodes that the failed step made.
+
+        Each has `node`, `input`, `finished` and `output`, with secrets masked.
+        """
+        recovery = self._frame.recovery
+        return [describe_call(self._frame.run, call) for call in recovery.calls(nodes)] if recovery else []
 
     def masked(self, text: str) -> str:
         """For text that is about to be cut short or to leave the run another way."""
@@ -136,10 +156,12 @@ class Context:
         id: str = "",
         limits: Limits | None = None,
         text: Literal["own", "ours", "muted"] = "own",
+        attempts: list[Writes] | None = None,
     ) -> dict[str, Any]:
         """Run another node as a child step. Raises `StepError` if it fails.
 
         With `text` "ours", its live outputs are this step's too. With "muted", its chunks are dropped.
+        Calls that are attempts at one task share a list of `attempts`, so that none repeats another's write.
         """
         run = self._frame.run
         parent = Frame(run, self._frame, self._frame.path)
@@ -149,9 +171,16 @@ class Context:
         step = Call(id=id, place=Place(""), limits=limits, node=callee.name, input=given, inline=callee)
         if text == "muted":
             run.muted.add(parent)
+        if attempts:
+            parent.recovery = Recovery(attempts, parent.recovery)
         try:
             taps = self._frame.taps if text == "ours" else ()
             output: dict[str, Any] = await perform(parent, step, {}, parent.below(id), taps)
         finally:
             run.muted.discard(parent)
+            self._frame.restreams |= parent.streamed
+            for writes in parent.writes.parts.values() if parent.writes else ():
+                self._frame.add_writes(writes, writes)
+                if attempts is not None:
+                    attempts.append(writes)
         return output

@@ -9,9 +9,9 @@ import trio
 from lcdata.catalog.steps import Call, Limits, Sequence
 from lcdata.catalog.values import Value
 from lcdata.documents import Place
+from lcdata.engine.calls import call_pipeline
 from lcdata.engine.live import LiveText, Tap
 from lcdata.engine.run import Frame, Run
-from lcdata.engine.sequences import sequence
 from lcdata.engine.steps import as_step_error, perform, within
 from lcdata.errors import StepError
 from lcdata.masking import StreamMask
@@ -41,9 +41,8 @@ async def _root(run: Run) -> Any:
     taps = (Tap(("response",), _Answer(run)),) if run.answering else ()
     frame, node, input = Frame(run, None, "", taps), run.node, run.record.input
     if isinstance(node.body, Sequence):
-        return await within(
-            node.limits or Limits(), frame, partial(sequence, frame, node.body, {"input": input})
-        )
+        attempt = partial(call_pipeline, frame, node, node.body, input)
+        return await within(node.limits or Limits(), frame, attempt)
     # Any other node runs as the only step, so that its chunks have a step to belong to.
     step = Call(id=node.name, place=Place(""), node=node.name, input=Value(None, lambda scope: dict(input)))
     return await perform(frame, step, {}, node.name, taps)

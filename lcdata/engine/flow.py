@@ -1,4 +1,4 @@
-"""What each kind of step does: call a node, run branches, loop or map."""
+"""What each kind of flow step does: run branches, loop or map."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -6,53 +6,16 @@ from typing import Any
 
 import trio
 
-from lcdata.catalog import Node
 from lcdata.catalog.steps import Call, Loop, Map, Parallel, Race, Sequence
 from lcdata.documents import json_in
+from lcdata.engine.calls import call
 from lcdata.engine.choices import satisfied
-from lcdata.engine.context import Context
 from lcdata.engine.live import taps_under
 from lcdata.engine.run import Frame
 from lcdata.engine.sequences import run_steps, sequence
-from lcdata.engine.steps import BODIES, Scope, run_step
+from lcdata.engine.steps import BODIES, exported, run_step
+from lcdata.engine.writes import Scope
 from lcdata.errors import StepError
-
-
-async def call(frame: Frame, step: Call, scope: Scope) -> Any:
-    run = frame.run
-    node = step.inline or frame.catalog.nodes[step.node]
-    frame.record.input = input = run.carry(step.input.get(scope))
-    try:
-        node.check_input(input, True)
-    finally:
-        if not node.secret_inputs.isdisjoint(input):
-            run.hide(input, node.secret_inputs)
-    assert frame.parent is not None
-    frame.depth = frame.parent.depth + 1
-    if frame.depth > (limit := run.services.settings.max_depth):
-        raise StepError(f"nodes call each other more than {limit} deep (max_depth)", "limit")
-    if run.mock is not None and (mocked := run.mock(frame.path)) is not None:
-        return mocked
-    body = node.body
-    if isinstance(body, Sequence):
-        return await sequence(frame, body, {"input": input})
-    if run.hold is not None and not body.pure:
-        await run.hold.wait()
-    context = Context(frame, node)
-    output = await body.execute(context, input)
-    if context.text_mask is not None and (held := context.text_mask.rest()):
-        run.emit("chunk", frame, kind="text", data=held)
-    if node.secret_outputs or frame.taps:
-        _after_output(frame, node, output)
-    return output
-
-
-def _after_output(frame: Frame, node: Node, output: dict[str, Any]) -> None:
-    frame.run.hide(output, node.secret_outputs)
-    # The last sentence need not wait for whatever steps follow this one in a nested pipeline.
-    for tap in frame.taps:
-        if tap.live.pieces:
-            tap.live.end()
 
 
 async def _fan_out(count: int, concurrency: int, work: Callable[[int], Awaitable[bool | None]]) -> None:
@@ -113,10 +76,12 @@ async def race(frame: Frame, step: Race, scope: Scope) -> Any:
             return False
         if output is not None and not winners:  # a skipped branch does not win
             winners.append(output)
-            scope.update(own)
+            scope.update(exported(branch, own))
         return bool(winners)
 
     await _fan_out(len(step.branches), step.concurrency, run_branch)
+    if winners and frame.writes is not None:  # entered again, another branch could win and write as well
+        frame.writes.reuse(winners[0], exported(step, scope))
     if winners or not failures:
         return winners[0] if winners else None
     causes = "; ".join(f"{id}: {error}" for id, error in failures.items())
@@ -131,11 +96,15 @@ async def race(frame: Frame, step: Race, scope: Scope) -> Any:
 async def loop(frame: Frame, step: Loop, outer: Scope) -> dict[str, Any]:
     scope = outer | dict.fromkeys(step.names)
     done, iterations = False, 0
+    resume_at = frame.writes.resume_at if frame.writes is not None else None
+    if resume_at is not None and resume_at.before is not None:
+        iterations, scope = resume_at.iteration, resume_at.before
     while not done and iterations < step.max_iterations:
+        before, scope = scope, dict(scope)
         if step.counts:
             scope["loop"] = {"index": iterations}
         frame.run.emit("loop_iteration", frame, index=iterations, iteration=iterations + 1)
-        await run_steps(frame, step.steps, scope, f"{frame.path}[{iterations}]/")
+        await run_steps(frame, step.steps, scope, f"{frame.path}[{iterations}]/", (), iterations, before)
         done = step.until is not None and satisfied(step.until.get(scope))
         iterations += 1
     outer.update({name: scope[name] for name in step.names})

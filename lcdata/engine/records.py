@@ -20,6 +20,7 @@ class StepRecord(Struct, omit_defaults=True, gc=False):
     error: str | None = None
     error_code: str | None = None
     first_chunk_ms: float | None = None  # since this step's start
+    write: Literal["begun", "finished"] | None = None  # still "begun" at the step's end, it is in doubt
 
 
 class Record(Struct, kw_only=True):
@@ -38,3 +39,4 @@ class Record(Struct, kw_only=True):
     input_tokens: int = 0
     output_tokens: int = 0
     first_chunk_ms: dict[str, float] = {}  # by kind of chunk, since the run's start
+    warnings: list[str] = []

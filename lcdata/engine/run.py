@@ -6,7 +6,7 @@
 """
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from time import perf_counter
@@ -17,6 +17,7 @@ import trio
 from msgspec import Struct
 
 from lcdata.catalog import Catalog, Node
+from lcdata.catalog.misspellings import misspelt_inputs
 from lcdata.catalog.versions import Versions
 from lcdata.clips import Clips
 from lcdata.credentials import Environment
@@ -25,6 +26,7 @@ from lcdata.engine.events import Event, EventLog
 from lcdata.engine.live import LiveText, Tap
 from lcdata.engine.records import Record, Status, StepRecord
 from lcdata.engine.session import Said, Session
+from lcdata.engine.writes import Recovery, Writes
 from lcdata.errors import ConflictError, InputError, NotFoundError, StepError, did_you_mean
 from lcdata.masking import LONGEST_SECRET, MASK, MOST_SECRETS, Mask
 from lcdata.settings import MB, Settings
@@ -63,11 +65,15 @@ class Frame:
         "parent",
         "path",
         "record",
+        "recovery",
+        "restreams",
+        "retry_forbidden",
         "run",
         "scope",
         "started",
         "streamed",
         "taps",
+        "writes",
     )
     record: StepRecord
     started: float
@@ -83,7 +89,11 @@ class Frame:
             parent.awaited if parent else None
         )  # the text that it started early on
         self.scope: trio.CancelScope | None = None
-        self.streamed = False  # something has left it, so it cannot be tried again
+        self.streamed = False  # text or chunks have left this step, or one under it
+        self.restreams = False  # another attempt would send some of them again
+        self.retry_forbidden = False
+        self.writes: Writes | None = None
+        self.recovery: Recovery | None = parent.recovery if parent else None
 
     def below(self, name: str) -> str:
         return f"{self.path}/{name}" if self.path else name
@@ -94,7 +104,16 @@ class Frame:
             yield frame
             frame = frame.parent
 
+    def add_writes(self, key: object, part: Writes) -> None:
+        self.writes = self.writes or Writes(self.path)
+        self.writes.add(key, part)
+
+    def forget_writes(self) -> None:
+        """Drop the record of an idempotent node's writes, so that another attempt starts from its top."""
+        self.writes, self.restreams = None, self.streamed
+
     def mark_streamed(self) -> None:
+        self.restreams = True
         frame: Frame | None = self
         while frame is not None and not frame.streamed:
             frame.streamed, frame = True, frame.parent
@@ -137,11 +156,14 @@ class Run:
         self.record = Record(
             run_id=id, node=node.name, env=env_name, input=input, started_at=datetime.now(UTC)
         )
+        self.record.warnings = [self.mask.text(warning) for warning in misspelt_inputs(node, input)]
         self.log = EventLog(int(services.settings.event_buffer_mb * MB))
         self.scope = trio.CancelScope()
         self.cancel_requested = False
         # While this is there, the run is only a guess: it waits at its first side effect, and is not stored.
         self.hold: trio.Event | None = None
+        # Awaited before each write begins, so that a cluster can record that the run must not start again.
+        self.before_write: Callable[[], Awaitable[None]] | None = None
         # In a test case: gives the output that stands in for the call at a path, if there is one.
         self.mock: Callable[[str], dict[str, Any] | None] | None = None
         self.muted: set[Frame] = set()  # no text leaves the steps under these

@@ -7,7 +7,8 @@ import trio
 from lcdata.catalog.steps import Sequence, Step
 from lcdata.engine.live import LiveText, Tap, taps_under
 from lcdata.engine.run import Frame
-from lcdata.engine.steps import Scope, perform, recover, run_step
+from lcdata.engine.steps import exported, perform, recover, run_step
+from lcdata.engine.writes import ResumePoint, Scope, Writes
 from lcdata.errors import StepError
 
 
@@ -37,23 +38,58 @@ def _sources(step: Sequence, taps: tuple[Tap, ...]) -> tuple[Tap, ...]:
 
 
 async def run_steps(
-    frame: Frame, steps: list[Step], scope: Scope, prefix: str, taps: tuple[Tap, ...] = ()
+    frame: Frame,
+    steps: list[Step],
+    scope: Scope,
+    prefix: str,
+    taps: tuple[Tap, ...] = (),
+    iteration: int = 0,
+    before: Scope | None = None,
 ) -> None:
-    """Run the steps, writing each one's output into `scope`."""
-    last = len(steps) - 1
-    for position, step in enumerate(steps):
-        if step.live_source is not None:
-            continue  # it ran with the step before
+    """Run the steps, writing each one's output into `scope`.
+
+    A retry starts at the last step that holds a write. For that, a loop gives the number of its `iteration`,
+    and the scope as it was `before` that iteration.
+    """
+    start, last = (
+        0 if frame.writes is None else _resume(frame.writes, steps, scope, iteration),
+        len(steps) - 1,
+    )
+    overlap = None
+    for position in range(start, last + 1):
+        step = steps[position]
         own = taps_under(step.id, taps) if taps else ()
-        if position < last and steps[position + 1].live_source is not None:
-            await _Overlap(frame, steps[position + 1], scope, prefix).after(step, own)
-        elif step.on_error is None:
-            scope[step.id] = await perform(frame, step, scope, prefix + step.id, own)
-        else:
-            scope[step.id] = await run_step(frame, step, scope, prefix + step.id, own)
+        additions = 0 if frame.writes is None else frame.writes.additions
+        restreams, frame.restreams = frame.restreams, False
+        try:
+            if overlap is not None:  # it started with the step before
+                scope[step.id], overlap = await overlap.finish(), None
+            elif position < last and steps[position + 1].live_source is not None:
+                overlap = _Overlap(frame, steps[position + 1], scope, prefix)
+                await overlap.start_with(step, own)
+            elif step.on_error is None:
+                scope[step.id] = await perform(frame, step, scope, prefix + step.id, own)
+            else:
+                scope[step.id] = await run_step(frame, step, scope, prefix + step.id, own)
+        finally:
+            if frame.writes is not None and frame.writes.additions != additions:
+                frame.writes.resume_at = ResumePoint(position, scope, iteration, before)
+            elif restreams:  # a retry would run the earlier steps again
+                frame.restreams = True
         if position == 0 and frame.awaited is not None:
             text = await frame.awaited.whole()
             scope["input"] = {k: text if v is frame.awaited else v for k, v in scope["input"].items()}
+
+
+def _resume(writes: Writes, steps: list[Step], scope: Scope, iteration: int) -> int:
+    """Put the outputs that a retry reuses into `scope`, and return the position of its first step."""
+    point = writes.resume_at
+    if point is None or point.iteration != iteration:
+        return 0
+    for step in steps[: point.position]:
+        scope[step.id] = point.scope[step.id]
+        scope.update(exported(step, point.scope))
+    return point.position
 
 
 class _Overlap:
@@ -70,8 +106,10 @@ class _Overlap:
         self.live = LiveText()
         self.output: Any = None
         self.failure: StepError | None = None
+        self.streamed = False
 
-    async def after(self, producer: Step, taps: tuple[Tap, ...]) -> None:
+    async def start_with(self, producer: Step, taps: tuple[Tap, ...]) -> None:
+        """Run the producer, and the consumer beside it."""
         frame, consumer, scope, live = self.frame, self.consumer, self.scope, self.live
         fatal = None
         async with trio.open_nursery() as nursery:
@@ -88,12 +126,16 @@ class _Overlap:
         fatal = fatal or (self.failure if consumer.on_error is None else None)
         if fatal is not None:
             raise fatal
-        path = self.prefix + consumer.id
-        if live.reading.cancel_called:
-            self.output = await run_step(frame, consumer, scope, path)
-        elif self.failure is not None:
-            self.output = await recover(frame, consumer, self.failure, scope, path)
-        scope[consumer.id] = self.output
+
+    async def finish(self) -> Any:
+        """The consumer's output, once it has been run again or handled if that is needed."""
+        path = self.prefix + self.consumer.id
+        self.frame.restreams |= self.streamed
+        if self.live.reading.cancel_called:
+            return await run_step(self.frame, self.consumer, self.scope, path)
+        if self.failure is not None:
+            return await recover(self.frame, self.consumer, self.failure, self.scope, path)
+        return self.output
 
     async def _consume(self, producer_id: str, both: trio.CancelScope) -> None:
         with self.live.reading:
@@ -111,6 +153,9 @@ class _Overlap:
                     self.failure = error
                     if self.consumer.on_error is None:
                         both.cancel()
+            finally:
+                self.streamed = early.streamed
+                self.frame.restreams |= early.streamed
 
 
 def _dig(value: Any, path: tuple[str, ...]) -> Any:

@@ -7,7 +7,7 @@ a scope outside it. Its end event is written on each of them.
 import logging
 import random
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -15,14 +15,14 @@ from typing import Any
 import trio
 from trio.lowlevel import checkpoint_if_cancelled
 
-from lcdata.catalog.steps import Call, Limits, Step, Switch, combine
+from lcdata.catalog.steps import Call, Limits, Step, Switch, combine, exports
 from lcdata.catalog.values import Value
 from lcdata.engine.choices import choose_case, holds
 from lcdata.engine.live import Tap
 from lcdata.engine.run import Frame, Run
+from lcdata.engine.writes import Recovery, Scope, Writes
 from lcdata.errors import LcdataError, StepError, sole
 
-Scope = dict[str, Any]
 Body = Callable[[Frame, Any, Scope], Awaitable[Any]]
 
 # What each kind of step does. The modules that define the kinds fill this in.
@@ -50,7 +50,12 @@ async def recover(
     """Run the step's handler, whose output stands in for the step's."""
     handler = step.on_error
     assert handler is not None
-    report = {"error": parent.run.mask.text(str(error)), "step_id": step.id}
+    report: dict[str, Any] = {"error": parent.run.mask.text(str(error)), "step_id": step.id}
+    recovery = None
+    if attempts := _writes_of(parent, step, path):
+        recovery = Recovery(attempts, parent.recovery)
+    if "calls" in parent.catalog.nodes[handler.node].inputs:
+        report["calls"] = [describe_call(parent.run, call) for call in recovery.calls()] if recovery else []
     call = Call(
         id=handler.id,
         place=handler.place,
@@ -58,15 +63,73 @@ async def recover(
         node=handler.node,
         input=Value(None, lambda scope: report | handler.input.get(scope)),
     )
-    return await perform(parent, call, scope, f"{path}/{handler.id}", taps)
+    handler_path = f"{path}/{handler.id}"
+    output = await perform(parent, call, scope, handler_path, taps, recovery)
+    if attempts := _writes_of(parent, step, path) + _writes_of(parent, call, handler_path):
+        _reuse_handled(parent, step, path, attempts).reuse(output, exported(step, scope))
+    return output
 
 
-async def perform(parent: Frame, step: Step, scope: Scope, path: str, taps: tuple[Tap, ...] = ()) -> Any:
+def describe_call(run: Run, call: Writes) -> dict[str, Any]:
+    """A call that wrote, as an error handler is told of it."""
+    input, output = run.mask.clean([call.input, call.output if call.completed else None])
+    return {"node": call.node, "input": input, "finished": call.completed, "output": output}
+
+
+def exported(step: Step, scope: Scope) -> Scope:
+    """The values besides its output that a step has left for later steps."""
+    return {name: scope[name] for name in exports(step) if name in scope}
+
+
+def _key(parent: Frame, step: Step, path: str) -> tuple[str, str]:
+    """Names a step within its parent in every attempt. The cases of a switch differ only in place."""
+    return path[len(parent.path) :], step.place.path
+
+
+def _keys(parent: Frame, step: Step, path: str) -> Iterator[tuple[str, str]]:
+    """The keys under which a step may have left writes: a switch leaves them under a case or its handler."""
+    yield _key(parent, step, path)
+    for case in step.cases.values() if isinstance(step, Switch) else ():
+        yield from _keys(parent, case, path)
+        if case.on_error is not None:
+            yield _key(parent, case.on_error, f"{path}/{case.on_error.id}")
+
+
+def _writes_of(parent: Frame, step: Step, path: str) -> list[Writes]:
+    parts = parent.writes.parts if parent.writes else {}
+    return [parts[key] for key in _keys(parent, step, path) if key in parts]
+
+
+def _reuse_handled(parent: Frame, step: Step, path: str, attempts: list[Writes]) -> Writes:
+    """Replace the records of a failed step and its handler with one, which stands for both."""
+    assert parent.writes is not None and step.on_error is not None
+    for key in (*_keys(parent, step, path), _key(parent, step.on_error, f"{path}/{step.on_error.id}")):
+        parent.writes.parts.pop(key, None)
+    handled = Writes(path)
+    for attempt in attempts:
+        handled.add(attempt, attempt)
+    parent.add_writes(_key(parent, step, path), handled)
+    return handled
+
+
+async def perform(
+    parent: Frame,
+    step: Step,
+    scope: Scope,
+    path: str,
+    taps: tuple[Tap, ...] = (),
+    recovery: Recovery | None = None,
+) -> Any:
     """Run a step without its handler. A skipped step gives None."""
     run = parent.run
     if perf_counter() > run.slice_end:
         await run.breathe()
     await checkpoint_if_cancelled()
+
+    earlier = None if parent.writes is None else parent.writes.parts.get(_key(parent, step, path))
+    if earlier is not None and earlier.reusable:
+        scope.update(earlier.exports or ())
+        return earlier.output
 
     fault = case = None
     try:
@@ -87,6 +150,9 @@ async def perform(parent: Frame, step: Step, scope: Scope, path: str, taps: tupl
         if node.limits is not None:
             limits = combine(limits, node.limits)
     frame = run.start_step(parent, step.id, name, path, taps)
+    frame.writes = earlier
+    if recovery is not None:
+        frame.recovery, recovery.handler = recovery, frame
     try:
         if fault is not None:
             raise fault
@@ -114,6 +180,11 @@ async def perform(parent: Frame, step: Step, scope: Scope, path: str, taps: tupl
         if isinstance(error, BaseExceptionGroup):  # a fault while stopping does not undo the cancel
             raise error.split(Exception)[1] or error from None
         raise
+    finally:
+        if frame.writes is not None:
+            parent.add_writes(_key(parent, step, path), frame.writes)
+        if frame.restreams and not (frame.writes is not None and frame.writes.reusable):
+            parent.restreams = True
     _abandon(frame, "cancelled")
     failure = StepError("the step was cancelled", "step_cancelled")
     failure.path = frame.path
@@ -138,7 +209,13 @@ async def within(limits: Limits, frame: Frame, attempt: Callable[[], Awaitable[A
             return await _timed(limits.timeout, frame, attempt)
         except Exception as error:
             failure = as_step_error(error, frame.run)
-        if made > (limits.retry_count or 0) or not failure.transient or frame.streamed:
+        if made > (limits.retry_count or 0) or not failure.transient or frame.retry_forbidden:
+            raise failure
+        if frame.writes is not None and (obstacle := frame.writes.obstacle()):
+            refusal = StepError(f"{failure} (not retried: {obstacle})", failure.code, transient=True)
+            refusal.path, refusal.retry_after = failure.path, failure.retry_after
+            raise refusal
+        if frame.restreams:
             raise failure
         await checkpoint_if_cancelled()
         wait = max(delay * random.uniform(1, 1.25), failure.retry_after or 0)

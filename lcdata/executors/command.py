@@ -82,6 +82,8 @@ class Command(NodeType):
                 f'cannot start "{program}": {getattr(error, "strerror", error)}', "command"
             ) from None
         stdout, stderr = (bytes(data).decode(errors="replace") for data in (output.stdout, output.stderr))
+        if code:
+            context.write_failed()
         if code and self._keys.fail_on_error:
             last_words = context.masked(stderr).strip()[-500:]
             raise StepError(

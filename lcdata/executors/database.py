@@ -39,6 +39,7 @@ class Database(NodeType):
         "input": {"word": {"type": "string", "required": True}},
     }
     outputs = {"rows": "[]object", "count": "int", "rows_affected": "int", "ok": "bool"}
+    marks_writes = True
 
     def __init__(self, keys: DatabaseKeys, source: Source) -> None:
         self._keys, self._folder = keys, source.folder
@@ -98,10 +99,9 @@ class Database(NodeType):
         pool = await self._pool(context.services, context.env)
         try:
             await pool.run(query, lambda row: context.emit("row", row))
-        except trio.Cancelled:
-            if not (self.pure or self._keys.idempotent):  # it may have been committed just as time ran out
-                context.forbid_retry()
-            raise
+        finally:
+            if query.sent:
+                context.write_sent()
         return {"rows": query.rows, "count": len(query.rows), "rows_affected": query.affected, "ok": True}
 
     async def _address(self, services: Services, env: Environment) -> Address:

@@ -44,6 +44,7 @@ class HttpRequest(NodeType):
         "input": {"query": "string"},
     }
     outputs = {"status": "integer", "body": "string", "headers": "object", "json": "any"}
+    marks_writes = resends_on_retry = True
 
     def __init__(self, keys: HttpKeys, source: Source) -> None:
         place = source.place
@@ -60,9 +61,7 @@ class HttpRequest(NodeType):
         }
         declared = next((text for name, text in keys.headers.items() if name.lower() == "content-type"), "")
         self._body, self._content_type = _body(keys, declared.lower(), source)
-        self._repeatable = (
-            self._method in _IDEMPOTENT or keys.pure or keys.idempotent or bool(keys.retry_count)
-        )
+        self.idempotent = self._method in _IDEMPOTENT
 
     async def warm(self, services: Services, env: Environment) -> None:
         await services.shared.one(Http).warm()
@@ -75,8 +74,7 @@ class HttpRequest(NodeType):
             headers.setdefault("content-type", self._content_type)
         allowed = tuple(context.settings.allow_private_hosts)
         guard = None if context.trusted else Guard(allowed, trust_first=self._url.fixed_host)
-        if not self._repeatable:
-            context.forbid_retry()
+        context.write_sent()
         async with context.services.shared.one(Http).stream(
             self._method,
             url,

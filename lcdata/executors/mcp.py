@@ -44,6 +44,7 @@ class Mcp(NodeType):
     Keys = McpKeys
     example = {"url": "http://127.0.0.1:8000/mcp", "tool": "search", "input": {"query": "string"}}
     outputs = {"text": "string", "structured": "any", "attachments": "array"}
+    marks_writes = resends_on_retry = True
 
     def __init__(self, keys: McpKeys, source: Source) -> None:
         place = source.place
@@ -90,5 +91,4 @@ class Mcp(NodeType):
             }
             server = Program(context, self._command, self._folder, env)
         arguments = input if self._arguments is None else self._arguments.get(scope)
-        repeatable = bool(keys.idempotent or keys.retry_count)
-        return await call_tool(context, server, keys.tool, arguments, repeatable)
+        return await call_tool(context, server, keys.tool, arguments)

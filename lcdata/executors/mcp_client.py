@@ -23,7 +23,7 @@ for _name in ("mcp", "client"):
 
 
 async def call_tool(
-    context: Context, server: Endpoint | Program, tool: str, arguments: dict[str, Any], repeatable: bool
+    context: Context, server: Endpoint | Program, tool: str, arguments: dict[str, Any]
 ) -> dict[str, Any]:
     connection, call = trio.CancelScope(), trio.CancelScope()
     outcome: types.CallToolResult | BaseException | None = None
@@ -39,8 +39,7 @@ async def call_tool(
                 # A stranger's schema is not run on the loop.
                 async with Client(server.open(), client_info=us, validate_tool_results=False) as client:
                     connection.shield = True
-                    if not repeatable:
-                        context.forbid_retry()
+                    context.write_sent()
                     try:
                         with call:
                             outcome = await client.call_tool(tool, arguments, progress_callback=tell)

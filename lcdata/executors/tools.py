@@ -20,6 +20,7 @@ from lcdata.errors import StepError, did_you_mean
 from lcdata.providers.protocols import Tool, ToolCall, ToolResult
 
 _AT_ONCE = 16
+_UNFINISHED = "Error: this call did not finish, and may have taken effect."
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
@@ -38,6 +39,16 @@ class Toolbox:
     def offer(self, catalog: Catalog) -> tuple[Tool, ...]:
         return tuple(_describe(name, catalog.nodes[node]) for name, node in self._nodes.items())
 
+    def earlier_results(self, context: Context) -> tuple[ToolResult, ...]:
+        """In an error handler or a fallback: the writes that the failed step made with these tools."""
+        results = []
+        for index, call in enumerate(context.earlier_calls(self._nodes.values())):
+            node, finished = call["node"], call["finished"]
+            text = _result_text(context, node, call["output"]) if finished else _UNFINISHED
+            made = ToolCall(f"e{index:08}", tool_name(node), call["input"])
+            results.append(ToolResult(made, self._shortened(text), not finished))
+        return tuple(results)
+
     async def run(self, context: Context, calls: Sequence[ToolCall]) -> tuple[ToolResult, ...]:
         """The results, in the order of the calls."""
         results: dict[int, ToolResult] = {}
@@ -50,9 +61,7 @@ class Toolbox:
                 except StepError as error:
                     text, failed = f"Error: {error}", True
                 # Masked first, since half a secret would pass the mask.
-                text = context.masked(text)
-                if len(text) > self._max_result:
-                    text = f"{text[: self._max_result]}\n[cut off; the whole has {len(text)} characters]"
+                text = self._shortened(context.masked(text))
                 # No vendor takes back a call under a name that it would not take for a tool.
                 named = msgspec.structs.replace(call, name=tool_name(call.name))
                 results[index] = ToolResult(named, text, failed)
@@ -68,12 +77,18 @@ class Toolbox:
             raise StepError(f'there is no tool "{call.name:.100}"{did_you_mean(call.name, self._nodes)}')
         if call.fault:
             raise StepError(call.fault)
-        if node not in context.catalog.pure:
-            context.forbid_retry()
-        output = await context.call(node, call.arguments)
-        if context.catalog.nodes[node].type == "llm":
-            output = answer_only(output)
-        return msgspec.json.encode(output, enc_hook=str).decode()
+        return _result_text(context, node, await context.call(node, call.arguments))
+
+    def _shortened(self, text: str) -> str:
+        if len(text) <= self._max_result:
+            return text
+        return f"{text[: self._max_result]}\n[cut off; the whole has {len(text)} characters]"
+
+
+def _result_text(context: Context, node: str, output: dict[str, Any]) -> str:
+    if context.catalog.nodes[node].type == "llm":
+        output = answer_only(output)
+    return msgspec.json.encode(output, enc_hook=str).decode()
 
 
 def answer_only(output: Mapping[str, Any]) -> dict[str, Any]:

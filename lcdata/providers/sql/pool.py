@@ -38,6 +38,7 @@ class Query(Struct):
     admit: Callable[[Row], None] | None = None
     rows: list[Row] = []
     affected: int = 0
+    sent: bool = False  # from then on it may have changed data, even if it fails or is cancelled
 
 
 class _Attempt:
@@ -97,6 +98,7 @@ class _Attempt:
             self.begun = True
             sql, values = bind(query.text, self._address.driver, query.params)
             if not self._stopping:
+                query.sent = True
                 query.affected = connection.execute(sql, values, self._take)
         except Exception as error:
             self.error = self.error or error
@@ -144,7 +146,7 @@ class Pool:
                 if attempt.error is None:
                     return
                 if attempt.begun or not reused:
-                    raise self._explained(attempt.error, self._address.read_only or not attempt.begun)
+                    raise self._explained(attempt.error)
 
     async def aclose(self) -> None:
         self._closed = True
@@ -167,19 +169,15 @@ class Pool:
             # No driver can be stopped here. One that is left behind has sent no query, and closes as garbage.
             return await trio.to_thread.run_sync(connect, limiter=self._connects, abandon_on_cancel=True)
         except Exception as error:
-            failure = self._explained(error, True)
+            failure = self._explained(error)
         raise failure  # outside the handler, so that the driver's own error is not attached to it
 
     async def _close(self, connection: Connection) -> None:
         with trio.CancelScope(shield=True), suppress(Exception):
             await trio.to_thread.run_sync(connection.close, limiter=self._stops)
 
-    def _explained(self, error: Exception, repeatable: bool) -> StepError:
+    def _explained(self, error: Exception) -> StepError:
         if not isinstance(error, StepError):
             error = StepError(f"{self._address.driver}: {error}", "database")
         message = " ".join(self._mask.text(str(error)).split())[:2000]
-        if error.transient and not repeatable:
-            message += (
-                ' (not retried, as it may have changed data; a query that only reads can set "read_only")'
-            )
-        return StepError(message, error.code, transient=error.transient and repeatable)
+        return StepError(message, error.code, transient=error.transient)
