@@ -13,7 +13,6 @@ from functools import cached_property, partial
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-import ahocorasick  # type: ignore[import-not-found]
 import msgspec
 
 MASK = "***"
@@ -24,8 +23,7 @@ MOST_SECRETS, LONGEST_SECRET = 1000, 100_000
 
 _ANCHOR = 32  # how many characters at each end of a spelling are indexed
 _WINDOW = 8192
-_MAX_UNINDEXED = 16  # for so few patterns, `in` is quicker than an automaton
-_MAX_AUTOMATON = 2048  # patterns; building it is one call that cannot be split
+_MAX_UNINDEXED = 16  # for so few patterns, `in` is quicker than an index
 _MAX_GROWTH = 12  # a character takes up to so many in a spelling
 _VALUE_COST = 32
 
@@ -65,46 +63,60 @@ class _Spelling:
 
 
 class _Index:
-    """Finds which of a growing list of patterns occur in a text.
+    """Finds which of a growing set of patterns occur in a text, at a cost that does not grow with the set.
 
-    An Aho-Corasick automaton cannot grow, so there are several, and two of like size are merged. A pattern is
-    thus built into one only a few times. One thread may search while another adds.
+    It is a q-gram filter. The grams that start at the first `step` offsets of each pattern are kept in a hash
+    table, so only every `step`th gram of the text has to be looked up. Unlike an Aho-Corasick automaton, this
+    needs no rebuilding when a pattern is added.
     """
 
     def __init__(self) -> None:
-        self.patterns: list[str] = []
-        self._automata: tuple[tuple[int, int, Any], ...] = ()  # each with its range in `patterns`
+        self._patterns: set[str] = set()
+        self._unindexed: list[str] = []
+        # By step and gram size, and then by gram: its offset in a pattern, and that pattern's length.
+        self._tables: dict[tuple[int, int], dict[str, tuple[tuple[int, int], ...]]] = {}
 
     def __copy__(self) -> "_Index":
         other = _Index()
-        other._automata, other.patterns = self._update(_free), self.patterns.copy()
+        other._patterns, other._unindexed = self._patterns.copy(), self._unindexed.copy()
+        other._tables = {shape: table.copy() for shape, table in self._tables.items()}
         return other
 
-    def search(self, text: str, charge: Charge) -> list[str]:
-        automata = self._update(charge) if len(self.patterns) >= _MAX_UNINDEXED else ()
-        found = []
-        for pattern in self.patterns[automata[-1][1] :] if automata else self.patterns:
+    def add(self, pattern: str) -> None:
+        self._patterns.add(pattern)
+        step, size = shape = _shape(pattern)
+        new = [pattern]
+        if shape not in self._tables:
+            new += (other for other in self._unindexed if _shape(other) == shape)
+            if len(new) < _MAX_UNINDEXED:
+                self._unindexed.append(pattern)
+                return
+        table = self._tables.get(shape, {})
+        for pattern in new:
+            for offset in range(step):
+                gram, place = pattern[offset : offset + size], (offset, len(pattern))
+                if place not in (places := table.get(gram, ())):
+                    table[gram] = (*places, place)
+        if shape not in self._tables:  # both are replaced and not changed, since a thread may be searching
+            self._tables = self._tables | {shape: table}
+            self._unindexed = [other for other in self._unindexed if other not in new]
+
+    def search(self, text: str) -> set[str]:
+        found = set()
+        for pattern in self._unindexed:
             if pattern in text:
-                found.append(pattern)
-        for _, _, automaton in automata:
-            found += {pattern for _, pattern in automaton.iter(text)}
+                found.add(pattern)
+        for (step, size), table in self._tables.items():
+            for at in range(0, len(text) - size + 1, step):
+                for offset, length in table.get(text[at : at + size], ()):
+                    if (candidate := text[at - offset : at - offset + length]) in self._patterns:
+                        found.add(candidate)
         return found
 
-    def _update(self, charge: Charge) -> tuple[tuple[int, int, Any], ...]:
-        automata = self._automata
-        while len(self.patterns) - (start := automata[-1][1] if automata else 0) >= _MAX_UNINDEXED:
-            end = min(len(self.patterns), start + _MAX_AUTOMATON)
-            while automata and start - automata[-1][0] <= end - start:
-                if end - automata[-1][0] > _MAX_AUTOMATON:
-                    break
-                start, automata = automata[-1][0], automata[:-1]
-            charge((end - start) * _ANCHOR)
-            automaton = ahocorasick.Automaton()
-            for pattern in self.patterns[start:end]:
-                automaton.add_word(pattern, pattern)
-            automaton.make_automaton()
-            self._automata = automata = (*automata, (start, end, automaton))
-        return automata
+
+def _shape(pattern: str) -> tuple[int, int]:
+    """Return the step and the gram size for a pattern, which is long enough to hold `step` such grams."""
+    return (8, 9) if len(pattern) >= 16 else (4, 5) if len(pattern) >= 8 else (1, min(4, len(pattern)))
 
 
 class Mask:
@@ -117,8 +129,7 @@ class Mask:
         self._by_tail: dict[str, tuple[_Spelling, ...]] = {}
         self._heads: list[str] = []  # sorted
         self._openings: set[str] = set()  # the first few characters of each head
-        self._tails = _Index()
-        self._json_tails = _Index()
+        self._tails = _Index()  # as JSON spells them, like the keys of `_by_tail`
         self.add(list(secrets))
 
     def __copy__(self) -> "Mask":
@@ -126,7 +137,7 @@ class Mask:
         other._whole, other._longest = self._whole.copy(), self._longest
         other._by_head, other._by_tail = self._by_head.copy(), self._by_tail.copy()
         other._heads, other._openings = self._heads.copy(), self._openings.copy()
-        other._tails, other._json_tails = copy.copy(self._tails), copy.copy(self._json_tails)
+        other._tails = copy.copy(self._tails)
         return other
 
     def add(self, value: Any, bounded: bool = False) -> bool:
@@ -140,7 +151,7 @@ class Mask:
                 return False
             self._whole.add(text)
             if len(text) < _SHORTEST_IN_TEXT:
-                self._json_tails.patterns.append(_in_json(text))
+                self._tails.add(_in_json(text))
             elif "\n" in text and len((bare := text.strip("\r\n")).replace("\r", "")) >= _SHORTEST_IN_TEXT:
                 # A command's output loses its last line break, and its lines their carriage returns.
                 self._add_spellings(text, _SPELLINGS[1:])
@@ -159,15 +170,14 @@ class Mask:
             first, last = secret[:_ANCHOR], secret[-_ANCHOR:]
             ends = [(spell(first), spell(last), _Spelling(secret, spell)) for spell in spellings]
         for head, tail, spelling in ends:
-            head, tail = head[:_ANCHOR], tail[-_ANCHOR:]
+            head, tail = head[:_ANCHOR], _in_json(tail[-_ANCHOR:])[-_ANCHOR:]
             same_head, same_tail = self._by_head.get(head, ()), self._by_tail.get(tail, ())
             self._by_head[head], self._by_tail[tail] = (*same_head, spelling), (*same_tail, spelling)
             if not same_head:
                 insort(self._heads, head)
                 self._openings.add(head[:_SHORTEST_IN_TEXT])
             if not same_tail:
-                self._tails.patterns.append(tail)
-                self._json_tails.patterns.append(_in_json(tail))
+                self._tails.add(tail)
 
     def is_secret(self, text: str) -> bool:
         return text in self._whole
@@ -177,11 +187,11 @@ class Mask:
         if not self._whole:
             return False
         if len(encoded) <= _WINDOW:
-            return bool(self._json_tails.search(encoded.decode("latin-1"), charge))
+            return bool(self._tails.search(encoded.decode("latin-1")))
         for start in range(0, len(encoded), _WINDOW):
             charge(_WINDOW)
-            window = encoded[start : start + _WINDOW + _ANCHOR * _MAX_GROWTH]
-            if self._json_tails.search(window.decode("latin-1"), charge):
+            window = encoded[start : start + _WINDOW + _ANCHOR]
+            if self._tails.search(window.decode("latin-1")):
                 return True
         return False
 
@@ -201,7 +211,7 @@ class Mask:
 
     def text(self, text: str, charge: Charge = _free) -> str:
         """Return the text with `MASK` in the place of each secret, or of several that overlap."""
-        if len(text) <= _WINDOW and not self._tails.search(text, charge):
+        if len(text) <= _WINDOW and not self._tails.search(_in_json(text)):
             charge(len(text))
             return text
         return _cover(text, self._spans(text, charge), 0, len(text))[0]
@@ -212,10 +222,10 @@ class Mask:
         searched: dict[str, int] = {}  # where the search for each spelling goes on
         for end in range(_WINDOW, len(text) + _WINDOW, _WINDOW) if self._by_tail else ():
             charge(_WINDOW)
-            tails = self._tails.search(text[max(0, end - _WINDOW - _ANCHOR) : end], charge)
+            tails = self._tails.search(_in_json(text[max(0, end - _WINDOW - _ANCHOR) : end]))
             sought = set()
             for tail in tails:
-                for spelling in self._by_tail[tail]:
+                for spelling in self._by_tail.get(tail, ()):
                     sought.add(spelling.text)
                     charge(len(spelling.text))
             found = []
@@ -291,7 +301,7 @@ class StreamMask:
         held = len(text) if last else self._hold_from(text, charge)
         ready, sent = "", self._sent
         if held > 0:
-            found = len(text) > _WINDOW or mask._tails.search(text, charge)
+            found = len(text) > _WINDOW or mask._tails.search(_in_json(text))
             ready, sent = (
                 _cover(text, mask._spans(text, charge), sent, held)
                 if found

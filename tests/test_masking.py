@@ -79,7 +79,7 @@ def random_case(rng, letters):
 def test_a_growing_mask_agrees_with_a_naive_one(seed, monkeypatch):
     rng = random.Random(seed)
     monkeypatch.setattr(masking, "_WINDOW", rng.choice([7, 50, 8192]))
-    monkeypatch.setattr(masking, "_MAX_AUTOMATON", 40)
+    monkeypatch.setattr(masking, "_MAX_UNINDEXED", rng.choice([1, 3, 16]))
     for _ in range(6):
         secrets, text = random_case(rng, rng.choice(["ab", 'a/ "é🎉\\\t']))
         mask = Mask()
