@@ -191,7 +191,7 @@ class Walk:
         self, member: Member, task: Task, turn: Turn | None, judged: Task | None
     ) -> _Done:
         tried = []
-        attempts: list[Writes] = []  # so that no revision and no fallback repeats a write
+        attempts: list[Writes] = []  # so that no fallback repeats a write
         while True:
             try:
                 return await self._until_valid(
@@ -254,11 +254,18 @@ class Walk:
     ) -> _Done:
         checks, asked = self._wiring.checks_of(member.id) if judged is None else [], task
         muted = bool(checks) or (turn is not None and self._feeds_validator(turn, member))
+        inherited = len(attempts)
         for _ in range(self._keys.max_revisions + 1):
             text: Text = "muted" if muted else "ours" if turn and self._is_last(member, turn) else "own"
             self._check_steps(len(self.route))
             self.route.append(member.id)
-            result = await member.work(self._context, asked, self._input, text, judged, attempts)
+            # A node that must revise runs again, as in a loop. A model is told what it has already done.
+            earlier = attempts[: inherited if member.node else None]
+            known = len(earlier)
+            try:
+                result = await member.work(self._context, asked, self._input, text, judged, earlier)
+            finally:
+                attempts += earlier[known:]
             verdicts, shown = {}, Task(parts={member.id: result})
             for check in (check for check in checks if check.condition.holds(result)):
                 judge = await self._or_fall_back(self._wiring.members[check.source], shown, None, task)

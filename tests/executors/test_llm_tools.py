@@ -164,6 +164,22 @@ async def test_a_step_is_not_retried_once_an_impure_tool_has_run(run, model, too
 
 
 @everywhere
+@pytest.mark.parametrize("shape", ["on_error", "fallback"])
+async def test_a_second_model_is_told_of_a_write_and_cannot_repeat_it(model, tmp_path, shape):
+    book, booker = Call("work", {"tag": "table"}), {"type": "llm", "tools": ["work"]}
+    main = pipeline(call("a", "booker", HI, on_error={"node": "booker", "input": HI}))
+    if shape == "fallback":
+        members = [{"id": id, "description": "Book.", "agentConfig": {"tools": ["work"]}} for id in "ab"]
+        main = {"nodes": members, "edges": [{"source": "a", "target": "b", "type": "Fallback To"}]}
+    model.replies = [book, Status(503), book, "Booked."]
+    async with opened(tmp_path, {"booker": booker, "main": main}) as project:
+        record = await project.run("main", HI)
+    assert (record.status, project.seen.tags) == ("completed", ["table"])
+    assert model.asked[2].calls == [("work", {"tag": "table"})]
+    assert model.asked[2].messages[-1] == model.asked[3].messages[-1] == ("tool", '{"tag":"table"}')
+
+
+@everywhere
 async def test_tools_with_structured_output(run, model):
     shaped = nodes(structured_output={"response": "string", "cold": "bool"})
     record = await run(shaped, ["Checking.", OSLO], "It snows.", {"response": "It snows.", "cold": True})
