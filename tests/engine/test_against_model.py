@@ -158,12 +158,13 @@ class Model:
         return output
 
     def retrying(self, step, path, attempt):
-        for left in range(step.get("retry_count", 0), -1, -1):
+        for _ in range(step.get("retry_count", 0)):
             try:
                 return attempt()
             except Fault as fault:
-                if not (left and fault.transient) or self.in_doubt(path):
+                if not fault.transient or self.in_doubt(path):
                     raise
+        return attempt()
 
     def in_doubt(self, path):
         unsettled = (d for d in self.doubts if not any(d.startswith(f"{kept}/") for kept in self.kept))
