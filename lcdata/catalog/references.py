@@ -7,7 +7,7 @@ from lcdata.catalog.fields import input_checker
 from lcdata.catalog.nodes import Node
 from lcdata.catalog.shapes import ANY, Shape, either, follow, having, typed
 from lcdata.catalog.steps import Branches, Call, Loop, Map, Race, Sequence, Step, Switch, exports
-from lcdata.catalog.values import Value
+from lcdata.catalog.values import Reference, Value
 from lcdata.documents import Place
 from lcdata.errors import InputError, did_you_mean
 
@@ -23,14 +23,14 @@ def check_pipeline(
     node: Node, body: Sequence, nodes: Mapping[str, Node], outputs: Mapping[str, Shape]
 ) -> Shape:
     """Report the pipeline's faults, and return the shape of its output."""
-    ids = {name for step in body.walk() for name in (step.id, *exports(step))}
-    return _Flow(nodes, outputs, ids).gives(body, {"input": having(node.inputs, open=True)})
+    return _Flow(nodes, outputs, _names([body])).gives(body, {"input": having(node.inputs, open=True)})
 
 
 class _Flow:
     def __init__(self, nodes: Mapping[str, Node], outputs: Mapping[str, Shape], ids: set[str]) -> None:
         self.nodes, self.outputs, self.ids = nodes, outputs, ids
         self.quiet = False
+        self.enclosing: list[tuple[Branches, Step]] = []  # each parallel or race, and the branch we are in
 
     def error(self, place: Place, message: str) -> None:
         if not self.quiet:
@@ -58,12 +58,12 @@ class _Flow:
                 return inner[step.steps[-1].id] if step.steps else ANY
             case Switch():
                 self.read(step.selector, scope)
-                return either(self.side_by_side(step.parts(), scope))
+                return either(self.side_by_side(step, scope))
             case Branches():
                 taken: set[str] = set()
                 for branch in step.branches:
                     self.claim([branch.id], taken, branch.place)
-                shapes = self.side_by_side(step.branches, scope)
+                shapes = self.side_by_side(step, scope)
                 if isinstance(step, Race):
                     return either(shapes)
                 return having({branch.id: shape for branch, shape in zip(step.branches, shapes, strict=True)})
@@ -81,10 +81,13 @@ class _Flow:
             self.claim([step.id, *names], taken, step.place)
             scope[step.id] = self.step(step, scope)
 
-    def side_by_side(self, steps: list[Step], scope: Shapes) -> list[Shape]:
+    def side_by_side(self, group: Switch | Branches, scope: Shapes) -> list[Shape]:
         """No branch sees what another exports, but later steps see all of it."""
-        scopes = [_child(scope) for _ in steps]
-        shapes = [self.step(step, inner) for step, inner in zip(steps, scopes, strict=True)]
+        scopes, shapes, outer = [_child(scope) for _ in group.parts()], [], self.enclosing
+        for step, inner in zip(group.parts(), scopes, strict=True):
+            self.enclosing = [*outer, (group, step)] if isinstance(group, Branches) else outer
+            shapes.append(self.step(step, inner))
+        self.enclosing = outer
         for name in {name for inner in scopes for name in inner.maps[0]}:
             scope[name] = either(inner[name] for inner in scopes if name in inner.maps[0])
         return shapes
@@ -133,10 +136,7 @@ class _Flow:
             if not reference or (name := reference[0]) in scope:
                 follow(reference, scope, place)
             elif name in self.ids:
-                place.error(
-                    f'step "{name}" has not run yet, or is inside another step; read only earlier steps, '
-                    f'and a branch as ".<parallel id>.{name}"'
-                )
+                place.error(self.why_unreadable(reference))
             else:
                 known = [*scope, *(f"input.{field}" for field in scope["input"].members or ())]
                 place.error(f'there is no step "{name}"{did_you_mean(name, known)}')
@@ -146,6 +146,28 @@ class _Flow:
             one_action = value.written.strip().startswith("{{") and value.written.count("{{") == 1
             return ANY if one_action else typed("string")
         return typed(_LITERALS.get(type(value.written), "any"))
+
+    def why_unreadable(self, reference: Reference) -> str:
+        """Explain a reference to a step that exists in the pipeline but is not in scope."""
+        name = reference[0]
+        for group, branch in reversed(self.enclosing):
+            wanted = reference[1] if name == group.id and len(reference) > 1 else name
+            if wanted in _names(group.branches) - _names([branch]):
+                return (
+                    f'step "{wanted}" has not run yet: a branch cannot read its sibling, because they run at '
+                    f'the same time; put both in one branch\'s "steps", or move this step after "{group.id}"'
+                )
+            if name == group.id:
+                return f'step "{name}" has not ended while its branches run; read it in a later step'
+        return (
+            f'step "{name}" has not run yet, or is inside another step; read only earlier steps, '
+            f'and a branch as ".<parallel id>.{name}"'
+        )
+
+
+def _names(steps: list[Step]) -> set[str]:
+    """Return every name that these steps, or steps inside them, define."""
+    return {name for step in steps for inner in step.walk() for name in (inner.id, *exports(inner))}
 
 
 def _child(scope: Shapes) -> ChainMap[str, Shape]:
