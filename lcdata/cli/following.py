@@ -79,6 +79,8 @@ async def follow(
 def report(outcome: Outcome, printed: Literal["output", "record", "nothing"]) -> int:
     """Blocks. Returns the exit status."""
     record = outcome.record
+    for warning in record.warnings:
+        output.note(f"lcdata: warning: {warning}")
     if printed == "record":
         output.json_result(record)
     elif printed == "output" and record.status == "completed":

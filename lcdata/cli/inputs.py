@@ -1,11 +1,13 @@
 """Builds a run's input from `--input-json` and `-i`."""
 
 import base64
+import json
 import os
 from typing import Any
 
 import msgspec
 
+from lcdata.documents import MAX_DEPTH, _syntax_hint
 from lcdata.errors import InputError
 from lcdata.settings import MB
 
@@ -42,14 +44,34 @@ def _split(pair: str) -> tuple[str, str]:
 
 def _object(document: str, max_mb: float) -> dict[str, Any]:
     elsewhere = document == "-" or document.startswith("@")
-    text = _read("--input-json", document, max_mb) if elsewhere else os.fsencode(document)
+    content = _read("--input-json", document, max_mb) if elsewhere else os.fsencode(document)
+    source = _name(document) if elsewhere else "its value"
     try:
-        value = msgspec.json.decode(text.removeprefix(b"\xef\xbb\xbf"))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"--input-json takes a JSON object, @file or -: {error}") from None
+        value = _parse(content)
+    except ValueError as error:
+        raise InputError(f"--input-json takes a JSON object, @file or -, but {source} {error}") from None
     if not isinstance(value, dict):
         raise InputError('--input-json takes one object, such as {"topic": "rain"}')
     return value
+
+
+def _parse(content: bytes) -> Any:
+    """Parse JSON. Raises ValueError with the rest of a sentence that starts with the name of the source."""
+    try:
+        text = content.decode(json.detect_encoding(content))
+        if not text.strip():
+            raise ValueError("is empty")
+        json.loads(text)  # it locates a syntax error; msgspec also refuses NaN and lone surrogates
+        return msgspec.json.decode(text)
+    except UnicodeError:
+        cause = "is not valid UTF-8 text; save it as UTF-8"
+    except json.JSONDecodeError as error:
+        cause = f"is not valid JSON at line {error.lineno}, column {error.colno}: {_syntax_hint(error)}"
+    except msgspec.DecodeError as error:
+        cause = f"is not valid JSON: {error}"
+    except RecursionError:
+        cause = f"has values that are nested more than {MAX_DEPTH} deep"
+    raise ValueError(cause)
 
 
 def _value(key: str, value: str, max_mb: float) -> str:
@@ -58,10 +80,11 @@ def _value(key: str, value: str, max_mb: float) -> str:
     if value != "-" and not value.startswith("@"):
         return value
     content = _read(f'input "{key}"', value, max_mb)
-    if (text := _text(content)) is not None:
+    takes_binary = key.endswith("url")  # and raw samples can pass for UTF-16
+    if (text := _text(content, "utf-8-sig" if takes_binary else json.detect_encoding(content))) is not None:
         # The line break that `echo` adds is no part of the value.
         return text.removesuffix("\n") if value == "-" else text
-    if key.endswith("url"):
+    if takes_binary:
         kinds = (kind for offset, mark, kind in _AUDIO if content.startswith(mark, offset))
         return f"data:{next(kinds, 'application/octet-stream')};base64,{base64.b64encode(content).decode()}"
     raise InputError(
@@ -70,11 +93,12 @@ def _value(key: str, value: str, max_mb: float) -> str:
     )
 
 
-def _text(content: bytes) -> str | None:
+def _text(content: bytes, encoding: str) -> str | None:
     try:
-        return None if b"\0" in content else content.decode("utf-8-sig")
+        text = content.decode(encoding)
     except UnicodeDecodeError:
         return None
+    return None if "\0" in text else text
 
 
 def _read(purpose: str, source: str, max_mb: float) -> bytes:
