@@ -30,8 +30,10 @@ VARIABLES = {
     "wikipedia_base_url": "WIKIPEDIA_BASE_URL",
 }
 KEY_VARIABLES = {variable for field, variable in VARIABLES.items() if field.endswith("_key")}
+_SECRET_VARIABLE = re.compile(r"LCDATA_TOKEN|LCDATA_JWT_SECRET|HF_TOKEN|OTEL_EXPORTER_\w*HEADERS")
+_LOGIN = re.compile(r"(?i)https?://[^/\s]*@")  # a token often stands in the place of the user's name
 WHERE = "the credentials file (usually ~/lcdataenv.json)"
-_PASSWORD = re.compile(r"^(?:\w[\w+]*://)?[^:/@\s]*:(?!//)(.+)@|\bpassword=('[^']*'|[^&\s]+)")
+_PASSWORD = re.compile(r"^(?:\w[\w+]*://)?[^:/@\s]*:(?!//)(.+)@|\b(?:ssl)?password=('[^']*'|[^&\s]+)")
 
 
 class Choice(Struct, frozen=True, kw_only=True):
@@ -112,6 +114,21 @@ class Credentials(Struct, frozen=True):
 def passwords_in(address: str) -> list[str]:
     found = [(a or b).strip("'") for a, b in _PASSWORD.findall(address)]
     return found + [unquote(password) for password in found]
+
+
+def child_environment() -> dict[str, str]:
+    """Return this process's environment variables, without those that hold one of lcdata's secrets.
+
+    An address that lcdata reads, such as `LCDATA_STORE_PATH`, is left out only if it holds a password.
+    """
+    return {name: value for name, value in os.environ.items() if not _holds_secret(name, value.strip())}
+
+
+def _holds_secret(variable: str, value: str) -> bool:
+    if variable in KEY_VARIABLES or _SECRET_VARIABLE.fullmatch(variable):
+        return True
+    is_ours = variable.startswith(("LCDATA_", "OTEL_EXPORTER_")) or variable in VARIABLES.values()
+    return is_ours and bool(passwords_in(value) or _LOGIN.search(value))
 
 
 def load_credentials(chosen: str, nodes_path: str) -> Credentials:
