@@ -75,3 +75,21 @@ async def test_ask_files_finds_the_passage_and_follows_changes(root):
     (data / "travel.md").unlink()
     output, _ = await ask(root, "ask_files", question=question)
     assert all(source["id"].startswith("recipe") for source in output["sources"])
+
+
+async def test_ask_files_reads_subfolders_and_names_what_it_cannot_read(root):
+    (data := root / "data/trips.md").mkdir(parents=True)
+    (data / "old.txt").write_text("Café", "cp1252")
+    (data / "notes.txt.bak").write_text("The ferry leaves from pier two.")
+    unread = [
+        {"path": "trips.md/old.txt", "reason": '"trips.md/old.txt" is not UTF-8 text; save it as UTF-8'}
+    ]
+    output, _ = await ask(root, "ask_files", question="Which pier?")
+    assert output["unread"] == unread and unread[0]["reason"] in output["response"]
+
+    (data / "ferry.txt").write_text(FACT, "utf-16")
+    output, _ = await ask(root, "ask_files", question="Which pier?")
+    assert [(found["id"], found["metadata"]) for found in output["sources"]] == [
+        ("trips.md/ferry.txt#1", FACT)
+    ]
+    assert output["unread"] == unread

@@ -1,5 +1,6 @@
 """Reads and writes text files under one folder."""
 
+import json
 import os
 import shutil
 import uuid
@@ -38,15 +39,17 @@ class File(NodeType):
         self.inputs = {"path": Field(type="string", required=keys.operation != "list")}
         if keys.operation in ("write", "append"):
             self.inputs["content"] = Field(type="string", required=True)
+        if keys.operation == "list":
+            self.inputs["recursive"] = Field(type="boolean", description="Also list what subfolders hold")
         self.outputs = {"path": "string", "ok": "boolean"} | _OUTPUTS[keys.operation]
         self.pure = keys.operation in ("read", "exists", "list")
 
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
         given = input.get("path", "")
         try:
-            output = await trio.to_thread.run_sync(self._work, context, given, input.get("content", ""))
+            output = await trio.to_thread.run_sync(self._work, context, given, input)
         except UnicodeError:
-            raise StepError(f'"{given:.200}" is not UTF-8 text', "file") from None
+            raise StepError(f'"{given:.200}" is not UTF-8 text; save it as UTF-8', "file") from None
         except (OSError, ValueError, RuntimeError) as error:
             cause = getattr(error, "strerror", None) or "it is no usable path"
             verb = {"exists": "look for", "append": "append to"}.get(self._operation, self._operation)
@@ -55,17 +58,15 @@ class File(NodeType):
             context.emit("text", output["content"])
         return output
 
-    def _work(self, context: Context, given: str, content: str) -> dict[str, Any]:
-        root = (context.services.root / os.path.expanduser(self._root)).resolve()
-        path = (root / given).resolve()
-        if not path.is_relative_to(root):
-            raise StepError(f'"{given:.200}" lies outside {self._root}, which is this node\'s "root"', "file")
+    def _work(self, context: Context, given: str, input: dict[str, Any]) -> dict[str, Any]:
+        root, path = resolve_inside(context.services.root, self._root, given)
         output = {"path": path.relative_to(root).as_posix(), "ok": True}
         if self._operation == "exists":
             size = path.stat().st_size if path.is_file() else 0
             return output | {"exists": path.exists(), "size": size, "is_dir": path.is_dir()}
         if self._operation == "list":
-            files = _listing(path, root) if path.exists() or path != root else []
+            missing = path == root and not path.exists()
+            files = [] if missing else _listing(path, root, bool(input.get("recursive")))
             return output | {"files": files, "count": len(files)}
         if self._operation == "delete":
             return output | {"ok": _delete(root / given, root)}
@@ -74,15 +75,23 @@ class File(NodeType):
         if self._operation == "read":
             return output | _read(path, context.check_size)
         path.parent.mkdir(parents=True, exist_ok=True)
-        return output | {
-            "bytes_written": (_write if self._operation == "write" else _append)(path, content.encode())
-        }
+        save = _write if self._operation == "write" else _append
+        return output | {"bytes_written": save(path, input.get("content", "").encode())}
+
+
+def resolve_inside(project: Path, root: str, given: str) -> tuple[Path, Path]:
+    """Return the real paths of a node's `root` and of `given` in it. Raises StepError if it is outside."""
+    folder = (project / os.path.expanduser(root)).resolve()
+    path = (folder / given).resolve()
+    if not path.is_relative_to(folder):
+        raise StepError(f'"{given:.200}" lies outside {root}, which is this node\'s "root"', "file")
+    return folder, path
 
 
 def _read(path: Path, check_size: Callable[[int], None]) -> dict[str, Any]:
     check_size(path.stat().st_size)
     data = path.read_bytes()
-    return {"content": data.decode("utf-8-sig"), "size": len(data)}
+    return {"content": data.decode(json.detect_encoding(data)), "size": len(data)}
 
 
 def _write(path: Path, data: bytes) -> int:
@@ -99,6 +108,10 @@ def _write(path: Path, data: bytes) -> int:
 
 
 def _append(path: Path, data: bytes) -> int:
+    if path.exists() and os.access(path, os.R_OK):
+        with path.open("rb") as old:
+            if not json.detect_encoding(old.read(4)).startswith("utf-8"):
+                raise UnicodeError  # the file would hold two encodings, and be readable in neither
     with path.open("ab") as file:
         return file.write(data)
 
@@ -111,7 +124,16 @@ def _delete(path: Path, root: Path) -> bool:
     return True
 
 
-def _listing(folder: Path, root: Path) -> list[dict[str, Any]]:
+def _listing(folder: Path, root: Path, recursive: bool) -> list[dict[str, Any]]:
+    entries = list(folder.iterdir())
+    for entry in entries if recursive else ():  # the list grows as it is read
+        trio.from_thread.check_cancelled()
+        if entry.is_dir() and not entry.is_symlink() and not entry.name.startswith("."):
+            try:
+                entries.extend(entry.iterdir())
+            except OSError as error:
+                name = os.fsencode(entry.relative_to(root)).decode(errors="replace")
+                raise StepError(f'cannot list "{name:.200}": {error.strerror}', "file") from None
     return [
         {
             "name": os.fsencode(entry.name).decode(errors="replace"),
@@ -119,5 +141,5 @@ def _listing(folder: Path, root: Path) -> list[dict[str, Any]]:
             "is_dir": entry.is_dir(),
             "size": entry.stat().st_size if entry.is_file() else 0,
         }
-        for entry in sorted(folder.iterdir())
+        for entry in sorted(entries)
     ]

@@ -61,3 +61,24 @@ async def test_what_cannot_be_read(tmp_path):
             error = (await project.run("read", {"path": path})).error
             assert cause in error and str(tmp_path) not in error
         assert "cannot look for" in (await project.run("exists", {"path": "a\0"})).error
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
+async def test_other_unicode_encodings_are_read_but_not_appended_to(tmp_path, encoding):
+    (tmp_path / "data").mkdir()
+    (file := tmp_path / "data/note").write_text("Café", encoding)
+    async with opened(tmp_path, NODES) as project:
+        assert (await project.run("read", {"path": "note"})).output["content"] == "Café"
+        assert "not UTF-8" in (await project.run("append", {"path": "note", "content": "xy"})).error
+    assert file.read_text(encoding) == "Café"
+
+
+async def test_a_recursive_list_enters_neither_links_nor_hidden_folders(tmp_path):
+    for path in ("data/a/b/deep", "data/.git/config", "data/top", "elsewhere/private"):
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).touch()
+    (tmp_path / "data/link").symlink_to(tmp_path / "elsewhere")
+    async with opened(tmp_path, NODES) as project:
+        flat, deep = [(await project.run("list", {"recursive": on})).output["files"] for on in (None, True)]
+    assert [file["path"] for file in flat] == [".git", "a", "link", "top"]
+    assert [file["path"] for file in deep] == [".git", "a", "a/b", "a/b/deep", "link", "top"]
