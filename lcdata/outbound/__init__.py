@@ -1,6 +1,6 @@
 """Outbound HTTP. Only this package uses httpx, and it imports httpx on first use."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -53,7 +53,7 @@ class Http:
         params: Mapping[str, Any] | None = None,
         content: bytes | None = None,
         data: Mapping[str, Any] | None = None,
-        files: Mapping[str, Any] | None = None,
+        files: Mapping[str, Any] | Sequence[tuple[str, Any]] | None = None,
         guard: Guard | None = None,
         follow_redirects: bool = False,
     ) -> AsyncIterator[Response]:

@@ -1,5 +1,7 @@
 """The readable text of a web page."""
 
+import io
+
 import trio
 
 from lcdata.imports import importing
@@ -14,7 +16,8 @@ class _Text:
     """The parser's target. No tree is built, so a page costs only its text."""
 
     def __init__(self) -> None:
-        self._pieces: list[str] = []
+        self._text = io.StringIO()
+        self._separator = ""  # what goes before the next word: nothing, a space or a line break
         self._unread = self._preformatted = 0
 
     def start(self, tag: str, attributes: object) -> None:
@@ -24,18 +27,30 @@ class _Text:
         self._edge(tag, -1)
 
     def data(self, text: str) -> None:
-        if not self._unread:
-            self._pieces.append(text if self._preformatted else text.replace("\n", " "))
+        # In blocks, because one call on a long text would keep the GIL from the event loop.
+        for start in () if self._unread else range(0, len(text), _BLOCK):
+            block = text[start : start + _BLOCK]
+            first, *others = block.split("\n") if self._preformatted else [block]
+            self._write(first)
+            for line in others:
+                self._separator = "\n"
+                self._write(line)
 
     def close(self) -> str:
-        lines = (" ".join(line.split()) for line in "".join(self._pieces).split("\n"))
-        return "\n".join(filter(None, lines))
+        return self._text.getvalue()
+
+    def _write(self, line: str) -> None:
+        if line[:1].isspace():
+            self._separator = self._separator or " "
+        if words := " ".join(line.split()):
+            self._text.write(self._separator + words if self._text.tell() else words)
+            self._separator = " " if line[-1].isspace() else ""
 
     def _edge(self, tag: str, change: int) -> None:
         self._unread += change * (tag in _UNREAD)
         self._preformatted += change * (tag == "pre")
         if tag not in _INLINE:
-            self._pieces.append(" " if tag in ("td", "th", "img") else "\n")
+            self._separator = (self._separator or " ") if tag in ("td", "th", "img") else "\n"
 
 
 async def text_of_page(html: str) -> str:

@@ -1,12 +1,9 @@
 """A reply: its body, read under a limit, and the error that its status means."""
 
-import codecs
 import math
-import re
 import time
 import zlib
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
-from contextlib import suppress
 
 import trio
 
@@ -26,14 +23,6 @@ class Response:
         self._host = host
         self._raw = raw
         self._reader: AsyncGenerator[bytes, None] | None = None
-
-    @property
-    def encoding(self) -> str:
-        if charset := re.search(r"""(?i)charset=["']?([\w.:-]+)""", self.headers.get("content-type", "")):
-            with suppress(LookupError, ValueError):
-                b"a".decode(charset[1], "replace")  # refuses codecs that are no text encodings
-                return codecs.lookup(charset[1]).name
-        return "utf-8"
 
     def chunks(self, limit: int) -> AsyncIterator[bytes]:
         """The body as it arrives, decompressed; it can be read once. More than `limit` bytes is an error."""

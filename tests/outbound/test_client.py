@@ -15,9 +15,20 @@ import trio
 
 from lcdata.outbound import Guard, status_error
 from lcdata.outbound.pool import MAX_IDLE
+from lcdata.outbound.text import read_text
 from tests.outbound.exchanges import answer, endless, fails, fetch, redirect
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+
+
+async def text_of(response):
+    pieces = []
+
+    async def keep(piece):
+        pieces.append(piece)
+
+    assert await read_text(response, 100, keep)
+    return "".join(pieces)
 
 
 def test_importing_does_not_import_httpx():
@@ -32,7 +43,7 @@ async def test_a_request_and_its_reply(net, http):
         async with http.stream("post", url, **options) as response:
             assert (response.status, response.headers["CONTENT-length"]) == (201, "4")
             assert response.url == f"http://api.test:{server.port}/a?x=a%20b&y=1%262"
-            assert (await response.read(4)).decode(response.encoding) == "café"
+            assert await text_of(response) == "café"
     [request] = server.requests
     assert (request.method, request.target, request.body) == ("POST", "/a?x=a%20b&y=1%262", b"hi")
     assert request.headers["host"] == f"api.test:{server.port}"
@@ -41,8 +52,9 @@ async def test_a_request_and_its_reply(net, http):
 
 @pytest.mark.parametrize("kind", ["text/plain", "text/plain; charset=nope", "text/plain; charset=hex"])
 async def test_the_encoding_falls_back_to_utf8(net, http, kind):
-    async with net.serve(answer(content_type=kind)) as server, http.stream("GET", server.url) as response:
-        assert response.encoding == "utf-8"
+    reply = answer("café".encode(), content_type=kind)
+    async with net.serve(reply) as server, http.stream("GET", server.url) as response:
+        assert await text_of(response) == "café"
 
 
 async def test_forms_and_files_are_encoded(net, http):
