@@ -195,9 +195,6 @@ class Mask:
                 return True
         return False
 
-    def only_in(self, encoded: bytes) -> "Mask":
-        return self
-
     def clean(self, value: Any, charge: Charge = _free) -> Any:
         """Return a copy of a JSON value with its secrets masked, in keys too."""
         charge(_VALUE_COST)
@@ -326,13 +323,12 @@ class LineMask(StreamMask):
         super().__init__(mask)
         self._partial = ""  # the start of a line whose end is held back
 
-    def lines(self, line: str) -> list[str]:
+    def lines(self, line: str, charge: Charge = _free) -> list[str]:
         """Take a line without its line break, and return those that may leave now."""
-        ready = self._partial + self.feed(line + "\n")
-        if ready == line + "\n":
-            self._partial = ""
-            return [line]
-        *whole, self._partial = ready.split("\n")
+        *whole, self._partial = (self._partial + self.feed(line + "\n", False, charge)).rsplit(
+            "\n",
+            1 if "\n" in line else -1,  # several lines that came as one stay together
+        )
         return whole
 
     def last_lines(self) -> list[str]:

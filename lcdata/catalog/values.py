@@ -19,6 +19,7 @@ class Value(Struct, frozen=True):
     reads: tuple[tuple[Reference, Place], ...] = ()
     reference: Reference | None = None  # set when the value is one reference and nothing else
     members: "dict[str, Value]" = {}  # of an object
+    renders: bool = True  # False if it only gathers references and constants, which takes no time
 
     def touches(self, prefixes: Iterable[Reference]) -> bool:
         return any(
@@ -39,14 +40,16 @@ def compile_value(written: Any, place: Place) -> Value:
     if isinstance(written, str):
         template = checked_template(written, place)
         reads = tuple((reference, place) for reference in template.references)
-        return Value(written, template.value, reads, template.reference)
+        renders = template.reference is None and not template.constant
+        return Value(written, template.value, reads, template.reference, renders=renders)
     if isinstance(written, list):
         items = [compile_value(item, place / index) for index, item in enumerate(written)]
         return Value(written, lambda scope: [item.get(scope) for item in items], _reads(items))
     if isinstance(written, dict):
         members = {key: compile_value(item, place / key) for key, item in written.items()}
-        return Value(written, _object(members), _reads(members.values()), members=members)
-    return Value(written, lambda scope: written)
+        renders = any(member.renders for member in members.values())
+        return Value(written, _object(members), _reads(members.values()), members=members, renders=renders)
+    return Value(written, lambda scope: written, renders=False)
 
 
 def _reads(values: Iterable[Value]) -> tuple[tuple[Reference, Place], ...]:

@@ -9,7 +9,15 @@ from lcdata.documents.codec import (
     is_large,
     json_in,
 )
-from lcdata.documents.offload import ITEM_COST, PIECE, charge, compute
+from lcdata.documents.offload import (
+    ITEM_COST,
+    PIECE,
+    AllowanceSpent,
+    charge,
+    compute,
+    compute_in_thread,
+    compute_on_loop,
+)
 from lcdata.documents.reading import (
     MAX_FILE_BYTES,
     MOST_PROBLEMS,
@@ -27,6 +35,7 @@ __all__ = [
     "MAX_FILE_BYTES",
     "MOST_PROBLEMS",
     "PIECE",
+    "AllowanceSpent",
     "Place",
     "Problem",
     "TooLargeError",
@@ -34,6 +43,8 @@ __all__ = [
     "charge",
     "check_depth",
     "compute",
+    "compute_in_thread",
+    "compute_on_loop",
     "decode_json",
     "encode_json",
     "is_large",

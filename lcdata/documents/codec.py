@@ -49,6 +49,14 @@ def _cost(value: Any) -> int:
 
 def is_large(value: Any) -> bool:
     """Return whether `value` is too large to encode in one call. This is quick for a value of any size."""
+    if type(value) is dict and len(value) < 16:  # a shortcut for what most steps take and give
+        characters = 0
+        for item in value.values():
+            if type(item) is not str:
+                break
+            characters += len(item)
+        else:
+            return characters > PIECE
     return _cost(value) > PIECE
 
 
@@ -93,7 +101,7 @@ def _encode_large(value: Any, encode: Encode) -> Iterator[bytes]:
             item = waiting[0][1] if is_object else waiting[0]
             if is_object:
                 yield encode({waiting[0][0]: 0})[1:-2]
-            yield from _encode_large(item, encode) if is_large(item) else [encode([item])[1:-1]]
+            yield from _encode_large(item, encode) if _cost(item) > PIECE else [encode([item])[1:-1]]
         waiting[:size] = []
         waiting += islice(members, len(batch))
         separator, size = b",", min(2 * size, _BATCH) if cost < PIECE // 2 else size

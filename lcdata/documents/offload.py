@@ -26,17 +26,12 @@ _MAX_THREADS = 4
 _LIMITER = trio.lowlevel.RunVar[trio.CapacityLimiter]("offload_limiter")
 
 
-class _LeaveLoop(BaseException):
+class AllowanceSpent(BaseException):
     """Ends the attempt on the event loop. It is no `Exception`, so that no handler of faults catches it."""
 
 
-class _Meter:
-    __slots__ = ("in_thread", "left")
-    in_thread: bool
-    left: int
-
-
-_METER: ContextVar[_Meter | None] = ContextVar("meter", default=None)
+# The cost that is left, and whether this is the worker thread. A list is the cheapest thing to make for that.
+_METER: ContextVar[list[int] | None] = ContextVar("meter", default=None)
 
 
 def charge(cost: int) -> None:
@@ -45,11 +40,11 @@ def charge(cost: int) -> None:
     Inside, it may raise a `BaseException`, to move the computation to a thread or to cancel it.
     """
     if (meter := _METER.get()) is not None:
-        meter.left -= cost
-        if meter.left < 0:
-            if not meter.in_thread:
-                raise _LeaveLoop
-            meter.left = PIECE // 2
+        meter[0] -= cost
+        if meter[0] < 0:
+            if not meter[1]:
+                raise AllowanceSpent
+            meter[0] = PIECE // 2
             trio.from_thread.check_cancelled()
             time.sleep(0)  # hands over the GIL, for which the event loop would otherwise wait 5 ms
 
@@ -60,20 +55,33 @@ async def compute(function: Callable[[*Arguments], T], *arguments: *Arguments) -
     If the function charges more than `LOOP_ALLOWANCE`, it is stopped and called again in a thread, where it
     can be cancelled. So it must be safe to repeat, and must not use Trio. A small call is no checkpoint.
     """
-    meter = _Meter()
-    meter.left, meter.in_thread = LOOP_ALLOWANCE, False
-    token = _METER.set(meter)
     try:
-        try:
-            return function(*arguments)
-        except _LeaveLoop:
-            meter.in_thread = True
-        try:
-            limiter = _LIMITER.get()
-        except LookupError:
-            _LIMITER.set(limiter := trio.CapacityLimiter(_MAX_THREADS))
-        result = await trio.to_thread.run_sync(function, *arguments, limiter=limiter)
-        await trio.lowlevel.checkpoint_if_cancelled()
-        return result
+        return compute_on_loop(function, *arguments)
+    except AllowanceSpent:
+        pass
+    return await compute_in_thread(function, *arguments)
+
+
+def compute_on_loop(function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """The first half of `compute`. Raises `AllowanceSpent` if the work turns out to be large."""
+    token = _METER.set([LOOP_ALLOWANCE, False])
+    try:
+        return function(*arguments)
     finally:
         _METER.reset(token)
+
+
+async def compute_in_thread(function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """The second half of `compute`, for work that is known to be large. The function is called once."""
+    try:
+        limiter = _LIMITER.get()
+    except LookupError:
+        _LIMITER.set(limiter := trio.CapacityLimiter(_MAX_THREADS))
+
+    def metered() -> T:
+        _METER.set([0, True])  # in the thread's own copy of the context
+        return function(*arguments)
+
+    result = await trio.to_thread.run_sync(metered, limiter=limiter)
+    await trio.lowlevel.checkpoint_if_cancelled()
+    return result

@@ -4,8 +4,10 @@ from typing import Any
 
 from lcdata.catalog import Node, NodeType
 from lcdata.catalog.steps import Call, Sequence, combine
+from lcdata.documents import is_large
 from lcdata.engine.context import Context
-from lcdata.engine.run import Frame
+from lcdata.engine.encoding import DEEPEST, check_nesting, encode
+from lcdata.engine.run import Frame, Run
 from lcdata.engine.sequences import sequence
 from lcdata.engine.writes import Scope, Writes
 from lcdata.errors import LcdataError, StepError
@@ -14,12 +16,19 @@ from lcdata.errors import LcdataError, StepError
 async def call(frame: Frame, step: Call, scope: Scope) -> Any:
     run = frame.run
     node = step.inline or frame.catalog.nodes[step.node]
-    frame.record.input = input = run.carry(step.input.get(scope))
-    try:
-        node.check_input(input, True)
-    finally:
-        if not node.secret_inputs.isdisjoint(input):
-            run.hide(input, node.secret_inputs)
+    fault = None
+    if step.input.renders or is_large(input := step.input.get(scope)):
+        input, size, fault = await frame.compute(_prepare_input, run, node, step, scope)
+    else:  # the same for the usual step, without the cost of counting its work
+        if (size := len(encoded := encode(input))) > 2 * DEEPEST:
+            check_nesting(input, encoded)
+        try:
+            node.check_input(input, True)
+        except LcdataError as error:
+            fault = error
+    run.record_input(frame, input, size, node.secret_inputs)
+    if fault is not None:
+        raise fault
     assert frame.parent is not None
     frame.depth = frame.parent.depth + 1
     if frame.depth > (limit := run.services.settings.max_depth):
@@ -38,6 +47,8 @@ async def call(frame: Frame, step: Call, scope: Scope) -> Any:
         return await call_pipeline(frame, node, body, input)
 
     context, output = Context(frame, node), None
+    if node.secret_outputs:
+        frame.concealed = True
     if not body.pure:
         await _begin_effect(frame, node, body)
     try:
@@ -45,20 +56,38 @@ async def call(frame: Frame, step: Call, scope: Scope) -> Any:
     except LcdataError:
         if not context.sent:
             frame.record.write = None
+        if context.chunks is not None:
+            await context.chunks.close(completed=False)
         raise
     finally:
         if frame.record.write is not None or frame.writes is not None:
             _record_writes(context, frame, step, input, output)
-    if context.text_mask is not None and (held := context.text_mask.rest()):
-        run.emit("chunk", frame, kind="text", data=held)
+    if context.chunks is not None:
+        await context.chunks.close(completed=True)
     if node.secret_outputs or frame.taps:
         _after_output(frame, node, output)
     return output
 
 
+def _prepare_input(run: Run, node: Node, step: Call, scope: Scope) -> tuple[Scope, int, LcdataError | None]:
+    """Return a step's input, its size, and why the node refuses it, if it does: it is recorded even then."""
+    input = step.input.get(scope)
+    size = run.measure_input(input)
+    try:
+        node.check_input(input, True)
+    except LcdataError as fault:
+        return input, size, fault
+    return input, size, None
+
+
 async def call_pipeline(frame: Frame, node: Node, body: Sequence, input: dict[str, Any]) -> Any:
+    secret = _declared_secret(node) if body.output is None else frozenset()
+    if secret:
+        frame.concealed = True
     try:
         output = await sequence(frame, body, {"input": input})
+        if secret:
+            frame.run.hide(output, secret)
     finally:
         if frame.writes is not None and node.idempotent:
             frame.forget_writes()
@@ -67,6 +96,12 @@ async def call_pipeline(frame: Frame, node: Node, body: Sequence, input: dict[st
     if frame.writes is not None:
         frame.writes.completed, frame.writes.output = True, output
     return output
+
+
+def _declared_secret(pipeline: Node) -> frozenset[str]:
+    """For a pipeline whose `output` declares fields: those that it marks as secret."""
+    fields = pipeline.written.get("output") or {}
+    return frozenset(name for name, field in fields.items() if field.get("secret"))
 
 
 async def _begin_effect(frame: Frame, node: Node, body: NodeType) -> None:

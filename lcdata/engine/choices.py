@@ -4,7 +4,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-from lcdata.documents import json_in
+from lcdata.documents import charge, json_in
 from lcdata.errors import StepError
 from lcdata.templates import to_text, truthy
 
@@ -13,18 +13,19 @@ _LABEL_KEYS = ("intent", "value", "category", "class", "result", "label")
 
 
 def holds(value: Any) -> bool:
-    return value.strip().lower() not in _FALSE_WORDS if isinstance(value, str) else truthy(value)
+    return value.strip()[:6].lower() not in _FALSE_WORDS if isinstance(value, str) else truthy(value)
 
 
 def satisfied(value: Any) -> bool:
     """Stricter than `holds`: a status such as "pending" does not end a loop."""
-    return value.strip().lower() == "true" if isinstance(value, str) else truthy(value)
+    return value.strip()[:5].lower() == "true" if isinstance(value, str) else truthy(value)
 
 
 def choose_case(value: Any, cases: Collection[str]) -> str:
     label = label_of(value)
     if label in cases:
         return label
+    charge(len(label))
     folded = label.casefold()
     if (match := next((case for case in cases if case.casefold() == folded), None)) is not None:
         return match

@@ -1,6 +1,6 @@
 """What a node type can do while it executes."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager
 from time import perf_counter
 from typing import Any, Literal
@@ -11,25 +11,26 @@ from lcdata.catalog import Catalog, Node
 from lcdata.catalog.steps import Call, Limits
 from lcdata.catalog.values import Value
 from lcdata.credentials import Environment
-from lcdata.documents import Place
-from lcdata.engine.run import Frame, Services
+from lcdata.documents import Place, charge
+from lcdata.engine.chunks import ChunkWriter
+from lcdata.engine.run import Arguments, Frame, Services, T
 from lcdata.engine.steps import describe_call, perform
 from lcdata.engine.writes import Recovery, Writes
 from lcdata.errors import StepError
-from lcdata.masking import StreamMask
+from lcdata.masking import MASK
 from lcdata.settings import Settings
 
 ChunkKind = Literal["text", "line", "row", "transcript", "audio"]
 
 
 class Context:
-    __slots__ = ("_frame", "node", "sent", "text_mask")
+    __slots__ = ("_frame", "chunks", "node", "sent")
 
     def __init__(self, frame: Frame, node: Node) -> None:
         self._frame = frame
         self.node = node
         self.sent = False
-        self.text_mask: StreamMask | None = None
+        self.chunks: ChunkWriter | None = None
 
     @property
     def env(self) -> Environment:
@@ -58,7 +59,7 @@ class Context:
         return {tap.path[0] for tap in self._frame.taps if len(tap.path) == 1}
 
     def emit(self, kind: ChunkKind, data: Any, **details: Any) -> None:
-        """Send a chunk. From then on the step is not retried."""
+        """Send a chunk. From then on the step is not retried. A large one leaves at the next `breathe`."""
         frame, run = self._frame, self._frame.run
         if run.cancel_requested or (run.muted and not run.muted.isdisjoint(frame.lineage())):
             return
@@ -67,15 +68,12 @@ class Context:
             frame.mark_streamed()
         if kind not in run.record.first_chunk_ms:
             run.record.first_chunk_ms[kind] = run.elapsed_ms()
-        if kind == "text":
-            self.text_mask = self.text_mask or StreamMask(run.mask)
-            if not (data := self.text_mask.feed(data)):
-                return
-        run.emit("chunk", frame, kind=kind, data=data, **details)
+        self.chunks = self.chunks or ChunkWriter(frame)
+        self.chunks.write(kind, data, details)
 
     def publish(self, field: str, text: str) -> None:
         """Add to an output's live text. The pieces joined must equal that output in the end."""
-        for tap in self._frame.taps:
+        for tap in () if self._frame.concealed else self._frame.taps:
             if tap.path == (field,) and text:
                 self._frame.mark_streamed()
                 tap.live.write(text)
@@ -110,6 +108,7 @@ class Context:
         return self._frame.run.mock is not None
 
     def tell_thought(self, kind: str, text: str, cycle: int) -> None:
+        text = MASK if self._frame.concealed else text
         self._frame.run.emit("thought", self._frame, kind=kind, text=text, iteration=cycle)
 
     def check_size(self, size: int) -> None:
@@ -140,10 +139,20 @@ class Context:
 
     def masked(self, text: str) -> str:
         """For text that is about to be cut short or to leave the run another way."""
-        return self._frame.run.mask.text(text)
+        return self._frame.run.mask.text(text, charge)
+
+    def compute(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> Awaitable[T]:
+        """Await `function(*arguments)`, such as a template's `render`, without holding the event loop.
+
+        If its renders or its JSON turn out to be large, it is called again in a thread. So it must be safe to
+        repeat, and must not use Trio.
+        """
+        return self._frame.compute(function, *arguments)
 
     async def breathe(self) -> None:
         """Call it in a long loop. It yields only if the run has had its share of time."""
+        if self.chunks is not None and self.chunks.queue:
+            await self.chunks.flush()
         if perf_counter() > self._frame.run.slice_end:
             await self._frame.run.breathe()
 

@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any
 
-import msgspec
 import trio
 
 from lcdata.catalog.steps import Call, Limits, Sequence
@@ -25,8 +24,7 @@ async def execute(run: Run) -> None:
     try:
         with trio.move_on_after(run.timeout or float("inf")) as deadline:
             output = await _root(run)
-            run.output_size = len(msgspec.json.encode(output))
-            run.check_size(run.output_size)
+            await run.check_output(output)
         if deadline.cancelled_caught:
             raise StepError(f"the run timed out after {run.timeout:g}s", "timeout")
     except Exception as error:

@@ -7,7 +7,7 @@ from typing import Any
 import trio
 
 from lcdata.catalog.steps import Call, Loop, Map, Parallel, Race, Sequence
-from lcdata.documents import json_in
+from lcdata.documents import compute, json_in
 from lcdata.engine.calls import call
 from lcdata.engine.choices import satisfied
 from lcdata.engine.live import taps_under
@@ -105,14 +105,15 @@ async def loop(frame: Frame, step: Loop, outer: Scope) -> dict[str, Any]:
             scope["loop"] = {"index": iterations}
         frame.run.emit("loop_iteration", frame, index=iterations, iteration=iterations + 1)
         await run_steps(frame, step.steps, scope, f"{frame.path}[{iterations}]/", (), iterations, before)
-        done = step.until is not None and satisfied(step.until.get(scope))
+        done = step.until is not None and satisfied(await compute(step.until.get, scope))
         iterations += 1
     outer.update({name: scope[name] for name in step.names})
     return {"iterations": iterations, "satisfied": done}
 
 
 async def map_over(frame: Frame, step: Map, scope: Scope) -> Any:
-    items = _items(step.over.get(scope), frame.run.services.settings.max_map_items)
+    limit = frame.run.services.settings.max_map_items
+    items = await compute(lambda: _items(step.over.get(scope), limit))
     total, completed = len(items), 0
     results: list[Any] = [None] * total
 

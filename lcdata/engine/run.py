@@ -8,9 +8,10 @@
 import copy
 from collections.abc import Awaitable, Callable, Iterator
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 from time import perf_counter
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar, TypeVarTuple
 
 import msgspec
 import trio
@@ -21,7 +22,23 @@ from lcdata.catalog.misspellings import misspelt_inputs
 from lcdata.catalog.versions import Versions
 from lcdata.clips import Clips
 from lcdata.credentials import Environment
-from lcdata.documents import MAX_DEPTH, check_depth
+from lcdata.documents import (
+    AllowanceSpent,
+    TooLargeError,
+    compute_in_thread,
+    compute_on_loop,
+    encode_json,
+    is_large,
+)
+from lcdata.engine.encoding import (
+    DEEPEST,
+    SMALL_STEP_BYTES,
+    check_nesting,
+    encode,
+    masked_record,
+    masked_struct,
+    masked_value,
+)
 from lcdata.engine.events import Event, EventLog
 from lcdata.engine.live import LiveText, Tap
 from lcdata.engine.records import Record, Status, StepRecord
@@ -35,11 +52,13 @@ from lcdata.shared import Shared
 # How long a run may compute before it lets other tasks, timers and cancels have a turn.
 SLICE = 0.0005
 
-_encode = msgspec.json.Encoder(enc_hook=str).encode
-# Steps may wrap the deepest input. Much more would overflow the stack when the record is masked.
-_DEEPEST = 2 * MAX_DEPTH
-_BLOCK = 100
-_PAYLOAD = ("input", "output", "data", "text", "error")
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+
+def concealed(value: Any) -> Any:
+    """What an event shows of a value that may turn out to be a secret."""
+    return dict.fromkeys(islice(value, 1000), MASK) if isinstance(value, dict) else MASK
 
 
 class Services(Struct, frozen=True):
@@ -61,6 +80,7 @@ class Frame:
     __slots__ = (
         "awaited",
         "catalog",
+        "concealed",
         "depth",
         "parent",
         "path",
@@ -88,6 +108,8 @@ class Frame:
         self.awaited: LiveText | None = (
             parent.awaited if parent else None
         )  # the text that it started early on
+        # It is, or is under, a node with a secret output, whose value is not known until that node has ended.
+        self.concealed: bool = parent.concealed if parent else False
         self.scope: trio.CancelScope | None = None
         self.streamed = False  # text or chunks have left this step, or one under it
         self.restreams = False  # another attempt would send some of them again
@@ -103,6 +125,25 @@ class Frame:
         while frame is not None:
             yield frame
             frame = frame.parent
+
+    async def compute(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        """As `documents.compute`, but the work can be cancelled even if the step has no cancel scope."""
+        try:
+            return compute_on_loop(function, *arguments)
+        except AllowanceSpent:
+            pass
+        return await self.compute_in_thread(function, *arguments)
+
+    async def compute_in_thread(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        if self.scope is not None:
+            return await compute_in_thread(function, *arguments)
+        with trio.CancelScope() as self.scope:
+            try:
+                return await compute_in_thread(function, *arguments)
+            finally:
+                if not self.scope.cancel_called:
+                    self.scope = None
+        raise StepError("the step was cancelled", "step_cancelled")
 
     def add_writes(self, key: object, part: Writes) -> None:
         self.writes = self.writes or Writes(self.path)
@@ -178,6 +219,8 @@ class Run:
         self._max_output = int(services.settings.max_output_mb * MB)
         self._room = services.settings.max_record_mb * MB
         self._frames: dict[str, Frame | None] = {}  # every path so far; None once its step has ended
+        self._large_steps: set[str] = set()  # their paths
+        self._encoded_output: bytes | None = None  # the run's output, masked, if it is large
         self._stop_asked: float | None = None
         self._repeats: dict[str, int] = {}
         self._watched: dict[str, tuple[trio.Event, float]] = {}  # steps asked to stop, and when
@@ -207,13 +250,14 @@ class Run:
         if self.slice_end == ended:
             self.slice_end = perf_counter() + SLICE
 
-    def emit(self, name: str, frame: Frame | None = None, **fields: Any) -> None:
+    def emit(self, name: str, frame: Frame | None = None, masked: bool = False, **fields: Any) -> None:
+        """Append an event to the log. With `masked`, its data is masked already."""
         event = Event(name, self.id, self.log.count + 1, datetime.now(UTC), **fields)
         if frame is None or not frame.path:
             event.node = self.node.name
         else:
             event.step_id, event.node, event.path = frame.record.id, frame.record.node, frame.path
-        self.log.append(self._encoded(event))
+        self.log.append(encode(event) if masked else masked_struct(event, self.mask))
 
     def start_step(self, parent: Frame, id: str, node: str | None, path: str, taps: tuple[Tap, ...]) -> Frame:
         first = path
@@ -227,15 +271,23 @@ class Run:
         frame.started = trio.current_time()
         frame.record = StepRecord(id, node, path, "running", now)
         self.record.steps.append(frame.record)
-        self.log.append(_encode(Event("step_started", self.id, self.log.count + 1, now, id, node, path)))
+        self.log.append(encode(Event("step_started", self.id, self.log.count + 1, now, id, node, path)))
         if self.watcher is not None:
             self.watcher.step_started(frame)
         return frame
 
     def end_step(
-        self, frame: Frame, status: Status, output: Any = None, error: StepError | None = None
+        self,
+        frame: Frame,
+        status: Status,
+        output: Any = None,
+        error: StepError | None = None,
+        large: bytes | None = None,
     ) -> None:
-        """Raises, with the step still running, if the output cannot be carried."""
+        """Raises, with the step still running, if the output cannot be carried.
+
+        For an output that `is_large`, `large` is what `encode_output` gave.
+        """
         step, path = frame.record, frame.path
         taken = int((trio.current_time() - frame.started) * 1e6 + 0.5) / 1000
         seq, now = self.log.count + 1, datetime.now(UTC)
@@ -243,11 +295,24 @@ class Run:
         if error is not None:
             event.error = step.error = str(error)
             event.error_code = step.error_code = error.code
-        encoded = self._encoded(event)
+        if large is None:
+            encoded = masked_struct(event, self.mask)
+        else:
+            event.output = msgspec.Raw(large)
+            encoded = encode(event)
+        if (size := len(encoded)) > SMALL_STEP_BYTES:
+            self._large_steps.add(path)
         if output is not None:
-            if len(encoded) > self._max_output:
-                self.check_size(len(encoded))
-            self.carry(output, encoded)
+            if size > self._max_output:
+                self.check_size(size)
+            if large is None and size > 2 * DEEPEST:
+                check_nesting(output, encoded)
+            if size > self._room:
+                raise self._record_too_large()
+            self._room -= size
+            if frame.parent is not None and frame.parent.concealed:
+                event.output = concealed(output)
+                encoded = masked_struct(event, self.mask)
         self.log.append(encoded)
         step.status, step.duration_ms, step.output = status, taken, output
         self._frames[path] = None
@@ -258,30 +323,61 @@ class Run:
             self.stops.append(("step", trio.current_time() - asked))
             stopped.set()
 
-    def carry(self, value: Any, encoded: bytes = b"") -> Any:
-        """Give back a value that the record can take. Steps share values in memory, but not once encoded."""
-        encoded = encoded or _encode(value)
-        self._room -= (size := len(encoded))
-        if self._room < 0:
-            self._room += size  # a handler may still run
-            limit = self.services.settings.max_record_mb
-            raise StepError(f"the run's record would be larger than {limit:g} MB (max_record_mb)", "limit")
-        if size > 2 * _DEEPEST and encoded.count(b"[") + encoded.count(b"{") > _DEEPEST:
-            try:
-                check_depth(value, _DEEPEST)
-            except ValueError as error:
-                raise StepError(str(error), "limit") from None
-        return value
+    def encode_output(self, output: Any) -> bytes:
+        """Return a large output as masked JSON. Raises `StepError` if it is too large or deep. Blocks."""
+        try:
+            encoded = masked_value(output, self.mask, self._max_output)
+        except TooLargeError:
+            raise self._output_too_large() from None
+        check_nesting(output, encoded)
+        return encoded
+
+    async def check_output(self, output: Any) -> None:
+        """Measure the run's own output, and encode a large one now, since `announce` cannot wait."""
+        if is_large(output):
+            self._encoded_output = await compute_in_thread(self.encode_output, output)
+        self.output_size = len(self._encoded_output or encode(output))
+        self.check_size(self.output_size)
+
+    def measure_input(self, input: dict[str, Any]) -> int:
+        """Return its size as JSON. Raises `StepError` if it is too large or deep. Use it with `compute`."""
+        try:
+            encoded = encode_json(input, encode, int(self._room))
+        except TooLargeError:
+            raise self._record_too_large() from None
+        if (size := len(encoded)) > 2 * DEEPEST:
+            check_nesting(input, encoded)
+        return size
+
+    def record_input(self, frame: Frame, input: dict[str, Any], size: int, secret: frozenset[str]) -> None:
+        """Put a step's input in the record, and its `secret` members in the mask."""
+        if size > self._room:  # steps share values in memory, but not once encoded
+            raise self._record_too_large()
+        self._room -= size
+        if size > SMALL_STEP_BYTES:
+            self._large_steps.add(frame.path)
+        try:
+            if not secret.isdisjoint(input):
+                self.hide(input, secret)
+        finally:  # only now, since a thread may be encoding the record
+            frame.record.input = input
+
+    def _record_too_large(self) -> StepError:
+        limit = self.services.settings.max_record_mb
+        return StepError(f"the run's record would be larger than {limit:g} MB (max_record_mb)", "limit")
+
+    def _output_too_large(self) -> StepError:
+        return StepError(f"the output is larger than {self._max_output / MB:g} MB (max_output_mb)", "limit")
 
     def check_size(self, size: int) -> None:
         if size > self._max_output:
-            raise StepError(
-                f"the output is larger than {self._max_output / MB:g} MB (max_output_mb)", "limit"
-            )
+            raise self._output_too_large()
 
     def conclude(self, status: Status, output: Any = None, error: StepError | None = None) -> None:
         """Fix the run's result. It is not announced yet, so that it can be stored first."""
         record = self.record
+        if status != "completed":
+            self._encoded_output = None
         record.status, record.output, record.ended_at = status, output, datetime.now(UTC)
         record.duration_ms = self.elapsed_ms()
         if self._stop_asked is not None:
@@ -297,28 +393,20 @@ class Run:
         )
         event.output, event.duration_ms = record.output, record.duration_ms
         event.error, event.error_code = record.error, record.error_code
-        self.log.close(self._encoded(event))
+        if self._encoded_output is None:
+            self.log.close(masked_struct(event, self.mask))
+        else:
+            event.output = msgspec.Raw(self._encoded_output)
+            self.log.close(encode(event))
         self.finished.set()
 
     def elapsed_ms(self) -> float:
         return round((trio.current_time() - self.started) * 1000, 3)
 
     def record_json(self) -> bytes:
-        """The record as it stands, masked."""
-        encoded = _encode(self.record)
-        if not self.mask.found_in(encoded):
-            return encoded
-        del encoded
-        # In blocks, and then step by step, so that only those which hold a secret are decoded.
-        steps = []
-        for start in range(0, len(self.record.steps), _BLOCK):
-            block = self.record.steps[start : start + _BLOCK]
-            if self.mask.found_in(plain := _encode(block)[1:-1]):
-                mask = self.mask.only_in(plain)
-                plain = b",".join(self._encoded(step, mask) for step in block)
-            steps.append(msgspec.Raw(plain))
-        rest = msgspec.json.decode(self._encoded(msgspec.structs.replace(self.record, steps=[])))
-        return _encode(rest | {"steps": steps})
+        """Return the record as it stands, masked. On the event loop, call it through `compute`."""
+        output = self._encoded_output if self.record.output is not None else None
+        return masked_record(self.record, self.mask, self._large_steps, output)
 
     def stop(self) -> None:
         """Ask the run to stop, without waiting for it."""
@@ -338,17 +426,3 @@ class Run:
         frame.scope.cancel()
         stopped, _ = self._watched.setdefault(path, (trio.Event(), trio.current_time()))
         await stopped.wait()
-
-    def _encoded(self, part: Event | Record | StepRecord, mask: Mask | None = None) -> bytes:
-        encoded, mask = _encode(part), mask or self.mask
-        if mask.found_in(encoded):
-            fields = msgspec.json.decode(encoded)
-            self._mask_payload(fields, mask.only_in(encoded))
-            return _encode(fields)
-        return encoded
-
-    def _mask_payload(self, fields: dict[str, Any], mask: Mask) -> None:
-        # Ids, names and samples stay whole, even if a secret happens to spell part of one.
-        for key in ("text",) if fields.get("kind") == "audio" else _PAYLOAD:
-            if key in fields:
-                fields[key] = mask.clean(fields[key])

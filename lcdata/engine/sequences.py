@@ -5,6 +5,7 @@ from typing import Any
 import trio
 
 from lcdata.catalog.steps import Sequence, Step
+from lcdata.documents import compute
 from lcdata.engine.live import LiveText, Tap, taps_under
 from lcdata.engine.run import Frame
 from lcdata.engine.steps import exported, perform, recover, run_step
@@ -17,7 +18,7 @@ async def sequence(frame: Frame, step: Sequence, outer: Scope) -> Any:
     taps = _sources(step, frame.taps) if frame.taps else ()
     await run_steps(frame, step.steps, scope, f"{frame.path}/" if frame.path else "", taps)
     if step.output is not None:
-        return step.output.get(scope)
+        return await compute(step.output.get, scope)
     if step.gives_all:
         return {name: output for name, output in scope.items() if name != "input"}
     return scope[step.steps[-1].id]

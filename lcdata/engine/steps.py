@@ -17,6 +17,7 @@ from trio.lowlevel import checkpoint_if_cancelled
 
 from lcdata.catalog.steps import Call, Limits, Step, Switch, combine, exports
 from lcdata.catalog.values import Value
+from lcdata.documents import compute, is_large
 from lcdata.engine.choices import choose_case, holds
 from lcdata.engine.live import Tap
 from lcdata.engine.run import Frame, Run
@@ -133,10 +134,10 @@ async def perform(
 
     fault = case = None
     try:
-        if step.when is not None and not holds(step.when.get(scope)):
+        if step.when is not None and not await compute(_holds, step.when, scope):
             return None
         if isinstance(step, Switch):
-            case = step.cases[choose_case(step.selector.get(scope), step.cases)]
+            case = step.cases[await compute(_choose, step, scope)]
     except LcdataError as error:
         fault = error
     if case is not None:
@@ -157,7 +158,7 @@ async def perform(
         if fault is not None:
             raise fault
         body = BODIES[type(step)]
-        if instant:  # it never waits, so a cancel scope would only cost time
+        if instant and limits is None:  # it waits only in `frame.compute`, which makes a scope if needed
             output = await body(frame, step, scope)
         else:
             frame.scope = trio.CancelScope()
@@ -167,7 +168,11 @@ async def perform(
                 else:
                     output = await within(limits, frame, partial(body, frame, step, scope))
         if frame.scope is None or not frame.scope.cancel_called:
-            run.end_step(frame, "completed", output)
+            large = None
+            if is_large(output):
+                frame.scope = None
+                large = await frame.compute_in_thread(run.encode_output, output)
+            run.end_step(frame, "completed", output, None, large)
             return output
     except Exception as error:
         if frame.scope is None or not frame.scope.cancel_called:
@@ -189,6 +194,14 @@ async def perform(
     failure = StepError("the step was cancelled", "step_cancelled")
     failure.path = frame.path
     raise failure
+
+
+def _holds(condition: Value, scope: Scope) -> bool:
+    return holds(condition.get(scope))
+
+
+def _choose(step: Switch, scope: Scope) -> str:
+    return choose_case(step.selector.get(scope), step.cases)
 
 
 def _abandon(frame: Frame, status: Any, error: StepError | None = None) -> None:
@@ -220,7 +233,7 @@ async def within(limits: Limits, frame: Frame, attempt: Callable[[], Awaitable[A
         await checkpoint_if_cancelled()
         wait = max(delay * random.uniform(1, 1.25), failure.retry_after or 0)
         delay = min(delay * 2, longest)
-        reason = {"error": str(failure), "error_code": failure.code}
+        reason: dict[str, Any] = {"error": str(failure), "error_code": failure.code}
         frame.run.emit("retry", frame, attempt=made + 1, delay_ms=round(wait * 1000, 3), **reason)
         await trio.sleep(wait)
 

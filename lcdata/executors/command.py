@@ -60,12 +60,9 @@ class Command(NodeType):
         return [] if found or "PATH" in self._env else [Need(self._not_found())]
 
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
-        scope, program = {"input": input}, self._keys.command
-        command = [program, *(arg.render(scope) for arg in self._args)]
-        env = inherited_variables(context.services.mask) | {
-            k: value.render(scope) for k, value in self._env.items()
-        }
-        stdin, output = self._stdin.render(scope).encode(), _Output(context)
+        program, output = self._keys.command, _Output(context)
+        command, variables, stdin = await context.compute(self._render, {"input": input})
+        env = inherited_variables(context.services.mask) | variables
         try:
             async with process_tree(command, self._folder, env) as process, trio.open_nursery() as nursery:
                 assert process.stdin and process.stdout and process.stderr
@@ -85,11 +82,16 @@ class Command(NodeType):
         if code:
             context.write_failed()
         if code and self._keys.fail_on_error:
-            last_words = context.masked(stderr).strip()[-500:]
+            last_words = (await context.compute(context.masked, stderr)).strip()[-500:]
             raise StepError(
                 f'"{program}" exited with {code}: {last_words}'.rstrip(": "), "command", transient=True
             )
         return {"stdout": stdout.removesuffix("\n").removesuffix("\r"), "stderr": stderr, "exit_code": code}
+
+    def _render(self, scope: dict[str, Any]) -> tuple[list[str], dict[str, str], bytes]:
+        command = [self._keys.command, *(arg.render(scope) for arg in self._args)]
+        variables = {name: value.render(scope) for name, value in self._env.items()}
+        return command, variables, self._stdin.render(scope).encode()
 
     def _not_found(self) -> str:
         program = self._keys.command

@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-import msgspec
 import trio
 
 from lcdata.catalog import Field, NodeKeys, NodeType, Source, about
 from lcdata.credentials import Environment
+from lcdata.documents import encode_json
 from lcdata.engine import Context, Services
 from lcdata.errors import Need, StepError, did_you_mean
 from lcdata.providers.sql.addresses import DRIVERS, MEMORY, Address, resolve
@@ -94,7 +94,8 @@ class Database(NodeType):
 
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
         operation = self._keys.operation
-        params = ([input.get("ids")] if operation == "lookup" else []) + self._params({"input": input})
+        params = [input.get("ids")] if operation == "lookup" else []
+        params += await context.compute(self._params, {"input": input})
         query = Query(self._keys.query, params, None if operation == "exec" else _within_limits(context))
         pool = await self._pool(context.services, context.env)
         try:
@@ -130,7 +131,7 @@ def _within_limits(context: Context) -> Callable[[Row], None]:
 
     def admit(row: Row) -> None:
         nonlocal count, size
-        count, size = count + 1, size + len(msgspec.json.encode(row))
+        count, size = count + 1, size + len(encode_json(row))
         if count > most:
             raise StepError(f"the query gives more than {most} rows (max_rows); add a LIMIT", "limit")
         context.check_size(size)

@@ -67,10 +67,10 @@ class Llm(Provided):
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
         chat, choice = await self.connect(context)
         history = _recent(input.get("history") or [], self._keys.max_history)
-        history.append({"role": "user", "content": self._user_turn(input)})
-        system = (
-            self._system if isinstance(self._system, str) else self._system.render({**input, "input": input})
-        )
+        history.append({"role": "user", "content": await context.compute(self._user_turn, input)})
+        system = self._system
+        if not isinstance(system, str):
+            system = await context.compute(system.render, {**input, "input": input})
         instructions = [system.strip(), *(turn["content"] for turn in history if turn["role"] == "system")]
         tools = self._toolbox.offer(context.catalog)
         request = ChatRequest(
@@ -143,7 +143,7 @@ class _Answer:
     ) -> dict[str, Any]:
         for repairing in (False, True):
             try:
-                fields = structure.parse(text)
+                fields = await self.context.compute(structure.parse, text)
                 break
             except ValueError as fault:
                 if reply.cut_off:

@@ -7,6 +7,7 @@
 import re
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -15,6 +16,7 @@ from msgspec import Struct
 
 from lcdata.catalog import Catalog, Node
 from lcdata.catalog.fields import object_schema
+from lcdata.documents import encode_json
 from lcdata.engine import Context
 from lcdata.errors import StepError, did_you_mean
 from lcdata.providers.protocols import Tool, ToolCall, ToolResult
@@ -61,7 +63,7 @@ class Toolbox:
                 except StepError as error:
                     text, failed = f"Error: {error}", True
                 # Masked first, since half a secret would pass the mask.
-                text = self._shortened(context.masked(text))
+                text = self._shortened(await context.compute(context.masked, text))
                 # No vendor takes back a call under a name that it would not take for a tool.
                 named = msgspec.structs.replace(call, name=tool_name(call.name))
                 results[index] = ToolResult(named, text, failed)
@@ -77,7 +79,7 @@ class Toolbox:
             raise StepError(f'there is no tool "{call.name:.100}"{did_you_mean(call.name, self._nodes)}')
         if call.fault:
             raise StepError(call.fault)
-        return _result_text(context, node, await context.call(node, call.arguments))
+        return await context.compute(_result_text, context, node, await context.call(node, call.arguments))
 
     def _shortened(self, text: str) -> str:
         if len(text) <= self._max_result:
@@ -88,7 +90,7 @@ class Toolbox:
 def _result_text(context: Context, node: str, output: dict[str, Any]) -> str:
     if context.catalog.nodes[node].type == "llm":
         output = answer_only(output)
-    return msgspec.json.encode(output, enc_hook=str).decode()
+    return encode_json(output, partial(msgspec.json.encode, enc_hook=str)).decode()
 
 
 def answer_only(output: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from lcdata.catalog import NodeKeys, NodeType, Source, about
-from lcdata.documents import compute, decode_json
+from lcdata.documents import AllowanceSpent, compute_on_loop, decode_json
 from lcdata.engine import Context
 from lcdata.errors import StepError
 from lcdata.templates import opens_json
@@ -32,10 +32,14 @@ class Transform(NodeType):
         self.outputs = {"result": "string"} | ({"json": "any"} if self._json else {})
 
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
-        return await compute(self._output, input)
+        try:  # `context.compute`, without the cost of its coroutine
+            return compute_on_loop(self._output, {"input": input})
+        except AllowanceSpent:
+            pass
+        return await context.compute(self._output, {"input": input})
 
-    def _output(self, input: dict[str, Any]) -> dict[str, Any]:
-        text = self._render({"input": input})
+    def _output(self, scope: dict[str, Any]) -> dict[str, Any]:
+        text = self._render(scope)
         if not self._json:
             return {"result": text}
         try:

@@ -35,6 +35,7 @@ class _Frame(Budget):
 Evaluate = Callable[[Any, _Frame], Any]
 Execute = Callable[[Any, _Frame], str | None]
 
+_UNCHARGED = 256  # so short an output costs less to make than to report
 _SORT_RUN = 10_000
 _MARKS: dict[type, str] = {tree.Print: VALUE, tree.Assign: ""}
 
@@ -106,8 +107,7 @@ def _flat_render(body: list[tree.Statement], escaper: Escaper) -> Callable[[Data
     write, verbatim = escaper.write, escaper is ESCAPERS["none"]
 
     def render(data: Data) -> str:
-        output: list[str] = []
-        size, state = 0, ""
+        output = state = ""
         for before, move, read, place in parts:
             text = read(data)
             if not verbatim or type(text) is not str:
@@ -115,11 +115,12 @@ def _flat_render(body: list[tree.Statement], escaper: Escaper) -> Callable[[Data
                     text, state = write(move(state), text)
                 except FAULTS as fault:
                     raise place.error(fault) from None
-            output += before, text
-            if (size := size + len(before) + len(text)) > MAX_CHARACTERS:
-                raise place.error(TOO_MUCH_TEXT)
-        charge(size + ITEM_COST * len(parts))
-        return "".join(output) + literal
+            if (size := len(output) + len(before) + len(text)) > _UNCHARGED:
+                if size > MAX_CHARACTERS:
+                    raise place.error(TOO_MUCH_TEXT)
+                charge(size - len(output) + ITEM_COST)
+            output += before + text
+        return output + literal
 
     return render
 

@@ -221,7 +221,7 @@ async def test_recursion_behind_a_condition_ends_at_the_depth_limit(run, autojum
     assert status == "completed" or "max_depth" in record.error
 
 
-async def test_growing_outputs_and_endless_steps_meet_their_limits(run, autojump_clock):
+async def test_growing_outputs_and_endless_steps_meet_their_limits(run):
     def looping(given):
         return {"id": "l", "loop": {"max_iterations": 10**9, "steps": [call("w", "work", given)]}}
 
