@@ -84,7 +84,6 @@ class HttpRequest(NodeType):
             headers.setdefault("content-type", self._content_type)
         allowed = tuple(context.settings.allow_private_hosts)
         guard = None if context.trusted else Guard(allowed, trust_first=self._url.fixed_host)
-        context.write_sent()
         async with context.services.shared.one(Http).stream(
             self._method,
             url,
@@ -93,6 +92,7 @@ class HttpRequest(NodeType):
             files=parts,
             guard=guard,
             follow_redirects=keys.follow_redirects,
+            on_send=context.write_sent,
         ) as response:
             failed = keys.fail_on_error and response.status >= 400
             kind = response.headers.get("content-type", "").lower()

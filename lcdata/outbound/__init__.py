@@ -1,6 +1,6 @@
 """Outbound HTTP. Only this package uses httpx, and it imports httpx on first use."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -56,9 +56,13 @@ class Http:
         files: Mapping[str, Any] | Sequence[tuple[str, Any]] | None = None,
         guard: Guard | None = None,
         follow_redirects: bool = False,
+        on_send: Callable[[], None] | None = None,
     ) -> AsyncIterator[Response]:
-        """Send a request; `params` add to the URL's query. Leaving early closes the socket."""
+        """Send a request; `params` add to the URL's query. Leaving early closes the socket.
+
+        `on_send` is called once there is a connection, just before the request's first byte leaves.
+        """
         client = await self.warm()
-        body = {"content": content, "data": data, "files": files}
+        body = {"content": content, "data": data, "files": files, "extensions": {"on_send": on_send}}
         async with client.stream(method, url, headers or {}, params, body, guard, follow_redirects) as reply:
             yield reply

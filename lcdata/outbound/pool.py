@@ -10,7 +10,7 @@ Invariants:
 
 import os
 import ssl
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -43,9 +43,10 @@ class _Connection:
         self._address = address
         self._transport = httpx.AsyncHTTPTransport(tls, limits=httpx.Limits(keepalive_expiry=KEEPALIVE))
         self._socket: Any = None
+        self._on_send: Callable[[], None] | None = None
 
     async def send(self, request: httpx.Request, timeout: float) -> httpx.Response:
-        self.reusable = False
+        self.reusable, self._on_send = False, request.extensions.get("on_send")
         pinned = httpx.Request(
             request.method,
             request.url.copy_with(host=self._address),
@@ -81,6 +82,10 @@ class _Connection:
         # httpx leaves the socket open if it is cancelled during the TLS handshake.
         if event == "connection.connect_tcp.complete":
             self._socket = info["return_value"]
+        elif event == "http11.send_request_headers.started":
+            on_send, self._on_send = self._on_send, None  # an idle connection must not keep the caller alive
+            if on_send is not None:
+                on_send()
 
 
 class Pool:

@@ -8,6 +8,7 @@ import pytest
 from lcdata.errors import StepError
 from tests import projects
 from tests.loopback import serve
+from tests.programs import free_port
 from tests.projects import Probe, Work, call, finish, load, opened, pipeline
 
 FAULT = {"tag": "fault", "fail": 1, "transient": True}
@@ -133,6 +134,12 @@ async def test_a_post_that_was_answered_is_reused(run):
         post = {"type": "http", "method": "POST", "url": server.url, "retry_count": 1}
         record = await run(pipeline(call("p", "post"), call("f", "read", FAULT), **RETRY), post=post)
     assert (record.output["p"]["body"], len(server.requests)) == ("order 1", 1)
+
+
+async def test_a_post_that_found_no_connection_is_retried(run):
+    post = {"type": "http", "method": "POST", "url": f"http://127.0.0.1:{free_port()}/"}
+    record = await run(pipeline(call("p", "post"), **RETRY), post=post)
+    assert [(step.error_code, step.write) for step in record.steps] == [("network", None)] * 3
 
 
 @pytest.mark.parametrize("fails", [True, False])
