@@ -16,7 +16,12 @@ def list_runs(
     *,
     node: str = "",
     status: str = "",
+    client: str = "",
+    since: str = "",
+    until: str = "",
     limit: int = 20,
+    cursor: str = "",
+    summary: bool = False,
     json: bool = False,
     server: ServerUrl = None,
     token: Token = None,
@@ -32,8 +37,18 @@ def list_runs(
         Only the runs of this node.
     status
         Only those that are pending, running, completed, failed or cancelled.
+    client
+        Only the runs of this client.
+    since
+        Only those that started at this date or time, or later. It is in UTC unless it has an offset.
+    until
+        Only those that started before this date or time.
     limit
         How many; 20 by default.
+    cursor
+        Go on where an earlier listing ended.
+    summary
+        With --json, print summaries, which have no input, output or steps.
     json
         Print their records.
     """
@@ -41,15 +56,25 @@ def list_runs(
     if id is not None:
         output.json_result(_ask(remote, "GET", "runs", id))
         return
-    page = _ask(remote, "GET", "runs", node=node, status=status, limit=limit)
+    filters = {"node": node, "status": status, "client": client, "since": since, "until": until}
+    brief = "true" if summary or not json else "false"
+    page = _ask(remote, "GET", "runs", **filters, limit=limit, cursor=cursor, summary=brief)
     if json:
         output.json_result(page)
-    elif page["runs"]:
+        return
+    if page["runs"]:
         output.result(
             *output.columns([("RUN", "NODE", "STATUS", "STARTED (UTC)", "TOOK"), *map(_row, page["runs"])])
         )
     else:
         output.note("There are no such runs.")
+    # An older server sends none of these.
+    if damaged := page.get("damaged"):
+        output.note(f"Left out, because their records are damaged: {', '.join(damaged)}")
+    if page.get("next_cursor"):
+        output.note(f"For older runs, add --cursor {page['next_cursor']}")
+    elif kept := page.get("retention"):
+        output.note(f"History keeps the last {kept['max_runs']:,} runs, within {kept['max_mb']:g} MB.")
 
 
 def cancel(

@@ -86,7 +86,7 @@ def generate_jwt(
     Parameters
     ----------
     client
-        Who it is for. A client sees and cancels only its own runs.
+        Who it is for. It reaches only this client's runs, on the nodes and environments that it allows.
     allow
         The nodes that it may use, such as a,b. Else all.
     allow_env

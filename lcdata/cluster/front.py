@@ -8,17 +8,19 @@ from functools import partial
 import msgspec
 import trio
 
-from lcdata.cluster import claims, endings
+from lcdata.cluster import claims, clips, endings
 from lcdata.cluster.digests import Digests
 from lcdata.cluster.member import Member, open_member
 from lcdata.cluster.messages import Events, Job, Reply
 from lcdata.cluster.mirror import Mirror
+from lcdata.documents import compute, encode_json, is_large
 from lcdata.engine import EventLog, Run
 from lcdata.errors import BusyError, ClosingError, EventsLostError, StoreError
+from lcdata.faults import report_fault
 from lcdata.runtime import ProjectFiles
-from lcdata.runtime.ledger import Handle, Ledger, MaySee
+from lcdata.runtime.ledger import Handle, Ledger, MaySee, RunOrigin, not_committed
 from lcdata.runtime.links import Links, Shelf
-from lcdata.store import Connection, Stored, history
+from lcdata.store import Connection, Stored, history, open_database
 
 _OVERDUE = 3  # sweeps for which a run's last events may lag behind its end in the store
 _PATIENCE = 10  # of a client, for the store to accept its run
@@ -34,6 +36,9 @@ class Front(Ledger):
 
     def load(self) -> tuple[int, int]:
         return self._load
+
+    def require_room(self, size: int) -> None:
+        """Do nothing: only the store knows whether the cluster's queue is full."""
 
     def faults(self) -> list[str]:
         workers = (
@@ -56,10 +61,10 @@ class Front(Ledger):
 
     async def submit(self, run: Run, chosen_id: bool, detached: bool = False, here: bool = False) -> Handle:
         if here:
-            return await super().submit(run, chosen_id)
+            return await super().submit(run, chosen_id, detached)
         if not self.runtime.accepting:
             raise ClosingError("lcdata is shutting down, and takes no more runs")
-        clips, ticket = run.services.clips, uuid.uuid4().hex
+        links, ticket = run.services.clips, uuid.uuid4().hex
         job = Job(
             id=run.id,
             ticket=ticket,
@@ -69,19 +74,23 @@ class Front(Ledger):
             env=run.record.env,
             timeout=float(run.timeout),
             client=run.client,
-            origin=clips.origin if isinstance(clips, Links) else "",
+            origin=links.origin if isinstance(links, Links) else "",
             accepted_at=run.record.started_at,
             answering=run.answering,
             traceparent=run.traceparent,
         )
-        stored = history.stored_of(run)
+        if is_large(job.input):  # the run has not started, so a thread may read it
+            stored = await trio.to_thread.run_sync(history.stored_of, run)
+            encoded = await compute(encode_json, msgspec.structs.asdict(job))
+        else:
+            stored, encoded = history.stored_of(run), msgspec.json.encode(job)
         # A client that leaves now must not leave half a run. Each call here has its own time limit.
         with trio.CancelScope(shield=True):
             await self._accept(stored, ticket, run.node.idempotent)
             mirror = self._mirror(stored, fresh=True)
             mirror.attached = not detached
             try:
-                await self._broker.enqueue(run.id, ticket, msgspec.json.encode(job))
+                await self._broker.enqueue(run.id, ticket, encoded)
             except StoreError:
                 with suppress(StoreError):
                     if await self._carrier.execute(claims.WITHDRAW, [run.id, ticket], _PATIENCE):
@@ -91,6 +100,11 @@ class Front(Ledger):
         if mirror.attached and trio.current_effective_deadline() == -float("inf"):
             mirror.stop()
         return mirror
+
+    async def _commit(self, run: Run) -> None:
+        await self._carrier.carry(run).claimed.wait()
+        if await self.history.get(run.id) is None:
+            raise not_committed(self.history.fault)
 
     async def record(self, id: str, may_see: MaySee) -> bytes:
         mirror = await self._elsewhere(id, may_see)
@@ -124,7 +138,8 @@ class Front(Ledger):
 
     def receive(self, news: Events | Reply) -> None:
         if news.id in self._mirrors:
-            self._mirrors[news.id].receive(news)
+            with (mirror := self._mirrors[news.id]).fault_barrier():
+                mirror.receive(news)
 
     def catch_up(self) -> None:
         for mirror in self._mirrors.values():
@@ -141,6 +156,8 @@ class Front(Ledger):
             except StoreError:
                 if self._carrier.fault:
                     self._spare_claims()
+            except Exception as error:
+                report_fault("store", error)
             await trio.sleep(min(1, lease / 4))
 
     def _spare_claims(self) -> None:
@@ -192,10 +209,10 @@ class Front(Ledger):
             return None
         if id not in self._mirrors:
             stored = await self.history.get(id)
-            if stored is None or stored.ended or not may_see(stored.client):
+            if stored is None or stored.ended or not may_see(RunOrigin.of(stored)):
                 return None
             return await self._follow(stored)
-        return self._mirrors[id] if may_see(self._mirrors[id].client) else None
+        return self._mirrors[id] if may_see(self._mirrors[id].origin) else None
 
     async def _follow(self, stored: Stored) -> Mirror:
         # Later readers share the mirror, so it must be followed even if this one leaves.
@@ -205,7 +222,8 @@ class Front(Ledger):
 
     def _mirror(self, stored: Stored, fresh: bool = False) -> Mirror:
         async def follow() -> None:
-            await mirror.keep_up()
+            with mirror.fault_barrier():
+                await mirror.keep_up()
             if self._mirrors.get(mirror.id) is mirror:
                 del self._mirrors[mirror.id]
 
@@ -220,6 +238,7 @@ class Front(Ledger):
 @asynccontextmanager
 async def open_front(files: ProjectFiles) -> AsyncIterator[tuple[Ledger, Shelf]]:
     async with open_member(files, 0) as member:
+        await (await open_database(files.settings.store_path, "audio_pins", clips.MIGRATIONS)).aclose()
         front = Front(member)
         # A server that had this store alone may have died with runs going.
         await member.carrier.write(partial(history.recover, but="AND id NOT IN (SELECT id FROM claims)"))

@@ -1,7 +1,9 @@
 """A front end's copy of a run that is going in another process."""
 
 import itertools
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
@@ -11,20 +13,18 @@ import trio
 from lcdata.cluster import claims, endings
 from lcdata.cluster.carrier import RETRY, Carrier
 from lcdata.cluster.messages import Events, Order, Reply
-from lcdata.engine.records import Status
+from lcdata.engine.records import Record, Status
 from lcdata.errors import ConflictError, NotFoundError, StoreError
+from lcdata.faults import report_fault
+from lcdata.runtime.ledger import RunOrigin, status_in
 from lcdata.store import Stored
 
 _numbers = itertools.count(1)
 
 
-class _Outline(msgspec.Struct):
-    status: Status
-
-
 class Mirror:
     def __init__(self, stored: Stored, carrier: Carrier, nursery: trio.Nursery) -> None:
-        self.id, self.client, self._record = stored.id, stored.client, stored.record
+        self.id, self.origin, self._record = stored.id, RunOrigin.of(stored), stored.record
         self.started_at = stored.started_at  # tells it from a later run with its id
         self.log, self.finished = carrier.new_log(), trio.Event()
         self.owner = ""
@@ -37,7 +37,7 @@ class Mirror:
 
     @property
     def status(self) -> Status:
-        return msgspec.json.decode(self._record, type=_Outline).status
+        return status_in(self._record)
 
     def record_json(self) -> bytes:
         return self._record
@@ -71,8 +71,30 @@ class Mirror:
         """For a run that has ended, whose result neither the broker nor history has any more."""
         if self.status not in ("pending", "running"):
             return self._record
-        stored = Stored(self.id, self.client, "", "", 0, "", self._record)
+        stored = Stored(self.id, self.origin.client, "", "", 0, "", self._record)
         return endings.ended(stored, self.log, endings.UNTOLD).record
+
+    @contextmanager
+    def fault_barrier(self) -> Iterator[None]:
+        """End this copy of the run as failed if the block raises, so that the front end goes on."""
+        try:
+            yield
+        except Exception as error:
+            report_fault("request", error, run_id=self.id)
+            record = Record(
+                run_id=self.id,
+                node=self.origin.node,
+                env=self.origin.env,
+                input={},
+                status="failed",
+                started_at=datetime.fromisoformat(self.started_at),
+                ended_at=datetime.now(UTC),
+                error="the front end cannot follow the run, which may go on; the server's log has the fault",
+                error_code="internal",
+            )
+            why = {"error": record.error, "error_code": record.error_code}
+            final = endings.event_for(self.log, self.id, "run_failed", node=record.node, **why)
+            self.finish(msgspec.json.encode(record), final)
 
     def note_overdue(self) -> None:
         self.overdue = self.overdue + 1 if self.log.count == self._count_then else 1
@@ -97,9 +119,13 @@ class Mirror:
                 await self.catch_up()
 
     def stop(self) -> None:
+        async def stop() -> None:
+            with self.fault_barrier():
+                await self._stop()
+
         if not (self._stopping or self.finished.is_set()):
             self._stopping = True
-            self._nursery.start_soon(self._stop)
+            self._nursery.start_soon(stop)
 
     async def cancel_step(self, path: str) -> None:
         reply = await self._ask("cancel_step", path, self._carrier.lease)

@@ -10,7 +10,7 @@ import trio
 from quart.wrappers.base import BaseRequestWebsocket
 
 from lcdata.errors import AuthError, BusyError, ForbiddenError
-from lcdata.server.tokens import Caller, verify
+from lcdata.server.tokens import Caller, OpenCaller, verify
 from lcdata.settings import Settings
 
 _MOST_CLIENTS = 100_000
@@ -34,24 +34,21 @@ class Access:
         self._refuse_foreign(request)
         with suppress(AuthError):
             caller = verify(self._secret, token.strip()) if token else Caller()
-            return Caller(client=caller.name, admin=caller.admin)
-        return Caller()
-
-    def sees_all(self, caller: Caller) -> bool:
-        return caller.admin or not self._settings.require_jwt
+            return OpenCaller(client=caller.name, admin=caller.admin)
+        return OpenCaller()
 
     def shares_with(self, origin: str) -> bool:
         return "*" in self._origins or origin.lower() in self._origins
 
-    def spend(self, client: str) -> None:
-        """Count a request against the client's rate."""
+    def spend(self, client: str, count: int = 1) -> None:
+        """Count requests against the client's rate. Raises BusyError if none is left, even for 0."""
         rate = self._settings.rate_limit_rps
         if not rate:
             return
         burst, now = self._settings.rate_limit_burst or math.ceil(rate), trio.current_time()
         left, then = self._buckets.pop(client, (burst, now))
         left = min(burst, left + (now - then) * rate)
-        self._buckets[client] = left - (left >= 1), now
+        self._buckets[client] = left - count * (left >= 1), now
         if len(self._buckets) > _MOST_CLIENTS:
             self._buckets.popitem(last=False)
         if left < 1:

@@ -4,14 +4,18 @@ import logging
 import math
 from typing import Any
 
+import trio
 from quart import Response, g, has_request_context, request, websocket
 from quart_trio import QuartTrio
 from werkzeug.exceptions import HTTPException
 
 from lcdata.errors import BusyError, LcdataError
+from lcdata.faults import report_fault
 from lcdata.runtime.metrics import measure
 from lcdata.server import audio, chat, console, discovery, editing, knowledge, metrics, runs, sockets, voice
+from lcdata.server.rights import authorize
 from lcdata.server.site import Site, Visit, answer
+from lcdata.server.streams import UNEXPECTED
 from lcdata.server.tokens import Caller
 from lcdata.settings import MB
 
@@ -34,8 +38,18 @@ _EXPOSED = "Content-Range, Location, Retry-After, X-Run-Id, X-Should-Retry"
 logger = logging.getLogger("lcdata")
 
 
+class _App(QuartTrio):
+    async def handle_user_exception(self, error: Any) -> Any:
+        """Report all that is unexpected in a group, of which Quart-Trio would answer only the first."""
+        if isinstance(error, BaseExceptionGroup):
+            _, unexpected = error.split((LcdataError, HTTPException, trio.Cancelled))
+            if unexpected is not None:
+                return _fault(unexpected)
+        return await super().handle_user_exception(error)
+
+
 def create_app(site: Site) -> QuartTrio:
-    app, settings = QuartTrio("lcdata.server", static_folder=None), site.runtime.settings
+    app, settings = _App("lcdata.server", static_folder=None), site.runtime.settings
     app.config["RESPONSE_TIMEOUT"] = None
     app.config["MAX_CONTENT_LENGTH"] = int(max(settings.max_body_mb, settings.max_upload_mb) * MB)
     app.url_map.merge_slashes = False
@@ -52,6 +66,7 @@ def create_app(site: Site) -> QuartTrio:
             g.visit = Visit(site, Caller(), asked)
             return
         g.visit = visit = Visit(site, site.access.identify(asked), asked)
+        authorize(visit.caller)
         if not hasattr(route, "unmetered"):
             visit.spend()
 
@@ -86,10 +101,14 @@ def create_app(site: Site) -> QuartTrio:
             headers = {name: value for name, value in error.get_headers() if name != "Content-Type"}
             code = error.name.lower().replace(" ", "_")
             return _error(error.description or error.name, code, error.code or 500, headers)
-        logger.error("unexpected fault in a request", exc_info=error)
-        return _error("unexpected fault; the server's log has it", "internal", 500, chat.NO_RETRY)
+        return _fault(error)
 
     return app
+
+
+def _fault(error: BaseException) -> Response:
+    report_fault("request", error)
+    return _error(UNEXPECTED, "internal", 500, chat.NO_RETRY)
 
 
 def _refusal(site: Site, error: LcdataError) -> Response:

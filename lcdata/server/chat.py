@@ -1,7 +1,7 @@
 """OpenAI's chat API, with nodes as its models."""
 
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from typing import Any
 
 import msgspec
@@ -9,14 +9,16 @@ import trio
 from msgspec import Struct
 from quart import Blueprint, Response, request
 
+from lcdata.documents import compute, decode_json, encode_json, is_large
 from lcdata.engine import Event
 from lcdata.errors import EventsLostError, NotFoundError, did_you_mean
 from lcdata.executors.llm import CUT_OFF
-from lcdata.runtime.ledger import Handle
+from lcdata.runtime.ledger import Handle, committed_record
 from lcdata.server import streams
 from lcdata.server.chat_requests import message_input, read_chat
 from lcdata.server.connections import AT_END
-from lcdata.server.requests import RunRequest, json_object, read_body, start_run
+from lcdata.server.requests import RunRequest, json_object, read_run_body, start_run
+from lcdata.server.rights import authorize, permits
 from lcdata.server.site import Visit, answer, current
 from lcdata.templates import to_text
 
@@ -26,8 +28,8 @@ routes = Blueprint("chat", __name__, url_prefix="/v1")
 
 # OpenAI's clients repeat a request after any 5xx, and a run may have had side effects.
 NO_RETRY = {"X-Should-Retry": "false"}
+_SKIMMED_BYTES = 2_000_000  # of a record that one call may read on the event loop
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
-_MANY_MESSAGES = 500
 
 
 def openai_error(message: str, code: str, status: int = 500) -> Json:
@@ -49,9 +51,9 @@ async def show_model(name: str) -> Response:
 @routes.post("/chat/completions")
 async def complete() -> Response:
     visit = current()
-    fields = await json_object(await read_body(visit.site.runtime.settings.max_body_mb, "max_body_mb"))
-    long = isinstance(messages := fields.get("messages"), list) and len(messages) > _MANY_MESSAGES
-    asked, message, history = await trio.to_thread.run_sync(read_chat, fields) if long else read_chat(fields)
+    fields = await json_object(await read_run_body(visit))
+    large = is_large(fields)
+    asked, message, history = await trio.to_thread.run_sync(read_chat, fields) if large else read_chat(fields)
     input = {_input_of(visit, asked.model): message, "history": history}
     run = await start_run(
         visit, asked.model, RunRequest(input=input, env=asked.env), answering=bool(asked.stream)
@@ -61,22 +63,22 @@ async def complete() -> Response:
     head = {"id": f"chatcmpl-{run.id}", "created": int(time.time()), "model": asked.model}
     if asked.stream:
         with_usage = bool(asked.stream_options and asked.stream_options.include_usage)
-        return streams.streaming(_chunks(run, head, with_usage), "text/event-stream", run.id)
+        on_fault = _data(openai_error(streams.UNEXPECTED, "internal"))
+        return streams.streaming(_chunks(run, head, with_usage), "text/event-stream", run.id, on_fault)
 
     await run.finished.wait()
-    result, headers = _result(run), {"X-Run-Id": run.id}
+    result, headers = await _result(run), {"X-Run-Id": run.id}
     if failure := result.failure():
         return answer(failure, 500, headers | NO_RETRY)
-    said = {"role": "assistant", "content": result.text(), "refusal": None}
+    said = {"role": "assistant", "content": await compute(result.text), "refusal": None}
     choices = _choices(result.reason(), message=said)
-    return answer(
-        head | {"object": "chat.completion", "choices": choices, "usage": result.usage()}, 200, headers
-    )
+    completion = head | {"object": "chat.completion", "choices": choices, "usage": result.usage()}
+    return answer(await compute(encode_json, completion), 200, headers)
 
 
 def _models(visit: Visit) -> list[str]:
     serving = sorted(visit.site.runtime.versions.serving.items())
-    return [name for name, its in serving if visit.caller.may_use(name) and message_input(its, name)]
+    return [name for name, its in serving if permits(visit.caller, node=name) and message_input(its, name)]
 
 
 def _model(name: str) -> Json:
@@ -84,7 +86,7 @@ def _model(name: str) -> Json:
 
 
 def _input_of(visit: Visit, name: str) -> str:
-    visit.caller.require(name)
+    authorize(visit.caller, node=name)
     catalog = visit.site.runtime.versions.catalog_of(name)
     if name not in catalog.nodes and name not in catalog.broken:
         raise NotFoundError(f'unknown model "{name:.100}"{did_you_mean(name, _models(visit))}')
@@ -127,8 +129,11 @@ class _Result(Struct):
         return {"prompt_tokens": given, "completion_tokens": made, "total_tokens": given + made}
 
 
-def _result(run: Handle) -> _Result:
-    return msgspec.json.decode(run.record_json(), type=_Result)
+async def _result(run: Handle) -> _Result:
+    record = await committed_record(run)
+    if len(record) <= _SKIMMED_BYTES:
+        return msgspec.json.decode(record, type=_Result)
+    return msgspec.convert(await compute(decode_json, record), _Result)
 
 
 def _choices(reason: str | None, **said: Json) -> list[Json]:
@@ -155,7 +160,7 @@ class _Answers:
         return ""
 
 
-async def _chunks(run: Handle, head: Json, with_usage: bool) -> AsyncIterator[bytes]:
+async def _chunks(run: Handle, head: Json, with_usage: bool) -> AsyncGenerator[bytes, None]:
     head = head | {"object": "chat.completion.chunk"} | ({"usage": None} if with_usage else {})
 
     def chunk(reason: str | None = None, **delta: str) -> bytes:
@@ -174,10 +179,10 @@ async def _chunks(run: Handle, head: Json, with_usage: bool) -> AsyncIterator[by
             yield chunk(content=text)
         else:
             break
-    result, sent = _result(run), "".join(pieces)
+    result, sent = await _result(run), "".join(pieces)
     if failure := result.failure():
         yield _data(failure)
-    elif not (whole := result.text()).startswith(sent):
+    elif not (whole := await compute(result.text)).startswith(sent):
         why = f'the text that was sent is not the start of the final response; run "{run.id}" has that'
         yield _data(openai_error(why, "answer_changed"))
     else:

@@ -10,6 +10,7 @@ from typing import Any
 import trio
 
 from lcdata.errors import ConfigError
+from lcdata.faults import report_fault
 from lcdata.settings import Settings
 
 # In a request's ASGI scope: what to call when the client has gone, or the response has ended.
@@ -18,15 +19,25 @@ _LINGER = 2.0
 
 
 class Endings:
-    """ASGI middleware that lets each request end properly."""
+    """ASGI middleware that lets each request end properly, and keeps its faults from the server."""
 
     def __init__(self, app: Any) -> None:
         self._app = app
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        if scope["type"] != "http":
+        if scope["type"] == "lifespan":
             await self._app(scope, receive, send)
             return
+        try:
+            if scope["type"] == "websocket":
+                _decline_compression(send)
+                await self._app(scope, receive, send)
+            else:
+                await self._serve_http(scope, receive, send)
+        except Exception as error:  # Hypercorn then answers 500, or closes what has begun
+            report_fault("request", error)
+
+    async def _serve_http(self, scope: Any, receive: Any, send: Any) -> None:
         callbacks: list[Callable[[], None]] = scope.setdefault(AT_END, [])
         heard_out = trio.Event()
 
@@ -61,6 +72,11 @@ class Endings:
             await self._app(scope, receiving, sending)
         finally:
             end()
+
+
+def _decline_compression(send: Any) -> None:
+    """Hypercorn would deflate each message whole, on the event loop, and has no setting against that."""
+    send.__self__.handshake.extensions = None
 
 
 def _has_body(scope: Any) -> bool:

@@ -10,6 +10,7 @@ from lcdata.catalog.describe import detail, summary
 from lcdata.documents import Problem
 from lcdata.providers import PROVIDERS
 from lcdata.server.openapi import openapi_document
+from lcdata.server.rights import authorize, permits
 from lcdata.server.site import Visit, answer, current, open_to_all
 
 routes = Blueprint("discovery", __name__)
@@ -57,7 +58,7 @@ async def info() -> Response:
             "providers": {kind: sorted(names) for kind, names in PROVIDERS.items()},
             "capabilities": CAPABILITIES,
             "environments": [
-                name for name in runtime.credentials.environments if visit.caller.may_use_env(name)
+                name for name in runtime.credentials.environments if permits(visit.caller, env=name)
             ],
             "client": visit.caller.name,
             "admin": visit.caller.admin,
@@ -71,14 +72,14 @@ async def list_nodes() -> Response:
     visit = current()
     nodes = _summaries(visit)
     problems = [_problem(visit, problem) for problem in visit.site.runtime.versions.newest.problems]
-    shown = [problem for problem in problems if visit.caller.may_use(problem["node"])]
+    shown = [problem for problem in problems if permits(visit.caller, node=problem["node"])]
     return answer({"count": len(nodes), "nodes": nodes, "problems": shown})
 
 
 @routes.get("/api/nodes/<name>")
 async def show_node(name: str) -> Response:
     visit = current()
-    visit.caller.require(name)
+    authorize(visit.caller, node=name)
     runtime = visit.site.runtime
     return answer(detail(runtime.versions.catalog_of(name), name, runtime.services.mask))
 
@@ -92,7 +93,9 @@ async def openapi() -> Response:
 def _summaries(visit: Visit) -> list[dict[str, Any]]:
     runtime = visit.site.runtime
     serving = sorted(runtime.versions.serving.items())
-    return [summary(its, name, runtime.services.mask) for name, its in serving if visit.caller.may_use(name)]
+    return [
+        summary(its, name, runtime.services.mask) for name, its in serving if permits(visit.caller, node=name)
+    ]
 
 
 def _problem(visit: Visit, problem: Problem) -> dict[str, str]:

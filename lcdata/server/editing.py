@@ -14,7 +14,8 @@ from lcdata.catalog.versions import require_sound
 from lcdata.documents import Place, read_json
 from lcdata.errors import ConflictError, InputError, NotFoundError
 from lcdata.server.requests import RunRequest, json_body, start_run
-from lcdata.server.site import Visit, answer, current
+from lcdata.server.rights import authorize
+from lcdata.server.site import Visit, accepted, answer, current
 
 routes = Blueprint("editing", __name__)
 
@@ -98,14 +99,13 @@ async def try_out(name: str) -> Response:
     asked = await json_body(Trial, visit.site.runtime.settings)
     catalog = await _with_draft(visit, name, files, asked.config)
     require_sound(catalog, [name])
-    run = await start_run(visit, name, asked, catalog)
-    return answer(run.record_json(), 202, {"Location": f"/api/runs/{run.id}"})
+    asked.detach = True
+    return await accepted(await start_run(visit, name, asked, catalog))
 
 
 async def _editing(name: str) -> tuple[Visit, dict[str, bytes]]:
     visit = current()
-    visit.caller.require_admin("editing a node")
-    visit.caller.require(name)
+    authorize(visit.caller, node=name, admin_for="editing a node")
     return visit, await trio.to_thread.run_sync(
         files_of, visit.site.runtime.versions.folder / check_name(name)
     )

@@ -4,8 +4,8 @@ from quart import Blueprint, Response, request
 
 from lcdata.agents.graphs import Graphs, open_graphs
 from lcdata.agents.minds import introspect
-from lcdata.errors import ForbiddenError
 from lcdata.server.requests import whole_number
+from lcdata.server.rights import authorize
 from lcdata.server.site import answer, current
 from lcdata.store.graphs import reading
 
@@ -26,7 +26,7 @@ async def show_graph(name: str) -> Response:
 
 @routes.post("/api/graphs/<name>/undo")
 async def undo(name: str) -> Response:
-    current().caller.require_admin("undo")
+    authorize(current().caller, admin_for="undo")
     return answer(await (await _graphs()).undo(name))
 
 
@@ -39,8 +39,8 @@ async def show_mind(name: str) -> Response:
 async def _graphs() -> Graphs:
     visit = current()
     # A graph has no owner, so a token that is held to some nodes sees only what those nodes tell it.
-    if not visit.caller.admin and not visit.caller.may_use("*"):
-        raise ForbiddenError("a token that allows only some nodes cannot read graphs and minds")
+    if not visit.caller.admin:
+        authorize(visit.caller, all_nodes_for="reading graphs and minds")
     return await open_graphs(visit.site.runtime.services)
 
 

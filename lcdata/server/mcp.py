@@ -18,6 +18,7 @@ from lcdata.errors import ForbiddenError
 from lcdata.executors.mcp import import_with_sdk
 from lcdata.runtime.ledger import Handle
 from lcdata.server.requests import RunRequest, read_body, start_run
+from lcdata.server.rights import authorize
 from lcdata.server.site import Site, answer, current, unmetered
 
 _REPLY = "lcdata.mcp_reply"
@@ -57,24 +58,26 @@ class _Reply:
 
 @asynccontextmanager
 async def with_mcp(app: Any, site: Site) -> AsyncIterator[Any]:
-    calls: dict[tuple[str, str, object], trio.CancelScope] = {}  # by client, session and request id
+    calls: dict[tuple[object, ...], trio.CancelScope] = {}  # by rights, session and request id
 
     @unmetered  # a cancel is; anything else is counted here
     async def mcp() -> Response:
         visit, session = current(), request.headers.get(_SESSION, "")
         body, message = b"", _Message()
+        # Only a token with the rights of the one that made a call can cancel it.
+        rights = visit.caller.name, visit.caller.nodes, visit.caller.envs
         try:
             body = await read_body(site.runtime.settings.max_body_mb, "max_body_mb")
             with suppress(ValueError, RecursionError):  # the SDK says what is wrong with it
                 message = msgspec.json.decode(body, type=_Message)
         finally:
             named = message.params.request_id if message.params else None
-            target = calls.get((visit.caller.name, session, named))
+            target = calls.get((rights, session, named))
             if target is not None and message.method == "notifications/cancelled":
                 target.cancel()
             else:
                 visit.spend()
-        key = visit.caller.name, session, message.id
+        key = rights, session, message.id
         with trio.CancelScope() as call:
             if session and message.id is not None:
                 calls[key] = call
@@ -99,8 +102,10 @@ async def _hand_over(app: Any, body: bytes, opening: bool) -> None:
     visit = current()
     runtime, scope = visit.site.runtime, dict[str, Any](request.scope)
     env = request.args.get("env") or runtime.settings.env
-    if not visit.caller.may_use_env(env):
-        raise ForbiddenError(f'the token does not allow the environment "{env:.100}"; name one in ?env=')
+    try:
+        authorize(visit.caller, env=env)
+    except ForbiddenError as error:
+        raise ForbiddenError(f"{error}; name one in ?env=") from None
     runtime.credentials.environment(env)
     await import_with_sdk("lcdata.server.mcp_tools", "/mcp")
     from lcdata.server.mcp_tools import answer_request, tool_server

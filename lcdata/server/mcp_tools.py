@@ -18,9 +18,11 @@ from lcdata.documents import check_depth
 from lcdata.engine.events import Event, EventLog
 from lcdata.errors import InputError, LcdataError, did_you_mean
 from lcdata.executors.tools import tool_name
+from lcdata.faults import report_fault
 from lcdata.masking import Mask
 from lcdata.runtime import Runtime
 from lcdata.runtime.ledger import Handle
+from lcdata.server.rights import permits
 from lcdata.server.tokens import Caller
 
 Start = Callable[[str, dict[str, Any]], Awaitable[Handle]]
@@ -36,15 +38,29 @@ def tool_server(runtime: Runtime, caller: Caller, start: Start, **options: Any) 
     """A server of the nodes that the caller may use, as they are at each request."""
     versions, mask = runtime.versions, runtime.services.mask
 
+    def may_use(name: str) -> bool:
+        return permits(caller, node=name)
+
     async def list_tools(context: ServerRequestContext[Any], _: object) -> types.ListToolsResult:
-        nodes = [(name, catalog) for name, catalog in versions.serving.items() if caller.may_use(name)]
+        nodes = [(name, catalog) for name, catalog in versions.serving.items() if may_use(name)]
         tools = await trio.to_thread.run_sync(lambda: [_tool(*node, mask) for node in sorted(nodes)])
         return types.ListToolsResult(tools=tools)
 
     async def call_tool(
         context: ServerRequestContext[Any], asked: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        known = filter(caller.may_use, [*versions.serving, *versions.newest.broken])
+        try:
+            return await run_tool(context, asked)
+        except MCPError:
+            raise
+        except Exception as error:  # the SDK would send the client its text, unmasked
+            report_fault("request", error, mask)
+            return _failure("unexpected fault; the server's log has it")
+
+    async def run_tool(
+        context: ServerRequestContext[Any], asked: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        known = filter(may_use, [*versions.serving, *versions.newest.broken])
         names = {tool_name(name): name for name in known}
         if (name := names.get(asked.name)) is None:
             hint = did_you_mean(asked.name, names)

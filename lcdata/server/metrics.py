@@ -5,8 +5,8 @@ from prometheus_client.exposition import choose_encoder
 from quart import Blueprint, Response, request
 from quart_trio.wrappers import TrioResponse
 
-from lcdata.errors import ForbiddenError
 from lcdata.runtime.metrics import measure
+from lcdata.server.rights import authorize
 from lcdata.server.site import current
 
 routes = Blueprint("metrics", __name__)
@@ -15,8 +15,7 @@ routes = Blueprint("metrics", __name__)
 @routes.get("/metrics")
 async def metrics() -> Response:
     visit = current()
-    if not visit.caller.may_use("*"):
-        raise ForbiddenError("metrics name every node, so they need a token that is not held to some nodes")
+    authorize(visit.caller, all_nodes_for="reading metrics")  # they name every node
     encode, content_type = choose_encoder(request.headers.get("Accept", ""))
     text = await trio.to_thread.run_sync(encode, measure(visit.site.runtime, visit.site.ledger))
     return TrioResponse(text, content_type=content_type)

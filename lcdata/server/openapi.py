@@ -11,6 +11,8 @@ from lcdata.engine.records import Status
 from lcdata.server.chat_requests import ChatRequest
 from lcdata.server.editing import Draft, Saving, Trial
 from lcdata.server.requests import CancelRequest, RunRequest
+from lcdata.store import Retention
+from lcdata.store.records import Summary
 
 Json = dict[str, Any]
 
@@ -25,7 +27,7 @@ _REFUSALS = {
     416: "The range lies outside the audio",
     422: "The node failed its checks",
     429: "Too many runs or requests; see Retry-After",
-    503: "The server is shutting down, or its store cannot be read",
+    503: "The server is shutting down, or its store cannot be used",
 }
 _STARTING = (400, 404, 409, 413, 422, 503)
 _TEXT, _OBJECT, _WHOLE = {"type": "string"}, {"type": "object"}, {"type": "integer", "minimum": 0}
@@ -34,7 +36,7 @@ _TEXT, _OBJECT, _WHOLE = {"type": "string"}, {"type": "object"}, {"type": "integ
 def openapi_document(nodes: list[Json], require_jwt: bool) -> Json:
     """`nodes` are summaries."""
     _, schemas = msgspec.json.schema_components(
-        [Record, Event, RunRequest, CancelRequest, Draft, Saving, Trial, ChatRequest],
+        [Record, Event, RunRequest, CancelRequest, Draft, Saving, Trial, ChatRequest, Summary, Retention],
         ref_template="#/components/schemas/{name}",
         schema_hook=lambda _duration: {"type": ["string", "number"]},
     )
@@ -113,6 +115,20 @@ def _fixed_paths() -> Json:
         "status": {"enum": [*get_args(Status)]},
         "limit": _WHOLE | {"maximum": 1000},
         "offset": _WHOLE,
+        "client": _TEXT,
+        "since": _TEXT | {"description": "Runs that started then or later: an ISO 8601 date or time"},
+        "until": _TEXT | {"description": "Runs that started before then"},
+        "summary": {"type": "boolean", "description": "Summaries instead of records, and no total"},
+        "cursor": _TEXT | {"description": "The next_cursor of the page before"},
+    }
+    runs = _object(
+        count=_WHOLE, runs={"type": "array", "items": {"anyOf": [_ref("Record"), _ref("Summary")]}}
+    )
+    runs["properties"] |= {
+        "total": _WHOLE,
+        "next_cursor": {"type": ["string", "null"]},
+        "damaged": {"type": "array", "items": _TEXT, "description": "The ids of runs that cannot be read"},
+        "retention": _ref("Retention"),
     }
     some = _query({"limit": page["limit"]})
     clip: tuple[str, Json] = "The audio", {"audio/wav": {}, "application/octet-stream": {}}
@@ -157,7 +173,7 @@ def _fixed_paths() -> Json:
         "get /api/runs": _operation(
             "list_runs",
             "Runs, newest first",
-            listed("runs", _ref("Record")),
+            ok(runs),
             (400, 503),
             parameters=_query(page),
         ),

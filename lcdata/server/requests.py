@@ -1,10 +1,11 @@
 """What a client sends, read under limits and checked."""
 
+import codecs
 import io
 import re
+from contextlib import nullcontext
 from typing import Annotated, Any, TypeVar
 
-import msgspec
 import trio
 from msgspec import Struct
 from quart import request
@@ -12,17 +13,19 @@ from werkzeug.exceptions import RequestEntityTooLarge, RequestTimeout
 from werkzeug.formparser import FormDataParser
 
 from lcdata.catalog import Catalog, about
-from lcdata.documents import MAX_DEPTH, check_depth, read_request
+from lcdata.documents import MAX_DEPTH, check_depth, compute, decode_json, is_large, read_request
 from lcdata.durations import Duration
 from lcdata.errors import InputError, TooLargeError
 from lcdata.runtime.ledger import Handle
+from lcdata.runtime.links import names_in, new_name
+from lcdata.server.rights import authorize
 from lcdata.server.site import Visit
 from lcdata.settings import MB, Settings
 
 S = TypeVar("S", bound=Struct)
 
 _BODY_SECONDS = 300
-_SMALL = 50_000  # a larger body is parsed and checked in a thread
+LARGE_BODY = 50_000  # one that is larger is not parsed if the queue has no room for it
 _MOST_PARTS = 32
 
 
@@ -39,15 +42,28 @@ class CancelRequest(Struct, kw_only=True):
 
 
 async def start_run(
-    visit: Visit, name: str, asked: RunRequest, draft: Catalog | None = None, *, answering: bool = False
+    visit: Visit,
+    name: str,
+    asked: RunRequest,
+    draft: Catalog | None = None,
+    *,
+    answering: bool = False,
+    audio: bytes | None = None,
 ) -> Handle:
-    """With `answering`, the run also sends its `response` as `answer` events."""
-    runtime = visit.site.runtime
+    """Check a request and start its run. A detached run has been committed when this returns.
+
+    With `answering`, the run also sends its `response` as `answer` events. `audio` is an upload, which
+    becomes the input `audio_url`. Raises an LcdataError to refuse, and the request then leaves nothing.
+    """
+    runtime, shelf, upload = visit.site.runtime, visit.site.shelf, new_name("bin")
     env, longest = asked.env or runtime.settings.env, runtime.settings.run_timeout
-    visit.caller.require(name, env)
-    if draft is None and len(msgspec.json.encode(asked.input)) >= _SMALL:
+    authorize(visit.caller, node=name, env=env)
+    if audio is not None:
+        asked.input["audio_url"] = visit.links.url_of(upload)
+    if draft is None and is_large(asked.input):
         # It converts in place, which leaves little to do for the check on the loop.
         await trio.to_thread.run_sync(runtime.checked, name, asked.input)
+    linked = names_in(asked.input.values())
     run = runtime.prepare(
         name,
         asked.input,
@@ -59,11 +75,16 @@ async def start_run(
         catalog=draft,
     )
     run.answering, run.traceparent = answering, visit.request.headers.get("traceparent", "")[:200]
-    return await visit.site.ledger.submit(run, bool(asked.run_id), asked.detach, here=draft is not None)
+    async with nullcontext() if audio is None else shelf.upload(upload, audio, run.id):
+        handle = await visit.site.ledger.submit(run, bool(asked.run_id), asked.detach, here=draft is not None)
+    if linked:
+        with trio.CancelScope(shield=True):  # the caller must get the run, to stop it if its client has left
+            await shelf.pin(linked, run.id)
+    return handle
 
 
 async def json_object(body: bytes | str, what: str = "the body") -> dict[str, Any]:
-    value = await json_value(body, what) if body.strip() else {}
+    value = await json_value(body, what) if body and not body.isspace() else {}
     if not isinstance(value, dict):
         raise InputError(f"{what} must be a JSON object")
     return value
@@ -72,7 +93,7 @@ async def json_object(body: bytes | str, what: str = "the body") -> dict[str, An
 async def json_value(body: bytes | str, what: str) -> Any:
     def parse() -> Any:
         try:
-            value = msgspec.json.decode(body.decode("utf-8-sig") if isinstance(body, bytes) else body)
+            value = decode_json(body.removeprefix(codecs.BOM_UTF8) if isinstance(body, bytes) else body)
             check_depth(value)
         except RecursionError:
             raise InputError(f"{what} is nested more than {MAX_DEPTH} deep") from None
@@ -80,11 +101,34 @@ async def json_value(body: bytes | str, what: str) -> Any:
             raise InputError(f"{what} is not valid JSON: {error}") from None
         return value
 
-    return parse() if len(body) < _SMALL else await trio.to_thread.run_sync(parse)
+    return await compute(parse)
+
+
+async def read_as(shape: type[S], fields: dict[str, Any]) -> S:
+    """Return the fields as a struct, checked in a thread if they are large. Raises InputError."""
+    if is_large(fields):
+        return await trio.to_thread.run_sync(read_request, fields, shape)
+    return read_request(fields, shape)
 
 
 async def json_body(shape: type[S], settings: Settings) -> S:
-    return read_request(await json_object(await read_body(settings.max_body_mb, "max_body_mb")), shape)
+    return await read_as(shape, await json_object(await read_body(settings.max_body_mb, "max_body_mb")))
+
+
+async def read_run_body(visit: Visit) -> bytes:
+    """Return the body of a request for a run. Raises BusyError for a large one that the queue cannot take."""
+    megabytes = visit.site.runtime.settings.max_body_mb
+    if (declared := request.content_length or 0) <= megabytes * MB:
+        require_room_for(visit, declared)
+    body = await read_body(megabytes, "max_body_mb")
+    require_room_for(visit, len(body))
+    return body
+
+
+def require_room_for(visit: Visit, size: int) -> None:
+    """Refuse a large request early. A small one is checked first, so that its sender learns of a mistake."""
+    if size > LARGE_BODY:
+        visit.site.ledger.require_room(size)
 
 
 async def audio_upload(visit: Visit) -> tuple[bytes, RunRequest]:
@@ -92,6 +136,8 @@ async def audio_upload(visit: Visit) -> tuple[bytes, RunRequest]:
     if request.mimetype != "multipart/form-data":
         raise InputError('send multipart/form-data, with the clip as the file "audio"')
     body = await read_body(visit.site.runtime.settings.max_upload_mb, "max_upload_mb")
+    if len(body) > LARGE_BODY:
+        visit.site.ledger.require_room(0)  # the clip itself does not wait in the queue
     parser = FormDataParser(lambda *_, **__: io.BytesIO(), silent=False, max_form_parts=_MOST_PARTS)
     try:
         _, form, files = await trio.to_thread.run_sync(
@@ -107,7 +153,7 @@ async def audio_upload(visit: Visit) -> tuple[bytes, RunRequest]:
     fields["input"] = await json_object(fields.get("input", ""), '"input"')
     if "history" in fields:
         fields["input"]["history"] = await json_value(fields.pop("history"), '"history"')
-    return audio, read_request(fields, RunRequest)
+    return audio, await read_as(RunRequest, fields)
 
 
 def whole_number(name: str, text: str | None, default: int, most: int = 2**53) -> int:

@@ -1,32 +1,30 @@
 """Routes that start, show, follow and cancel runs."""
 
-from typing import Any, get_args
+from typing import Any
 
 import msgspec
 from quart import Blueprint, Response, request
 
-from lcdata.engine.records import Status
-from lcdata.errors import ConflictError, InputError, did_you_mean
-from lcdata.runtime.ledger import Handle
+from lcdata.errors import ConflictError, InputError
+from lcdata.runtime.ledger import Handle, committed_record, status_in
 from lcdata.server.connections import AT_END
 from lcdata.server.requests import (
     CancelRequest,
     RunRequest,
     audio_upload,
     json_body,
+    json_object,
+    read_as,
+    read_run_body,
     start_run,
     whole_number,
 )
-from lcdata.server.site import answer, current, unmetered
+from lcdata.server.rights import authorize
+from lcdata.server.run_queries import read_query
+from lcdata.server.site import accepted, answer, current, unmetered
 from lcdata.server.streams import event_stream
 
 routes = Blueprint("runs", __name__)
-
-MOST_IN_PAGE = 1000
-
-
-class _Outline(msgspec.Struct):
-    status: str
 
 
 @routes.post("/api/nodes/<name>/run")
@@ -54,17 +52,14 @@ async def stream_on_audio(name: str) -> Response:
 async def _start(name: str, upload: bool) -> tuple[Handle, bool]:
     visit = current()
     runtime = visit.site.runtime
-    visit.caller.require(name)
+    authorize(visit.caller, node=name)
     runtime.versions.catalog_of(name).node(name)  # no body is read for a node that cannot run
     if upload:
         audio, asked = await audio_upload(visit)
-        asked.input["audio_url"] = await visit.links.save(audio, "bin")
     else:
-        asked = await json_body(RunRequest, runtime.settings)
-    run = await start_run(visit, name, asked)
-    if asked.detach:
-        await visit.site.ledger.history.flush()
-    else:
+        audio, asked = None, await read_as(RunRequest, await json_object(await read_run_body(visit)))
+    run = await start_run(visit, name, asked, audio=audio)
+    if not asked.detach:
         scope: Any = request.scope
         scope[AT_END].append(run.stop)
     return run, asked.detach
@@ -72,24 +67,22 @@ async def _start(name: str, upload: bool) -> tuple[Handle, bool]:
 
 async def _result(run: Handle, detached: bool) -> Response:
     if detached:
-        return answer(run.record_json(), 202, {"Location": f"/api/runs/{run.id}"})
+        return await accepted(run)
     await run.finished.wait()
-    return answer(run.record_json(), 500 if run.status == "failed" else 200)
+    return answer(await committed_record(run), 500 if run.status == "failed" else 200)
 
 
 @routes.get("/api/runs")
 async def list_runs() -> Response:
-    visit, given = current(), request.args
-    filters = {key: given[key] for key in ("node", "status") if given.get(key)}
-    if (status := filters.get("status", "running")) not in get_args(Status):
-        raise InputError(f'unknown status "{status:.40}"{did_you_mean(status, get_args(Status))}')
-    if not visit.site.access.sees_all(visit.caller):
-        filters["client"] = visit.caller.name
-    limit = whole_number("limit", given.get("limit"), 100, MOST_IN_PAGE)
-    total, records = await visit.site.ledger.page(
-        filters, limit, whole_number("offset", given.get("offset"), 0)
-    )
-    return answer({"count": len(records), "total": total, "runs": [msgspec.Raw(r) for r in records]})
+    visit = current()
+    page = await visit.site.ledger.page(read_query(request.args, visit.caller))
+    listing: dict[str, Any] = {"count": len(page.rows)}
+    if page.total is not None:
+        listing["total"] = page.total
+    if page.total != 0:
+        retention = await visit.site.ledger.history.retention()
+        listing |= {"next_cursor": page.next_cursor, "damaged": page.damaged, "retention": retention}
+    return answer(listing | {"runs": [msgspec.Raw(encoded) for _, encoded in page.rows]})
 
 
 @routes.get("/api/runs/<id>")
@@ -119,6 +112,6 @@ async def cancel_run(id: str) -> Response:
     visit = current()
     path = (await json_body(CancelRequest, visit.site.runtime.settings)).path
     record = await visit.site.ledger.cancel(id, path, visit.may_see)
-    if path is None and (status := msgspec.json.decode(record, type=_Outline).status) != "cancelled":
+    if path is None and (status := status_in(record)) != "cancelled":
         raise ConflictError(f'run "{id}" had already {status}')
-    return answer(record[:-1] + b',"cancelled":%b}' % msgspec.json.encode(id))
+    return answer(b"".join([memoryview(record)[:-1], b',"cancelled":%b}' % msgspec.json.encode(id)]))

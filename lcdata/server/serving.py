@@ -82,11 +82,11 @@ async def open_site(files: ProjectFiles) -> AsyncIterator[Site]:
 @asynccontextmanager
 async def _alone(files: ProjectFiles) -> AsyncIterator[tuple[Ledger, Shelf]]:
     settings = files.settings
-    shelf = await trio.to_thread.run_sync(FileShelf, settings)
     async with (
-        open_history(settings.store_path, settings.run_history) as history,
+        open_history(settings.store_path, settings.run_history, settings.run_history_mb) as history,
         open_runtime(files) as runtime,
     ):
+        shelf = await trio.to_thread.run_sync(FileShelf, settings, lambda id: id in runtime.active)
         yield Ledger(runtime, history), shelf
 
 

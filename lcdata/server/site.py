@@ -11,9 +11,10 @@ from quart.wrappers.base import BaseRequestWebsocket
 from quart_trio.wrappers import TrioResponse
 
 from lcdata.runtime import Runtime
-from lcdata.runtime.ledger import Ledger
+from lcdata.runtime.ledger import Handle, Ledger, RunOrigin, committed_record
 from lcdata.runtime.links import Links, Shelf
 from lcdata.server.access import Access
+from lcdata.server.rights import permits
 from lcdata.server.tokens import Caller
 
 
@@ -31,11 +32,11 @@ class Visit(Struct, frozen=True):
     caller: Caller
     request: BaseRequestWebsocket
 
-    def may_see(self, client: str) -> bool:
-        return client == self.caller.name or self.site.access.sees_all(self.caller)
+    def may_see(self, run: RunOrigin) -> bool:
+        return permits(self.caller, client=run.client, node=run.node, env=run.env)
 
-    def spend(self) -> None:
-        self.site.access.spend(self.caller.name or self.request.remote_addr or "")
+    def spend(self, count: int = 1) -> None:
+        self.site.access.spend(self.caller.name or self.request.remote_addr or "", count)
 
     @property
     def origin(self) -> str:
@@ -67,3 +68,8 @@ def answer(body: Any, status: int = 200, headers: dict[str, str] | None = None) 
     """`body` as JSON; bytes are JSON already."""
     encoded = body if isinstance(body, bytes) else msgspec.json.encode(body)
     return TrioResponse(encoded, status, headers, content_type="application/json")
+
+
+async def accepted(run: Handle) -> Response:
+    """Return the 202 that acknowledges a detached run."""
+    return answer(await committed_record(run), 202, {"Location": f"/api/runs/{run.id}"})

@@ -4,7 +4,8 @@ One task only reads and another only writes, so a cancel or a disconnect is noti
 stuck on a client that has stopped reading.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import Any
 
 import trio
@@ -12,34 +13,54 @@ from quart import Blueprint, websocket
 
 from lcdata.documents import read_request
 from lcdata.errors import BusyError, EventsLostError, InputError, LcdataError, NotFoundError
+from lcdata.faults import report_fault
 from lcdata.runtime.ledger import Handle
-from lcdata.server.requests import CancelRequest, RunRequest, json_object, start_run
+from lcdata.server.requests import (
+    CancelRequest,
+    RunRequest,
+    json_object,
+    read_as,
+    require_room_for,
+    start_run,
+)
+from lcdata.server.rights import authorize
 from lcdata.server.site import Visit, current
-from lcdata.server.streams import error_event
+from lcdata.server.streams import error_event, fault_event
 
 routes = Blueprint("sockets", __name__)
 
 MOST_RUNS = 100
 _MOST_UNSENT_ERRORS = 100
-_GOING_AWAY, _POLICY_VIOLATION = 1001, 1008
+GOING_AWAY, _POLICY_VIOLATION, INTERNAL_ERROR = 1001, 1008, 1011
 
 
 @routes.websocket("/ws/nodes/<name>")
 async def node_socket(name: str) -> None:
     visit = current()
-    visit.caller.require(name)
+    authorize(visit.caller, node=name)
     visit.site.runtime.versions.catalog_of(name).node(name)
     await websocket.accept()
-    async with trio.open_nursery() as nursery:
+    async with fault_barrier("request"), trio.open_nursery() as nursery:
         socket = _Socket(visit, name, nursery)
         try:
             nursery.start_soon(socket.read)
             await visit.site.drained.wait()
             await socket.sent_all()
-            await websocket.close(_GOING_AWAY, "the server is shutting down")
+            await websocket.close(GOING_AWAY, "the server is shutting down")
             nursery.cancel_scope.cancel()
         finally:
             socket.stop_runs()
+
+
+@asynccontextmanager
+async def fault_barrier(kind: str) -> AsyncIterator[None]:
+    """If the block raises, report the fault, tell the client of the current socket, and close that."""
+    try:
+        yield
+    except Exception as error:
+        report_fault(kind, error)
+        await websocket.send(fault_event().decode())
+        await websocket.close(INTERNAL_ERROR, "unexpected fault")
 
 
 class _Socket:
@@ -54,6 +75,7 @@ class _Socket:
         while True:
             message = await websocket.receive()
             try:
+                require_room_for(self._visit, len(message or ""))
                 await self._obey(await json_object(message or "null", "the message"))
             except LcdataError as error:
                 self._errand(self._tell, error)
@@ -74,13 +96,16 @@ class _Socket:
             path = read_request(fields, CancelRequest).path
             if id is not None and not runs:
                 raise NotFoundError("no run with that id is going on this socket")
+            # Closing the socket would stop its attached runs too, so that needs no valid token.
+            if path is not None or not self._attached.issuperset(runs):
+                authorize(self._visit.caller, node=self._name)
             for run in runs:
                 if path is None:
                     run.stop()
                 else:
                     self._errand(run.cancel_step, path)
         elif kind == "run":
-            asked = read_request(fields, RunRequest)
+            asked = await read_as(RunRequest, fields)
             if len(self._runs) >= MOST_RUNS:
                 raise BusyError(f"a socket carries at most {MOST_RUNS} runs at once")
             self._visit.spend()

@@ -1,4 +1,4 @@
-"""Tokens, the secret that signs them, and what each allows."""
+"""Tokens, their claims, and the secret that signs them."""
 
 import os
 import secrets
@@ -14,7 +14,7 @@ import jwt
 import msgspec
 from msgspec import Struct
 
-from lcdata.errors import AuthError, ConfigError, ForbiddenError
+from lcdata.errors import AuthError, ConfigError
 from lcdata.settings import Settings, state_folder
 
 PLACEHOLDER = "change-this-in-production"
@@ -37,27 +37,31 @@ class Caller(Struct, frozen=True, kw_only=True):
     def name(self) -> str:
         return self.client or self.sub
 
-    def may_use(self, node: str) -> bool:
-        return _among(node, self.allowed_nodes)
+    @property
+    def nodes(self) -> tuple[str, ...] | None:
+        """The nodes that the token allows, or None for all."""
+        return _limited_to(self.allowed_nodes)
 
-    def may_use_env(self, env: str) -> bool:
-        return _among(env, self.allowed_envs)
+    @property
+    def envs(self) -> tuple[str, ...] | None:
+        """The environments that the token allows, or None for all."""
+        return _limited_to(self.allowed_envs)
 
-    def require_admin(self, what: str) -> None:
-        if not self.admin:
-            raise ForbiddenError(f"{what} needs an admin token; `lcdata generate-jwt --admin` makes one")
-
-    def require(self, node: str, env: str | None = None) -> None:
-        if self.exp is not None and self.exp <= time.time():  # a socket can outlive its token
-            raise AuthError("the token has expired")
-        if not self.may_use(node):
-            raise ForbiddenError(f'the token does not allow the node "{node:.100}"')
-        if env is not None and not self.may_use_env(env):
-            raise ForbiddenError(f'the token does not allow the environment "{env:.100}"')
+    @property
+    def sees_all_clients(self) -> bool:
+        return self.admin
 
 
-def _among(name: str, allowed: list[str] | None) -> bool:
-    return allowed is None or name in allowed or "*" in allowed
+class OpenCaller(Caller, frozen=True):
+    """A caller of a server that requires no token, where a client's name hides nothing."""
+
+    @property
+    def sees_all_clients(self) -> bool:
+        return True
+
+
+def _limited_to(allowed: list[str] | None) -> tuple[str, ...] | None:
+    return None if allowed is None or "*" in allowed else tuple(allowed)
 
 
 def issue(

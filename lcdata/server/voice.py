@@ -3,9 +3,12 @@
 import trio
 from quart import Blueprint, websocket
 
+from lcdata.documents import is_large
 from lcdata.errors import BusyError, ClosingError
 from lcdata.server.requests import json_object
+from lcdata.server.rights import authorize
 from lcdata.server.site import current
+from lcdata.server.sockets import GOING_AWAY, INTERNAL_ERROR, fault_barrier
 from lcdata.voice.conversation import Party, converse
 from lcdata.voice.protocol import Message, Stop, read_message
 
@@ -16,7 +19,7 @@ routes = Blueprint("voice", __name__)
 async def voice_socket(name: str) -> None:
     visit, socket = current(), websocket._get_current_object()  # type: ignore[attr-defined]
     site, runtime = visit.site, visit.site.runtime
-    visit.caller.require(name)
+    authorize(visit.caller, node=name)
     runtime.versions.catalog_of(name).node(name)
     if not runtime.accepting:
         raise ClosingError("lcdata is shutting down")
@@ -30,7 +33,10 @@ async def voice_socket(name: str) -> None:
             if not site.drained.is_set():
                 message = await socket.receive()
                 if isinstance(message, str):
-                    return read_message(await json_object(message, "the message"))
+                    fields = await json_object(message, "the message")
+                    if is_large(fields):
+                        return await trio.to_thread.run_sync(read_message, fields)
+                    return read_message(fields)
                 return message or b""  # an empty frame comes as None
         return Stop()
 
@@ -38,20 +44,20 @@ async def voice_socket(name: str) -> None:
         await site.drained.wait()
         receiving.cancel()
 
-    def permit(env: str) -> None:
-        visit.caller.require(name, env)
-        visit.spend()
+    def permit(env: str, turns: int) -> None:
+        authorize(visit.caller, node=name, env=env)
+        visit.spend(turns)
 
     site.conversations.add(socket)
     try:
         await socket.accept()
-        async with trio.open_nursery() as nursery:
+        async with fault_barrier("conversation"), trio.open_nursery() as nursery:
             nursery.start_soon(stop_with_the_server)
             party = Party(
                 receive=receive, send=socket.send, clips=visit.links, client=visit.caller.name, permit=permit
             )
-            await converse(runtime, name, party)
+            faulted = await converse(runtime, name, party)
+            await socket.close(INTERNAL_ERROR if faulted else GOING_AWAY if site.drained.is_set() else 1000)
             nursery.cancel_scope.cancel()
-        await socket.close(1001 if site.drained.is_set() else 1000)
     finally:
         site.conversations.remove(socket)

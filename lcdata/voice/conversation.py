@@ -19,6 +19,7 @@ from lcdata.engine.session import Said, Session, TurnClips
 from lcdata.errors import InputError, LcdataError
 from lcdata.executors.stt import Stt
 from lcdata.executors.tts import Tts
+from lcdata.faults import report_fault
 from lcdata.runtime import Runtime
 from lcdata.scopes import nursery_for_caller
 from lcdata.settings import MB
@@ -41,11 +42,17 @@ class Party(msgspec.Struct, frozen=True, kw_only=True):
     clips: Clips
     client: str = ""
     trusted: bool = False
-    permit: Callable[[str], None] = lambda env: None  # raises to refuse the start or a turn
+    # It is given the environment, and how many turns to count against the rate limit. It raises to refuse.
+    permit: Callable[[str, int], None] = lambda env, turns: None
 
 
-async def converse(runtime: Runtime, name: str, party: Party) -> None:
-    """Until the party stops, or has been idle or has not read for too long. Its work has then stopped."""
+async def converse(runtime: Runtime, name: str, party: Party) -> bool:
+    """Converse until the party stops, or has been idle or has not read for too long.
+
+    An unexpected exception ends the conversation too. It is reported, the party gets an `error` event, and
+    the result is true. What `party.send` raises is passed on.
+    """
+    faulted = False
     outbox = Outbox(runtime.settings.event_buffer_mb * MB)
 
     async def write() -> None:
@@ -60,15 +67,25 @@ async def converse(runtime: Runtime, name: str, party: Party) -> None:
     async with nursery_for_caller() as both:
         both.start_soon(write)
         both.start_soon(watch)
-        async with trio.open_nursery() as sockets:
-            async with trio.open_nursery() as turns:
-                conversation = _Conversation(runtime, name, party, outbox, Session(sockets), turns)
-                try:
-                    await conversation.listen()
-                finally:
-                    conversation.hang_up()
-            sockets.cancel_scope.cancel()
+        try:
+            await _hold_conversation(runtime, name, party, outbox)
+        except Exception as error:
+            report_fault("conversation", error, runtime.services.mask, node=name)
+            outbox.event("error", error="unexpected fault; the log has it", code="internal")
+            faulted = True
         outbox.close()
+    return faulted
+
+
+async def _hold_conversation(runtime: Runtime, name: str, party: Party, outbox: Outbox) -> None:
+    async with trio.open_nursery() as sockets:
+        async with trio.open_nursery() as turns:
+            conversation = _Conversation(runtime, name, party, outbox, Session(sockets), turns)
+            try:
+                await conversation.listen()
+            finally:
+                conversation.hang_up()
+        sockets.cancel_scope.cancel()
 
 
 class _Conversation:
@@ -96,7 +113,7 @@ class _Conversation:
                         return
                     await self._obey(message)
                 elif trio.current_time() < self._active_at + idle:
-                    self._ear.commit()
+                    self._commit()
             except LcdataError as error:
                 self._refused = True
                 self._outbox.error(error)
@@ -127,11 +144,12 @@ class _Conversation:
             raise InputError('"start" comes once, before anything else')
         match message:
             case bytes():
+                self._stop_calls_unless_permitted()
                 await self._ear.hear(message)
                 return
             case Text(text):
                 self._typed(text)
-            case Commit() if not self._ear.commit():
+            case Commit() if not self._commit():
                 raise InputError("there is no audio to commit")
             case Interrupt() if self._turn is not None:
                 self._turn.interrupt()
@@ -141,7 +159,7 @@ class _Conversation:
 
     async def _begin(self, start: Start) -> None:
         start.env = start.env or self._settings.env
-        self._party.permit(start.env)
+        self._party.permit(start.env, 1)
         catalog = self._runtime.versions.catalog_of(self._name)
         node, env = catalog.node(self._name), self._runtime.credentials.environment(start.env)
         # The same check as a turn gets, so that a wrong input is found before anyone speaks.
@@ -156,6 +174,28 @@ class _Conversation:
             await body.live(services, env)
         self._start, self._ear = start, Ear(start, self._settings, self._on_signal)
         self._outbox.event("ready", node=self._name, sample_rate=start.sample_rate, encoding=start.encoding)
+
+    def _is_permitted(self) -> bool:
+        """Return whether a turn would be accepted now. No provider is called for one that would not."""
+        assert self._start is not None
+        try:
+            self._party.permit(self._start.env, 0)
+        except LcdataError:
+            return False
+        return True
+
+    def _stop_calls_unless_permitted(self) -> None:
+        """Stop live transcription and the speculative turn, if permission has lapsed during the utterance."""
+        if (self._ear.live is None and self._guess is None) or self._is_permitted():
+            return
+        self._discard_guess()
+        if self._ear.live is not None:
+            self._ear.live.close()
+            self._ear.live = None
+
+    def _commit(self) -> bool:
+        self._stop_calls_unless_permitted()
+        return self._ear.commit()
 
     def _typed(self, text: str) -> None:
         if not text.strip() or len(text) > MOST_TYPED:
@@ -178,7 +218,8 @@ class _Conversation:
             self._discard_guess()
         elif signal is Signal.PAUSED:
             with suppress(LcdataError):  # it is reported if it happens again when the turn is confirmed
-                self._guess = self._held_turn(self._utterance())
+                if self._is_permitted():
+                    self._guess = self._held_turn(self._utterance())
         else:
             self._outbox.event("speech_ended")
             self._confirm(None if self._guess else self._utterance(), ear.voiced_at)
@@ -193,7 +234,7 @@ class _Conversation:
             if last.is_busy and last.said.text is None:
                 ear.audio[:0] = last.said.pcm
             last.interrupt()
-        if self._hearer is not None and self._open_live is not None:
+        if self._hearer is not None and self._open_live is not None and self._is_permitted():
             ear.live = self._open_live(lambda text: self._outbox.event("transcript", text=text, final=False))
             ear.live.feed(bytes(ear.audio))
 
@@ -219,17 +260,21 @@ class _Conversation:
         clips = TurnClips(party.clips, said, hold)
         run.services = msgspec.structs.replace(run.services, clips=clips, session=self._session, said=said)
         run.hold = hold
-        return Turn(self._runtime.launch(run), said, self._outbox, Encoder(start.encoding, start.sample_rate))
+        turn = Turn(run, said, self._outbox, Encoder(start.encoding, start.sample_rate))
+        self._runtime.launch(run)
+        return turn
 
     def _confirm(self, said: Said | None, speech_ended: float) -> None:
         assert self._start is not None
         try:
-            self._party.permit(self._start.env)
-            turn = self._guess if said is None else self._held_turn(said)
+            self._party.permit(self._start.env, 1)
+            if said is not None:
+                self._guess = self._held_turn(said)  # so that `hang_up` finds it, whatever follows
         except LcdataError as error:
             self._discard_guess()
             self._outbox.error(error)
             return
+        turn = self._guess
         assert turn is not None
         self._history, self._turn, self._guess = self._messages(), turn, None
         self._runtime.confirm(turn.run)

@@ -25,3 +25,16 @@ async def test_a_page_of_runs_counts_the_present_size_of_those_that_are_going(tm
         await until(lambda: len(server.seen.started) == 6)
         page = (await server.get("/api/runs")).json()
         assert (page["count"], page["total"]) == (2, 3)
+
+
+async def test_a_socket_is_not_compressed_since_that_would_hold_the_loop(tmp_path):
+    offer = {
+        "Connection": "Upgrade",
+        "Upgrade": "websocket",
+        "Sec-WebSocket-Version": 13,
+        "Content-Length": None,
+    }
+    offer |= {"Sec-WebSocket-Key": "a" * 22 + "==", "Sec-WebSocket-Extensions": "permessage-deflate"}
+    async with serving(tmp_path) as server, await server.raw("GET", "/ws/nodes/echo", b"", offer) as stream:
+        head = await stream.receive_some()
+        assert head.startswith(b"HTTP/1.1 101") and b"deflate" not in head

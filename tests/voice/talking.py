@@ -90,8 +90,8 @@ class Talker:
 
 
 @asynccontextmanager
-async def talking(server, node="voice", **start):
-    async with server.socket(f"/ws/voice/{node}") as socket, nursery_for_caller() as nursery:
+async def talking(server, node="voice", headers=None, **start):
+    async with server.socket(f"/ws/voice/{node}", headers) as socket, nursery_for_caller() as nursery:
         talker = Talker(socket, start)
         nursery.start_soon(talker.listen)
         await talker.send("start", **start)

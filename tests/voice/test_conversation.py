@@ -3,16 +3,19 @@
 import gc
 import json
 import random
-from contextlib import asynccontextmanager
+import time
+from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import trio
-from trio_websocket import ConnectionRejected
+from trio_websocket import ConnectionClosed, ConnectionRejected
 
 from lcdata.engine import Run
+from lcdata.faults import fault_counts
 from lcdata.providers import deepgram_live
+from lcdata.voice.ear import Ear
 from lcdata.voice.turn import Turn
 from tests.doubles.chat import Call, Pause, Status, serve_chat
 from tests.doubles.live_speech import LiveDeepgram, LiveElevenLabs
@@ -349,3 +352,56 @@ async def test_a_refused_start_is_not_replaced_by_the_defaults(world, wrong):
         events = await read_until(socket, "ready")
         assert [event["event"] for event in events] == ["error", "error", "ready"]
         assert events[-1]["sample_rate"] == 8000
+
+
+@pytest.mark.parametrize("when", ["before_speech", "during_speech"])
+async def test_speech_after_the_token_has_expired_calls_no_provider(world, monkeypatch, when):
+    async with world("Fine.") as w, talking(w.server, headers=bearer(seconds=600)) as talker:
+        if when == "during_speech":
+            await talker.say(SPEECH[:30000], then=0)
+            await talker.next("transcript")
+            await talker.settle()
+        later = time.time() + 601
+        monkeypatch.setattr(time, "time", lambda: later)
+        for _ in range(2):
+            await talker.say(SPEECH)
+            await talker.next("error", code="unauthorized")
+        await talker.send("text", text="Hi")
+        await talker.next("error", code="unauthorized")
+        await until(lambda: not w.ears.open)
+        assert w.ears.connections == (when == "during_speech") and w.ears.received <= 30000
+        assert (w.model.asked, w.mouth.spoken, talker.all("run_started")) == ([], [], [])
+
+
+async def test_speech_past_the_rate_limit_calls_no_provider(world):
+    async with world("Fine.", rate_limit_rps=0.001, rate_limit_burst=3) as w, talking(w.server) as talker:
+        await talker.say(SPEECH)  # the socket, its start and this turn are the three
+        await talker.next("turn_completed", status="completed")
+        await talker.say(SPEECH)
+        await talker.next("error", code="busy")
+        assert (w.ears.connections, len(w.model.asked)) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("part", "name"),
+    [(Ear, "hear"), (Turn, "_forward"), (deepgram_live.DeepgramUtterance, "_read")],
+    ids=["listening", "following_a_turn", "a_providers_socket"],
+)
+async def test_a_fault_ends_one_conversation_and_tells_its_client(world, monkeypatch, caplog, part, name):
+    def broken(*args):
+        raise KeyError("a private detail")
+
+    before = fault_counts().get("conversation", 0)
+    async with world("Fine.") as w, talking(w.server) as other:
+        with monkeypatch.context() as patch:
+            patch.setattr(part, name, broken)
+            async with talking(w.server) as talker:
+                with suppress(ConnectionClosed):
+                    await talker.say(SPEECH)
+                assert "private" not in (await talker.next("error", code="internal"))["error"]
+                await talker.closed.wait()
+                assert talker.socket.closed.code == 1011
+        await until(lambda: not w.server.runtime.active and len(w.server.site.conversations) == 1)
+        await typed(other)
+    assert fault_counts()["conversation"] == before + 1
+    assert "KeyError: 'a private detail'" in caplog.text

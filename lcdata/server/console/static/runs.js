@@ -21,11 +21,11 @@ function open(id) {
 }
 
 async function refresh() {
-  const page = await get(`/api/runs?${new URLSearchParams({ node: $("#node").value, status: $("#status").value, limit })}`);
+  const page = await get(`/api/runs?${new URLSearchParams({ node: $("#node").value, status: $("#status").value, limit, summary: true })}`);
   const outline = (list) => list.map((run) => run.run_id + run.status).join();
   const changed = !runs.length || outline(runs) !== outline(page.runs);
   runs = page.runs;
-  $("#more").hidden = page.total <= limit || limit >= 1000;
+  $("#more").hidden = !page.next_cursor || limit >= 1000;
   if (changed) drawList();
   if (!parameter("run") && runs.length) open(runs[0].run_id);
 }
