@@ -26,6 +26,7 @@ MIGRATIONS = [
     ]
 ]
 MOST_DIMENSIONS = 8192
+_ROWS_PER_STATEMENT = 500
 
 
 class Entry(NamedTuple):
@@ -54,13 +55,19 @@ def upsert(db: Connection, index: str, entries: Sequence[Entry], replace: bool =
     """How many ids were new. An index that is missing is made."""
     if replace:
         drop(db, index)
-    added = 0
     for dimensions in {len(entry.vector) for entry in entries}:
         create(db, index, dimensions)
-    for id, vector, metadata in entries:
-        added += not delete(db, index, id)
-        row = [index, id, msgspec.json.encode(metadata).decode(), packed(vector)]
-        db.execute("INSERT INTO vectors VALUES (?, ?, ?, ?)", row)
+    added = 0
+    for start in range(0, len(entries), _ROWS_PER_STATEMENT):
+        rows = {
+            id: [index, id, msgspec.json.encode(metadata).decode(), packed(vector)]
+            for id, vector, metadata in entries[start : start + _ROWS_PER_STATEMENT]
+        }
+        query = (
+            f"DELETE FROM vectors WHERE index_name = ? AND id IN ({', '.join('?' * len(rows))}) RETURNING 1"
+        )
+        added += len(rows) - len(db.execute(query, [index, *rows]).fetchall())
+        db.executemany("INSERT INTO vectors VALUES (?, ?, ?, ?)", list(rows.values()))
     return added
 
 

@@ -13,12 +13,24 @@ _MOST_SPRUNG, _MOST_FIXED = 200, 200
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 
 
-def place(rows: Rows, new: list[int]) -> dict[int, Position]:
-    first = rows.graph.nodes - len(new)
-    start = {id: _spiral(first + index) for index, id in enumerate(new)}
+def on_spiral(total: int, new: list[int]) -> dict[int, Position]:
+    """First positions for the `new` nodes of a graph that has `total` nodes with them."""
+    return _scaled(_starts(total, new))
+
+
+def refined(rows: Rows, new: list[int]) -> dict[int, Position]:
+    """Positions near their neighbours for `new` nodes that are saved. It is empty for a large batch."""
     if 0 < len(new) <= _MOST_SPRUNG and rows.graph.nodes > 1:
-        start = _sprung(rows, start)
-    return {id: (round(x * SPACING), round(y * SPACING)) for id, (x, y) in start.items()}
+        return _scaled(_sprung(rows, _starts(rows.graph.nodes, new)))
+    return {}
+
+
+def _starts(total: int, new: list[int]) -> dict[int, Position]:
+    return {id: _spiral(index) for index, id in enumerate(new, total - len(new))}
+
+
+def _scaled(positions: dict[int, Position]) -> dict[int, Position]:
+    return {id: (round(x * SPACING), round(y * SPACING)) for id, (x, y) in positions.items()}
 
 
 def _spiral(index: int) -> Position:

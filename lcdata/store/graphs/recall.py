@@ -6,25 +6,20 @@ Hamming distance, and the nearest are ranked again against the query's whole vec
 
 import heapq
 import math
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lcdata.imports import importing
 from lcdata.store.database import Connection
-from lcdata.store.graphs.rows import Node, Rows, key_of, marks
+from lcdata.store.graphs import words
+from lcdata.store.graphs.rows import Node, Rows, chunks, marks
 
 _PAGE = 256
 _CANDIDATES = 400
 _MOST_WORDS, _MOST_POSTINGS = 24, 1000
 _LEAST_SIMILAR = 0.2
 _SIGN_LOSS = math.sqrt(2 / math.pi)  # what taking signs leaves of a cosine
-_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]{1,40}")
-_COMMON = frozenset(
-    re.findall(r"\w+", "a an and are as at be by did do does for from how i in is it me my of on or s that")
-    + re.findall(r"\w+", "the this to was what when where which who why with you")
-)
 
 
 def text_of(node: Node | None) -> str:
@@ -32,21 +27,10 @@ def text_of(node: Node | None) -> str:
     return "" if node is None else f"{node.name}. {node.description}"[:2000].strip()
 
 
-def words_in(text: str) -> list[str]:
-    words = _WORD.findall(key_of(text))
-    telling = [word for word in words if word not in _COMMON] or words
-    return [*dict.fromkeys(word.removesuffix("s") if len(word) > 3 else word for word in telling)]
-
-
-def reindex(rows: Rows, id: int, old: Node | None, new: Node | None, embedded: bool) -> None:
-    before, after = set(words_in(text_of(old))), set(words_in(text_of(new)))
-    for words, statement in (
-        (before - after, "DELETE FROM graph_words WHERE graph = ? AND word = ? AND node = ?"),
-        (after - before, "INSERT INTO graph_words VALUES (?, ?, ?)"),
-    ):
-        rows.db.executemany(statement, [(rows.name, word, id) for word in words])
-    if embedded:
-        _write_bits(rows, {id: b""})
+def reindex(rows: Rows, changed: Mapping[int, tuple[Node | None, Node | None]], embedded: set[int]) -> None:
+    """Index the words of nodes, given as their old and new versions, and clear the meanings that they had."""
+    words.reindex(rows, {id: (text_of(old), text_of(new)) for id, (old, new) in changed.items()})
+    _write_bits(rows, dict.fromkeys(embedded & changed.keys(), b""))
 
 
 def unembedded(rows: Rows, embedder: str, limit: int) -> list[Node]:
@@ -72,9 +56,10 @@ def keep_meanings(
         if text_of(now.get(node.id)) == text_of(node)
     }
     _write_bits(rows, bits)
-    db.executemany(
-        "UPDATE graph_nodes SET embedded = 1 WHERE graph = ? AND id = ?", [(name, id) for id in bits]
-    )
+    for some in chunks(list(bits)):
+        db.execute(
+            f"UPDATE graph_nodes SET embedded = 1 WHERE graph = ? AND id IN ({marks(some)})", [name, *some]
+        )
 
 
 def search(
@@ -96,27 +81,21 @@ def search(
 def _by_words(rows: Rows, query: str, near: list[int]) -> dict[int, float]:
     scores: dict[int, float] = defaultdict(float)
     total = 0.0
-    postings = "SELECT node FROM graph_words WHERE graph = ? AND word = ?"
     crowded = []
-    for word in words_in(query[:2000])[:_MOST_WORDS]:
-        found = rows.db.execute(
-            f"{postings} ORDER BY node DESC LIMIT ?", [rows.name, word, _MOST_POSTINGS]
-        ).fetchall()
+    for word in words.words_in(query[:2000])[:_MOST_WORDS]:
+        found = words.newest_with(rows, word, _MOST_POSTINGS)
         # How far back a common word's newest nodes reach tells how common it is.
-        among = rows.graph.nodes if len(found) < _MOST_POSTINGS else rows.graph.last_id - found[-1][0]
+        among = rows.graph.nodes if len(found) < _MOST_POSTINGS else rows.graph.last_id - found[-1]
         total += (rarity := math.log(1 + min(among, rows.graph.nodes) / (len(found) or 1)))
-        for (id,) in found:
+        for id in found:
             scores[id] += rarity
         if len(found) == _MOST_POSTINGS:
-            crowded.append((word, rarity, found[-1][0]))
+            crowded.append((word, rarity, found[-1]))
     # Only the newest nodes of a common word were read, so old nodes that were found otherwise are asked too.
     best = {*heapq.nlargest(100, scores, key=scores.__getitem__), *near}
     for word, rarity, oldest in crowded:
-        if older := [id for id in best if id < oldest]:
-            for (id,) in rows.db.execute(
-                f"{postings} AND node IN ({marks(older)})", [rows.name, word, *older]
-            ):
-                scores[id] += rarity
+        for id in words.those_with(rows, word, [id for id in best if id < oldest]):
+            scores[id] += rarity
     return {id: score / total for id, score in scores.items()}
 
 
@@ -147,8 +126,10 @@ def _by_meaning(rows: Rows, vector: Sequence[float]) -> dict[int, float]:
 
 def _write_bits(rows: Rows, bits: Mapping[int, bytes]) -> None:
     """Empty bytes clear a node's place."""
-    for page in {id // _PAGE for id in bits}:
-        own = {id % _PAGE: given for id, given in bits.items() if id // _PAGE == page}
+    pages: dict[int, dict[int, bytes]] = defaultdict(dict)
+    for id, given in bits.items():
+        pages[id // _PAGE][id % _PAGE] = given
+    for page, own in pages.items():
         where = "WHERE graph = ? AND page = ?"
         old = rows.db.execute(
             f"DELETE FROM graph_meanings {where} RETURNING bits", [rows.name, page]

@@ -2,14 +2,16 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from lcdata.errors import NotFoundError, did_you_mean
 from lcdata.store.database import Connection
+
+T = TypeVar("T")
 
 MIGRATIONS = [
     [
@@ -42,11 +44,23 @@ MIGRATIONS = [
         """CREATE TABLE graph_meanings (
             graph TEXT NOT NULL, page INTEGER NOT NULL, bits BLOB NOT NULL, PRIMARY KEY (graph, page)
         )""",
-    ]
+    ],
+    [
+        """CREATE TABLE graph_word_pages (
+            graph TEXT NOT NULL, word TEXT NOT NULL, page INTEGER NOT NULL, nodes TEXT NOT NULL,
+            PRIMARY KEY (graph, word, page)
+        ) WITHOUT ROWID""",
+        """INSERT INTO graph_word_pages SELECT graph, word, node / 4096, string_agg(CAST(node AS TEXT), ' ')
+            FROM graph_words GROUP BY graph, word, node / 4096""",
+        "DROP TABLE graph_words",
+        "ALTER TABLE graph_word_pages RENAME TO graph_words",
+    ],
 ]
 TABLES = ("graph_nodes", "graph_edges", "graph_revisions", "graph_words", "graph_meanings")
 
 _QUOTES = "\"'“”‘ "
+_HYPHEN_BETWEEN_WORDS = re.compile(r"-(?<=[^\W\d]-)(?=[^\W\d])")
+_VALUES_PER_STATEMENT = 1000
 
 Direction = Literal["forward", "both", "none"]
 
@@ -84,7 +98,7 @@ class Edge(Struct, frozen=True):
 def key_of(name: str) -> str:
     """Names with one key are one name. Marks inside stay, so "C++" is not "C#"."""
     folded = unicodedata.normalize("NFKC", name).casefold().replace("’", "'").replace("\0", " ")
-    spaced = " ".join(re.sub(r"_|(?<=[^\W\d])-(?=[^\W\d])", " ", folded).split())
+    spaced = " ".join(_HYPHEN_BETWEEN_WORDS.sub(" ", folded).replace("_", " ").split())
     return spaced.lstrip(_QUOTES).rstrip(f"{_QUOTES}.!?,;:") or folded
 
 
@@ -118,11 +132,20 @@ class Rows:
         return node
 
     def by_id(self, ids: Iterable[int]) -> dict[int, Node]:
-        wanted, found = sorted(set(ids)), dict[int, Node]()
-        for start in range(0, len(wanted), 500):
-            some = wanted[start : start + 500]
-            found |= {node.id: node for node in self.nodes(f"AND id IN ({marks(some)})", *some)}
-        return found
+        parts = (self.nodes(f"AND id IN ({marks(some)})", *some) for some in chunks(sorted(set(ids))))
+        return {node.id: node for part in parts for node in part}
+
+    def with_ends(self, ends: Sequence[tuple[int, int]]) -> list[Edge]:
+        """The edges that have one of these pairs as their source and target."""
+        edges = []
+        for some in chunks(ends):
+            # CROSS JOIN makes SQLite look each pair up in the index.
+            pairs = f"(VALUES {', '.join(['(?, ?)'] * len(some))}) AS ends CROSS JOIN graph_edges"
+            query = f"""SELECT {_columns(Edge)} FROM {pairs}
+                WHERE graph = ? AND source = column1 AND target = column2"""
+            found = self.db.execute(query, [*(id for pair in some for id in pair), self.name])
+            edges += [Edge(*row) for row in _decoded(found)]
+        return edges
 
     def touching(self, id: int, limit: int = 2**31 - 1) -> list[Edge]:
         """Up to `limit` that leave the node, and as many that come to it."""
@@ -132,9 +155,7 @@ class Rows:
 
     def _select(self, kind: type[Struct], table: str, rest: str, values: Sequence[Any]) -> list[list[Any]]:
         query = f"SELECT {_columns(kind)} FROM {table} WHERE graph = ? {rest}"
-        return [
-            [*row[:-1], msgspec.json.decode(row[-1])] for row in self.db.execute(query, [self.name, *values])
-        ]
+        return _decoded(self.db.execute(query, [self.name, *values]))
 
 
 def all_graphs(db: Connection) -> list[Graph]:
@@ -143,6 +164,15 @@ def all_graphs(db: Connection) -> list[Graph]:
 
 def marks(values: Sequence[Any]) -> str:
     return ", ".join("?" * len(values))
+
+
+def chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:
+    """Split `values` into parts that each fit one statement."""
+    return (values[at : at + _VALUES_PER_STATEMENT] for at in range(0, len(values), _VALUES_PER_STATEMENT))
+
+
+def _decoded(rows: Iterable[Sequence[Any]]) -> list[list[Any]]:
+    return [[*row[:-1], msgspec.json.decode(row[-1])] for row in rows]
 
 
 def _columns(kind: type[Struct]) -> str:

@@ -12,21 +12,25 @@ from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
-from msgspec import Struct
-from msgspec.structs import astuple, replace
+from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from lcdata.errors import ConflictError, InputError, NotFoundError
 from lcdata.store.database import Connection
-from lcdata.store.graphs import layout, operations, recall
+from lcdata.store.graphs import layout, operations
+from lcdata.store.graphs.draft import Draft
 from lcdata.store.graphs.operations import Operation
 from lcdata.store.graphs.rows import TABLES, Edge, Node, Rows, key_of, marks
 
 _SUREST = 0.99
+_NODE, _EDGE = msgspec.json.Decoder(Node | None), msgspec.json.Decoder(Edge | None)
 
 
 class _Earlier(Struct):
-    nodes: dict[int, Node | None] = {}
-    edges: dict[int, Edge | None] = {}
+    """Rows by id, or null for one that was not there. Each is coded apart, so no call holds the GIL long."""
+
+    nodes: dict[int, Raw] = {}
+    edges: dict[int, Raw] = {}
 
 
 def apply(
@@ -39,16 +43,16 @@ def apply(
     """A graph that is missing is made. New nodes that `positions` does not name are laid out."""
     db.execute("INSERT INTO graphs VALUES (?, 0, 0, 0, 0, '') ON CONFLICT DO NOTHING", [name])
     revision = _Revision(db, name)
+    revision.read_ahead(batch)
     for index, operation in enumerate(batch):
         try:
             revision.do(operation)
         except (InputError, NotFoundError) as error:
             raise InputError(f"operations[{index}]: {error}; nothing was changed") from None
-    new = revision.by_id(id for id, earlier in revision.earlier.nodes.items() if earlier is None)
-    placed = {key_of(name): position for name, position in positions.items()}
-    given = {id: placed[key_of(node.name)] for id, node in new.items() if key_of(node.name) in placed}
-    revision.move(given)
-    revision.move(layout.place(revision, sorted(new.keys() - given.keys())))
+    laid_out = revision.place_new_nodes(positions)
+    revision.save()
+    moves = [(x, y, name, id) for id, (x, y) in layout.refined(revision.rows, laid_out).items()]
+    db.executemany("UPDATE graph_nodes SET x = ?, y = ? WHERE graph = ? AND id = ?", moves)
     return revision.commit(note, undoable=True)
 
 
@@ -59,11 +63,13 @@ def undo(db: Connection, name: str) -> dict[str, Any]:
     if (row := db.execute(f"{query} ORDER BY revision DESC LIMIT 1", [name]).fetchone()) is None:
         raise ConflictError(f'the graph "{name}" has nothing left to undo')
     earlier = msgspec.json.decode(row[1], type=_Earlier)
+    revision.load_ids(earlier.nodes, earlier.edges)
     for restoring in (False, True):  # all go before any comes back, since two may have swapped names
         for id, node in earlier.nodes.items():
-            revision.put_node(id, node if restoring else None)
+            revision.put_node(id, _NODE.decode(node) if restoring else None)
         for id, edge in earlier.edges.items():
-            revision.put_edge(id, edge if restoring else None)
+            revision.put_edge(id, _EDGE.decode(edge) if restoring else None)
+    revision.save()
     db.execute("UPDATE graph_revisions SET undoable = 0 WHERE graph = ? AND revision = ?", [name, row[0]])
     return revision.commit(f"undo of revision {row[0]}", undoable=False)
 
@@ -75,18 +81,34 @@ def delete(db: Connection, name: str) -> None:
     db.execute("DELETE FROM graphs WHERE name = ?", [name])
 
 
-class _Revision(Rows):
+class _Revision(Draft):
     def __init__(self, db: Connection, name: str) -> None:
-        super().__init__(db, name, locked=True)
-        self.earlier, self._now = _Earlier(), _Earlier()
+        super().__init__(Rows(db, name, locked=True))
         self._merged = 0
+
+    def read_ahead(self, batch: Sequence[Operation]) -> None:
+        """Read in bulk the stored rows that the batch is likely to need. This only saves time."""
+        self.load_names(name for op in batch for name in _names_in(op))
+        deleted, merges, pairs = [], [], []
+        for op in batch:
+            match op, [node.id for name in _names_in(op) if (node := self.find(name))]:
+                case operations.DeleteNode() | operations.MergeNodes(), [id]:
+                    deleted.append(id)
+                case operations.MergeNodes() | operations.UpdateNode(), [id, into] if id != into:
+                    merges.append((id, into))
+                case operations.AddEdge() | operations.DeleteEdge(), [source, target]:
+                    pairs.append((source, target))
+        self.load_touching([*deleted, *(id for id, _ in merges)])
+        for id, into in dict(merges).items():
+            pairs += [(into, edge.target if edge.source == id else edge.source) for edge in self.touching(id)]
+        self.load_between(pairs)
 
     def do(self, op: Operation) -> None:
         match op:
             case operations.AddNode():
                 node = self.find(name := _name(op.name))
                 self._merged += node is not None
-                self._describe(node or Node(self._next_id(), name), op, blanks=False)
+                self._describe(node or Node(self.next_id(), name), op, blanks=False)
             case operations.UpdateNode():
                 node = self._describe(self.named(op.name), op, blanks=True)
                 if op.new_name is not None:
@@ -103,9 +125,9 @@ class _Revision(Rows):
                 self._merge(self.named(op.name), self.named(op.into))
             case operations.AddEdge():
                 ends = self.named(op.source).id, self.named(op.target).id
-                self._join(Edge(self._next_id(), *ends, _line(op.label), op.direction, op.data))
+                self._join(Edge(self.next_id(), *ends, _line(op.label), op.direction, op.data))
             case operations.DeleteEdge():
-                found = self._between(self.named(op.source).id, self.named(op.target).id, op.label)
+                found = self.between(self.named(op.source).id, self.named(op.target).id, op.label)
                 if not found:
                     raise InputError(f'there is no such edge from "{op.source}" to "{op.target}"')
                 for edge in found:
@@ -114,43 +136,25 @@ class _Revision(Rows):
                 node = self.named(op.name)
                 self.put_node(node.id, replace(node, confidence=_moved(node.confidence, op)))
 
-    def put_node(self, id: int, node: Node | None) -> None:
-        old = next(iter(self.nodes("AND id = ?", id)), None)
-        if _same(old, node):
-            return
-        self.earlier.nodes.setdefault(id, old)
-        self._now.nodes[id] = node
-        self.graph.nodes += (node is not None) - (old is not None)
-        query = "DELETE FROM graph_nodes WHERE graph = ? AND id = ? RETURNING embedded"
-        embedded = old is not None and self.db.execute(query, [self.name, id]).fetchall()[0][0]
-        if recall.text_of(old) != recall.text_of(node):
-            recall.reindex(self, id, old, node, bool(embedded))
-            embedded = False
-        if node is not None:
-            self._insert("graph_nodes", node, key_of(node.name), int(embedded))
-
-    def put_edge(self, id: int, edge: Edge | None) -> None:
-        old = next(iter(self.edges("AND id = ?", id)), None)
-        if _same(old, edge):
-            return
-        self.earlier.edges.setdefault(id, old)
-        self._now.edges[id] = edge
-        self.graph.edges += (edge is not None) - (old is not None)
-        if old is not None:
-            self.db.execute("DELETE FROM graph_edges WHERE graph = ? AND id = ?", [self.name, id])
-        if edge is not None:
-            self._insert("graph_edges", edge, key_of(edge.label))
-
-    def move(self, positions: Mapping[int, layout.Position]) -> None:
-        rows = [(x, y, self.name, id) for id, (x, y) in positions.items()]
-        self.db.executemany("UPDATE graph_nodes SET x = ?, y = ? WHERE graph = ? AND id = ?", rows)
+    def place_new_nodes(self, positions: Mapping[str, layout.Position]) -> list[int]:
+        """Give each new node a position, and return the ids of those that `positions` does not name."""
+        changed = self.nodes.changed().values()
+        new = {node.id: node for old, node in changed if node and not old}
+        by_key = {key_of(name): position for name, position in positions.items()}
+        given = {id: by_key[key] for id, node in new.items() if (key := key_of(node.name)) in by_key}
+        others = sorted(new.keys() - given.keys())
+        total = self.rows.graph.nodes + len(new) - sum(node is None for _, node in changed)
+        for id, (x, y) in (given | layout.on_spiral(total, others)).items():
+            self.put_node(id, replace(new[id], x=x, y=y))
+        return others
 
     def commit(self, note: str, undoable: bool) -> dict[str, Any]:
-        graph, counts = self.graph, Counter[str]()
+        """Record the saved changes as a revision, unless there are none."""
+        db, graph, counts, earlier = self.rows.db, self.rows.graph, Counter[str](), _Earlier()
         for kind in ("nodes", "edges"):
-            for id, was in getattr(self.earlier, kind).items():
-                if not _same(was, now := getattr(self._now, kind)[id]):
-                    counts[f"{kind}_{'added' if was is None else 'changed' if now else 'removed'}"] += 1
+            for id, (was, now) in getattr(self, kind).changed().items():
+                counts[f"{kind}_{'added' if was is None else 'changed' if now else 'removed'}"] += 1
+                getattr(earlier, kind)[id] = Raw(msgspec.json.encode(was))
         changes = {
             f"{kind}_{how}": counts[f"{kind}_{how}"]
             for kind in ("nodes", "edges")
@@ -158,11 +162,11 @@ class _Revision(Rows):
         }
         if counts:
             graph.revision += 1
-            row = [self.name, graph.revision, datetime.now(UTC).isoformat("T", "seconds"), _line(note)[:500]]
-            row += [_json(changes), int(undoable), _json(self.earlier)]
-            self.db.execute(f"INSERT INTO graph_revisions VALUES ({marks(row)})", row)
+            row = [graph.name, graph.revision, datetime.now(UTC).isoformat("T", "seconds"), _line(note)[:500]]
+            row += [_json(changes), int(undoable), _json(earlier)]
+            db.execute(f"INSERT INTO graph_revisions VALUES ({marks(row)})", row)
         update = "UPDATE graphs SET revision = ?, last_id = ?, nodes = ?, edges = ? WHERE name = ?"
-        self.db.execute(update, [graph.revision, graph.last_id, graph.nodes, graph.edges, self.name])
+        db.execute(update, [graph.revision, graph.last_id, graph.nodes, graph.edges, graph.name])
         return {"revision": graph.revision, "changes": changes, "merged": self._merged}
 
     def _describe(self, node: Node, op: operations.AddNode | operations.UpdateNode, blanks: bool) -> Node:
@@ -202,24 +206,11 @@ class _Revision(Rows):
         self.put_node(into.id, merged)
 
     def _join(self, edge: Edge) -> None:
-        old = next(iter(self._between(edge.source, edge.target, edge.label)), None)
+        old = next(iter(self.between(edge.source, edge.target, edge.label)), None)
         if old is not None:
             direction = old.direction if edge.direction == "forward" else edge.direction
             edge = replace(old, direction=direction, data=old.data | edge.data)
         self.put_edge(edge.id, edge)
-
-    def _between(self, source: int, target: int, label: str | None) -> list[Edge]:
-        back = self.edges("AND source = ? AND target = ? AND direction <> 'forward'", target, source)
-        found = self.edges("AND source = ? AND target = ?", source, target) + back
-        return [edge for edge in found if label is None or key_of(edge.label) == key_of(_line(label))]
-
-    def _next_id(self) -> int:
-        self.graph.last_id += 1
-        return self.graph.last_id
-
-    def _insert(self, table: str, row: Node | Edge, *more: Any) -> None:
-        values = [self.name, *astuple(row)[:-1], _json(row.data), *more]
-        self.db.execute(f"INSERT INTO {table} VALUES ({marks(values)})", values)
 
 
 def _moved(confidence: float | None, evidence: operations.Evidence) -> float:
@@ -229,11 +220,16 @@ def _moved(confidence: float | None, evidence: operations.Evidence) -> float:
     return round(min(max(odds / (1 + odds), 1 - _SUREST), _SUREST), 4)
 
 
-def _same(old: Node | Edge | None, new: Node | Edge | None) -> bool:
-    """To Python, true equals 1; in `data` it does not."""
-    if old is None or new is None or old != new:
-        return old is new
-    return msgspec.json.encode(old.data, order="sorted") == msgspec.json.encode(new.data, order="sorted")
+def _names_in(op: Operation) -> list[str]:
+    """The nodes that an operation names."""
+    match op:
+        case operations.AddEdge() | operations.DeleteEdge():
+            return [op.source, op.target]
+        case operations.MergeNodes():
+            return [op.name, op.into]
+        case operations.UpdateNode(new_name=str(new_name)):
+            return [op.name, new_name]
+    return [op.name]
 
 
 def _line(text: str) -> str:
