@@ -1,15 +1,14 @@
 """Node folders as data: reading them, loading drafts of them, and writing them. All of it blocks."""
 
 import json
-import os
 import re
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from lcdata.catalog import journal
 from lcdata.catalog.loading import NODE_NAME, NodeTypes, load_catalog
 from lcdata.catalog.nodes import Catalog
 from lcdata.errors import InputError
@@ -68,56 +67,45 @@ def load_with(root: Path, types: NodeTypes, drafts: Drafts) -> Catalog:
         return load_catalog(root, types, instead=instead)
 
 
-def replace(settings: Settings, drafts: Drafts, finish: Callable[[], None] | None = None) -> None:
-    """All or nothing, `finish` included. Putting back takes only renames, so it works on a full disk."""
+def replace(
+    settings: Settings,
+    drafts: Drafts,
+    finish: Callable[[], None] | None = None,
+    records: Mapping[str, bytes | None] = {},
+) -> None:
+    """Write the drafts, and keep the versions that they replace. It is all or nothing, `finish` included.
+
+    `records` are other files of the nodes folder to write, or for None to delete, in the same change.
+    """
     root = Path(settings.nodes_path)
-    root.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=root) as hidden, ExitStack() as undo:
-        for name, files in drafts.items():
-            old = files_of(root / name)
-            if old != files:
-                if old:
-                    _keep(settings, name, old, undo)
-                _swap(root / name, old, files, Path(tempfile.mkdtemp(dir=hidden)), undo)
-        if finish is not None:
-            finish()
-        undo.pop_all()
-    for name in drafts:
-        for folder in earlier_versions(settings, name)[:-KEPT_VERSIONS]:
-            shutil.rmtree(folder, ignore_errors=True)
+    with journal.exclusive(root):
+        changes: dict[str, bytes | None] = {}
+        kept = []
+        try:
+            for name, files in drafts.items():
+                if (old := files_of(root / name)) != files:
+                    changes |= _changes(root / name, old, files)
+                    if old:
+                        kept.append(_keep(settings, name, old))
+            journal.commit(root, {**changes, **records}, finish)
+        except Exception:  # not an interrupt, which may come after the commit
+            for folder in kept:
+                shutil.rmtree(folder, ignore_errors=True)
+            raise
+        for name in drafts:
+            for folder in earlier_versions(settings, name)[:-KEPT_VERSIONS]:
+                shutil.rmtree(folder, ignore_errors=True)
 
 
-def _swap(folder: Path, old: Files, files: Files | None, spare: Path, undo: ExitStack) -> None:
-    """Each file appears whole, and the node's own file last."""
-
-    def move(source: Path, target: Path) -> None:
-        source.rename(target)
-        undo.callback(target.rename, source)
-
+def _changes(folder: Path, old: Files, files: Files | None) -> Mapping[str, bytes | None]:
+    """What turns a node's `old` files into `files`, by paths in the nodes folder."""
     if files is None:
-        move(folder, spare / "old")
-        return
-    _write(stage := spare / "new", files)
-    if not folder.exists():
-        move(stage, folder)
-        return
+        return {folder.name: None}
     changed = [path for path in files if files[path] != old.get(path)]
-    for number, path in enumerate(sorted(changed, key=lambda path: path == f"{folder.name}.json")):
-        target = folder / path
-        if not target.parent.resolve().is_relative_to(folder.resolve()):
+    for path in changed:
+        if not (folder / path).parent.resolve().is_relative_to(folder.resolve()):
             raise InputError(f'"{path}" leads out of the folder of "{folder.name}" by a link')
-        for parent in reversed(Path(path).parents):
-            if not (folder / parent).exists():
-                (folder / parent).mkdir()
-                undo.callback((folder / parent).rmdir)
-        if os.path.lexists(target):
-            shutil.copy2(target, copy := spare / f"replaced-{number}", follow_symlinks=False)
-            (stage / path).replace(target)
-            undo.callback(copy.replace, target)
-        else:
-            move(stage / path, target)
-    for number, path in enumerate(old.keys() - files.keys()):
-        move(folder / path, spare / f"deleted-{number}")
+    return {f"{folder.name}/{path}": files.get(path) for path in (*changed, *old.keys() - files.keys())}
 
 
 def earlier_versions(settings: Settings, name: str) -> list[Path]:
@@ -125,17 +113,16 @@ def earlier_versions(settings: Settings, name: str) -> list[Path]:
     return sorted(Path(settings.state_path, "versions", check_name(name)).glob("[0-9]*"))
 
 
-def _keep(settings: Settings, name: str, files: Files, undo: ExitStack) -> None:
+def _keep(settings: Settings, name: str, files: Files) -> Path:
+    """Store `files` as the node's newest earlier version, which appears whole. Returns its folder."""
     earlier = earlier_versions(settings, name)
     number = int(earlier[-1].name) + 1 if earlier else 1
     folder = state_folder(settings) / "versions" / name / f"{number:06}"
-    undo.callback(shutil.rmtree, folder, ignore_errors=True)
-    _write(folder, files)
+    shutil.rmtree(stage := folder.with_name("partial"), ignore_errors=True)
+    _write(stage, files)
+    return stage.rename(folder)
 
 
 def _write(folder: Path, files: Files) -> None:
     for path, content in files.items():
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_bytes(content)
-        if content.startswith(b"#!"):
-            os.chmod(folder / path, 0o755)
+        journal.write_file(folder / path, content)

@@ -29,6 +29,7 @@ COMMANDS = {
     "export": ("transfer:export", "Write a package, or a Redstring file."),
     "import": ("transfer:import_", "Install a package, or read a Redstring file."),
     "registry": ("registry:registry", "Find, install, update, roll back and publish packages."),
+    "uninstall": ("uninstall:uninstall", "Remove packages, and the nodes that they brought."),
     "validate": ("validate:validate", "Check the nodes, the settings and the credentials."),
     "doctor": ("doctor:doctor", "Say what the nodes lack in order to run."),
     "schema": ("schema:schema", "Print the JSON Schema of node files."),

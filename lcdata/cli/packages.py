@@ -1,16 +1,20 @@
-"""What `export`, `import` and `registry` share: making a package, showing it, and asking for consent."""
+"""What the commands for packages share: making one, showing it, and asking for consent."""
 
 import os
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
 
 import trio
 
 from lcdata.agents.packages import packing
 from lcdata.agents.packages.formats import Package, Results, precedence
+from lcdata.agents.packages.installed import Installed
 from lcdata.agents.packages.measuring import measure
-from lcdata.agents.packages.planning import Arrival, Plan
-from lcdata.catalog.versions import Versions
+from lcdata.agents.packages.planning import Arrival, plan_install
+from lcdata.agents.packages.transaction import Plan, RecordChanged, make_plan
 from lcdata.cli import output
 from lcdata.errors import ConflictError, ForbiddenError, InputError
 from lcdata.runtime import ProjectFiles, open_runtime
@@ -71,10 +75,50 @@ def results_text(results: Results | None) -> list[str]:
 
 
 def install(
-    files: ProjectFiles, arrivals: Sequence[Arrival], *, force: bool, yes: bool, dry_run: bool
+    files: ProjectFiles,
+    choose: Callable[[Installed], Sequence[Arrival]],
+    *,
+    force: bool,
+    yes: bool,
+    dry_run: bool,
 ) -> None:
-    plan = Plan(Versions(files.settings, files.types, files.catalog), arrivals, force)
-    listings = [arrival.package.listing for arrival in arrivals]
+    """Install the packages that `choose` picks, given what is installed."""
+
+    def attempt(installed: Installed) -> None:
+        if not (arrivals := choose(installed)):
+            output.result("Nothing to update.")
+            return
+        fill = partial(plan_install, arrivals=arrivals)
+        _install(make_plan(files.settings, files.types, installed, force, fill), yes, dry_run)
+
+    change_packages(files, attempt)
+
+
+def change_packages(files: ProjectFiles, attempt: Callable[[Installed], None]) -> None:
+    """Call `attempt`, and again whenever another command has changed the packages before it could."""
+    # A closed terminal then rolls the change back at once, as Ctrl-C does. Under nohup it stays ignored.
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
+    while True:
+        try:
+            return attempt(Installed(Path(files.settings.nodes_path)))
+        except RecordChanged:
+            output.note("Another command has changed the packages, so this one starts again.")
+
+
+def changes_text(plan: Plan) -> list[str]:
+    return ["Files:", *(f"  {verb} {path}" for verb, path in plan.changes)] if plan.changes else []
+
+
+def refuse_conflicts(plan: Plan, advice: str) -> None:
+    if plan.conflicts:
+        raise ConflictError(
+            "\n  ".join(["stopped, and nothing was written:", *plan.conflicts]) + f"\n{advice}"
+        )
+
+
+def _install(plan: Plan, yes: bool, dry_run: bool) -> None:
+    listings = [package.listing for package in plan.packages]
     lines, updating = [], False
     for listing in listings:
         old = plan.installed.release(listing.name)
@@ -82,7 +126,7 @@ def install(
         title = f"{listing.name} {old.version} -> {listing.version}" if old else str(listing)
         lines += [output.one_line(f"{title}: {listing.description:.300}".removesuffix(": "))]
         lines += results_text(listing.results)
-    lines += ["Files:", *(f"  {verb} {path}" for verb, path in plan.changes)] if plan.changes else []
+    lines += changes_text(plan)
     if plan.permissions:
         # A line break in a command stays visible, and cannot pose as a line of ours.
         may = [permission.replace("\n", "\\n") for permission in plan.permissions]
@@ -92,13 +136,10 @@ def install(
         output.note("\n".join(lines))
     else:
         output.result(*lines)
-    if plan.conflicts:
-        advice = (
-            "Undo or move the edits, or replace them with --force; `lcdata versions` keeps what is replaced."
-        )
-        raise ConflictError(
-            "\n  ".join(["stopped, and nothing was written:", *plan.conflicts]) + f"\n{advice}"
-        )
+    refuse_conflicts(
+        plan,
+        "Undo or move the edits, or replace them with --force; `lcdata versions` keeps what is replaced.",
+    )
     if dry_run:
         output.result("This was a dry run: nothing was written.")
         return

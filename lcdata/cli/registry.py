@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from cyclopts import Parameter
 
-from lcdata.agents.packages.formats import Listing, Release, precedence
+from lcdata.agents.packages.formats import Listing, precedence
 from lcdata.agents.packages.installed import Installed
 from lcdata.agents.packages.planning import Arrival
 from lcdata.agents.packages.registries import BUILT_IN, Registry, from_root, open_registry
@@ -82,11 +82,12 @@ def registry(
         if len({name.partition("@")[0] for name in names}) < len(names):
             raise InputError("name each package once")
         choose = {"install": sources.wanted, "update": sources.newer, "rollback": sources.earlier}[action]
-        arrivals = [found for name in names or sources.installed.record.packages if (found := choose(name))]
-    if arrivals:
+
+        def arrivals(installed: Installed) -> list[Arrival]:
+            sources.installed = installed
+            return [found for name in names or installed.record.packages if (found := choose(name))]
+
         packages.install(files, arrivals, force=force, yes=yes, dry_run=dry_run)
-    else:
-        output.result("Nothing to update.")
     return 0
 
 
@@ -109,7 +110,7 @@ class _Sources:
         return Arrival(source.fetch(listing), source.address)
 
     def newer(self, spec: str) -> Arrival | None:
-        present = self._releases(name := spec.partition("@")[0])[-1]
+        present = self.installed.releases(name := spec.partition("@")[0])[-1]
         if not present.registry and not self._chosen:
             output.note(f"{name} was imported from a file; import a newer one, or give --registry")
             return None
@@ -119,17 +120,12 @@ class _Sources:
         return Arrival(source.fetch(listing), source.address)
 
     def earlier(self, name: str) -> Arrival:
-        if len(releases := self._releases(name)) < 2:
+        if len(releases := self.installed.releases(name)) < 2:
             raise NotFoundError(f"{name} has had no version here before {releases[-1].version}")
         release = releases[-2]
         if (package := self.installed.copy_of(release)) is None or package.listing.name != name:
             raise NotFoundError(f"its copy is lost; try: lcdata registry install {name}@{release.version}")
         return Arrival(package, release.registry, rollback=True)
-
-    def _releases(self, name: str) -> list[Release]:
-        if name not in (known := self.installed.record.packages):
-            raise NotFoundError(f'no package "{name:.100}" is installed{did_you_mean(name, known)}')
-        return known[name]
 
     def _find(self, spec: str) -> tuple[Registry, Listing]:
         """An installed package stays with its registry, so that no namesake elsewhere takes its place."""

@@ -130,7 +130,7 @@ def import_(
         package = formats.read_package(content)
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
-    packages.install(load(project), [Arrival(package)], force=force, yes=yes, dry_run=dry_run)
+    packages.install(load(project), lambda _: [Arrival(package)], force=force, yes=yes, dry_run=dry_run)
 
 
 def _export_redstring(name: str, target: Path, graph: bool, project: Path) -> None:

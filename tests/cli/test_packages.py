@@ -262,7 +262,7 @@ async def test_results_name_the_model_that_really_answered(cli, monkeypatch):
     assert "model: ollama/tiny\n" in done.stdout and f"{os.cpu_count()} cores" in results.machine
 
 
-@pytest.mark.parametrize("failing", range(1, 7))
+@pytest.mark.parametrize("failing", range(1, 11))
 async def test_a_disk_error_puts_back_what_a_save_replaced(tmp_path, monkeypatch, failing):
     def node(text):
         return {"type": "transform", "template": text}

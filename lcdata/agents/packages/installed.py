@@ -8,22 +8,31 @@ from contextlib import suppress
 from pathlib import Path
 
 from lcdata.agents.packages.formats import SUFFIX, Package, Record, Release, encode, read_package, read_record
-from lcdata.agents.packages.transport import read_file, write_file
-from lcdata.errors import ConfigError, InputError
+from lcdata.agents.packages.transport import read_file
+from lcdata.catalog.journal import consistent_read
+from lcdata.errors import ConfigError, InputError, NotFoundError, did_you_mean
 
 KEPT_RELEASES = 5
 
 
 class Installed:
+    """The record as it was when this was made."""
+
     def __init__(self, nodes_folder: Path) -> None:
         self.folder = nodes_folder / ".packages"
         self._file = self.folder / "installed.json"
         if self.folder.is_symlink():
             raise ConfigError(f"{self.folder} is a link, and packages write only inside the nodes folder")
-        try:
-            self.record = read_record(read_file(self._file)) if self._file.exists() else Record()
-        except InputError as error:
-            raise ConfigError(f"{self._file}: {error}") from None
+        self.record = self._read_record()
+
+    def is_current(self) -> bool:
+        return self._read_record() == self.record
+
+    def releases(self, name: str) -> list[Release]:
+        """Oldest first. Raises NotFoundError if the package is not installed."""
+        if name not in (known := self.record.packages):
+            raise NotFoundError(f'no package "{name:.100}" is installed{did_you_mean(name, known)}')
+        return known[name]
 
     def release(self, name: str) -> Release | None:
         return self.record.packages[name][-1] if name in self.record.packages else None
@@ -35,15 +44,23 @@ class Installed:
             return package if package.listing.hash == release.hash else None
         return None
 
-    def write(self, record: Record, packages: Iterable[Package]) -> None:
-        self.folder.mkdir(exist_ok=True)
-        for package in packages:
-            write_file(self._place(package.listing.hash), package.content)
-        write_file(self._file, encode(record))
+    def changes_for(self, record: Record, packages: Iterable[Package]) -> dict[str, bytes | None]:
+        """The files that store `record` and these new packages, and None for each copy that it drops."""
         wanted = {self._place(release.hash) for releases in record.packages.values() for release in releases}
-        with suppress(OSError):  # the install is complete, and a stale copy does no harm
-            for stale in set(self.folder.glob(f"*{SUFFIX}")) - wanted:
-                stale.unlink()
+        files: dict[Path, bytes | None] = dict.fromkeys(set(self.folder.glob(f"*{SUFFIX}")) - wanted)
+        files |= {self._place(package.listing.hash): package.content for package in packages}
+        files[self._file] = encode(record)
+        return {f"{self.folder.name}/{file.name}": content for file, content in files.items()}
+
+    def _read_record(self) -> Record:
+        @consistent_read
+        def read(_: Path) -> Record:
+            return read_record(read_file(self._file)) if self._file.exists() else Record()
+
+        try:
+            return read(self.folder.parent)
+        except InputError as error:
+            raise ConfigError(f"{self._file}: {error}") from None
 
     def _place(self, hash: str) -> Path:
         return self.folder / f"{hash.removeprefix('sha256:')[:20]}{SUFFIX}"
