@@ -5,12 +5,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Generic, TypeVar
 
 import msgspec
-import trio
 from msgspec.structs import astuple
 
 from lcdata.errors import NotFoundError, did_you_mean
 from lcdata.store.graphs import recall
-from lcdata.store.graphs.rows import Edge, Node, Rows, chunks, key_of, marks
+from lcdata.store.graphs.rows import Edge, Node, Rows, chunks, key_of, marks, stop_if_cancelled
 
 R = TypeVar("R", Node, Edge)
 
@@ -102,7 +101,7 @@ class Draft:
 
     def put_node(self, id: int, node: Node | None) -> None:
         """Add, replace or delete a node. A stored one must have been read."""
-        trio.from_thread.check_cancelled()
+        stop_if_cancelled()
         if old := self.nodes.now.get(id):
             self._by_key[key_of(old.name)] = None
         if node:
@@ -111,7 +110,7 @@ class Draft:
 
     def put_edge(self, id: int, edge: Edge | None) -> None:
         """Add, replace or delete an edge. A stored one must have been read."""
-        trio.from_thread.check_cancelled()
+        stop_if_cancelled()
         if old := self.edges.now.get(id):
             del self._by_ends[old.source, old.target][key_of(old.label)]
             for end in {old.source, old.target}:
@@ -164,7 +163,7 @@ class Draft:
     def _insert(self, table: str, rows: list[tuple[Any, ...]]) -> None:
         """Each of `rows` is a node or an edge, and the columns that follow its own."""
         for some in chunks(rows):
-            trio.from_thread.check_cancelled()
+            stop_if_cancelled()
             values = [
                 [self.rows.name, *astuple(row)[:-1], msgspec.json.encode(row.data).decode(), *more]
                 for row, *more in some

@@ -3,9 +3,11 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, Literal, TypeVar
 
 import msgspec
+import trio
 from msgspec import Struct
 
 from lcdata.errors import NotFoundError, did_you_mean
@@ -169,6 +171,12 @@ def marks(values: Sequence[Any]) -> str:
 def chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:
     """Split `values` into parts that each fit one statement."""
     return (values[at : at + _VALUES_PER_STATEMENT] for at in range(0, len(values), _VALUES_PER_STATEMENT))
+
+
+def stop_if_cancelled() -> None:
+    """Raise Cancelled if this thread's task was cancelled. Long work between two statements calls it."""
+    with suppress(RuntimeError):  # Trio did not start this thread
+        trio.from_thread.check_cancelled()
 
 
 def _decoded(rows: Iterable[Sequence[Any]]) -> list[list[Any]]:

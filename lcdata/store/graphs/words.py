@@ -11,9 +11,8 @@ from itertools import groupby
 
 import apsw
 import msgspec
-import trio
 
-from lcdata.store.graphs.rows import Rows, chunks, key_of, marks
+from lcdata.store.graphs.rows import Rows, chunks, key_of, marks, stop_if_cancelled
 
 _PAGE = 4096  # part of the stored format
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]{1,40}")
@@ -37,7 +36,7 @@ def reindex(rows: Rows, texts: Mapping[int, tuple[str, str]]) -> None:
     for page, ids in groupby(sorted(texts), lambda id: id // _PAGE):
         gone, added = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
         for id in ids:
-            trio.from_thread.check_cancelled()
+            stop_if_cancelled()
             node, (before, after) = str(id), (set(words_in(text)) for text in texts[id])
             for word in before - after:
                 gone[word].append(node)
