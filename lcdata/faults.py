@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, Protocol
 _MAX_TRACEBACK_CHARS = 20_000
 
 logger = logging.getLogger("lcdata")
+# A fault at load is also told as the node's problem, so a command that has set up no log does not print it.
+logger.getChild("load").addHandler(logging.NullHandler())
 
 _counts: Counter[str] = Counter()
 _counts_lock = threading.Lock()
@@ -51,7 +53,8 @@ def report_fault(kind: str, error: BaseException, mask: Masker | None = None, **
         half = _MAX_TRACEBACK_CHARS // 2
         trace = f"{trace[:half]}\n[{len(trace) - 2 * half} characters left out]\n{trace[-half:]}"
     fields = {key: clean(value) if isinstance(value, str) else value for key, value in fields.items()}
-    logger.error("unexpected fault (%s)\n%s", kind, trace, extra={"fields": {"fault": kind} | fields})
+    extra = {"fields": {"fault": kind} | fields}
+    logger.getChild(kind).error("unexpected fault (%s)\n%s", kind, trace, extra=extra)
 
 
 def report_secondary(error: BaseException) -> None:

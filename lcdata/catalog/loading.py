@@ -1,6 +1,7 @@
 """Reads a folder of nodes."""
 
 import re
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -96,7 +97,9 @@ def _breaking_on_fault(name: str, place: Place) -> Iterator[None]:
         except LcdataError as error:
             place.error(str(error))
     if barrier.error is not None:
-        place.error(f"loading it raised {describe(barrier.error)}")
+        last = traceback.extract_tb(barrier.error.__traceback__)[-1:]
+        where = "".join(f" ({Path(frame.filename).name}, line {frame.lineno})" for frame in last)
+        place.error(f"loading it raised {describe(barrier.error)}{where}")
 
 
 def compile_node(raw: dict[str, Any], folder: Path, place: Place, types: NodeTypes) -> Node | None:

@@ -5,12 +5,14 @@ from typing import Any
 import msgspec
 import trio
 
+from lcdata.documents import encode_json
 from lcdata.errors import BusyError
 from lcdata.settings import MB
 
 # About how many bytes CPython needs for the value that each of these characters of JSON stands for.
 _OBJECT_BYTES = {b",": 24, b'"': 20, b"[": 80, b"{": 120}
 _SAMPLES, _SAMPLE_BYTES = 256, 1024
+_encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
 class Admission:
@@ -23,17 +25,23 @@ class Admission:
         self.waiting_bytes = 0
         self._sizes: dict[str, int] = {}
 
-    def enter(self, id: str, input: dict[str, Any]) -> trio.Event | None:
+    @property
+    def is_saturated(self) -> bool:
+        """Whether a new run would have to wait."""
+        return self.running >= self._most_running
+
+    def enter(self, id: str, input: dict[str, Any], size: int | None = None) -> trio.Event | None:
         """Take a place. If it is one in the queue, the event is set when the run may start.
 
+        `size` is `memory_of(input)`, if that is known.
         Raises `BusyError` if the queue is full. An empty queue takes an input of any size.
         """
-        if self.running < self._most_running:
+        if not self.is_saturated:
             self.running += 1
             return None
         if len(self.waiting) >= self._most_waiting:
             raise self._busy(f"{len(self.waiting)} are waiting (max_queued_runs)")
-        size = memory_of(input)
+        size = memory_of(input) if size is None else size
         if self.waiting and self.waiting_bytes + size > self._most_waiting_mb * MB:
             raise self._busy(
                 f"the inputs of those that wait would take over {self._most_waiting_mb:g} MB of memory "
@@ -64,10 +72,10 @@ class Admission:
 def memory_of(value: Any) -> int:
     """Estimate the bytes of memory that a parsed JSON value takes, which can be many times its length.
 
-    Walking millions of objects would hold the event loop, so this counts punctuation in the encoded value,
+    Measuring millions of objects would be slow, so this counts punctuation in the encoded value,
     and in evenly spaced samples of a long one.
     """
-    encoded = sample = msgspec.json.encode(value, enc_hook=str)
+    encoded = sample = encode_json(value, _encode)
     if (stride := len(encoded) // _SAMPLES) > _SAMPLE_BYTES:
         sample = b"".join(encoded[at : at + _SAMPLE_BYTES] for at in range(0, len(encoded), stride))
     objects = sum(size * sample.count(mark) for mark, size in _OBJECT_BYTES.items())

@@ -27,25 +27,6 @@ def fail_open_steps(run: Run) -> None:
             run.log.append(_event(run, "step_failed", **place, error=message, error_code="internal"))
 
 
-def fail_if_unencodable(run: Run, error: BaseException) -> None:
-    """If the record cannot be encoded, fail the run and drop the values that are in the way.
-
-    Values are checked as they enter the record, but a plugin can change one afterwards.
-    """
-    record = run.record
-    if _encodes(record):
-        return
-    fail(run, error)
-    if not _encodes(record.input):
-        record.input = {}
-    for step in record.steps:
-        if not _encodes(step):
-            step.input = step.output = None
-            step.error = step.error and encodable(step.error)
-    if not _encodes(record):
-        record.steps, record.first_chunk_ms = [], {}
-
-
 def announce_status(run: Run) -> None:
     """Close the run's log with a final event that has its status and error, but no output."""
     record = run.record
@@ -57,11 +38,3 @@ def announce_status(run: Run) -> None:
 
 def _event(run: Run, name: str, **fields: Any) -> bytes:
     return msgspec.json.encode(Event(name, run.id, run.log.count + 1, datetime.now(UTC), **fields))
-
-
-def _encodes(value: Any) -> bool:
-    try:
-        msgspec.json.encode(value, enc_hook=str)
-    except Exception:
-        return False
-    return True

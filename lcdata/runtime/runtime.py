@@ -13,13 +13,13 @@ import trio
 from lcdata.catalog import Catalog
 from lcdata.catalog.versions import Versions
 from lcdata.clips import ClipFiles, Clips
-from lcdata.documents import check_depth
+from lcdata.documents import check_depth, compute
 from lcdata.engine import Run, Services, execute
 from lcdata.engine.records import Status
 from lcdata.errors import ClosingError, ConfigError, ConflictError, InputError, missing_extra
 from lcdata.faults import CURRENT_RUN, RunContext
 from lcdata.runtime import failures
-from lcdata.runtime.admission import Admission
+from lcdata.runtime.admission import Admission, memory_of
 from lcdata.runtime.project import ProjectFiles
 from lcdata.runtime.stalls import StallMonitor, attribute_stalls_to, monitor_stalls
 from lcdata.scopes import FaultBarrier, nursery_for_caller
@@ -104,12 +104,18 @@ class Runtime:
         except InputError as error:
             raise InputError(self.services.mask.text(str(error))) from None
 
-    def launch(self, run: Run) -> Run:
+    async def submit(self, run: Run) -> Run:
+        """Do as `launch`, but measure a large input that has to wait without holding the event loop."""
+        size = await compute(memory_of, run.record.input) if self.admission.is_saturated else None
+        return self.launch(run, size)
+
+    def launch(self, run: Run, input_size: int | None = None) -> Run:
+        """Start or queue a prepared run. Raises `ClosingError`, `ConflictError` or `BusyError`."""
         if not self.accepting:
             raise ClosingError("lcdata is shutting down, and takes no more runs")
         if run.id in self.active:
             raise ConflictError(f'the run id "{run.id}" is already in use')
-        turn = self.admission.enter(run.id, run.record.input)
+        turn = self.admission.enter(run.id, run.record.input, input_size)
         self.active[run.id] = run
         self._note(run, "running" if turn is None else "pending")
         self._nursery.start_soon(self._carry, run, turn, name=f"run {run.id}")
@@ -195,7 +201,6 @@ async def _store(keeper: Keeper, run: Run) -> bool:
             await keeper.keep(run)
         if barrier.error is None:
             return True
-        failures.fail_if_unencodable(run, barrier.error)
     return False
 
 
@@ -207,7 +212,6 @@ def _announce(run: Run, stored: bool) -> None:
         if barrier.error is not None:
             if not stored:
                 failures.fail(run, barrier.error)
-                failures.fail_if_unencodable(run, barrier.error)
             failures.announce_status(run)
     finally:
         run.finished.set()

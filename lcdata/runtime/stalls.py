@@ -1,6 +1,6 @@
 """Logs and counts each task step that holds the event loop for too long.
 
-An ordinary task step costs two readings of the wall clock. The run and the step are looked up only after a
+An ordinary task step costs one reading of the wall clock. The run and the step are looked up only after a
 stall, so the engine does no work for this.
 """
 
@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
+from itertools import chain
 from time import perf_counter, thread_time
 from typing import Any
 
@@ -37,18 +38,27 @@ class StallMonitor(trio.abc.Instrument):
     def __init__(self) -> None:
         self.count = 0
         self.users = 0
-        self._step_began = self._cpu_read_at = perf_counter()
-        self._cpu = thread_time()
-        self._gc_began = self._gc_seconds = 0.0
+        self._step_began, self._gc_began = perf_counter(), 0.0
+        self._read_cpu(self._step_began)
 
-    def before_task_step(self, task: Task) -> None:
+    # A step begins when the wait for I/O or the step before has ended. A busy loop makes many steps for each
+    # wait, so this costs about half of what `before_task_step` would.
+    def after_io_wait(self, timeout: float) -> None:
         self._step_began = now = perf_counter()
-        if now - self._cpu_read_at > _CPU_READING_SECONDS:
-            self._cpu_read_at, self._cpu, self._gc_seconds = now, thread_time(), 0.0
+        if now > self._cpu_reading_expires:
+            self._read_cpu(now)
 
     def after_task_step(self, task: Task) -> None:
-        if (seconds := perf_counter() - self._step_began) > STALL_SECONDS:
-            self._report(task, seconds, thread_time() - self._cpu)
+        if (now := perf_counter()) > self._cpu_reading_expires:
+            if (seconds := now - self._step_began) > STALL_SECONDS:
+                self._report(task, seconds, thread_time() - self._cpu)
+                now = perf_counter()
+            self._read_cpu(now)
+        self._step_began = now
+
+    def _read_cpu(self, now: float) -> None:
+        self._cpu, self._gc_seconds = thread_time(), 0.0
+        self._cpu_reading_expires = now + _CPU_READING_SECONDS
 
     def time_collection(self, phase: str, info: dict[str, int]) -> None:
         """Add up garbage collections. One in any thread holds the GIL, and so the loop."""
@@ -65,7 +75,7 @@ class StallMonitor(trio.abc.Instrument):
         if (reference := task.context.get(_RUN)) is not None and (run := reference()) is not None:
             fields |= {"run_id": run.id, "node": run.node.name}
             culprit = f'a run of "{run.node.name}"'
-            if (step := _step_at(run, task, seconds / 2)) is not None:
+            if (step := _stalled_step(run, task, seconds)) is not None:
                 fields |= {"step": step.path, "step_node": step.node}
                 culprit = f'step "{step.path}" of "{run.node.name}"'
         logger.warning(
@@ -96,15 +106,25 @@ def attribute_stalls_to(run: Run) -> None:
     _RUN.set(weakref.ref(run))
 
 
-def _step_at(run: Run, task: Task, seconds_ago: float) -> StepRecord | None:
-    """Return the innermost step that `task` was in at a moment of the task step that it has just made."""
-    moment, shortest_ms = datetime.now(UTC) - timedelta(seconds=seconds_ago), seconds_ago * 500
-    # No other task has run since that moment, so a step that has ended since then was this task's.
-    for step in reversed(run.record.steps):
-        ms = step.duration_ms or 0
-        if ms > shortest_ms and step.started_at <= moment <= step.started_at + timedelta(milliseconds=ms):
-            return step
-    return next((step for step in _open_steps(task) if step.started_at <= moment), None)
+def _stalled_step(run: Run, task: Task, seconds: float) -> StepRecord | None:
+    """Return the innermost step that `task` was in at the middle of the stall that has just ended.
+
+    No other task ran during the stall, so a step that ended during it was this task's. If the task was in no
+    step by then, it was recording the step that had just ended.
+    """
+    half = timedelta(seconds=seconds / 2)
+    middle, steps = datetime.now(UTC) - half, run.record.steps
+    long_steps = (step for step in reversed(steps) if (step.duration_ms or 0) > seconds * 250)
+    candidates = chain(
+        (step for step in long_steps if step.started_at <= middle <= _end_of(step)),
+        (step for step in _open_steps(task) if step.started_at <= middle),
+        (step for step in steps[-1:] if step.duration_ms is not None and _end_of(step) >= middle - half),
+    )
+    return next(candidates, None)
+
+
+def _end_of(step: StepRecord) -> datetime:
+    return step.started_at + timedelta(milliseconds=step.duration_ms or 0)
 
 
 def _open_steps(task: Task | None) -> Iterator[StepRecord]:

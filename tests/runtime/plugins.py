@@ -10,6 +10,9 @@ from lcdata.errors import StepError
 from tests.projects import TYPES
 
 SURROGATE = "a\ud800b"
+SURROGATES = [
+    f"surrogate in {place}" for place in ("an error", "an exception", "a code", "an output", "a chunk")
+]
 
 
 class UnprintableError(Exception):

@@ -4,8 +4,10 @@ import tracemalloc
 
 import msgspec
 import pytest
+import trio.testing
 
 from lcdata.runtime.admission import memory_of
+from tests.projects import opened
 from tests.servers import serving
 
 SHAPES = {
@@ -50,3 +52,12 @@ async def test_an_empty_queue_takes_an_input_of_any_size(tmp_path):
     async with serving(tmp_path, max_concurrent_runs=1, max_queued_mb=0.01) as server:
         await server.detach("work", {"seconds": 600})
         assert (await server.run("echo", {"text": "x" * 100_000}, detach=True)).status_code == 202
+
+
+async def test_submit_lets_other_tasks_run_while_it_measures_a_large_input(tmp_path):
+    input = {"items": [{"a": 1}] * 100_000}
+    async with opened(tmp_path, {}, {"max_concurrent_runs": 1}) as project:
+        runtime, first = project._runtime, project.start("work", {"seconds": 600})
+        with trio.testing.assert_checkpoints():
+            await runtime.submit(runtime.prepare("echo", input))
+        assert first.record.status == "running" and runtime.admission.waiting_bytes == memory_of(input)

@@ -18,7 +18,7 @@ from lcdata.scopes import FaultBarrier
 from lcdata.shared import Shared
 from lcdata.tables import Table
 from tests.projects import call, finish, load, opened, pipeline, write_project
-from tests.runtime.plugins import ERRORS, SURROGATE
+from tests.runtime.plugins import ERRORS, SURROGATE, SURROGATES
 from tests.servers import FINAL, serving, sse, until
 
 GIVEN = {key: f"{{{{.input.{key}}}}}" for key in ("act", "items")}
@@ -28,9 +28,6 @@ NODES = {
         {"id": "both", "parallel": [call("a", "faulty", GIVEN), call("b", "work", {"seconds": 0.01})]}
     ),
 }
-SURROGATES = [
-    f"surrogate in {place}" for place in ("an error", "an exception", "a code", "an output", "a chunk")
-]
 
 
 def raising(*_, **__):
@@ -53,9 +50,11 @@ async def test_whatever_a_plugin_does_fails_only_its_own_run(tmp_path):
     async with serving(tmp_path, NODES) as server:
         bystander = await server.detach("work", {"seconds": 600})
         for node in NODES:
-            for act in (*ERRORS, *SURROGATES, "exit in a task", "spoil the input"):
+            for act in (*ERRORS, *SURROGATES, "exit in a task"):
                 record = await streamed(server, node, {"act": act, "items": []})
                 assert record["status"] == "failed" and record["error"], (node, act)
+        spoiled = await streamed(server, "faulty", {"act": "spoil the input", "items": []})
+        assert spoiled["input"] == {} and spoiled["warnings"]
         assert (await server.get(f"/api/runs/{bystander}")).json()["status"] == "running"
         assert server.runtime.admission.running == 1
         assert (await server.run("echo", {"text": "hi"})).json()["output"] == {"result": "hi"}
@@ -155,6 +154,7 @@ def test_a_type_that_raises_at_load_breaks_its_node_and_its_callers(tmp_path, ne
     assert catalog.broken.keys() == {"faulty", "nested"} and "echo" in catalog.nodes
     [problem] = catalog.broken["faulty"]
     assert error in problem.message and f"planted in {method}" in problem.message
+    assert "(plugins.py, line " in problem.message
     assert new_faults() == {"load": 1}
 
 
