@@ -1,4 +1,4 @@
-"""Loads a real server with mixed runs and faults, then checks that nothing was lost or leaked."""
+"""Loads a real server with mixed runs and faults, and kills one. Nothing may be lost, leak or stall."""
 
 import argparse
 import sqlite3
@@ -15,17 +15,24 @@ import trio
 
 from lcdata.outbound.pool import MAX_IDLE
 from lcdata.providers.sql.pool import SIZE
+from lcdata.store.opening import history_file
 from tests.databases import Postgres, serving
 from tests.projects import write_project
-from tests.soak import audit, world
+from tests.soak import audit, kills, world
 from tests.soak.client import Connection
 from tests.soak.host import hosting
-from tests.soak.visits import NODES, Clients
+from tests.soak.visits import ACTS, NODES, Clients
 from tests.voice.talking import SPEECH, silence
 
 CLIENTS = 24
 # Small buffers fill early, so that any later growth is a leak. History keeps every run, for the audit.
-SETTINGS = {"run_history": 10**7, "replay_buffer_mb": 8, "audio_store_mb": 20, "keep_alive": "3s"}
+SETTINGS = {
+    "run_history": 10**7,
+    "run_history_mb": 10**5,
+    "replay_buffer_mb": 8,
+    "audio_store_mb": 20,
+    "keep_alive": "3s",
+}
 # No pool can hold more than were in use at once. The vendor has three: ours, and those of two SDKs.
 POOLS = {"vendor": 30, "web": min(MAX_IDLE, 10), "postgres": SIZE}
 UTTERANCE = SPEECH + silence(1)
@@ -50,6 +57,7 @@ async def mixed_runs(host, clients, count, postgres):
             await reach(turn / 100)
             samples.append(host.megabytes())
             write_project(host.root, {"echo": world.echo(turn) if turn % 2 else "{"})
+            write_project(host.root, {"bad_link": {"type": "faulty", "raises_in": "link" * (turn % 2)}})
     return samples
 
 
@@ -57,13 +65,15 @@ async def each_once(clients):
     with Connection(clients.port) as connection:
         for node in NODES:
             await clients.visit(clients.sync, connection, node)
+        for node in ["awkward"] * len(world.AWKWARD) + ["faulty"] * len(ACTS):
+            await clients.visit(clients.streamed, connection, node)
         await clients.visit(clients.stalled, connection, None)
     await clients.converse(UTTERANCE)
 
 
 async def soak(root, postgres, options):
     random, faults = Random(options.seed), []
-    async with world.services(random) as services:
+    async with world.services(random, 2_000 if options.quick else 40_000) as services:
         environment = services.environment | {"dbConnections": {"main": postgres.url}}
         ports = {services.vendor.port: "vendor", services.web.port: "web", postgres.port: "postgres"}
         with ExitStack() as stack:
@@ -81,8 +91,16 @@ async def soak(root, postgres, options):
                 memory["conversations"].append(host.megabytes())
             print(f"{options.conversations} conversations took {time.monotonic() - began:.0f} s")
             with Connection(host.port) as connection:
-                if b'"version 99"' not in (await connection.ask("/api/nodes/echo"))[1]:
+                with trio.move_on_after(30) as reloading:
+                    while b'"version 99"' not in (await connection.ask("/api/nodes/echo"))[1]:
+                        await trio.sleep(0.1)
+                if reloading.cancelled_caught:
+                    connection.drop()
                     faults.append("the last edit was not loaded")
+                for node in ("unimportable", "bad___init__", "exiting"):
+                    if b"broken_node" not in (await connection.ask(f"/api/nodes/{node}/run", b""))[1]:
+                        faults.append(f"{node} is not broken, though its plugin raised")
+                    connection.drop()  # the server may close it after an early refusal
                 if (await connection.ask("/api/nodes/query/run", clients.request()))[0] != 200:
                     faults.append("queries fail since the database restarted")
             for _ in range(60):
@@ -90,9 +108,12 @@ async def soak(root, postgres, options):
                     break
                 await trio.sleep(0.5)
             faults += leaks + [f"a query is still running: {q}" for q in postgres.sessions().values() if q]
-    with closing(sqlite3.connect(root / "lcdata.db")) as history:
+    with closing(sqlite3.connect(history_file(str(root / "lcdata.db")))) as history:
         records = {id: msgspec.json.decode(r) for id, r in history.execute("SELECT id, record FROM runs")}
-    faults += audit.runs(clients.told, records, host.log())
+    log = host.log()
+    faults += [*audit.runs(clients.told, records, log), *audit.stalls(log)]
+    if not {"load", "warm", "run", "task"} <= (kinds := {line.get("fault") for line in log}):
+        faults.append(f"the plugins' faults are not all in the log, which has {kinds}")
     ends = Counter(f"{r['status']} {r['error_code'] or ''}".strip() for r in records.values())
     print("visits:", dict(clients.done))
     print(f"{len(records)} runs ended:", dict(ends))
@@ -107,14 +128,17 @@ def main():
     parser = argparse.ArgumentParser("scripts/soak", description=__doc__)
     parser.add_argument("--runs", type=int, default=100_000)
     parser.add_argument("--conversations", type=int, default=1000, help="at least 4")
+    parser.add_argument("--kills", type=int, default=20, help="how often a loaded server gets SIGKILL")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--quick", action="store_true", help="a few of each, and no verdict on memory")
     options = parser.parse_args()
     options.rest = 12  # Trio keeps an idle thread for ten seconds
     if options.quick:
-        options.runs, options.conversations, options.rest = 500, 4, 0
+        options.runs, options.conversations, options.kills, options.rest = 500, 4, 1, 0
     with tempfile.TemporaryDirectory() as folder, serving(Postgres) as postgres:
         faults = trio.run(soak, Path(folder).resolve(), postgres, options)
+    with tempfile.TemporaryDirectory() as folder:
+        faults += kills.survive(Path(folder).resolve(), options.kills, Random(options.seed))
     print(*faults[:30], f"{len(faults)} faults" if faults else "Nothing was lost or leaked.", sep="\n")
     return bool(faults)
 

@@ -83,5 +83,6 @@ class Connection:
 
     async def _fill(self):
         data = await self._stream.receive_some()
-        assert data, "the server hung up"
+        if not data:
+            raise trio.BrokenResourceError("the server hung up")
         self._buffer += data

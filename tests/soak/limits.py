@@ -13,11 +13,13 @@ from trio_websocket import ConnectionClosed, ConnectionRejected
 from lcdata.settings import MB, Settings
 from tests.projects import call, pipeline
 from tests.servers import bearer
+from tests.soak import audit
 from tests.soak.client import Connection, websocket
 from tests.soak.host import hosting
 
 USUAL = Settings()
-MOST_MB, LONGEST_STALL = 1500, 2.0
+MOST_MB = 1500
+LONGEST_PAUSE = 2.0  # seconds of the whole process's CPU, so it includes a thread that holds the GIL
 
 
 def loop(times, step):
@@ -191,8 +193,9 @@ async def measured(host, attempt):
         nursery.start_soon(cap_memory)
         answer = await attempt(host.port)
         nursery.cancel_scope.cancel()
-    seconds, stall = time.monotonic() - began, (await host.census({}))["stall"]
-    return answer.decode(errors="replace"), seconds, stall, host.megabytes("VmHWM")
+    seconds, pause = time.monotonic() - began, (await host.census({}))["pause"]
+    stalls = [*audit.stalls(await host.log_since_census())]
+    return answer.decode(errors="replace"), seconds, pause, stalls, host.megabytes("VmHWM")
 
 
 def main(chosen):
@@ -200,10 +203,12 @@ def main(chosen):
     with tempfile.TemporaryDirectory() as folder, hosting(Path(folder), NODES, {}) as host:
         for name, attempt, expected in cases():
             if not chosen or name in chosen:
-                answer, seconds, stall, peak = trio.run(measured, host, attempt)
-                faults += (bad := expected not in answer or stall > LONGEST_STALL or peak > MOST_MB)
-                figures = f"{seconds:5.1f} s, stall {stall:5.2f} s, peak {peak:4.0f} MB"
+                answer, seconds, pause, stalls, peak = trio.run(measured, host, attempt)
+                bad = expected not in answer or bool(stalls) or pause > LONGEST_PAUSE or peak > MOST_MB
+                faults += bad
+                figures = f"{seconds:5.1f} s, pause {pause:5.2f} s, peak {peak:4.0f} MB"
                 print(f"{'FAULT' if bad else 'ok':5} {name:30} {figures}  {answer:.200}", flush=True)
+                print(*(f"      {stall}\n" for stall in stalls[:5]), sep="", end="", flush=True)
     return bool(faults)
 
 

@@ -5,10 +5,11 @@ import sys
 from collections import Counter
 
 import pytest
+import trio
 
 from tests.programs import program
-from tests.soak import audit, fuzz
-from tests.soak.host import ROOT
+from tests.soak import audit, fuzz, limits
+from tests.soak.host import ROOT, hosting
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 RECORD = {"node": "echo", "status": "cancelled", "output": None, "error_code": None, "steps": []}
@@ -30,7 +31,34 @@ def test_a_quick_soak_loses_and_leaks_nothing():
 
 @on_linux
 def test_the_limits_script_tries_a_limit():
-    assert "(max_depth)" in script("tests.soak.limits", "depth")
+    said = script("tests.soak.limits", "depth")
+    assert said.startswith("ok") and "(max_depth)" in said
+
+
+@on_linux
+def test_a_plugin_that_computes_on_the_loop_is_a_fault_of_the_scripts(tmp_path):
+    with hosting(tmp_path, {"blocking": {"type": "blocking"}}, {}) as host:
+        *_, stalls, _ = trio.run(limits.measured, host, limits.run("blocking", compute=True))
+    assert any('step "blocking"' in stall for stall in stalls)
+
+
+def test_a_stall_without_cpu_is_no_fault():
+    line = {"message": "held", "task": "run a", "wall_ms": 900, "cpu_ms": 99, "gc_ms": 0}
+    assert [len([*audit.stalls([line | {"cpu_ms": ms}])]) for ms in (99, 101)] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("ends", "record", "faults"),
+    [
+        (set(), RECORD | {"status": "failed", "error_code": "interrupted"}, 0),
+        ({"completed"}, RECORD | {"status": "failed", "error_code": "interrupted"}, 1),
+        (set(), RECORD | {"status": "running"}, 1),
+        ({"completed"}, RECORD | {"status": "completed", "input": {"text": "a"}}, 1),
+        (set(), None, 1),
+    ],
+)
+def test_an_acknowledged_run_must_outlive_a_kill(ends, record, faults):
+    assert len([*audit.after_a_kill({"a": ends}, {"a": record})]) == faults
 
 
 @pytest.mark.parametrize("target", fuzz.TARGETS.values())
@@ -47,6 +75,7 @@ def test_the_fuzzers_take_their_seeds(target):
         ({}, RECORD, [], 1),
         ({}, RECORD, [LOGGED, LOGGED], 1),
         ({}, RECORD, [LOGGED, LOGGED | {"message": "run failed"}], 1),
+        ({}, RECORD, [LOGGED, LOGGED | {"message": "unexpected fault", "level": "error"}], 1),
         ({}, RECORD | {"steps": [{"status": "running"}]}, [LOGGED], 1),
     ],
 )

@@ -6,12 +6,14 @@ from collections import Counter, defaultdict
 import trio
 from msgspec.json import decode
 
+from tests.runtime.plugins import ERRORS, SURROGATES
 from tests.servers import FINAL, sse
 from tests.soak.client import Connection, websocket
 
 CHEAP = {"echo": 600, "chain": 340}
 COSTLY = {"anthropic": 5, "openai": 5, "ollama": 8, "spoken": 8, "fetch": 15, "shell": 4, "query": 12}
-NODES = CHEAP | COSTLY | {"family": 1.5, "slow_query": 1.5}
+NODES = CHEAP | COSTLY | {"family": 1.5, "slow_query": 1.5, "awkward": 15, "huge": 0.5, "faulty": 10}
+ACTS = [*ERRORS, *SURROGATES, "two errors", "exit in a task"]  # what `faulty` does
 _ON_A_SOCKET = 20
 
 
@@ -23,7 +25,7 @@ class Clients:
     def request(self, **keys):
         self.sent += 1
         own_id = {"run_id": f"chosen-{self.sent}"} if self.random.random() < 0.05 else {}
-        return {"input": {"text": f"run-{self.sent}"}, **own_id, **keys}
+        return {"input": {"text": f"run-{self.sent}", "act": ACTS[self.sent % len(ACTS)]}, **own_id, **keys}
 
     def note(self, id, status=None):
         self.told.setdefault(id, set()).update([status] if status else [])
@@ -59,14 +61,14 @@ class Clients:
         self.note_events(sse(body.decode()))
 
     async def detached(self, connection, node):
-        id = await self._detach(connection, node)
+        id = await self.detach(connection, node)
         if self.random.random() < 0.5:
             status, body = await connection.ask(f"/api/runs/{id}/events")
             if status != 410:  # a flood may have pushed it out of the replay buffer
                 self.note_events(sse(body.decode()))
 
     async def cancelled(self, connection, node):
-        id = await self._detach(connection, node)
+        id = await self.detach(connection, node)
         await self._dawdle()
         await self._cancel(connection, id)
 
@@ -135,7 +137,7 @@ class Clients:
     async def _dawdle(self):
         await trio.sleep(self.random.choice([0, 0.002, 0.02, 0.1]))
 
-    async def _detach(self, connection, node):
+    async def detach(self, connection, node):
         status, body = await connection.ask(f"/api/nodes/{node}/run", self.request(detach=True))
         assert status == 202, body
         self.note(id := decode(body)["run_id"])

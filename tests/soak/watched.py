@@ -2,6 +2,7 @@
 
 import gc
 import json
+import logging
 import signal
 import time
 from itertools import pairwise
@@ -10,6 +11,8 @@ import trio
 
 import lcdata.cli
 from lcdata.engine import Run
+
+CENSUS = "census"  # the name of its task, and a line in the log
 
 turns = []  # when a task that is always ready got its turn, since the last report
 
@@ -25,17 +28,22 @@ async def time_turns():
         await trio.sleep(0.02)
 
 
-def report():
+async def report():
     if not turns:
         trio.lowlevel.spawn_system_task(time_turns)
-    stall = max((b - a for a, b in pairwise([*turns, time.process_time()])), default=0)
+    pause = max((b - a for a, b in pairwise([*turns, time.process_time()])), default=0)
     gc.collect()
     runs = sum(type(thing) is Run for thing in gc.get_objects())
     tasks = tasks_under(trio.lowlevel.current_root_task())
     turns[:] = [time.process_time()]
-    print(json.dumps({"tasks": tasks, "runs": runs, "stall": stall}), flush=True)
+    logging.getLogger("lcdata").info(CENSUS)
+    print(json.dumps({"tasks": tasks, "runs": runs, "pause": pause}), flush=True)
+
+
+def start_report():
+    trio.lowlevel.spawn_system_task(report, name=CENSUS)
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGUSR1, lambda *_: trio.lowlevel.current_trio_token().run_sync_soon(report))
+    signal.signal(signal.SIGUSR1, lambda *_: trio.lowlevel.current_trio_token().run_sync_soon(start_report))
     lcdata.cli.main()
