@@ -26,7 +26,11 @@ async def watch(versions: Versions, task_status: trio.TaskStatus[None] = trio.TA
     async with trio.open_nursery() as nursery:
         try:
             nursery.start_soon(
-                trio.to_thread.run_sync, _watch, versions.folder, lambda: token.run_sync_soon(notify), stop
+                trio.to_thread.run_sync,
+                _keep_watching,
+                versions.folder,
+                lambda: token.run_sync_soon(notify),
+                stop,
             )
             task_status.started()
             while True:
@@ -49,6 +53,16 @@ async def _reload_and_log(versions: Versions) -> None:
         if problem not in before:
             logger.warning("%s", problem)
     logger.debug("nodes reloaded", extra={"fields": {"nodes": len(versions.serving)}})
+
+
+def _keep_watching(folder: Path, notify: Callable[[], None], stop: threading.Event) -> None:
+    while not stop.is_set():
+        try:
+            _watch(folder, notify, stop)
+        except Exception as error:
+            report_fault("reload", error)
+            notify()
+            stop.wait(5)
 
 
 def _watch(folder: Path, notify: Callable[[], None], stop: threading.Event) -> None:
@@ -81,10 +95,6 @@ def _watch(folder: Path, notify: Callable[[], None], stop: threading.Event) -> N
                 logger.warning("the nodes folder cannot be watched, so it is read every 5 s: %s", error)
                 notify()
             stop.wait(0.25 if watched is None else 5)
-        except Exception as error:
-            report_fault("reload", error)
-            notify()
-            stop.wait(5)
 
 
 def _identity(folder: Path) -> tuple[int, int] | None:

@@ -38,7 +38,7 @@ class StallMonitor(trio.abc.Instrument):
     def __init__(self) -> None:
         self.count = 0
         self.users = 0
-        self._step_began, self._gc_began = perf_counter(), 0.0
+        self._step_began = perf_counter()
         self._read_cpu(self._step_began)
 
     # A step begins when the wait for I/O or the step before has ended. A busy loop makes many steps for each
@@ -57,20 +57,17 @@ class StallMonitor(trio.abc.Instrument):
         self._step_began = now
 
     def _read_cpu(self, now: float) -> None:
-        self._cpu, self._gc_seconds = thread_time(), 0.0
+        self._cpu, self._collections = thread_time(), _full_collections()
         self._cpu_reading_expires = now + _CPU_READING_SECONDS
-
-    def time_collection(self, phase: str, info: dict[str, int]) -> None:
-        """Add up garbage collections. One in any thread holds the GIL, and so the loop."""
-        if phase == "start":
-            self._gc_began = perf_counter()
-        elif self._gc_began:
-            self._gc_seconds += perf_counter() - self._gc_began
 
     def _report(self, task: Task, seconds: float, cpu_seconds: float) -> None:
         self.count += 1
-        times = {"wall_ms": seconds, "cpu_ms": cpu_seconds, "gc_ms": self._gc_seconds}
-        fields: dict[str, Any] = {"task": task.name} | {key: round(s * 1000, 1) for key, s in times.items()}
+        fields: dict[str, Any] = {
+            "task": task.name,
+            "wall_ms": round(seconds * 1000, 1),
+            "cpu_ms": round(cpu_seconds * 1000, 1),
+            "full_gc": _full_collections() > self._collections,
+        }
         culprit = f'the task "{task.name}"'
         if (reference := task.context.get(_RUN)) is not None and (run := reference()) is not None:
             fields |= {"run_id": run.id, "node": run.node.name}
@@ -89,14 +86,12 @@ def monitor_stalls() -> Iterator[StallMonitor]:
     if (monitor := _MONITOR.get()) is None:
         _MONITOR.set(monitor := StallMonitor())
         trio.lowlevel.add_instrument(monitor)
-        gc.callbacks.append(monitor.time_collection)
     monitor.users += 1
     try:
         yield monitor
     finally:
         monitor.users -= 1
         if not monitor.users:
-            gc.callbacks.remove(monitor.time_collection)
             trio.lowlevel.remove_instrument(monitor)
             _MONITOR.set(None)
 
@@ -104,6 +99,13 @@ def monitor_stalls() -> Iterator[StallMonitor]:
 def attribute_stalls_to(run: Run) -> None:
     """Name `run` in the stalls of the current task, and of the tasks that it starts."""
     _RUN.set(weakref.ref(run))
+
+
+def _full_collections() -> int:
+    # Not `gc.callbacks`: Python code in a collection lets threads switch inside `ast.parse`, and CPython 3.11
+    # then raises SystemError if the other thread is parsing too.
+    count: int = gc.get_stats()[-1]["collections"]
+    return count
 
 
 def _stalled_step(run: Run, task: Task, seconds: float) -> StepRecord | None:

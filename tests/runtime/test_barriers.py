@@ -11,6 +11,7 @@ from lcdata.engine import Run
 from lcdata.errors import StepError, sole
 from lcdata.faults import report_fault
 from lcdata.masking import Mask
+from lcdata.runtime import reload
 from lcdata.runtime.logs import json_logs
 from lcdata.runtime.metrics import Metrics
 from lcdata.runtime.warming import warm
@@ -185,6 +186,13 @@ async def test_reloading_goes_on_after_a_reload_that_raised(tmp_path, monkeypatc
             await until(lambda: "reload" in new_faults())
         write_project(tmp_path, {"second": {"type": "work"}})
         await until(lambda: "second" in server.runtime.versions.serving)
+
+
+async def test_a_server_outlives_a_fault_in_the_thread_that_watches(tmp_path, monkeypatch, new_faults):
+    monkeypatch.setattr(reload, "_watch", raising)
+    async with serving(tmp_path) as server:
+        await until(lambda: "reload" in new_faults())
+        assert (await server.run("echo", {"text": "hi"})).status_code == 200
 
 
 async def test_a_fault_in_warming_is_a_fatal_need_of_that_node(tmp_path, new_faults):

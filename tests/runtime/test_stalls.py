@@ -40,12 +40,11 @@ async def test_a_task_outside_any_run_is_named_once_however_many_runtimes_watch(
         gc.collect()
         time.sleep(0.11)
 
-    callbacks = len(gc.callbacks)
     with monitor_stalls(), monitor_stalls():
         async with trio.open_nursery() as nursery:
             nursery.start_soon(block, name="watched")
     async with trio.open_nursery() as nursery:
         nursery.start_soon(block, name="unwatched")
     [stall] = stalls(caplog, task="watched")
-    assert "run_id" not in stall and 0 < stall["gc_ms"] < stall["wall_ms"]
-    assert not stalls(caplog, task="unwatched") and len(gc.callbacks) == callbacks
+    assert "run_id" not in stall and stall["full_gc"]
+    assert not stalls(caplog, task="unwatched")

@@ -51,7 +51,7 @@ def stalls(log):
     """
     for line in log:
         if line.get("cpu_ms", 0) > STALL_CPU_MS and line["task"] not in (CENSUS, START_UP):
-            yield f"{line['message']}, with {line['cpu_ms']:.0f} ms of CPU and {line['gc_ms']:.0f} ms of GC"
+            yield f"{line['message']}, with {line['cpu_ms']:.0f} ms of CPU{' (full GC)' * line['full_gc']}"
 
 
 def after_a_kill(told, records):

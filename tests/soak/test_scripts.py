@@ -43,7 +43,7 @@ def test_a_plugin_that_computes_on_the_loop_is_a_fault_of_the_scripts(tmp_path):
 
 
 def test_a_stall_without_cpu_is_no_fault():
-    line = {"message": "held", "task": "run a", "wall_ms": 900, "cpu_ms": 99, "gc_ms": 0}
+    line = {"message": "held", "task": "run a", "wall_ms": 900, "cpu_ms": 99, "full_gc": False}
     assert [len([*audit.stalls([line | {"cpu_ms": ms}])]) for ms in (99, 101)] == [0, 1]
 
 
