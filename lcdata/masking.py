@@ -7,6 +7,7 @@ locates those. So the cost is linear in the text and in the secrets, and no sing
 
 import copy
 import json
+import re
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
@@ -26,6 +27,7 @@ _WINDOW = 8192
 _MAX_UNINDEXED = 16  # for so few patterns, `in` is quicker than an index
 _MAX_GROWTH = 12  # a character takes up to so many in a spelling
 _VALUE_COST = 32
+_NEEDS_NO_ESCAPE = re.compile(r"[A-Za-z0-9_.~-]{1,256}")
 
 # It is told the cost of work ahead, in characters, and may raise in order to stop it.
 Charge = Callable[[int], None]
@@ -158,7 +160,7 @@ class Mask:
                 for variant in {bare, bare.replace("\r\n", "\n"), bare.replace("\n", "\r\n")}:
                     self._add_spellings(variant, [str])
             else:
-                self._add_spellings(text, _SPELLINGS)
+                self._add_spellings(text, [str] if _NEEDS_NO_ESCAPE.fullmatch(text) else _SPELLINGS)
         return True
 
     def _add_spellings(self, secret: str, spellings: Iterable[Callable[[str], str]]) -> None:

@@ -11,10 +11,10 @@ from urllib.parse import quote_plus
 
 import msgspec
 
-from lcdata.documents import decode_json
+from lcdata.documents import PIECE, decode_json
 from lcdata.templates.budget import CHARACTERS_PER_STEP, Budget, bounded
 from lcdata.templates.printf import printf
-from lcdata.templates.printing import JsonText, describe, in_pieces, to_json, to_text
+from lcdata.templates.printing import JsonText, describe, in_pieces, split_in_pieces, to_json, to_text
 
 Function = Callable[..., Any]
 
@@ -154,15 +154,19 @@ def _join(budget: Budget, items: Any, separator: Any) -> str:
 def _split(budget: Budget, value: Any, separator: Any) -> list[str]:
     text, separator = budget.read(value), budget.read(separator)
     budget.spend(text.count(separator), len(text))
-    return text.split(separator) if text and separator else list(text)
+    if not text or not separator:
+        return [
+            character for start in range(0, len(text), PIECE) for character in text[start : start + PIECE]
+        ]
+    return [part for parts in split_in_pieces(text, separator) for part in parts]
 
 
 def _replace(budget: Budget, value: Any, old: Any, new: Any) -> str:
     text, old, new = budget.read(value), budget.read(old), budget.read(new)
     budget.room(len(text) + text.count(old) * (len(new) - len(old)))
-    if len(old) == 1:
-        return in_pieces(lambda piece: piece.replace(old, new), text)
-    return text.replace(old, new)
+    if not old:
+        return in_pieces(lambda piece: piece.replace("", new, len(piece)), text) + new
+    return new.join([new.join(parts) for parts in split_in_pieces(text, old)])
 
 
 def _contains(budget: Budget, whole: Any, part: Any) -> bool:

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from lcdata.templates.budget import Budget
-from lcdata.templates.printing import describe, to_json
+from lcdata.templates.printing import describe, in_pieces, to_json
 
 _VERB = re.compile(r"%([-+# 0]*+)([0-9]{0,9})(?:\.([0-9]{0,9}))?(.?)", re.DOTALL)
 
@@ -41,7 +41,7 @@ def _format(budget: Budget, verb: str, flags: str, precision: int | None, value:
         text = budget.read(value)[:precision]
         return to_json(text) if verb == "q" else text
     if verb in ("x", "X") and isinstance(value, str):
-        text = budget.read(value).encode().hex()
+        text = in_pieces(lambda piece: piece.encode().hex(), budget.read(value))
         return text.upper() if verb == "X" else text
     if type(value) in (int, float):
         if verb in ("g", "G") and precision is None:

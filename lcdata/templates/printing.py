@@ -1,7 +1,7 @@
 """How a value looks as text, as JSON and in a message."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -59,6 +59,18 @@ def in_pieces(convert: Callable[[str], str], text: str) -> str:
         charge(8 * len(piece := text[start : start + PIECE // 8]))
         pieces.append(convert(piece))
     return "".join(pieces)
+
+
+def split_in_pieces(text: str, separator: str) -> Iterator[list[str]]:
+    """Yield the parts of `text.split(separator)`, a few at a time."""
+    start = 0
+    while len(text) - start > PIECE and (first := text.find(separator, start)) >= 0:
+        charge(PIECE)
+        window = text[start : first + len(separator) + PIECE]
+        *parts, unfinished = window.split(separator)
+        start += len(window) - len(unfinished)
+        yield parts
+    yield text[start:].split(separator)
 
 
 def to_text(value: Any) -> str:

@@ -1,3 +1,4 @@
+import random
 import threading
 from urllib.parse import quote, quote_plus
 
@@ -58,6 +59,18 @@ async def test_a_cancel_stops_a_render_before_its_budget_does(template):
     with trio.move_on_after(0.01) as scope:
         await compute(template.render, {})
     assert scope.cancelled_caught
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_split_and_replace_in_pieces_agree_with_one_call(seed, monkeypatch):
+    monkeypatch.setattr(printing, "PIECE", 8)
+    rng = random.Random(seed)
+    split, replace = compile_template("{{split .text .old}}"), compile_template('{{replace .text .old "-"}}')
+    for _ in range(300):
+        text, old = ("".join(rng.choices("aab", k=rng.randrange(size))) for size in (60, 5))
+        data = {"text": text, "old": old}
+        assert split.value(data) == (text.split(old) if text and old else list(text))
+        assert replace.value(data) == text.replace(old, "-")
 
 
 async def test_a_value_that_repeats_a_shared_part_is_not_printed_without_end(monkeypatch):
