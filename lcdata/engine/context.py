@@ -72,7 +72,10 @@ class Context:
         self.chunks.write(kind, data, details)
 
     def publish(self, field: str, text: str) -> None:
-        """Add to an output's live text. The pieces joined must equal that output in the end."""
+        """Add to an output's live text. The pieces joined must equal that output in the end.
+
+        Nothing is passed on from a node with a secret output, since no reader could mask it yet.
+        """
         for tap in () if self._frame.concealed else self._frame.taps:
             if tap.path == (field,) and text:
                 self._frame.mark_streamed()

@@ -17,7 +17,7 @@ from trio.lowlevel import checkpoint_if_cancelled
 
 from lcdata.catalog.steps import Call, Limits, Step, Switch, combine, exports
 from lcdata.catalog.values import Value
-from lcdata.documents import compute, is_large
+from lcdata.documents import charge, compute, is_large
 from lcdata.engine.choices import choose_case, holds
 from lcdata.engine.live import Tap
 from lcdata.engine.run import Frame, Run
@@ -56,7 +56,8 @@ async def recover(
     if attempts := _writes_of(parent, step, path):
         recovery = Recovery(attempts, parent.recovery)
     if "calls" in parent.catalog.nodes[handler.node].inputs:
-        report["calls"] = [describe_call(parent.run, call) for call in recovery.calls()] if recovery else []
+        made = list(recovery.calls()) if recovery else []
+        report["calls"] = await compute(lambda: [describe_call(parent.run, call) for call in made])
     call = Call(
         id=handler.id,
         place=handler.place,
@@ -73,7 +74,7 @@ async def recover(
 
 def describe_call(run: Run, call: Writes) -> dict[str, Any]:
     """A call that wrote, as an error handler is told of it."""
-    input, output = run.mask.clean([call.input, call.output if call.completed else None])
+    input, output = run.mask.clean([call.input, call.output if call.completed else None], charge)
     return {"node": call.node, "input": input, "finished": call.completed, "output": output}
 
 

@@ -78,7 +78,7 @@ class Command(NodeType):
             raise StepError(
                 f'cannot start "{program}": {getattr(error, "strerror", error)}', "command"
             ) from None
-        stdout, stderr = (bytes(data).decode(errors="replace") for data in (output.stdout, output.stderr))
+        stdout, stderr = (data.decode(errors="replace") for data in (output.stdout, output.stderr))
         if code:
             context.write_failed()
         if code and self._keys.fail_on_error:
@@ -119,7 +119,7 @@ class _Output:
                 count += 1
                 await self._context.breathe()
         if sent < len(self.stdout):
-            self._context.emit("line", self.stdout[sent:].decode(errors="replace"))
+            self._context.emit("line", str(memoryview(self.stdout)[sent:], errors="replace"))
 
     def _add(self, kept: bytearray, data: bytes | bytearray) -> None:
         kept += data

@@ -113,7 +113,7 @@ class _Answer:
         self.start = 0  # where it begins in `response`
 
     async def get(self, request: ChatRequest, toolbox: Toolbox, max_turns: int) -> dict[str, Any]:
-        if earlier := toolbox.earlier_results(self.context):
+        if earlier := await self.context.compute(toolbox.earlier_results, self.context):
             self.results += earlier
             request = replace(request, messages=[*request.messages, Message("assistant", "", earlier)])
         text, reply = await self._ask(request)

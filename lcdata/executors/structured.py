@@ -9,11 +9,14 @@ import msgspec
 
 from lcdata.catalog import Field
 from lcdata.catalog.fields import object_schema, read_fields
-from lcdata.documents import Place, json_in, read_struct
+from lcdata.documents import Place, charge, json_in, read_struct
 
 _WHOLE_CHARACTERS = re.compile(
     r'(?:[^"\\]+|\\[^u]|\\u[dD][89abAB]\w\w\\u\w{4}|\\u(?![dD][89abAB])\w{4})*+', re.DOTALL
 )
+
+
+_VALIDATION_COST = 32  # for each character: jsonschema is slow
 
 
 class _FlatFields(msgspec.Struct):
@@ -37,6 +40,7 @@ class Structure:
         from jsonschema import Draft202012Validator, exceptions, validators
         from referencing import Registry
 
+        charge(_VALIDATION_COST * len(text))
         value = json_in(text)
         kind = validators.validator_for(self.schema, Draft202012Validator)
         # An empty registry: a `$ref` to a URL is never fetched.

@@ -162,11 +162,11 @@ def _split(budget: Budget, value: Any, separator: Any) -> list[str]:
 
 
 def _replace(budget: Budget, value: Any, old: Any, new: Any) -> str:
-    text, old, new = budget.read(value), budget.read(old), budget.read(new)
-    budget.room(len(text) + text.count(old) * (len(new) - len(old)))
-    if not old:
-        return in_pieces(lambda piece: piece.replace("", new, len(piece)), text) + new
-    return new.join([new.join(parts) for parts in split_in_pieces(text, old)])
+    text, sought, put = budget.read(value), budget.read(old), budget.read(new)
+    budget.room(len(text) + text.count(sought) * (len(put) - len(sought)))
+    if not sought:
+        return in_pieces(lambda piece: piece.replace("", put, len(piece)), text) + put
+    return put.join([put.join(parts) for parts in split_in_pieces(text, sought)])
 
 
 def _contains(budget: Budget, whole: Any, part: Any) -> bool:
