@@ -14,10 +14,11 @@ import trio
 from msgspec import Struct
 from quart import Response, request
 
+from lcdata.documents import compute, decode_json, encode_json
 from lcdata.errors import ForbiddenError
 from lcdata.executors.mcp import import_with_sdk
 from lcdata.runtime.ledger import Handle
-from lcdata.server.requests import RunRequest, read_body, start_run
+from lcdata.server.requests import LARGE_BODY, RunRequest, read_body, start_run
 from lcdata.server.rights import authorize
 from lcdata.server.site import Site, answer, current, unmetered
 
@@ -63,12 +64,14 @@ async def with_mcp(app: Any, site: Site) -> AsyncIterator[Any]:
     @unmetered  # a cancel is; anything else is counted here
     async def mcp() -> Response:
         visit, session = current(), request.headers.get(_SESSION, "")
-        body, message = b"", _Message()
+        body, arguments, message = b"", None, _Message()
         # Only a token with the rights of the one that made a call can cancel it.
         rights = visit.caller.name, visit.caller.nodes, visit.caller.envs
         try:
             body = await read_body(site.runtime.settings.max_body_mb, "max_body_mb")
             with suppress(ValueError, RecursionError):  # the SDK says what is wrong with it
+                if len(body) > LARGE_BODY:
+                    body, arguments = await compute(_split_arguments, body)
                 message = msgspec.json.decode(body, type=_Message)
         finally:
             named = message.params.request_id if message.params else None
@@ -82,7 +85,7 @@ async def with_mcp(app: Any, site: Site) -> AsyncIterator[Any]:
             if session and message.id is not None:
                 calls[key] = call
             try:
-                await _hand_over(app, body, opening=message.method == "initialize")
+                await _hand_over(app, body, arguments, opening=message.method == "initialize")
             finally:
                 if calls.get(key) is call:
                     del calls[key]
@@ -98,7 +101,15 @@ async def with_mcp(app: Any, site: Site) -> AsyncIterator[Any]:
     yield wrapped
 
 
-async def _hand_over(app: Any, body: bytes, opening: bool) -> None:
+def _split_arguments(body: bytes) -> tuple[bytes, dict[str, Any] | None]:
+    """Take a tool call's arguments out of its body, since the SDK would parse them on the event loop."""
+    match message := decode_json(body):
+        case {"method": "tools/call", "params": {"arguments": dict(arguments)} as params}:
+            return encode_json(message | {"params": params | {"arguments": {}}}), arguments
+    return body, None
+
+
+async def _hand_over(app: Any, body: bytes, arguments: dict[str, Any] | None, opening: bool) -> None:
     visit = current()
     runtime, scope = visit.site.runtime, dict[str, Any](request.scope)
     env = request.args.get("env") or runtime.settings.env
@@ -108,15 +119,19 @@ async def _hand_over(app: Any, body: bytes, opening: bool) -> None:
         raise ForbiddenError(f"{error}; name one in ?env=") from None
     runtime.credentials.environment(env)
     await import_with_sdk("lcdata.server.mcp_tools", "/mcp")
-    from lcdata.server.mcp_tools import answer_request, tool_server
+    from lcdata.server.mcp_tools import answer_request, tool_input, tool_server
 
     async def start(name: str, input: dict[str, Any]) -> Handle:
+        if arguments is not None:
+            input = await trio.to_thread.run_sync(tool_input, arguments)
         return await start_run(visit, name, RunRequest(input=input, env=env))
 
     headers = (await app.process_response(answer(b""))).headers  # those of every route, such as for CORS
     if opening:
         headers[_SESSION] = secrets.token_hex(16)
         headers.add("Access-Control-Expose-Headers", _SESSION)
+    if arguments is not None:  # the body is shorter than the client said
+        scope["headers"] = [header for header in scope["headers"] if header[0] != b"content-length"]
     reply: _Reply = scope[_REPLY]
     reply.headers = [(k.lower().encode(), v.encode()) for k, v in headers if not k.startswith("Content-")]
     await answer_request(tool_server(runtime, visit.caller, start), scope, body, reply.from_sdk)

@@ -14,14 +14,14 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from lcdata import __version__
 from lcdata.catalog import Catalog
 from lcdata.catalog.describe import summary
-from lcdata.documents import check_depth
+from lcdata.documents import check_depth, decode_json, encode_json
 from lcdata.engine.events import Event, EventLog
 from lcdata.errors import InputError, LcdataError, did_you_mean
 from lcdata.executors.tools import tool_name
 from lcdata.faults import report_fault
 from lcdata.masking import Mask
 from lcdata.runtime import Runtime
-from lcdata.runtime.ledger import Handle
+from lcdata.runtime.ledger import Handle, committed_record
 from lcdata.server.rights import permits
 from lcdata.server.tokens import Caller
 
@@ -67,7 +67,7 @@ def tool_server(runtime: Runtime, caller: Caller, start: Start, **options: Any) 
             raise MCPError(types.INVALID_PARAMS, f'there is no tool "{asked.name:.100}"{hint}')
         catalog = versions.catalog_of(name)
         try:
-            run = await start(name, await trio.to_thread.run_sync(_input, asked.arguments or {}))
+            run = await start(name, await trio.to_thread.run_sync(tool_input, asked.arguments or {}))
         except LcdataError as error:
             return _failure(mask.text(str(error).replace(f"{versions.folder}/", "")))
         try:
@@ -78,7 +78,7 @@ def tool_server(runtime: Runtime, caller: Caller, start: Start, **options: Any) 
             if not run.finished.is_set():
                 run.stop()
         schema = _output_schema(catalog.outputs[name].schema()) if name in catalog.outputs else {}
-        result = await trio.to_thread.run_sync(_result, run.record_json(), schema)
+        result = await trio.to_thread.run_sync(_result, await committed_record(run), schema)
         result.meta = {"lcdata/run_id": run.id}
         return result
 
@@ -120,10 +120,11 @@ def _nullable(schema: dict[str, Any]) -> dict[str, Any]:
     return loose
 
 
-def _input(arguments: dict[str, Any]) -> dict[str, Any]:
+def tool_input(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return a copy that holds only JSON values. Raises InputError."""
     try:
         check_depth(arguments)
-        return msgspec.json.decode(msgspec.json.encode(arguments), type=dict[str, Any])  # NaN becomes null
+        return dict(decode_json(encode_json(arguments)))  # NaN becomes null
     except ValueError as error:
         raise InputError(f"the arguments cannot be used: {error}") from None
 
@@ -153,11 +154,11 @@ def _step(event: Event) -> str:
 
 
 def _result(record: bytes, schema: dict[str, Any]) -> types.CallToolResult:
-    ending = msgspec.json.decode(record, type=_Ending)
+    ending = msgspec.convert(decode_json(record), _Ending)
     if ending.status != "completed":
         return _failure(ending.error or f"the run was {ending.status}")
     output = ending.output or {}
-    text = types.TextContent(text=msgspec.json.encode(output).decode())
+    text = types.TextContent(text=encode_json(output).decode())
     # Declared outputs are not enforced, and a client refuses a whole result for one value that does not fit.
     for misfit in list(Draft202012Validator(schema).iter_errors(output)):
         *above, last = misfit.absolute_path

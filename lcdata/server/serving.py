@@ -1,6 +1,7 @@
 """A server's life: start, serve, and stop without losing a run."""
 
 import gc
+import importlib
 import logging
 import signal
 import socket
@@ -67,6 +68,9 @@ async def serve(files: ProjectFiles, on_ready: Callable[[str], None]) -> None:
 async def open_site(files: ProjectFiles) -> AsyncIterator[Site]:
     settings = files.settings
     secret = await trio.to_thread.run_sync(signing_secret, settings)
+    # Not left to the watcher's thread. This import builds syntax trees, as adding routes does, and CPython
+    # 3.11 can raise SystemError when two threads do that at once.
+    await trio.to_thread.run_sync(importlib.import_module, "watchfiles")
     opening = _alone
     if settings.cluster_url:
         opening = await trio.to_thread.run_sync(from_cluster, "front:open_front")

@@ -1,6 +1,7 @@
 import json
 
 from tests.projects import call, pipeline
+from tests.server.test_mcp import connected
 from tests.servers import SECRET, read_until, serving, until
 
 COUNT = {"type": "transform", "template": "{{index .input.numbers 0}}", "input": {"numbers": "[]int"}}
@@ -38,3 +39,11 @@ async def test_a_socket_is_not_compressed_since_that_would_hold_the_loop(tmp_pat
     async with serving(tmp_path) as server, await server.raw("GET", "/ws/nodes/echo", b"", offer) as stream:
         head = await stream.receive_some()
         assert head.startswith(b"HTTP/1.1 101") and b"deflate" not in head
+
+
+async def test_large_arguments_reach_an_mcp_tool_and_are_checked(tmp_path):
+    async with serving(tmp_path, {"count": COUNT}) as server, connected(server) as client:
+        result = await client.call_tool("count", {"numbers": ["7"] * 20_000})
+        assert result.structured_content == {"result": "7"}
+        refused = await client.call_tool("count", {"numbers": [*["7"] * 20_000, "x"]})
+        assert refused.is_error and "numbers[20000]" in refused.content[0].text
