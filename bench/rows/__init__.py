@@ -11,5 +11,6 @@ ROWS = [
     "local",
     "startup",
     "recall",
+    "history",
     "cluster",
 ]

@@ -27,6 +27,7 @@ from lcdata.store.records import LARGE_RECORD_BYTES, outline, prepared, stored_o
 T = TypeVar("T")
 
 RETRY = 0.25
+_CLAIM_TIMEOUT = 10.0
 _LAST_WORDS = 3.0  # for the store and the broker to take the ends of the last runs
 
 logger = logging.getLogger("lcdata")
@@ -101,7 +102,10 @@ class Carrier(History):
         self.carry(run)
 
     async def flush(self) -> None:
-        """Nothing waits to be written."""
+        """Wait until the runs that began here are stored, or that has failed. A job is stored already."""
+        with trio.move_on_after(_CLAIM_TIMEOUT):
+            for carried in [carried for carried in self.carried.values() if not carried.claimed.is_set()]:
+                await carried.claimed.wait()
 
     async def keep(self, run: Run) -> None:
         """Store the end of a run. After an unexpected fault, its outline is stored instead if that can be."""

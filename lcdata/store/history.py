@@ -8,7 +8,7 @@
 
 import logging
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from time import perf_counter
 from typing import TypeVar
 
@@ -220,6 +220,9 @@ class History:
                 raise
             logger.error("run history is damaged: %s", error)
             self._damage = str(error)
+            if not self._recovered:
+                with suppress(DamagedStoreError):
+                    await self._database.write(recover)
             await self._commit(batch)
         for stored in batch:
             self._unwritten.pop(stored.id, None)
