@@ -22,7 +22,7 @@ from lcdata.settings import MB, Settings
 from lcdata.store import Connection, Database, History, Stored, runs
 from lcdata.store.audio import without_audio
 from lcdata.store.database import DamagedStoreError
-from lcdata.store.records import LARGE_RECORD_BYTES, outline, prepared, stored_of
+from lcdata.store.records import LARGE_RECORD_BYTES, outline, prepared
 
 T = TypeVar("T")
 
@@ -231,7 +231,7 @@ class Carrier(History):
         """Store a run that began here. If that fails, the run goes on, and its end is stored unclaimed."""
         try:
             with suppress(StoreError, ConflictError):
-                await claims.accept(self.execute, stored_of(run), "", False, self.broker.name)
+                await claims.accept(self.execute, await prepared(run), "", False, self.broker.name)
         except Exception as error:
             report_fault("store", error, run.mask, run_id=run.id)
 

@@ -8,6 +8,7 @@ import trio
 from msgspec import Struct
 from msgspec.structs import replace
 
+from lcdata.documents import is_large
 from lcdata.engine import Run
 from lcdata.faults import encodable, report_fault
 from lcdata.store.audio import without_audio
@@ -79,9 +80,8 @@ def stored_of(run: Run) -> Stored:
 
 async def prepared(run: Run) -> Stored:
     """Encode the run for the store, without its audio. Large work is done in a thread."""
-    # Only an ended run can be read from another thread, since nothing changes it any more.
-    is_large = run.log.dropped or run.log.size + run.output_size > LARGE_RECORD_BYTES
-    if is_large and run.record.ended_at is not None:
+    # The events hold each step's output. The thread is not one of `compute`'s few, which runs may have taken.
+    if run.log.dropped or run.log.size + run.output_size > LARGE_RECORD_BYTES or is_large(run.record.input):
         return await stripped(await trio.to_thread.run_sync(stored_of, run))
     return await stripped(stored_of(run))
 
