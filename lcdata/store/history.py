@@ -108,16 +108,6 @@ class History:
                 await self.flush()
         return await self._read(read)
 
-    async def page(
-        self, filters: dict[str, str], limit: int, offset: int, max_bytes: int
-    ) -> tuple[int, list[tuple[str, bytes]]]:
-        """How many runs have these column values, and the ids and records of a page of them, newest first."""
-        client, node, status = map(filters.get, ("client", "node", "status"))
-        page = await self.search(
-            RunQuery(client=client, node=node, status=status, limit=limit, offset=offset, max_bytes=max_bytes)
-        )
-        return page.total or 0, page.rows
-
     async def retention(self) -> Retention:
         """Return the limits of history, and how far back it reaches. Raises StoreError."""
         oldest = await self._read(listing.oldest_start)
