@@ -11,6 +11,7 @@ from cyclopts import Parameter
 
 from lcdata.cli import output
 from lcdata.cli.options import HERE, ProjectFolder, project_root, seconds_in
+from lcdata.credentials import child_environment
 from lcdata.errors import InputError
 from lcdata.server.tokens import issue, signing_secret
 from lcdata.settings import load_settings
@@ -59,7 +60,12 @@ def serve(
             command = [sys.executable, "-m", "webbrowser", f"{url}/#token={token}"]
             browsers.append(
                 subprocess.Popen(
-                    command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True
+                    command,
+                    stdin=DEVNULL,
+                    stdout=DEVNULL,
+                    stderr=DEVNULL,
+                    env=child_environment(),
+                    start_new_session=True,
                 )
             )
         else:

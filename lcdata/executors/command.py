@@ -1,6 +1,5 @@
 """Runs a program, without a shell, and ends all that it started."""
 
-import os
 import re
 import shutil
 from contextlib import suppress
@@ -10,7 +9,7 @@ from typing import Annotated, Any
 import trio
 
 from lcdata.catalog import NodeKeys, NodeType, Source, about
-from lcdata.credentials import KEY_VARIABLES, Environment
+from lcdata.credentials import Environment, child_environment
 from lcdata.engine import Context, Services
 from lcdata.errors import Need, StepError
 from lcdata.masking import Mask
@@ -20,7 +19,6 @@ from lcdata.templates import to_text
 # After this many lines, a chunk holds all that one read brought, so that a flood reaches the size limit soon.
 SINGLE_LINES = 100_000
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash", "fish"}
-_OUR_SECRETS = {"LCDATA_TOKEN", "LCDATA_JWT_SECRET", "HF_TOKEN"}
 
 
 class CommandKeys(NodeKeys, kw_only=True):
@@ -134,8 +132,4 @@ async def _feed(stream: trio.abc.SendStream, data: bytes) -> None:
 
 def inherited_variables(mask: Mask) -> dict[str, str]:
     """This process's variables, without those that are lcdata's secrets."""
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name not in _OUR_SECRETS and name not in KEY_VARIABLES and not mask.is_secret(value.strip())
-    }
+    return {name: value for name, value in child_environment().items() if not mask.is_secret(value.strip())}

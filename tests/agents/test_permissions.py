@@ -13,3 +13,10 @@ def test_consent_shows_an_mcp_nodes_command_or_server():
         "call the tool t at https://example.com/mcp",
         "run the command: serve --all",
     ]
+
+
+def test_consent_shows_the_folder_whose_files_a_form_sends():
+    form = {"type": "http", "url": "https://a.test/", "headers": {"content-type": "multipart/form-data"}}
+    for body, end in [({"f": "text"}, ""), ({"f": [{"file": "notes.txt"}]}, ", with files from ~")]:
+        nodes = {"up": {"up.json": node_file(form | {"root": "~", "body": body})}}
+        assert permissions(nodes, NODE_TYPES) == [f"send POST requests to a.test{end}"]

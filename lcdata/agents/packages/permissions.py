@@ -15,6 +15,7 @@ from lcdata.agents.packages.packing import compiled
 from lcdata.catalog import NodeType, NodeTypes
 from lcdata.catalog.editing import Files
 from lcdata.documents import Place, read_struct
+from lcdata.executors.multipart import sends_files
 from lcdata.templates import to_text
 
 _HARMLESS = ("llm", "tts", "embedding", "transform", "agent")
@@ -50,7 +51,8 @@ def _command(keys: Any, files: Files) -> str:
 def _http(keys: Any) -> str:
     method = keys.method.strip().upper() or ("GET" if keys.body in (None, "") else "POST")
     host = _FIXED_HOST.match(keys.url.strip())
-    return f"send {method} requests to {host[1] if host else 'any host'}"
+    files = f", with files from {keys.root}" if sends_files(keys.headers, keys.body) else ""
+    return f"send {method} requests to {host[1] if host else 'any host'}{files}"
 
 
 def _database(keys: Any) -> str:

@@ -1,6 +1,5 @@
 """Bytes from and to files, URLs and git. No read takes more than a package may hold."""
 
-import os
 import re
 import tempfile
 from contextlib import aclosing
@@ -9,6 +8,7 @@ from pathlib import Path
 import trio
 
 from lcdata.agents.packages.formats import MOST_BYTES
+from lcdata.credentials import child_environment
 from lcdata.errors import InputError, LcdataError, StepError
 from lcdata.outbound import Guard, Http
 from lcdata.processes import process_tree
@@ -74,7 +74,7 @@ def download(url: str, settings: Settings) -> bytes:
 
 
 def git(folder: Path, *arguments: str) -> None:
-    env = {name: value for name, value in os.environ.items() if name not in _REPOSITORY}
+    env = {name: value for name, value in child_environment().items() if name not in _REPOSITORY}
     env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": _PROTOCOLS}
 
     async def run() -> str | None:

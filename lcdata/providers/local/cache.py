@@ -18,6 +18,7 @@ from typing import Literal
 
 import trio
 
+from lcdata.credentials import child_environment
 from lcdata.errors import StepError, missing_extra
 
 Kind = Literal["gguf", "whisper", "piper", "embedding"]
@@ -97,13 +98,14 @@ async def _build(kind: Kind, source: str | Path, folder: Path) -> None:
     await trio.to_thread.run_sync(shutil.rmtree, scratch, True)
     scratch.mkdir(exist_ok=True)
     child = None
+    hub = {name: value for name, value in os.environ.items() if name == "HF_TOKEN"}  # it downloads the model
     try:
         work = Path(tempfile.mkdtemp(dir=scratch))
         with tempfile.TemporaryFile() as report:
             # Not `run_process`, whose nursery would wrap a KeyboardInterrupt in a group.
             child = await trio.lowlevel.open_process(
                 [sys.executable, "-P", "-m", "lcdata.providers.local.build", kind, str(source), str(work)],
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                env=child_environment() | hub | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 stdin=subprocess.DEVNULL,
                 stdout=report,
                 start_new_session=True,  # Ctrl-C is ours to handle
