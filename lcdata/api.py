@@ -10,6 +10,7 @@ import msgspec
 import trio
 
 from lcdata import engine
+from lcdata.documents import compute
 from lcdata.durations import parse_duration
 from lcdata.engine import Event, Record
 from lcdata.errors import InputError
@@ -40,7 +41,9 @@ class Run:
     async def wait(self) -> Record:
         """The record, once the run has ended. A failure is a record too, and does not raise."""
         await self._run.finished.wait()
-        return self.record
+        with trio.CancelScope(shield=True):  # the run has its result, so the caller gets it
+            encoded = await compute(self._run.record_json)
+        return msgspec.json.decode(encoded, type=Record)
 
     async def cancel(self, path: str | None = None) -> Record:
         """Cancel the run, or the step at `path`. Returns when that work has stopped.

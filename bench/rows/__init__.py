@@ -11,6 +11,8 @@ ROWS = [
     "local",
     "startup",
     "recall",
+    "knowledge",
     "history",
+    "masking",
     "cluster",
 ]

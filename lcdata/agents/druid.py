@@ -124,7 +124,8 @@ class Druid(NodeType):
             await open_graphs(context.services),
             context.masked(input.get("goal", "")).strip() or message,
         )
-        prompt, past = self._prompt.render({"input": input}).strip(), list[Cycle]()
+        prompt = (await context.compute(self._prompt.render, {"input": input})).strip()
+        past: list[Cycle] = []
         cycle = Cycle(id=_new_id(), goal=goal, after="", observation=message, source="user")
         context.tell_thought("goal", goal, 1)
         with context.budget(self._keys.token_budget):

@@ -86,7 +86,11 @@ class Knowledge(Provided):
         if self._operation == "list":
             listed = await graphs.listed()
             return {"graphs": listed, "count": len(listed)}
-        name = input["graph"] if self._graph is None else self._graph.render({"input": input})
+        name = (
+            input["graph"]
+            if self._graph is None
+            else await context.compute(self._graph.render, {"input": input})
+        )
         output: dict[str, Any] = {}
         match self._operation:
             case "apply":

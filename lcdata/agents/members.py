@@ -14,7 +14,7 @@ from lcdata.catalog import Node, NodeType, Source
 from lcdata.catalog.pipelines import read_limits
 from lcdata.catalog.shapes import ANY, follow, having, typed
 from lcdata.catalog.values import Reference, Value, checked_template, compile_value
-from lcdata.documents import Place, json_in
+from lcdata.documents import Place, compute, json_in
 from lcdata.engine import Context, Writes
 from lcdata.engine.choices import label_of
 from lcdata.errors import StepError, TemplateError, did_you_mean
@@ -38,7 +38,7 @@ class _Computed(NodeType):
         self._work = work
 
     async def execute(self, context: Context, input: dict[str, Any]) -> Result:
-        return self._work()
+        return await context.compute(self._work)
 
 
 class Member:
@@ -135,19 +135,23 @@ class Member:
         scope = task.scope(input)
         history = input.get("history", []) if "" in task.parts else []
         given: dict[str, Any] = {"message": task.message}
-        chosen = self._template.render(scope).strip() if self._template and self.kind == "router" else ""
+        chosen = ""
+        if self._template and self.kind == "router":
+            chosen = (await compute(self._template.render, scope)).strip()
         callee: Node | str
         if chosen:
             callee = self._computed(context, lambda: {"intent": chosen})
         elif self.node:
             callee = self.node
             given = (
-                self._input.get(scope) if self._input else _fitted(context, self.node, task, scope, history)
+                await compute(self._input.get, scope)
+                if self._input
+                else _fitted(context, self.node, task, scope, history)
             )
         elif self.model is None:
             callee = self._computed(context, lambda: self._compute(task, scope))
         else:
-            callee, given["instructions"] = self.model, self._instructions(scope)
+            callee, given["instructions"] = self.model, await compute(self._instructions, scope)
             if judged is not None:
                 given["message"] = f"The task:\n{judged.text}\n\nThe answer to check:\n{task.message}"
             if history:

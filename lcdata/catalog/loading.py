@@ -9,6 +9,7 @@ from typing import Any
 
 from lcdata.catalog.fields import Field, input_checker, read_fields, secret_names, with_implied
 from lcdata.catalog.formats import CommonKeys, NodeKeys, PipelineKeys
+from lcdata.catalog.journal import consistent_read
 from lcdata.catalog.linking import link
 from lcdata.catalog.nodes import Catalog, Node, NodeType
 from lcdata.catalog.pipelines import compile_pipeline, read_limits
@@ -24,6 +25,7 @@ NodeTypes = Mapping[str, type[NodeType]]
 NODE_NAME = re.compile(r"\w[\w.-]{0,99}")
 
 
+@consistent_read
 def load_catalog(
     root: Path, types: NodeTypes, only: str | None = None, instead: Mapping[str, Path | None] = {}
 ) -> Catalog:

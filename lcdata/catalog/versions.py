@@ -40,12 +40,11 @@ class Versions:
         self,
         drafts: Drafts,
         approve: Callable[[Catalog, Catalog], None] | None = None,
-        finish: Callable[[], None] | None = None,
     ) -> None:
         """Write and load nodes that pass their checks and break no other.
 
-        `approve` gets the catalogs before and after, in a thread, and may raise to refuse. `finish` runs
-        there after the writing. If it or a write fails, all that was replaced is put back.
+        `approve` gets the catalogs before and after, in a thread, and may raise to refuse.
+        If a write fails, all that was replaced is put back.
         """
 
         def write() -> None:
@@ -55,7 +54,7 @@ class Versions:
             if approve is not None:
                 approve(before, after)
             try:
-                editing.replace(self._settings, drafts, finish)
+                editing.replace(self._settings, drafts)
             except OSError as error:
                 raise LcdataError(f"cannot write to the nodes folder: {error.strerror}") from None
 

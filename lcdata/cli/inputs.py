@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from lcdata.documents import MAX_DEPTH, _syntax_hint
+from lcdata.documents import MAX_DEPTH, syntax_hint
 from lcdata.errors import InputError
 from lcdata.settings import MB
 
@@ -66,7 +66,7 @@ def _parse(content: bytes) -> Any:
     except UnicodeError:
         cause = "is not valid UTF-8 text; save it as UTF-8"
     except json.JSONDecodeError as error:
-        cause = f"is not valid JSON at line {error.lineno}, column {error.colno}: {_syntax_hint(error)}"
+        cause = f"is not valid JSON at line {error.lineno}, column {error.colno}: {syntax_hint(error)}"
     except msgspec.DecodeError as error:
         cause = f"is not valid JSON: {error}"
     except RecursionError:

@@ -23,10 +23,10 @@ from lcdata.documents.reading import (
     MOST_PROBLEMS,
     Place,
     Problem,
-    _syntax_hint,
     read_json,
     read_request,
     read_struct,
+    syntax_hint,
 )
 
 __all__ = [
@@ -39,7 +39,6 @@ __all__ = [
     "Place",
     "Problem",
     "TooLargeError",
-    "_syntax_hint",
     "charge",
     "check_depth",
     "compute",
@@ -52,4 +51,5 @@ __all__ = [
     "read_json",
     "read_request",
     "read_struct",
+    "syntax_hint",
 ]

@@ -80,7 +80,7 @@ def read_json(file: Path, place: Place) -> dict[str, Any] | None:
         if not isinstance(document, dict):
             raise ValueError("the file must hold one JSON object, in braces")
     except json.JSONDecodeError as error:
-        place.error(f"not valid JSON at line {error.lineno}, column {error.colno}: {_syntax_hint(error)}")
+        place.error(f"not valid JSON at line {error.lineno}, column {error.colno}: {syntax_hint(error)}")
     except UnicodeError:
         place.error("the file is not valid UTF-8 text; save it as UTF-8")
     except RecursionError:
@@ -108,7 +108,7 @@ def _finite(text: str) -> float:
     return number
 
 
-def _syntax_hint(error: json.JSONDecodeError) -> str:
+def syntax_hint(error: json.JSONDecodeError) -> str:
     before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     if not error.doc.strip():
         return "the file is empty"

@@ -73,9 +73,9 @@ class HttpRequest(NodeType):
 
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
         scope, keys = {"input": input}, self._keys
-        url = self._url.render(scope)
+        url = await compute(self._url.render, scope)
         content = await self._form.parts(context, scope) if self._form else await compute(self._body, scope)
-        headers = {name: value.render(scope) for name, value in self._headers.items()}
+        headers = {name: await compute(value.render, scope) for name, value in self._headers.items()}
         parts = None
         if isinstance(content, list):
             parts, content = content, None

@@ -84,11 +84,12 @@ class Mcp(NodeType):
         scope, keys = {"input": input}, self._keys
         server: Endpoint | Program
         if keys.url:
-            server = Endpoint(context, keys.url, {k: v.render(scope) for k, v in self._headers.items()})
+            headers = {name: await context.compute(v.render, scope) for name, v in self._headers.items()}
+            server = Endpoint(context, keys.url, headers)
         else:
             env = inherited_variables(context.services.mask) | {
-                k: v.render(scope) for k, v in self._env.items()
+                name: await context.compute(v.render, scope) for name, v in self._env.items()
             }
             server = Program(context, self._command, self._folder, env)
-        arguments = input if self._arguments is None else self._arguments.get(scope)
+        arguments = input if self._arguments is None else await context.compute(self._arguments.get, scope)
         return await call_tool(context, server, keys.tool, arguments)

@@ -55,7 +55,7 @@ class Vector(NodeType):
             source.place.error('create_index needs "dimensions"')
 
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
-        index = self._index.render({"input": input})
+        index = await context.compute(self._index.render, {"input": input})
         if not 0 < len(index) <= 200:
             raise StepError("an index's name has 1 to 200 characters", "input")
         opening = partial(

@@ -12,7 +12,7 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
-from lcdata.documents import is_large
+from lcdata.documents import compute, is_large
 from lcdata.engine import EventLog, Run
 from lcdata.engine.records import Status
 from lcdata.errors import BusyError, ConflictError, EventsLostError, NotFoundError, StepError, StoreError
@@ -70,7 +70,7 @@ async def committed_record(run: Handle) -> bytes:
     await _wait_until_stored(run)
     if isinstance(run, Run) and run.finished.is_set() and _is_large(run):
         return await trio.to_thread.run_sync(run.record_json)  # nothing changes it any more
-    return run.record_json()
+    return await compute(run.record_json)
 
 
 def _is_large(run: Run) -> bool:
