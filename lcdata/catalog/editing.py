@@ -4,7 +4,7 @@ import json
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -70,10 +70,9 @@ def load_with(root: Path, types: NodeTypes, drafts: Drafts) -> Catalog:
 def replace(
     settings: Settings,
     drafts: Drafts,
-    finish: Callable[[], None] | None = None,
     records: Mapping[str, bytes | None] = {},
 ) -> None:
-    """Write the drafts, and keep the versions that they replace. It is all or nothing, `finish` included.
+    """Write the drafts, and keep the versions that they replace. It is all or nothing.
 
     `records` are other files of the nodes folder to write, or for None to delete, in the same change.
     """
@@ -87,7 +86,7 @@ def replace(
                     changes |= _changes(root / name, old, files)
                     if old:
                         kept.append(_keep(settings, name, old))
-            journal.commit(root, {**changes, **records}, finish)
+            journal.commit(root, {**changes, **records})
         except Exception:  # not an interrupt, which may come after the commit
             for folder in kept:
                 shutil.rmtree(folder, ignore_errors=True)

@@ -85,8 +85,8 @@ def exclusive(root: Path) -> Iterator[None]:
         yield
 
 
-def commit(root: Path, changes: Mapping[str, bytes | None], finish: Callable[[], None] | None = None) -> None:
-    """Write each path under `root`, in order, or delete it for None, and then call `finish`.
+def commit(root: Path, changes: Mapping[str, bytes | None]) -> None:
+    """Write each path under `root`, in order, or delete it for None.
 
     If anything raises, nothing has changed.
     """
@@ -104,8 +104,6 @@ def commit(root: Path, changes: Mapping[str, bytes | None], finish: Callable[[],
                     (root / step.path).rename(stage / f"old-{number}")
                 else:
                     (stage / f"new-{number}").replace(root / step.path)
-            if finish is not None:
-                finish()
             _delete_journal(root, steps)
         finally:
             _recover(root)

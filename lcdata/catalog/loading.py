@@ -129,13 +129,13 @@ def _compile(raw: dict[str, Any], folder: Path, place: Place, types: NodeTypes) 
         (place / "name").warn(f'the node is called "{name}", after its folder; "{keys.name}" is ignored')
     inputs = read_fields(keys.input, place / "input")
     outputs: dict[str, Field] = {}
+    files_read: dict[Path, bytes] = {}
     body: Sequence | NodeType
     if isinstance(keys, NodeKeys):
         outputs = read_fields(keys.output, place / "output")
         implied = types[kind].inputs
-        body = types[kind](
-            keys, Source(name, folder, place, {**implied, **inputs} if inputs else {}, outputs)
-        )
+        readable = {**implied, **inputs} if inputs else {}
+        body = types[kind](keys, Source(name, folder, place, readable, outputs, files_read))
         inputs = with_implied(inputs, body.inputs)
     else:
         assert isinstance(keys, PipelineKeys)
@@ -146,6 +146,7 @@ def _compile(raw: dict[str, Any], folder: Path, place: Place, types: NodeTypes) 
         description=keys.description or getattr(body, "description", ""),
         folder=folder,
         written=raw,
+        files_read=files_read,
         inputs=inputs,
         declared_outputs=outputs,
         check_input=input_checker(name, inputs),

@@ -71,6 +71,7 @@ class Node(Struct, frozen=True, kw_only=True, eq=False):
     description: str
     folder: Path
     written: dict[str, Any]  # the file's JSON
+    files_read: dict[Path, bytes]  # the other files that it was compiled from
     inputs: dict[str, Field]
     declared_outputs: dict[str, Field]
     check_input: Callable[[dict[str, Any], bool], dict[str, Any]]

@@ -1,6 +1,7 @@
 """A node type's view of the file that it is compiling."""
 
 from collections.abc import Iterable
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ class Source(Struct, frozen=True):
     place: Place
     inputs: dict[str, Field]
     outputs: dict[str, Field]
+    files_read: dict[Path, bytes] = {}  # by `text`, as they were at that moment
 
     def template(self, text: str, place: Place, escape: Escape = "none", file: str = "") -> Template:
         """Compile a template over `.input`. `file` names where the text is from; `.j2` means Jinja."""
@@ -65,7 +67,8 @@ class Source(Struct, frozen=True):
             elif path.stat().st_size > MAX_FILE_BYTES:
                 place.error(f'"{file}" is larger than {MAX_FILE_BYTES // 1_000_000} MB')
             else:
-                return path.read_text(encoding="utf-8-sig"), place
+                self.files_read[self.folder / file] = content = path.read_bytes()
+                return TextIOWrapper(BytesIO(content), "utf-8-sig").read(), place
         except UnicodeError:
             place.error(f'"{file}" is not valid UTF-8 text; save it as UTF-8')
         except (OSError, ValueError, RuntimeError) as error:

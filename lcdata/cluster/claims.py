@@ -28,6 +28,7 @@ MIGRATIONS = [
             RETURN (SELECT count(*) FROM claims WHERE ticket <> '');
         END $$"""
     ],
+    ["ALTER TABLE claims ADD unwritten BOOLEAN NOT NULL DEFAULT false"],
 ]
 MOST_ATTEMPTS = 3
 _AGE = "extract(epoch FROM now() - renewed)::float"
@@ -40,11 +41,12 @@ class Claim(NamedTuple):
     attempts: int
     idempotent: bool
     cancelled: bool
+    unwritten: bool  # a worker has taken the run, and no write of it has begun
     age: float
 
     @property
     def repeatable(self) -> bool:
-        return self.idempotent and not self.cancelled and self.attempts < MOST_ATTEMPTS
+        return (self.idempotent or self.unwritten) and not self.cancelled and self.attempts < MOST_ATTEMPTS
 
 
 _SELECT = f"SELECT {', '.join(Claim._fields[:-1])}, {_AGE} AS age FROM claims"
@@ -55,9 +57,10 @@ _ACCEPT = f"""WITH jobs AS (SELECT jobs_in_turn() AS n), run AS (
 ), claim AS (INSERT INTO claims SELECT id, ?, ?, ?, ?, false, now() FROM run RETURNING id)
 SELECT n, EXISTS (SELECT FROM claim) FROM jobs"""
 _TAKE = f"""WITH was AS ({_SELECT} WHERE id = ? AND ticket = ? FOR UPDATE), taken AS (
-    UPDATE claims SET owner = ?, attempts = was.attempts + 1, renewed = now() FROM was
+    UPDATE claims SET owner = ?, attempts = was.attempts + 1, renewed = now(), unwritten = true FROM was
     WHERE claims.id = was.id AND (was.owner = '' OR (
-        was.age >= ? AND was.idempotent AND NOT was.cancelled AND was.attempts < {MOST_ATTEMPTS}
+        was.age >= ? AND (was.idempotent OR was.unwritten) AND NOT was.cancelled
+        AND was.attempts < {MOST_ATTEMPTS}
     )) RETURNING was.id
 ), run AS (
     UPDATE runs SET status = 'running', record = coalesce(?, record), summary = coalesce(?, summary),
@@ -69,6 +72,9 @@ _FINISH = f"""WITH claim AS (
 )
 UPDATE runs SET position = DEFAULT, status = ?, ended = 1, record = ?, summary = ?, summarized = ?
 WHERE id IN (SELECT id FROM claim) RETURNING 1"""
+
+# It gives no row if another process has taken the run over or ended it.
+BEGIN_WRITING = "UPDATE claims SET unwritten = false WHERE id = ? AND owner = ? RETURNING 1"
 
 # A run that was refused after all leaves nothing, so that its id can be tried again.
 WITHDRAW = """WITH claim AS (DELETE FROM claims WHERE id = ? AND ticket = ? AND owner = '' RETURNING id)

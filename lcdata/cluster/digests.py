@@ -32,6 +32,9 @@ def _digest(catalog: Catalog, name: str) -> str:
         digest.update(written.encode())
         for file in sorted(node.folder.rglob("*")):
             if file.relative_to(node.folder).as_posix() in written and not _DATA.search(file.name):
+                if file in node.files_read:  # the disk may be ahead of the catalog
+                    digest.update(node.files_read[file][:_MOST_BYTES])
+                    continue
                 try:
                     with file.open("rb") as opened:
                         digest.update(opened.read(_MOST_BYTES))

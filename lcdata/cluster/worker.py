@@ -4,6 +4,7 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 
 import msgspec
 import trio
@@ -22,6 +23,8 @@ from lcdata.runtime.links import Links
 from lcdata.runtime.reload import watch
 from lcdata.scopes import FaultBarrier
 from lcdata.store import history
+
+_STREAMED = ("chunk", "answer", "thought")
 
 logger = logging.getLogger("lcdata")
 
@@ -100,14 +103,29 @@ class Worker:
             await self._broker.done(entry)
             return None
         sent = await self._resume(run, claim.attempts + 1) if claim.attempts else 0
+        if sent is None:
+            await carrier.end(claim._replace(owner=name), endings.DIED)
+            return None
         if claim.attempts and await self._broker.lost([entry.ticket]):  # with the events that it goes on from
             await carrier.end(claim._replace(owner=name), endings.DROPPED)
             return None
         if not self.runtime.accepting:
             await carrier.end(claim._replace(owner=name), None)
             return None
+        if not claim.idempotent:
+            run.before_write = partial(self._forbid_handover, run)
         carrier.carry(run, entry, sent)
         return self.runtime.launch(run)
+
+    async def _forbid_handover(self, run: Run) -> None:
+        """Record that the run is about to write, so that no other worker starts it again."""
+        while True:
+            with suppress(StoreError):
+                if await self._carrier.execute(claims.BEGIN_WRITING, [run.id, self._broker.name]):
+                    run.before_write = None
+                    return
+                run.stop()  # it was taken for dead, and may be running elsewhere
+            await trio.sleep(RETRY)
 
     async def _prepare(self, entry: Entry) -> Run:
         try:
@@ -146,11 +164,16 @@ class Worker:
                 return digest == job.digest
         return False
 
-    async def _resume(self, run: Run, attempt: int) -> int:
-        """Its events go on from those of the attempt that was lost. Gives how many the broker has."""
+    async def _resume(self, run: Run, attempt: int) -> int | None:
+        """Let the run's events go on from those of the attempt that was lost.
+
+        Returns how many events the broker has, or None if starting again would repeat streamed output.
+        """
         log = self._carrier.new_log()
         for message in await self._broker.follow(run.id, 0, seize=True):
             endings.extend(log, message)
+        if not run.node.idempotent and (log.dropped or any(e.event in _STREAMED for e in log.decoded())):
+            return None
         if sent := log.count:
             endings.end_steps(log, run.id, endings.DIED)
             why = {"error": str(endings.DIED), "error_code": endings.DIED.code}

@@ -121,7 +121,7 @@ class Ledger:
         return self.runtime.admission.running, len(self.runtime.admission.waiting)
 
     def faults(self) -> list[str]:
-        return [f"run history cannot be written: {self.history.fault}"] * bool(self.history.fault)
+        return [problem] if (problem := self.history.problem) else []
 
     def require_room(self, size: int) -> None:
         """Raise BusyError if a run with an input of `size` bytes would surely be refused."""

@@ -60,6 +60,14 @@ class History:
         """Why history is not working, or "". Damage to the store stays a fault until the next start."""
         return self._write_fault or self._damage or self._read_fault
 
+    @property
+    def problem(self) -> str:
+        """The fault as a sentence for the health check, or ""."""
+        state = (
+            "cannot be written" if self._write_fault else "is damaged" if self._damage else "cannot be read"
+        )
+        return self.fault and f"run history {state}: {self.fault}"
+
     def note(self, run: Run) -> None:
         """Have the run written soon, as it then stands."""
         self._changed.pop(run.id, None)

@@ -110,7 +110,7 @@ def test_the_log_has_run_ids_and_no_secrets(cli, project, no_real_credentials):
         "ada",
         'step "work": *** *** broke',
     )
-    stored = server.log.read_bytes() + (cli.root / "lcdata.db").read_bytes()
+    stored = server.log.read_bytes() + b"".join(file.read_bytes() for file in cli.root.glob("lcdata.db*"))
     assert not any(secret.encode() in stored for secret in ("made-up-key", "hunter22", server.token))
 
 

@@ -106,6 +106,27 @@ def test_a_killed_worker_repeats_only_what_is_idempotent(cluster, marks):
     }
 
 
+def test_a_killed_workers_run_is_handed_over_only_before_its_first_write_or_chunk(cluster, marks):
+    wait = call("wait", "wait", {"tag": "{{.input.tag}}"})
+    nodes = {
+        "wait": marking(marks, pure=True),
+        "append": {"type": "file", "operation": "append", "root": str(marks)},
+        "before": pipeline(
+            wait, append := call("append", "append", {"path": "{{.input.tag}}", "content": "x"})
+        ),
+        "after": pipeline(append, wait),
+        "streamed": pipeline(call("say", "writer", {"pieces": ["Hi"]}), wait),
+    }
+    [a] = cluster.start(nodes, fronts=1, workers=1)
+    ids = [a.start(id, {"tag": id}, run_id=id) for id in ("before", "after", "streamed")]
+    until(lambda: len(starts(marks)) == 3 and all(a.record(id)["steps"][-1]["id"] == "wait" for id in ids))
+    cluster.workers[0].kill()
+    cluster.add_worker()
+    (marks / "go").touch()
+    assert [a.events(id)[-1].get("error_code") for id in ids] == [None, "interrupted", "interrupted"]
+    assert (marks / "before").read_text() == (marks / "after").read_text() == "x"
+
+
 def test_a_worker_that_was_taken_for_dead_changes_nothing_when_it_wakes(cluster):
     [a] = cluster.start(fronts=1, workers=1)
     id = a.start("work", {"seconds": 2})
