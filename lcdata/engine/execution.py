@@ -28,8 +28,9 @@ async def execute(run: Run) -> None:
         if deadline.cancelled_caught:
             raise StepError(f"the run timed out after {run.timeout:g}s", "timeout")
     except Exception as error:
+        failure = as_step_error(error, run)  # which logs an unexpected one, even if the cancel wins
         if not run.cancel_requested:
-            run.conclude("failed", error=as_step_error(error, run))
+            run.conclude("failed", error=failure)
     else:
         if not run.cancel_requested:
             run.conclude("completed", output)

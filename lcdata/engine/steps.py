@@ -4,9 +4,7 @@ A step leaves `perform` in one of three ways: with its output, with a `StepError
 a scope outside it. Its end event is written on each of them.
 """
 
-import logging
 import random
-import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from time import perf_counter
@@ -23,6 +21,7 @@ from lcdata.engine.live import Tap
 from lcdata.engine.run import Frame, Run
 from lcdata.engine.writes import Recovery, Scope, Writes
 from lcdata.errors import LcdataError, StepError, sole
+from lcdata.faults import describe, report_fault
 
 Body = Callable[[Frame, Any, Scope], Awaitable[Any]]
 
@@ -31,8 +30,6 @@ BODIES: dict[type[Step], Body] = {}
 
 _FIRST_DELAY = 1.0
 _LONGEST_DELAY = 60.0
-
-logger = logging.getLogger("lcdata")
 
 
 async def run_step(parent: Frame, step: Step, scope: Scope, path: str, taps: tuple[Tap, ...] = ()) -> Any:
@@ -175,16 +172,19 @@ async def perform(
                 large = await frame.compute_in_thread(run.encode_output, output)
             run.end_step(frame, "completed", output, None, large)
             return output
-    except Exception as error:
+    except (Exception, SystemExit) as error:
+        failure = as_step_error(error, run)  # which logs an unexpected one, even if the cancel wins
         if frame.scope is None or not frame.scope.cancel_called:
-            failure = as_step_error(error, run)
             failure.path = failure.path or frame.path
             _abandon(frame, "failed", failure)
             raise failure from None
     except BaseException as error:
         _abandon(frame, "cancelled")
         if isinstance(error, BaseExceptionGroup):  # a fault while stopping does not undo the cancel
-            raise error.split(Exception)[1] or error from None
+            faults, rest = error.split(Exception)
+            if faults is not None:
+                as_step_error(faults, run)
+            raise rest or error from None
         raise
     finally:
         if frame.writes is not None:
@@ -264,7 +264,5 @@ def as_step_error(error: BaseException, run: Run) -> StepError:
         return StepError(str(error), error.code)
     if isinstance(error, RecursionError):
         return StepError("values or steps are nested too deeply", "limit")
-    logger.error(
-        "run %s: unexpected fault\n%s", run.id, run.mask.text("".join(traceback.format_exception(error)))
-    )
-    return StepError(f"unexpected {type(error).__name__}: {error}", "internal")
+    report_fault("run", error, run.mask, run_id=run.id)
+    return StepError(f"unexpected {describe(error)}", "internal")

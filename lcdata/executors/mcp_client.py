@@ -49,7 +49,8 @@ async def call_tool(
                         with suppress(MCPError):  # an answer to this shows that the cancel has arrived
                             await client.session.list_tools()
         except Exception as error:
-            outcome = outcome or sole(error)
+            fault = sole(error, expected=(MCPError, ConnectionClosedError, trio.BrokenResourceError))
+            outcome = outcome or fault
         finally:
             nursery.cancel_scope.cancel()
 

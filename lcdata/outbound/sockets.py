@@ -66,7 +66,7 @@ async def open_socket(who: str, url: str, headers: Mapping[str, str]) -> AsyncIt
             if isinstance(group, BaseExceptionGroup):
                 raise group.split(_BROKEN)[1] or group from None
             raise
-        error = sole(group)
+        error = sole(group, expected=_BROKEN)
         if isinstance(error, ConnectionRejected):
             said = {name.decode("latin-1"): value.decode("latin-1") for name, value in error.headers}
             raise status_error(who, error.status_code, said, "it refused the socket") from None

@@ -164,9 +164,9 @@ class Ledger:
             finally:
                 self._claimed.remove(run.id)
         if not detached:
-            return self.runtime.launch(run)
+            return await self.runtime.submit(run)
         run.hold = trio.Event()
-        self.runtime.launch(run)
+        await self.runtime.submit(run)
         # A client that leaves now must not leave a stored run that is held for ever.
         with trio.CancelScope(shield=True):
             try:

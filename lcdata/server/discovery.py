@@ -7,7 +7,7 @@ from quart import Blueprint, Response
 
 import lcdata
 from lcdata.catalog.describe import detail, summary
-from lcdata.documents import Problem
+from lcdata.documents import Problem, compute, compute_in_thread, encode_json
 from lcdata.providers import PROVIDERS
 from lcdata.server.openapi import openapi_document
 from lcdata.server.rights import authorize, permits
@@ -70,10 +70,10 @@ async def info() -> Response:
 @routes.get("/api/nodes")
 async def list_nodes() -> Response:
     visit = current()
-    nodes = _summaries(visit)
+    nodes = await _summaries(visit)
     problems = [_problem(visit, problem) for problem in visit.site.runtime.versions.newest.problems]
     shown = [problem for problem in problems if permits(visit.caller, node=problem["node"])]
-    return answer({"count": len(nodes), "nodes": nodes, "problems": shown})
+    return answer(await compute(encode_json, {"count": len(nodes), "nodes": nodes, "problems": shown}))
 
 
 @routes.get("/api/nodes/<name>")
@@ -87,15 +87,17 @@ async def show_node(name: str) -> Response:
 @routes.get("/api/openapi.json")
 async def openapi() -> Response:
     visit = current()
-    return answer(openapi_document(_summaries(visit), visit.site.runtime.settings.require_jwt))
+    nodes, secured = await _summaries(visit), visit.site.runtime.settings.require_jwt
+    return answer(await compute_in_thread(lambda: encode_json(openapi_document(nodes, secured))))
 
 
-def _summaries(visit: Visit) -> list[dict[str, Any]]:
+async def _summaries(visit: Visit) -> list[dict[str, Any]]:
     runtime = visit.site.runtime
     serving = sorted(runtime.versions.serving.items())
-    return [
-        summary(its, name, runtime.services.mask) for name, its in serving if permits(visit.caller, node=name)
-    ]
+    permitted = [(name, catalog) for name, catalog in serving if permits(visit.caller, node=name)]
+    return await compute_in_thread(
+        lambda: [summary(catalog, name, runtime.services.mask) for name, catalog in permitted]
+    )
 
 
 def _problem(visit: Visit, problem: Problem) -> dict[str, str]:
