@@ -36,6 +36,10 @@ def steady_voice(tmp_path_factory):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
+    # A worker of a parallel run cannot send captured output that holds a lone surrogate.
+    report.sections = [
+        (name, text.encode(errors="backslashreplace").decode()) for name, text in report.sections
+    ]
     if report.skipped and os.environ.get("CI"):
         report.outcome, report.longrepr = "failed", f"CI skips nothing: {report.longrepr[2]}"
     return report

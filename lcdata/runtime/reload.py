@@ -15,8 +15,15 @@ from lcdata.scopes import FaultBarrier
 logger = logging.getLogger("lcdata")
 
 
-async def watch(versions: Versions, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-    """Reload whenever the folder changes, until cancelled."""
+async def watch(
+    versions: Versions,
+    after_first: Callable[[], None] | None = None,
+    task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
+) -> None:
+    """Reload whenever the folder changes, until cancelled.
+
+    The first reload comes as soon as the watch is in place, and `after_first` is called when it is done.
+    """
     changed, stop = trio.Event(), threading.Event()
     token = trio.lowlevel.current_trio_token()
 
@@ -38,6 +45,9 @@ async def watch(versions: Versions, task_status: trio.TaskStatus[None] = trio.TA
                 changed = trio.Event()
                 with FaultBarrier("reload"):
                     await _reload_and_log(versions)
+                if after_first is not None:
+                    after_first()
+                    after_first = None
         finally:
             stop.set()
 

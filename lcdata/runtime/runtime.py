@@ -78,8 +78,12 @@ class Runtime:
         client: str = "",
         clips: Clips | None = None,
         catalog: Catalog | None = None,
+        input_checked: bool = False,
     ) -> Run:
-        """A checked run that has not started. It takes over `input`, which holds only JSON values."""
+        """A checked run that has not started. It takes over `input`, which holds only JSON values.
+
+        With `input_checked`, the caller has already passed the input through `checked` for this `catalog`.
+        """
         catalog = catalog or self.versions.catalog_of(name)
         node, env = catalog.node(name), env or self.settings.env
         if run_id and not RUN_ID.fullmatch(run_id):
@@ -88,7 +92,7 @@ class Runtime:
             id=run_id or uuid.uuid4().hex,
             catalog=catalog,
             node=node,
-            input=self.checked(name, input, catalog),
+            input=input if input_checked else self.checked(name, input, catalog),
             env_name=env,
             env=self.credentials.environment(env),
             services=self.services if clips is None else msgspec.structs.replace(self.services, clips=clips),

@@ -60,9 +60,9 @@ async def start_run(
     authorize(visit.caller, node=name, env=env)
     if audio is not None:
         asked.input["audio_url"] = visit.links.url_of(upload)
-    if draft is None and is_large(asked.input):
-        # It converts in place, which leaves little to do for the check on the loop.
-        await trio.to_thread.run_sync(runtime.checked, name, asked.input)
+    catalog = draft or runtime.versions.catalog_of(name)
+    if large := is_large(asked.input):
+        await trio.to_thread.run_sync(runtime.checked, name, asked.input, catalog)
     linked = names_in(asked.input.values())
     run = runtime.prepare(
         name,
@@ -72,7 +72,8 @@ async def start_run(
         timeout=min(filter(None, (asked.timeout, longest)), default=0),
         client=visit.caller.name,
         clips=visit.links,
-        catalog=draft,
+        catalog=catalog,
+        input_checked=large,
     )
     run.answering, run.traceparent = answering, visit.request.headers.get("traceparent", "")[:200]
     async with nullcontext() if audio is None else shelf.upload(upload, audio, run.id):

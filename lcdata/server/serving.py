@@ -37,7 +37,8 @@ async def serve(files: ProjectFiles, on_ready: Callable[[str], None]) -> None:
     """Serve until SIGTERM or SIGINT. A second signal ends the grace period."""
     allow_many_connections()
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-        async with open_site(files) as site, nursery_for_caller() as nursery:
+        # The first reload replaces the catalog, which is most of what a full collection would walk.
+        async with open_site(files, gc.freeze) as site, nursery_for_caller() as nursery:
             runtime, grace = site.runtime, trio.CancelScope()
 
             async def run() -> None:
@@ -65,7 +66,9 @@ async def serve(files: ProjectFiles, on_ready: Callable[[str], None]) -> None:
 
 
 @asynccontextmanager
-async def open_site(files: ProjectFiles) -> AsyncIterator[Site]:
+async def open_site(
+    files: ProjectFiles, after_first_reload: Callable[[], None] | None = None
+) -> AsyncIterator[Site]:
     settings = files.settings
     secret = await trio.to_thread.run_sync(signing_secret, settings)
     # Not left to the watcher's thread. This import builds syntax trees, as adding routes does, and CPython
@@ -77,7 +80,7 @@ async def open_site(files: ProjectFiles) -> AsyncIterator[Site]:
     async with opening(files) as (ledger, shelf), nursery_for_caller() as chores:
         runtime = ledger.runtime
         runtime.services.mask.add(secret)
-        await chores.start(watch, runtime.versions)
+        await chores.start(watch, runtime.versions, after_first_reload)
         chores.start_soon(shelf.sweep_forever)
         yield Site(runtime, ledger, shelf, Access(settings, secret), trio.Event())
         chores.cancel_scope.cancel()
