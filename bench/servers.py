@@ -15,7 +15,7 @@ from pathlib import Path
 
 from scratch import scratch_project
 
-from lcdata.server.tokens import issue
+from lcdata.server.auth.tokens import issue
 
 HERE = Path(__file__).parent
 CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []

@@ -11,7 +11,7 @@ import trio
 from scratch import scratch_project
 
 import lcdata
-from lcdata.agents.graphs import open_graphs
+from lcdata.knowledge.graphs import open_graphs
 from lcdata.runtime import open_runtime, read_project
 from lcdata.store.graphs import reading
 

@@ -10,8 +10,8 @@ import msgspec
 import trio
 
 from lcdata import engine
-from lcdata.documents import compute
-from lcdata.durations import parse_duration
+from lcdata._core.offload import compute
+from lcdata.config.durations import parse_duration
 from lcdata.engine import Event, Record
 from lcdata.errors import InputError
 from lcdata.runtime import Runtime, open_runtime, read_project

@@ -17,12 +17,10 @@ LcdataError
 └── StepError          a step failed; `code` says how
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import islice
 from typing import NamedTuple
-
-from lcdata.faults import encodable, report_fault, report_secondary
 
 
 class LcdataError(Exception):
@@ -122,33 +120,9 @@ def missing_extra(extra: str, needed_by: str) -> StepError:
     )
 
 
-def sole(error: BaseException, expected: tuple[type[BaseException], ...] = ()) -> BaseException:
-    """Return the one error that stands for an exception group, or `error` itself if it is no group.
-
-    That is an interrupt, else the first `LcdataError`, else the first other error. The rest are logged, and
-    counted as faults unless they are an `LcdataError` or of an `expected` type. A cancellation is no error.
-    """
-    if not isinstance(error, BaseExceptionGroup):
-        return error
-    leaves = list(_leaves(error))
-    preferred = (KeyboardInterrupt, LcdataError, Exception, SystemExit, BaseException)
-    chosen = next(leaf for kind in preferred for leaf in leaves if isinstance(leaf, kind))
-    for leaf in leaves:
-        if leaf is chosen:
-            continue
-        if isinstance(leaf, (LcdataError, *expected)):
-            report_secondary(leaf)
-        elif isinstance(leaf, Exception | SystemExit):
-            report_fault("task", leaf)
-    return chosen
-
-
-def _leaves(error: BaseException) -> Iterator[BaseException]:
-    if isinstance(error, BaseExceptionGroup):
-        for inner in error.exceptions:
-            yield from _leaves(inner)
-    else:
-        yield error
+def encodable(text: str) -> str:
+    """Return `text` with each lone surrogate written as an escape, so that it can be encoded as UTF-8."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

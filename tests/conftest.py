@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import trio
 
-from lcdata.credentials import VARIABLES
+from lcdata.config.credentials import VARIABLES
 from lcdata.providers.local import piper
 
 PREFIXES = tuple({variable.partition("_")[0] + "_" for variable in VARIABLES.values()})

@@ -17,7 +17,7 @@ from urllib.parse import parse_qsl
 import h11
 import trio
 
-from lcdata.errors import sole
+from lcdata._core.faults import sole
 
 GONE = (trio.BrokenResourceError, trio.ClosedResourceError, h11.RemoteProtocolError)
 

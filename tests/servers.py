@@ -8,8 +8,8 @@ import msgspec
 import trio
 from trio_websocket import open_websocket_url
 
+from lcdata.server.auth.tokens import issue
 from lcdata.server.serving import listening, open_site
-from lcdata.server.tokens import issue
 from tests.projects import Seen, load
 
 SECRET = "a secret that is only for these tests"

@@ -5,7 +5,7 @@ import json
 import httpx
 from trio_websocket import open_websocket_url
 
-from lcdata.settings import load_settings
+from lcdata.config.settings import load_settings
 from tests.programs import free_port, program, running
 from tests.servers import bearer, read_until, serving
 from tests.test_docs import ROOT, blocks

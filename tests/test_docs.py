@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 import lcdata
-from lcdata.credentials import load_credentials
+from lcdata.config.credentials import load_credentials
+from lcdata.config.settings import Settings
 from lcdata.runtime import read_project
-from lcdata.settings import Settings
 from tests.projects import write_project
 
 ROOT = Path(__file__).parent.parent

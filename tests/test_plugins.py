@@ -6,8 +6,8 @@ import sys
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
-from lcdata.imports import importing
-from lcdata.tables import Table
+from lcdata._core.imports import importing
+from lcdata._core.registry import Table
 from tests.projects import call, pipeline, write_project
 from tests.test_docs import ROOT, blocks
 

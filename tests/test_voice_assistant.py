@@ -12,7 +12,7 @@ import pytest
 import trio
 
 import lcdata
-from lcdata.audio import to_wav
+from lcdata.audio.pcm import to_wav
 from tests.models import QUESTION, ROOT, chunks, small_models, words  # noqa: F401
 from tests.projects import call, finish, pipeline, write_project
 

@@ -8,7 +8,7 @@ from time import process_time
 import msgspec
 from results import Options, Row, Target, WrongResult
 
-from lcdata.masking import MASK, Mask, StreamMask
+from lcdata._core.masking import MASK, Mask, StreamMask
 
 _LINE = "GET /posts/1234 200 from postgres\n"
 

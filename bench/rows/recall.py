@@ -15,7 +15,7 @@ from results import Options, Row, Target, WrongResult
 from scratch import scratch_project
 
 import lcdata
-from lcdata.agents.graphs import open_graphs
+from lcdata.knowledge.graphs import open_graphs
 from lcdata.providers.local.minilm import DEFAULT_MODEL
 from lcdata.runtime import open_runtime, read_project
 from lcdata.store.graphs import recall

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+from lcdata.agents.execution import Walk
 from lcdata.agents.formats import AgentKeys
-from lcdata.agents.order import Order
+from lcdata.agents.graph import Wiring
+from lcdata.agents.scheduling import Order
 from lcdata.agents.tasks import text_of
-from lcdata.agents.walk import Walk
-from lcdata.agents.wiring import Wiring
 from lcdata.catalog import Field, Node, NodeType, Source
-from lcdata.credentials import Environment
-from lcdata.documents import Place
+from lcdata.config.credentials import Environment
+from lcdata.config.documents import Place
 from lcdata.engine import Context, Services
 from lcdata.errors import Need
 

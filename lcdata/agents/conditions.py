@@ -13,9 +13,9 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from lcdata.catalog.values import checked_template
-from lcdata.documents import Place
-from lcdata.engine.choices import holds, label_of
+from lcdata.catalog import checked_template
+from lcdata.config.documents import Place
+from lcdata.engine import holds, label_of
 from lcdata.templates import truthy
 
 Result = dict[str, Any]

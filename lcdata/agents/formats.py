@@ -4,9 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-from lcdata.catalog import about
-from lcdata.catalog.formats import LimitKeys
-from lcdata.executors.provided import ProvidedKeys
+from lcdata.catalog import LimitKeys, about
+from lcdata.executors.provider_node import ProvidedKeys
 
 Kind = Literal["executor", "router", "validator", "transformer", "aggregator"]
 

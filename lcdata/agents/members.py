@@ -6,19 +6,29 @@ from typing import Any, Literal
 
 import msgspec
 
+from lcdata._core.offload import compute
 from lcdata.agents.conditions import Result, dig
 from lcdata.agents.formats import AgentKeys, MemberKeys
 from lcdata.agents.models import inline_model
 from lcdata.agents.tasks import Task, text_of
-from lcdata.catalog import Node, NodeType, Source
-from lcdata.catalog.pipelines import read_limits
-from lcdata.catalog.shapes import ANY, follow, having, typed
-from lcdata.catalog.values import Reference, Value, checked_template, compile_value
-from lcdata.documents import Place, compute, json_in
-from lcdata.engine import Context, Writes
-from lcdata.engine.choices import label_of
+from lcdata.catalog import (
+    ANY,
+    Node,
+    NodeType,
+    Reference,
+    Source,
+    Value,
+    checked_template,
+    compile_value,
+    follow,
+    having,
+    read_limits,
+    typed,
+)
+from lcdata.config.documents import Place, json_in
+from lcdata.engine import Context, Writes, label_of
 from lcdata.errors import StepError, TemplateError, did_you_mean
-from lcdata.executors.tools import answer_only
+from lcdata.executors.llm.tools import answer_only
 from lcdata.templates import Template, compile_template, opens_json, to_text
 
 Text = Literal["own", "ours", "muted"]

@@ -4,10 +4,9 @@ from typing import Any
 
 import msgspec
 
-from lcdata.catalog import Node, Source
-from lcdata.catalog.loading import compile_node
-from lcdata.documents import Place
-from lcdata.executors.llm import Llm
+from lcdata.catalog import Node, Source, compile_node
+from lcdata.config.documents import Place
+from lcdata.executors.llm.node import Llm
 
 # The instructions come as an input, so that nothing in them is read as a template again.
 _FILE = {"type": "llm", "system_prompt": "{{.input.instructions}}", "prompt": "{{.input.message}}"}

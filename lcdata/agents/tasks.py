@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from lcdata.agents.conditions import Result
-from lcdata.executors.llm import as_message
+from lcdata.executors.llm.node import as_message
 from lcdata.templates import to_text
 
 

@@ -1,9 +1,73 @@
 """Node files in, a checked, compiled and immutable catalog out."""
 
-from lcdata.catalog.fields import Field
-from lcdata.catalog.formats import NodeKeys, about
-from lcdata.catalog.loading import NodeTypes, load_catalog
+from lcdata.catalog.describe import detail, summary
+from lcdata.catalog.fields import Field, Unfinished, input_checker, object_schema, read_fields
+from lcdata.catalog.formats import LimitKeys, NodeKeys, about
+from lcdata.catalog.linking import calls_of, reachable
+from lcdata.catalog.loading import NODE_NAME, NodeTypes, compile_node, load_catalog
+from lcdata.catalog.misspellings import misspelt_inputs
 from lcdata.catalog.nodes import Catalog, Node, NodeType
-from lcdata.catalog.source import Source
+from lcdata.catalog.pipelines import read_limits
+from lcdata.catalog.schema import node_file_schema
+from lcdata.catalog.shapes import ANY, follow, having, typed
+from lcdata.catalog.source import Source, compiler_for
+from lcdata.catalog.steps import (
+    Call,
+    Limits,
+    Loop,
+    Map,
+    Parallel,
+    Race,
+    Sequence,
+    Step,
+    Switch,
+    combine,
+    exports,
+)
+from lcdata.catalog.values import Reference, Value, checked_template, compile_value
 
-__all__ = ["Catalog", "Field", "Node", "NodeKeys", "NodeType", "NodeTypes", "Source", "about", "load_catalog"]
+__all__ = [
+    "ANY",
+    "NODE_NAME",
+    "Call",
+    "Catalog",
+    "Field",
+    "LimitKeys",
+    "Limits",
+    "Loop",
+    "Map",
+    "Node",
+    "NodeKeys",
+    "NodeType",
+    "NodeTypes",
+    "Parallel",
+    "Race",
+    "Reference",
+    "Sequence",
+    "Source",
+    "Step",
+    "Switch",
+    "Unfinished",
+    "Value",
+    "about",
+    "calls_of",
+    "checked_template",
+    "combine",
+    "compile_node",
+    "compile_value",
+    "compiler_for",
+    "detail",
+    "exports",
+    "follow",
+    "having",
+    "input_checker",
+    "load_catalog",
+    "misspelt_inputs",
+    "node_file_schema",
+    "object_schema",
+    "reachable",
+    "read_fields",
+    "read_limits",
+    "summary",
+    "typed",
+]

@@ -10,11 +10,11 @@ from typing import Any
 
 import msgspec
 
+from lcdata._core.masking import MASK, Mask
 from lcdata.catalog import Catalog, Field, Node
 from lcdata.catalog.fields import object_schema, secret_names
 from lcdata.catalog.steps import Branches, Call, Loop, Map, Race, Sequence, Step, Switch
-from lcdata.credentials import passwords_in
-from lcdata.masking import MASK, Mask
+from lcdata.config.credentials import passwords_in
 
 # Pipelines that share pipelines can expand to exponentially many steps.
 _MOST_STEPS = 2000

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from lcdata.documents import Place, json_in
+from lcdata.config.documents import Place, json_in
 from lcdata.errors import InputError, did_you_mean
 from lcdata.templates import to_text
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, field
 
 from lcdata.catalog.fields import Field
-from lcdata.durations import Duration
+from lcdata.config.durations import Duration
 
 
 def about(text: str) -> Meta:

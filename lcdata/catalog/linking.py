@@ -8,7 +8,7 @@ from lcdata.catalog.references import check_pipeline
 from lcdata.catalog.retries import note_unrepeated_writes
 from lcdata.catalog.shapes import Shape, having
 from lcdata.catalog.steps import Call, Map, Step, Switch
-from lcdata.documents import Place, Problem
+from lcdata.config.documents import Place, Problem
 from lcdata.errors import did_you_mean
 
 Calls = Mapping[str, Mapping[str, Place]]  # caller -> callee -> where it is named

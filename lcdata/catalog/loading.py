@@ -7,18 +7,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from lcdata._core.faults import describe
+from lcdata._core.scopes import FaultBarrier
 from lcdata.catalog.fields import Field, input_checker, read_fields, secret_names, with_implied
 from lcdata.catalog.formats import CommonKeys, NodeKeys, PipelineKeys
-from lcdata.catalog.journal import consistent_read
 from lcdata.catalog.linking import link
 from lcdata.catalog.nodes import Catalog, Node, NodeType
 from lcdata.catalog.pipelines import compile_pipeline, read_limits
 from lcdata.catalog.source import Source
 from lcdata.catalog.steps import Sequence
-from lcdata.documents import Place, Problem, read_json, read_struct
+from lcdata.config.documents import Place, Problem, read_json, read_struct
 from lcdata.errors import ConfigError, LcdataError, did_you_mean
-from lcdata.faults import describe
-from lcdata.scopes import FaultBarrier
+from lcdata.workspace.journal import consistent_read
 
 NodeTypes = Mapping[str, type[NodeType]]
 

@@ -11,8 +11,8 @@ from lcdata.catalog.formats import NodeKeys
 from lcdata.catalog.shapes import Shape
 from lcdata.catalog.source import Source
 from lcdata.catalog.steps import Limits, Sequence
-from lcdata.credentials import Environment
-from lcdata.documents import Place, Problem
+from lcdata.config.credentials import Environment
+from lcdata.config.documents import Place, Problem
 from lcdata.errors import BrokenNodeError, Need, NotFoundError, did_you_mean
 
 Effect = Literal["pure", "idempotent", "write"]

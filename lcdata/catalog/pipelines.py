@@ -21,7 +21,7 @@ from lcdata.catalog.steps import (
     exports,
 )
 from lcdata.catalog.values import Value, compile_value
-from lcdata.documents import Place
+from lcdata.config.documents import Place
 
 # Each kind of step, with the other keys that belong to it.
 _KINDS = {

@@ -8,7 +8,7 @@ from lcdata.catalog.nodes import Node
 from lcdata.catalog.shapes import ANY, Shape, either, follow, having, typed
 from lcdata.catalog.steps import Branches, Call, Loop, Map, Race, Sequence, Step, Switch, exports
 from lcdata.catalog.values import Reference, Value
-from lcdata.documents import Place
+from lcdata.config.documents import Place
 from lcdata.errors import InputError, did_you_mean
 
 Shapes = MutableMapping[str, Shape]

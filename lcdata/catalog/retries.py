@@ -4,7 +4,7 @@ from collections.abc import Set
 
 from lcdata.catalog.nodes import Node
 from lcdata.catalog.steps import Call, Limits, Step, Switch
-from lcdata.documents import Place
+from lcdata.config.documents import Place
 
 
 def note_unrepeated_writes(node: Node, body: Step, writing: Set[str], pipelines: Set[str]) -> None:

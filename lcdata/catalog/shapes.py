@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from lcdata.catalog.fields import Field, json_schema
 from lcdata.catalog.values import Reference
-from lcdata.documents import Place
+from lcdata.config.documents import Place
 from lcdata.errors import did_you_mean
 
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from lcdata.catalog.fields import Field
 from lcdata.catalog.shapes import follow, having
 from lcdata.catalog.values import Reference, Value, checked_template, compile_value
-from lcdata.documents import MAX_FILE_BYTES, Place
+from lcdata.config.documents import MAX_FILE_BYTES, Place
 from lcdata.errors import TemplateError, did_you_mean
 from lcdata.templates import Escape, Template, compile_jinja, compile_template
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from lcdata.catalog.values import Reference, Value
-from lcdata.documents import Place
+from lcdata.config.documents import Place
 
 if TYPE_CHECKING:
     from lcdata.catalog.nodes import Node

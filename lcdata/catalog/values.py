@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from lcdata.documents import Place
+from lcdata.config.documents import Place
 from lcdata.errors import StepError, TemplateError
 from lcdata.templates import Escape, Template, compile_template
 

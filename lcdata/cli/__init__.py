@@ -4,8 +4,9 @@ import signal
 import sys
 from typing import NoReturn
 
+from lcdata._core.faults import sole
 from lcdata.cli import output
-from lcdata.errors import InputError, LcdataError, NotFoundError, sole
+from lcdata.errors import InputError, LcdataError, NotFoundError
 
 
 def main() -> NoReturn:

@@ -12,7 +12,7 @@ COMMANDS = {
     "run": ("run:run", "Run a node."),
     "talk": ("talk:talk", "Talk to a voice pipeline."),
     "wizard": ("wizard:wizard", "Ask the Wizard to build or question a graph, or to draft an agent."),
-    "test": ("cases:test", "Run the nodes' test cases."),
+    "test": ("test:test", "Run the nodes' test cases."),
     "bench": ("bench:bench", "Run a node many times, and print percentiles."),
     "serve": ("serve:serve", "Serve the nodes over HTTP and WebSocket."),
     "worker": ("worker:worker", "Do the runs that a cluster's front ends hand out."),

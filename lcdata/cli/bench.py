@@ -14,12 +14,12 @@ import msgspec
 import trio
 from cyclopts import Parameter
 
+from lcdata.audio.clips import ClipFiles
 from lcdata.cli import output
 from lcdata.cli.following import interrupts
 from lcdata.cli.inputs import read_input
 from lcdata.cli.options import HERE, EnvName, NodeName, ProjectFolder, seconds_in
 from lcdata.cli.project import load_to_run
-from lcdata.clips import ClipFiles
 from lcdata.engine import Run
 from lcdata.errors import InputError
 from lcdata.runtime import ProjectFiles, open_runtime

@@ -5,13 +5,13 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from lcdata.agents.starters import starter_folder
-from lcdata.catalog.loading import NODE_NAME
+from lcdata.catalog import NODE_NAME
 from lcdata.cli import output
 from lcdata.cli.options import HERE, ProjectFolder
+from lcdata.config.settings import load_settings
 from lcdata.errors import ConflictError, InputError, LcdataError, did_you_mean
+from lcdata.packages.starters import starter_folder
 from lcdata.runtime import NODE_TYPES
-from lcdata.settings import load_settings
 
 _QUESTION = Path("examples", "question.wav")
 

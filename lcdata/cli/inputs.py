@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from lcdata.documents import MAX_DEPTH, syntax_hint
+from lcdata.config.documents import MAX_DEPTH, syntax_hint
+from lcdata.config.settings import MB
 from lcdata.errors import InputError
-from lcdata.settings import MB
 
 _STDIN = 0
 # An offset, the bytes found there, and the media type that they mean.

@@ -7,11 +7,11 @@ from typing import Annotated, Any, TypeVar
 import trio
 from cyclopts import Parameter, validators
 
-from lcdata.agents.graphs import Graphs, open_graphs
-from lcdata.agents.minds import introspect
+from lcdata.agents.druid.mind import introspect
 from lcdata.cli import output
 from lcdata.cli.options import HERE, ProjectFolder, project_root
 from lcdata.errors import InputError
+from lcdata.knowledge.graphs import Graphs, open_graphs
 from lcdata.runtime import open_runtime, read_project
 from lcdata.store.graphs import reading
 

@@ -1,6 +1,6 @@
 """`lcdata list`"""
 
-from lcdata.catalog.describe import summary
+from lcdata.catalog import summary
 from lcdata.cli import output
 from lcdata.cli.options import HERE, ProjectFolder
 from lcdata.cli.project import load

@@ -6,14 +6,14 @@ import signal
 import trio
 from trio.lowlevel import FdStream
 
+from lcdata._core.faults import sole
 from lcdata.cli import output
 from lcdata.cli.options import HERE, ProjectFolder
 from lcdata.cli.project import load
 from lcdata.cli.serve import names_in
-from lcdata.errors import sole
-from lcdata.executors.mcp import import_with_sdk
+from lcdata.executors.mcp.node import import_with_sdk
 from lcdata.runtime import ProjectFiles
-from lcdata.server.tokens import Caller
+from lcdata.server.auth.tokens import Caller
 
 
 def mcp(*, allow: list[str] | None = None, env: str = "", project: ProjectFolder = HERE) -> None:
@@ -47,8 +47,8 @@ def mcp(*, allow: list[str] | None = None, env: str = "", project: ProjectFolder
 
 
 async def _serve(files: ProjectFiles, caller: Caller, env: str, source: int, sink: int) -> None:
-    await import_with_sdk("lcdata.server.mcp_stdio", "lcdata mcp")
-    from lcdata.server.mcp_stdio import serve_pipes
+    await import_with_sdk("lcdata.server.mcp.stdio", "lcdata mcp")
+    from lcdata.server.mcp.stdio import serve_pipes
 
     async def stop_at_signal() -> None:
         await anext(signals)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from lcdata.durations import parse_duration
+from lcdata.config.durations import parse_duration
 from lcdata.errors import InputError
 
 HERE = Path()

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import trio
 
-from lcdata.agents.packages import packing
-from lcdata.agents.packages.formats import Package, Results, precedence
-from lcdata.agents.packages.installed import Installed
-from lcdata.agents.packages.measuring import measure
-from lcdata.agents.packages.planning import Arrival, plan_install
-from lcdata.agents.packages.transaction import Plan, RecordChanged, make_plan
 from lcdata.cli import output
 from lcdata.errors import ConflictError, ForbiddenError, InputError
+from lcdata.packages import packing
+from lcdata.packages.formats import Package, Results, precedence
+from lcdata.packages.installed import Installed
+from lcdata.packages.measuring import measure
+from lcdata.packages.planning import Arrival, plan_install
+from lcdata.packages.transaction import Plan, RecordChanged, make_plan
 from lcdata.runtime import ProjectFiles, open_runtime
 
 

@@ -14,7 +14,7 @@ import trio
 from msgspec import Struct
 from rich.cells import cell_len, chop_cells, set_cell_size
 
-from lcdata.audio import seconds_of
+from lcdata.audio.pcm import seconds_of
 from lcdata.cli import output
 from lcdata.engine import Event
 from lcdata.errors import EventsLostError

@@ -8,15 +8,15 @@ from typing import Annotated, Any, Literal
 import msgspec
 from cyclopts import Parameter
 
-from lcdata.agents.packages.formats import Listing, precedence
-from lcdata.agents.packages.installed import Installed
-from lcdata.agents.packages.planning import Arrival
-from lcdata.agents.packages.registries import BUILT_IN, Registry, from_root, open_registry
-from lcdata.agents.packages.transport import public
 from lcdata.cli import output, packages
 from lcdata.cli.options import HERE, EnvName, ProjectFolder
 from lcdata.cli.project import load
 from lcdata.errors import InputError, LcdataError, NotFoundError, did_you_mean
+from lcdata.packages.formats import Listing, precedence
+from lcdata.packages.installed import Installed
+from lcdata.packages.planning import Arrival
+from lcdata.packages.registries import BUILT_IN, Registry, from_root, open_registry
+from lcdata.packages.transport import public
 from lcdata.runtime import ProjectFiles
 
 

@@ -15,9 +15,9 @@ from lcdata.cli.following import Outcome, follow, interrupts, report
 from lcdata.cli.inputs import read_input
 from lcdata.cli.options import HERE, EnvName, NodeName, ProjectFolder, Token
 from lcdata.cli.project import load_to_run
+from lcdata.config.settings import Settings
 from lcdata.errors import InputError
 from lcdata.runtime import ProjectFiles, open_runtime
-from lcdata.settings import Settings
 
 
 def run(
@@ -65,7 +65,7 @@ def run(
         files.catalog.node(name)  # a wrong name should not have to wait for standard input
         settings, starting = files.settings, partial(_start_here, files)
     else:
-        from lcdata.cli.remote import Remote
+        from lcdata.cli.client import Remote
 
         settings, starting = Settings(), Remote(server, token, project).start
     if save_audio is not None:

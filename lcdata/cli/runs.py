@@ -6,8 +6,8 @@ from typing import Any
 import trio
 
 from lcdata.cli import output
+from lcdata.cli.client import Remote
 from lcdata.cli.options import HERE, ProjectFolder, ServerUrl, Token
-from lcdata.cli.remote import Remote
 
 
 def list_runs(

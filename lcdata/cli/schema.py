@@ -1,6 +1,6 @@
 """`lcdata schema`"""
 
-from lcdata.catalog.schema import node_file_schema
+from lcdata.catalog import node_file_schema
 from lcdata.cli import output
 from lcdata.cli.options import HERE, ProjectFolder
 from lcdata.runtime import NODE_TYPES

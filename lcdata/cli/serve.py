@@ -11,10 +11,10 @@ from cyclopts import Parameter
 
 from lcdata.cli import output
 from lcdata.cli.options import HERE, ProjectFolder, project_root, seconds_in
-from lcdata.credentials import child_environment
+from lcdata.config.credentials import child_environment
+from lcdata.config.settings import load_settings
 from lcdata.errors import InputError
-from lcdata.server.tokens import issue, signing_secret
-from lcdata.settings import load_settings
+from lcdata.server.auth.tokens import issue, signing_secret
 
 
 def serve(

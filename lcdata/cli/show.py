@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lcdata.catalog.describe import detail
+from lcdata.catalog import detail
 from lcdata.cli import output
 from lcdata.cli.options import HERE, NodeName, ProjectFolder
 from lcdata.cli.project import load

@@ -7,8 +7,8 @@ from typing import Any
 
 import trio
 
+from lcdata.config.settings import Settings
 from lcdata.errors import InputError, LcdataError, StepError, missing_extra
-from lcdata.settings import Settings
 
 RATE = 16000
 _TICK = 0.02

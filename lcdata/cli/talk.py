@@ -8,7 +8,8 @@ import msgspec
 import trio
 from cyclopts import Parameter
 
-from lcdata.audio import to_wav
+from lcdata._core.scopes import nursery_for_caller
+from lcdata.audio.pcm import to_wav
 from lcdata.cli import output, saving
 from lcdata.cli.following import interrupts
 from lcdata.cli.inputs import read_input
@@ -18,7 +19,6 @@ from lcdata.cli.sound import RATE, Devices, Recordings
 from lcdata.errors import LcdataError
 from lcdata.runtime import ProjectFiles, open_runtime
 from lcdata.runtime.warming import warm
-from lcdata.scopes import nursery_for_caller
 from lcdata.voice.conversation import Party, converse
 from lcdata.voice.protocol import Message, Start, Stop
 

@@ -8,26 +8,25 @@ from typing import Annotated, Literal
 import trio
 from cyclopts import Parameter
 
-from lcdata.agents.graphs import check_graph_name
-from lcdata.agents.packages import formats, transport
-from lcdata.agents.packages.planning import Arrival
-from lcdata.agents.redstring import agent_export, agent_import, graphs, reading, writing
-from lcdata.agents.redstring.space import Box
-from lcdata.catalog import Catalog
-from lcdata.catalog.authoring import require_authorable
-from lcdata.catalog.editing import check_name, files_of, node_file
-from lcdata.catalog.linking import reachable
-from lcdata.catalog.versions import Versions
+from lcdata.catalog import Catalog, reachable
 from lcdata.cli import output, packages
 from lcdata.cli.knowledge import with_graphs
 from lcdata.cli.options import HERE, EnvName, ProjectFolder, project_root
 from lcdata.cli.project import load
+from lcdata.config.settings import load_settings
 from lcdata.errors import ConflictError, ForbiddenError, InputError
-from lcdata.settings import load_settings
+from lcdata.knowledge.graphs import check_graph_name
+from lcdata.packages import formats, transport
+from lcdata.packages.planning import Arrival
+from lcdata.redstring import agent_export, agent_import, graphs, reading, writing
+from lcdata.redstring.space import Box
 from lcdata.store.database import Connection
 from lcdata.store.graphs import writer
 from lcdata.store.graphs.operations import DeleteNode
 from lcdata.store.graphs.rows import Rows, all_graphs
+from lcdata.workspace.authoring import require_authorable
+from lcdata.workspace.editing import check_name, files_of, node_file
+from lcdata.workspace.versions import Versions
 
 Kind = Literal["agent", "graph"]
 

@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from lcdata.agents.packages.installed import Installed
-from lcdata.agents.packages.removal import plan_removal
-from lcdata.agents.packages.transaction import make_plan
 from lcdata.cli import output, packages
 from lcdata.cli.options import HERE, ProjectFolder
 from lcdata.cli.project import load
 from lcdata.errors import InputError
+from lcdata.packages.installed import Installed
+from lcdata.packages.removal import plan_removal
+from lcdata.packages.transaction import make_plan
 
 
 def uninstall(*names: str, force: bool = False, dry_run: bool = False, project: ProjectFolder = HERE) -> None:

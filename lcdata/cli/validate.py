@@ -3,16 +3,16 @@
 import os
 from pathlib import Path
 
+from lcdata._core.masking import Mask
 from lcdata.catalog import load_catalog
 from lcdata.cli import output
 from lcdata.cli.options import HERE, ProjectFolder, project_root
-from lcdata.credentials import load_credentials
-from lcdata.documents import Place, read_json
+from lcdata.config.credentials import load_credentials
+from lcdata.config.documents import Place, read_json
+from lcdata.config.settings import SETTINGS_FILE, Settings, load_settings
 from lcdata.errors import ConfigError, InputError
-from lcdata.masking import Mask
 from lcdata.providers import check_defaults
 from lcdata.runtime import NODE_TYPES
-from lcdata.settings import SETTINGS_FILE, Settings, load_settings
 
 
 def validate(*, project: ProjectFolder = HERE) -> int:

@@ -4,12 +4,12 @@ from datetime import datetime
 
 import trio
 
-from lcdata.catalog.editing import earlier_versions, files_of
-from lcdata.catalog.versions import Versions
 from lcdata.cli import output
 from lcdata.cli.options import HERE, NodeName, ProjectFolder
 from lcdata.cli.project import load
 from lcdata.errors import NotFoundError, did_you_mean
+from lcdata.workspace.editing import earlier_versions, files_of
+from lcdata.workspace.versions import Versions
 
 
 def versions(name: NodeName, /, *, restore: int | None = None, project: ProjectFolder = HERE) -> None:

@@ -9,15 +9,15 @@ from cyclopts import Parameter
 
 from lcdata.api import Project
 from lcdata.catalog import Catalog
-from lcdata.catalog.authoring import require_authorable
-from lcdata.catalog.editing import check_name, node_file
-from lcdata.catalog.versions import Versions
 from lcdata.cli import output
 from lcdata.cli.following import Outcome, follow, interrupts, report
 from lcdata.cli.options import HERE, EnvName, ProjectFolder
 from lcdata.cli.project import load
 from lcdata.errors import ConflictError, NotFoundError
 from lcdata.runtime import ProjectFiles, open_runtime
+from lcdata.workspace.authoring import require_authorable
+from lcdata.workspace.editing import check_name, node_file
+from lcdata.workspace.versions import Versions
 
 Task = Literal["build", "edit", "enrich", "question", "agent", "pipeline"]
 

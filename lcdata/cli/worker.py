@@ -9,15 +9,15 @@ from contextlib import ExitStack, contextmanager
 import trio
 from prometheus_client import CollectorRegistry, start_http_server
 
+from lcdata._core.scopes import nursery_for_caller
 from lcdata.cli import output
 from lcdata.cli.options import HERE, ProjectFolder
 from lcdata.cli.project import load
 from lcdata.cluster import from_cluster
 from lcdata.errors import ConfigError
-from lcdata.runtime.logs import json_logs
-from lcdata.runtime.metrics import measure
+from lcdata.runtime.telemetry.logs import json_logs
+from lcdata.runtime.telemetry.metrics import measure
 from lcdata.runtime.warming import warm_and_log
-from lcdata.scopes import nursery_for_caller
 
 logger = logging.getLogger("lcdata")
 

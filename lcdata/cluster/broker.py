@@ -10,11 +10,12 @@ import msgspec
 import trio
 from coredis.exceptions import RedisError, ResponseError, StreamConsumerGroupError, UnblockedError
 
+from lcdata._core.faults import sole
+from lcdata._core.scopes import FaultBarrier, nursery_for_caller
 from lcdata.cluster.connections import NETWORK_ERRORS, Connections, Word
 from lcdata.cluster.messages import Events, Message
-from lcdata.errors import StoreError, sole
-from lcdata.runtime.ledger import REPLAY_SECONDS
-from lcdata.scopes import FaultBarrier, nursery_for_caller
+from lcdata.errors import StoreError
+from lcdata.runtime.registry import REPLAY_SECONDS
 
 _JOBS, _GROUP = "lcdata:jobs", "workers"
 _PATIENCE, _BLOCK_MS = 10, 1000

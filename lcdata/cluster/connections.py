@@ -17,7 +17,8 @@ from coredis.connection import BaseConnection
 from coredis.exceptions import ConnectionError as BrokenError
 from coredis.exceptions import RedisError
 
-from lcdata.errors import ConfigError, sole
+from lcdata._core.faults import sole
+from lcdata.errors import ConfigError
 from lcdata.store.database import shown
 
 Word = bytes | str | int | float

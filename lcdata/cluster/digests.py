@@ -7,8 +7,7 @@ import re
 import trio
 
 import lcdata
-from lcdata.catalog import Catalog
-from lcdata.catalog.linking import reachable
+from lcdata.catalog import Catalog, reachable
 
 _DATA = re.compile(r"\.(db|sqlite3?|log)$")  # a node may write to these
 _MOST_BYTES = 10_000_000

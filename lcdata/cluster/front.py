@@ -8,18 +8,19 @@ from functools import partial
 import msgspec
 import trio
 
-from lcdata.cluster import claims, clips, endings
+from lcdata._core.faults import report_fault
+from lcdata._core.offload import compute
+from lcdata.cluster import audio_store, claims, finalization
 from lcdata.cluster.digests import Digests
 from lcdata.cluster.member import Member, open_member
 from lcdata.cluster.messages import Events, Job, Reply
-from lcdata.cluster.mirror import Mirror
-from lcdata.documents import compute, encode_json, is_large
+from lcdata.cluster.remote_run import Mirror
+from lcdata.config.documents import encode_json, is_large
 from lcdata.engine import EventLog, Run
 from lcdata.errors import BusyError, ClosingError, EventsLostError, StoreError
-from lcdata.faults import report_fault
 from lcdata.runtime import ProjectFiles
-from lcdata.runtime.ledger import Handle, Ledger, MaySee, RunOrigin, not_committed
-from lcdata.runtime.links import Links, Shelf
+from lcdata.runtime.audio_store import Links, Shelf
+from lcdata.runtime.registry import Handle, Ledger, MaySee, RunOrigin, not_committed
 from lcdata.store import Connection, Stored, history, open_database
 
 _OVERDUE = 3  # sweeps for which a run's last events may lag behind its end in the store
@@ -122,7 +123,7 @@ class Front(Ledger):
             if mirror.finished.is_set():
                 return mirror.log
             # An end is stored before it is announced, so the last events may be on their way.
-            if not mirror.log.count and endings.seconds_since(stored) > self._carrier.lease:
+            if not mirror.log.count and finalization.seconds_since(stored) > self._carrier.lease:
                 raise
         return (await self._follow(stored)).log
 
@@ -185,11 +186,11 @@ class Front(Ledger):
         waiting = {}
         for claim in (claim for claim in found.values() if judging and claim.age > lease):
             if claim.owner and not claim.repeatable:
-                await self._carrier.end(claim, endings.DIED, lease)
+                await self._carrier.end(claim, finalization.DIED, lease)
             else:
                 waiting[claim.ticket] = claim
         for ticket in await self._broker.lost(list(waiting)) if waiting else ():
-            await self._carrier.end(waiting[ticket], endings.DROPPED, lease)
+            await self._carrier.end(waiting[ticket], finalization.DROPPED, lease)
 
     async def _accept(self, stored: Stored, ticket: str, idempotent: bool) -> None:
         execute = partial(self._carrier.execute, patience=_PATIENCE)
@@ -238,7 +239,7 @@ class Front(Ledger):
 @asynccontextmanager
 async def open_front(files: ProjectFiles) -> AsyncIterator[tuple[Ledger, Shelf]]:
     async with open_member(files, 0) as member:
-        await (await open_database(files.settings.store_path, "audio_pins", clips.MIGRATIONS)).aclose()
+        await (await open_database(files.settings.store_path, "audio_pins", audio_store.MIGRATIONS)).aclose()
         front = Front(member)
         # A server that had this store alone may have died with runs going.
         await member.carrier.write(partial(history.recover, but="AND id NOT IN (SELECT id FROM claims)"))

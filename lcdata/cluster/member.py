@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 import trio
 
+from lcdata._core.scopes import nursery_for_caller
 from lcdata.cluster import claims
+from lcdata.cluster.audio_store import StoredShelf
 from lcdata.cluster.broker import open_broker
-from lcdata.cluster.carrier import RETRY, Carrier
-from lcdata.cluster.clips import StoredShelf
 from lcdata.cluster.messages import Events, Order, Reply
+from lcdata.cluster.run_store import RETRY, Carrier
+from lcdata.config.settings import is_postgres
 from lcdata.errors import ConfigError, LcdataError, StoreError
 from lcdata.runtime import ProjectFiles, Runtime, open_runtime
-from lcdata.runtime.ledger import Ledger
-from lcdata.scopes import nursery_for_caller
-from lcdata.settings import is_postgres
+from lcdata.runtime.registry import Ledger
 from lcdata.store import open_database
 from lcdata.store.opening import open_runs
 

@@ -9,19 +9,19 @@ from functools import partial
 import msgspec
 import trio
 
-from lcdata.cluster import claims, endings
+from lcdata._core.scopes import FaultBarrier
+from lcdata.cluster import claims, finalization
 from lcdata.cluster.broker import Entry
-from lcdata.cluster.carrier import RETRY
 from lcdata.cluster.digests import Digests
 from lcdata.cluster.member import Member, open_member
 from lcdata.cluster.messages import Job
+from lcdata.cluster.run_store import RETRY
 from lcdata.engine import Run
 from lcdata.errors import LcdataError, StepError, StoreError
 from lcdata.runtime import ProjectFiles
-from lcdata.runtime.ledger import Ledger
-from lcdata.runtime.links import Links
+from lcdata.runtime.audio_store import Links
+from lcdata.runtime.registry import Ledger
 from lcdata.runtime.reload import watch
-from lcdata.scopes import FaultBarrier
 from lcdata.store import history
 
 _STREAMED = ("chunk", "answer", "thought")
@@ -95,7 +95,7 @@ class Worker:
         if verdict == "held":
             return None
         if claim is not None and verdict == "lost":
-            await carrier.end(claim, endings.DIED, carrier.lease)
+            await carrier.end(claim, finalization.DIED, carrier.lease)
             return None
         if claim is not None and (run is None or claim.cancelled):
             await carrier.end(claim._replace(owner=name), None if claim.cancelled else fault)
@@ -104,10 +104,10 @@ class Worker:
             return None
         sent = await self._resume(run, claim.attempts + 1) if claim.attempts else 0
         if sent is None:
-            await carrier.end(claim._replace(owner=name), endings.DIED)
+            await carrier.end(claim._replace(owner=name), finalization.DIED)
             return None
         if claim.attempts and await self._broker.lost([entry.ticket]):  # with the events that it goes on from
-            await carrier.end(claim._replace(owner=name), endings.DROPPED)
+            await carrier.end(claim._replace(owner=name), finalization.DROPPED)
             return None
         if not self.runtime.accepting:
             await carrier.end(claim._replace(owner=name), None)
@@ -171,13 +171,15 @@ class Worker:
         """
         log = self._carrier.new_log()
         for message in await self._broker.follow(run.id, 0, seize=True):
-            endings.extend(log, message)
+            finalization.extend(log, message)
         if not run.node.idempotent and (log.dropped or any(e.event in _STREAMED for e in log.decoded())):
             return None
         if sent := log.count:
-            endings.end_steps(log, run.id, endings.DIED)
-            why = {"error": str(endings.DIED), "error_code": endings.DIED.code}
-            log.append(endings.event_for(log, run.id, "retry", node=run.node.name, attempt=attempt, **why))
+            finalization.end_steps(log, run.id, finalization.DIED)
+            why = {"error": str(finalization.DIED), "error_code": finalization.DIED.code}
+            log.append(
+                finalization.event_for(log, run.id, "retry", node=run.node.name, attempt=attempt, **why)
+            )
         run.resume(log)
         return sent
 

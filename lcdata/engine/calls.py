@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from lcdata.catalog import Node, NodeType
-from lcdata.catalog.steps import Call, Sequence, combine
-from lcdata.documents import is_large
+from lcdata.catalog import Call, Node, NodeType, Sequence, combine
+from lcdata.config.documents import is_large
 from lcdata.engine.context import Context
 from lcdata.engine.encoding import DEEPEST, check_nesting, encode
 from lcdata.engine.run import Frame, Run

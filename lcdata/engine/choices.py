@@ -4,7 +4,8 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-from lcdata.documents import charge, json_in
+from lcdata._core.offload import charge
+from lcdata.config.documents import json_in
 from lcdata.errors import StepError
 from lcdata.templates import to_text, truthy
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import msgspec
 
-from lcdata.documents import charge, compute_in_thread, is_large
+from lcdata._core.masking import MASK, LineMask, StreamMask
+from lcdata._core.offload import charge, compute_in_thread
+from lcdata.config.documents import is_large
 from lcdata.engine.encoding import masked_value
 from lcdata.engine.run import Frame, concealed
-from lcdata.masking import MASK, LineMask, StreamMask
 
 _LARGE_TEXT = 131_072
 

@@ -7,18 +7,17 @@ from typing import Any, Literal
 
 import trio
 
-from lcdata.catalog import Catalog, Node
-from lcdata.catalog.steps import Call, Limits
-from lcdata.catalog.values import Value
-from lcdata.credentials import Environment
-from lcdata.documents import Place, charge
+from lcdata._core.masking import MASK
+from lcdata._core.offload import charge
+from lcdata.catalog import Call, Catalog, Limits, Node, Value
+from lcdata.config.credentials import Environment
+from lcdata.config.documents import Place
+from lcdata.config.settings import Settings
 from lcdata.engine.chunks import ChunkWriter
 from lcdata.engine.run import Arguments, Frame, Services, T
 from lcdata.engine.steps import describe_call, perform
 from lcdata.engine.writes import Recovery, Writes
 from lcdata.errors import StepError
-from lcdata.masking import MASK
-from lcdata.settings import Settings
 
 ChunkKind = Literal["text", "line", "row", "transcript", "audio"]
 

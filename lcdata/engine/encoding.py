@@ -6,11 +6,12 @@ from typing import Any
 
 import msgspec
 
-from lcdata.documents import MAX_DEPTH, charge, check_depth, decode_json, encode_json, is_large
+from lcdata._core.masking import Mask
+from lcdata._core.offload import charge
+from lcdata.config.documents import MAX_DEPTH, check_depth, decode_json, encode_json, is_large
 from lcdata.engine.events import Event
 from lcdata.engine.records import Record, StepRecord
 from lcdata.errors import StepError
-from lcdata.masking import Mask
 
 encode = msgspec.json.Encoder(enc_hook=str).encode
 

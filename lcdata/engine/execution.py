@@ -5,15 +5,14 @@ from typing import Any
 
 import trio
 
-from lcdata.catalog.steps import Call, Limits, Sequence
-from lcdata.catalog.values import Value
-from lcdata.documents import Place
+from lcdata._core.masking import StreamMask
+from lcdata.catalog import Call, Limits, Sequence, Value
+from lcdata.config.documents import Place
 from lcdata.engine.calls import call_pipeline
 from lcdata.engine.live import LiveText, Tap
 from lcdata.engine.run import Frame, Run
 from lcdata.engine.steps import as_step_error, perform, within
 from lcdata.errors import StepError
-from lcdata.masking import StreamMask
 
 
 async def execute(run: Run) -> None:

@@ -6,8 +6,9 @@ from typing import Any
 
 import trio
 
-from lcdata.catalog.steps import Call, Loop, Map, Parallel, Race, Sequence
-from lcdata.documents import compute, json_in
+from lcdata._core.offload import compute
+from lcdata.catalog import Call, Loop, Map, Parallel, Race, Sequence
+from lcdata.config.documents import json_in
 from lcdata.engine.calls import call
 from lcdata.engine.choices import satisfied
 from lcdata.engine.live import taps_under

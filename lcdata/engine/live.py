@@ -5,7 +5,7 @@ from collections.abc import Callable
 import trio
 from msgspec import Struct
 
-from lcdata.catalog.fields import Unfinished
+from lcdata.catalog import Unfinished
 
 
 class LiveText(Unfinished):

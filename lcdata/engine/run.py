@@ -17,19 +17,14 @@ import msgspec
 import trio
 from msgspec import Struct
 
-from lcdata.catalog import Catalog, Node
-from lcdata.catalog.misspellings import misspelt_inputs
-from lcdata.catalog.versions import Versions
-from lcdata.clips import Clips
-from lcdata.credentials import Environment
-from lcdata.documents import (
-    AllowanceSpent,
-    TooLargeError,
-    compute_in_thread,
-    compute_on_loop,
-    encode_json,
-    is_large,
-)
+from lcdata._core.masking import LONGEST_SECRET, MASK, MOST_SECRETS, Mask
+from lcdata._core.offload import AllowanceSpent, compute_in_thread, compute_on_loop
+from lcdata._core.resources import Shared
+from lcdata.audio.clips import Clips
+from lcdata.catalog import Catalog, Node, misspelt_inputs
+from lcdata.config.credentials import Environment
+from lcdata.config.documents import TooLargeError, encode_json, is_large
+from lcdata.config.settings import MB, Settings
 from lcdata.engine.encoding import (
     DEEPEST,
     SMALL_STEP_BYTES,
@@ -45,9 +40,7 @@ from lcdata.engine.records import Record, Status, StepRecord
 from lcdata.engine.session import Said, Session
 from lcdata.engine.writes import Recovery, Writes
 from lcdata.errors import ConflictError, InputError, NotFoundError, StepError, did_you_mean
-from lcdata.masking import LONGEST_SECRET, MASK, MOST_SECRETS, Mask
-from lcdata.settings import MB, Settings
-from lcdata.shared import Shared
+from lcdata.workspace.versions import Versions
 
 # How long a run may compute before it lets other tasks, timers and cancels have a turn.
 SLICE = 0.0005

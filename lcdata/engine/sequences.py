@@ -4,8 +4,8 @@ from typing import Any
 
 import trio
 
-from lcdata.catalog.steps import Sequence, Step
-from lcdata.documents import compute
+from lcdata._core.offload import compute
+from lcdata.catalog import Sequence, Step
 from lcdata.engine.live import LiveText, Tap, taps_under
 from lcdata.engine.run import Frame
 from lcdata.engine.steps import exported, perform, recover, run_step

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import trio
 
-from lcdata.audio import to_wav
-from lcdata.clips import Clips
+from lcdata.audio.clips import Clips
+from lcdata.audio.pcm import to_wav
 
 RATE = 16000
 

@@ -13,15 +13,15 @@ from typing import Any
 import trio
 from trio.lowlevel import checkpoint_if_cancelled
 
-from lcdata.catalog.steps import Call, Limits, Step, Switch, combine, exports
-from lcdata.catalog.values import Value
-from lcdata.documents import charge, compute, is_large
+from lcdata._core.faults import describe, report_fault, sole
+from lcdata._core.offload import charge, compute
+from lcdata.catalog import Call, Limits, Step, Switch, Value, combine, exports
+from lcdata.config.documents import is_large
 from lcdata.engine.choices import choose_case, holds
 from lcdata.engine.live import Tap
 from lcdata.engine.run import Frame, Run
 from lcdata.engine.writes import Recovery, Scope, Writes
-from lcdata.errors import LcdataError, StepError, sole
-from lcdata.faults import describe, report_fault
+from lcdata.errors import LcdataError, StepError
 
 Body = Callable[[Frame, Any, Scope], Awaitable[Any]]
 

@@ -8,12 +8,12 @@ from typing import Annotated, Any
 
 import trio
 
+from lcdata._core.masking import Mask
+from lcdata._core.processes import process_tree
 from lcdata.catalog import NodeKeys, NodeType, Source, about
-from lcdata.credentials import Environment, child_environment
+from lcdata.config.credentials import Environment, child_environment
 from lcdata.engine import Context, Services
 from lcdata.errors import Need, StepError
-from lcdata.masking import Mask
-from lcdata.processes import process_tree
 from lcdata.templates import to_text
 
 # After this many lines, a chunk holds all that one read brought, so that a flood reaches the size limit soon.

@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal
 import trio
 
 from lcdata.catalog import Field, NodeKeys, NodeType, Source, about
-from lcdata.credentials import Environment
-from lcdata.documents import encode_json
+from lcdata.config.credentials import Environment
+from lcdata.config.documents import encode_json
 from lcdata.engine import Context, Services
 from lcdata.errors import Need, StepError, did_you_mean
-from lcdata.providers.sql.addresses import DRIVERS, MEMORY, Address, resolve
-from lcdata.providers.sql.placeholders import slots
-from lcdata.providers.sql.pool import Pool, Query, Row
+from lcdata.sql.addresses import DRIVERS, MEMORY, Address, resolve
+from lcdata.sql.placeholders import slots
+from lcdata.sql.pool import Pool, Query, Row
 
 # Not every `{{`: PostgreSQL writes a nested array as '{{1,2},{3,4}}'.
 _ACTION = re.compile(r"\{\{-?\s*(?:[.$(]|[a-zA-Z]\w*\s+[^\w\s,}]|(?:now|date|datetime|unix)\s*\}\}(?!\}))")

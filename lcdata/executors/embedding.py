@@ -5,7 +5,7 @@ from typing import Any
 from lcdata.catalog import Field
 from lcdata.engine import Context
 from lcdata.errors import StepError
-from lcdata.executors.provided import Provided, ProvidedKeys
+from lcdata.executors.provider_node import Provided, ProvidedKeys
 from lcdata.providers.protocols import Embedder
 
 # This many texts of the greatest length stay under OpenAI's 300,000 tokens a request.

@@ -4,13 +4,12 @@ from typing import Any, Literal
 
 import trio
 
-from lcdata.catalog import Catalog, Field, NodeKeys, NodeType, Source
-from lcdata.catalog.authoring import require_authorable
-from lcdata.catalog.describe import detail, summary
-from lcdata.catalog.editing import check_name, files_of, node_file
-from lcdata.catalog.versions import require_sound
+from lcdata.catalog import Catalog, Field, NodeKeys, NodeType, Source, detail, summary
 from lcdata.engine import Context
 from lcdata.errors import ForbiddenError, InputError, StepError
+from lcdata.workspace.authoring import require_authorable
+from lcdata.workspace.editing import check_name, files_of, node_file
+from lcdata.workspace.versions import require_sound
 
 _NAME = {"name": Field(type="string", required=True)}
 _INPUTS = {

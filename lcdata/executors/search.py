@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from lcdata import providers
 from lcdata.catalog import Field, NodeKeys, NodeType, Source, about
-from lcdata.credentials import WHERE, Environment
+from lcdata.config.credentials import WHERE, Environment
 from lcdata.engine import Context, Services
 from lcdata.errors import Need, StepError, did_you_mean
 from lcdata.providers.protocols import Searcher

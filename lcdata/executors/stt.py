@@ -12,13 +12,13 @@ import msgspec
 import trio
 
 from lcdata.catalog import Field, Source, about
-from lcdata.credentials import Environment
+from lcdata.config.credentials import Environment
+from lcdata.config.settings import MB
 from lcdata.engine import Context, Services
 from lcdata.errors import StepError
-from lcdata.executors.provided import Provided, ProvidedKeys
-from lcdata.outbound import Guard, Http, status_error
+from lcdata.executors.provider_node import Provided, ProvidedKeys
+from lcdata.net import Guard, Http, status_error
 from lcdata.providers.protocols import LiveTranscript, Transcriber, TranscribeRequest, Transcript
-from lcdata.settings import MB
 
 OnText = Callable[[str], None]
 

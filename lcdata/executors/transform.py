@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any, Literal
 
+from lcdata._core.offload import AllowanceSpent, compute_on_loop
 from lcdata.catalog import NodeKeys, NodeType, Source, about
-from lcdata.documents import AllowanceSpent, compute_on_loop, decode_json
+from lcdata.config.documents import decode_json
 from lcdata.engine import Context
 from lcdata.errors import StepError
 from lcdata.templates import opens_json

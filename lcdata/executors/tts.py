@@ -7,13 +7,13 @@ from typing import Annotated, Any
 import trio
 from msgspec import Meta
 
-from lcdata import speech
-from lcdata.audio import seconds_of, to_wav
+from lcdata.audio import sentences, synthesis
+from lcdata.audio.pcm import seconds_of, to_wav
 from lcdata.catalog import Field, Source, about
-from lcdata.credentials import Choice, Environment
+from lcdata.config.credentials import Choice, Environment
 from lcdata.engine import Context, Services, TextReader
 from lcdata.errors import StepError
-from lcdata.executors.provided import Provided, ProvidedKeys
+from lcdata.executors.provider_node import Provided, ProvidedKeys
 from lcdata.providers.protocols import Speaker, SpeakRequest
 
 _RATE_OF_SILENCE = 24000
@@ -44,7 +44,7 @@ class Tts(Provided):
         self._inline = "audio_base64" in source.outputs
 
     async def warm(self, services: Services, env: Environment) -> None:
-        await trio.to_thread.run_sync(speech.warm)
+        await trio.to_thread.run_sync(sentences.warm)
         await super().warm(services, env)
 
     async def live(self, services: Services, env: Environment) -> tuple[Speaker, Choice]:
@@ -87,7 +87,7 @@ class Tts(Provided):
                 raise StepError(f"the speech is longer than {longest:g}s (max_audio_duration)", "limit")
             context.emit("audio", pcm, sample_rate=rate, text=sentence, text_end=end)
 
-        await speech.speak(TextReader(input["text"]).read, synthesise, send, language=self._keys.language)
+        await synthesis.speak(TextReader(input["text"]).read, synthesise, send, language=self._keys.language)
         wav = to_wav(bytes(audio), rate)
         output = {
             "audio_url": await context.services.clips.save(wav),

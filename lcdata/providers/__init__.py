@@ -4,30 +4,30 @@ from typing import Any
 
 import trio
 
-from lcdata.credentials import Choice, Environment
+from lcdata._core.registry import Table
+from lcdata._core.resources import Shared
+from lcdata.config.credentials import Choice, Environment
 from lcdata.errors import ConfigError, did_you_mean
-from lcdata.shared import Shared
-from lcdata.tables import Table
 
 _OWN = {
     "llm": {
         "local": "local.llama:LlamaChat",
-        "anthropic": "anthropic:AnthropicChat",
-        "openai": "openai_chat:OpenAIChat",
-        "ollama": "ollama:OllamaChat",
+        "anthropic": "anthropic.chat:AnthropicChat",
+        "openai": "openai.chat:OpenAIChat",
+        "ollama": "ollama.chat:OllamaChat",
     },
     "stt": {
         "local": "local.whisper:WhisperTranscriber",
         "whisper-cpp": "local.whisper:WhisperTranscriber",
-        "whisper": "openai_audio:WhisperServerTranscriber",
-        "openai": "openai_audio:OpenAITranscriber",
-        "deepgram": "deepgram:DeepgramTranscriber",
+        "whisper": "openai.transcription:WhisperServerTranscriber",
+        "openai": "openai.transcription:OpenAITranscriber",
+        "deepgram": "deepgram.transcription:DeepgramTranscriber",
     },
     "tts": {
         "local": "local.piper:PiperSpeaker",
         "piper": "local.piper:PiperSpeaker",
-        "openai": "openai_speech:OpenAISpeaker",
-        "elevenlabs": "elevenlabs:ElevenLabsSpeaker",
+        "openai": "openai.speech:OpenAISpeaker",
+        "elevenlabs": "elevenlabs.speech:ElevenLabsSpeaker",
     },
     "embedding": {
         "local": "local.minilm:MiniLmEmbedder",
@@ -35,9 +35,9 @@ _OWN = {
         "ollama": "embeddings:OllamaEmbedder",
     },
     "search": {
-        "brave": "search:BraveSearcher",
-        "searxng": "search:SearxngSearcher",
-        "wikipedia": "search:WikipediaSearcher",
+        "brave": "search.engines:BraveSearcher",
+        "searxng": "search.engines:SearxngSearcher",
+        "wikipedia": "search.engines:WikipediaSearcher",
     },
 }
 # Node type -> provider -> its class. Modules are imported on first use, because some take seconds.

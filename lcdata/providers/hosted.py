@@ -9,10 +9,11 @@ from typing import Any, ClassVar, TypeVar
 import msgspec
 import trio
 
-from lcdata.audio import whole_samples
-from lcdata.errors import Need, StepError, sole
-from lcdata.masking import MASK, Mask
-from lcdata.outbound import Http, Response, status_error
+from lcdata._core.faults import sole
+from lcdata._core.masking import MASK, Mask
+from lcdata.audio.pcm import whole_samples
+from lcdata.errors import Need, StepError
+from lcdata.net import Http, Response, status_error
 from lcdata.providers.protocols import Provider
 
 Reply = TypeVar("Reply")

@@ -10,9 +10,9 @@ from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
-from lcdata.credentials import Environment
+from lcdata._core.resources import Shared
+from lcdata.config.credentials import Environment
 from lcdata.errors import Need
-from lcdata.shared import Shared
 
 
 class Provider:

@@ -14,10 +14,10 @@ from typing import Any, ClassVar
 import msgspec
 import trio
 
-from lcdata.documents import json_in
+from lcdata._core.masking import Mask
+from lcdata.config.documents import json_in
 from lcdata.errors import StepError
-from lcdata.masking import Mask
-from lcdata.outbound import Response, status_error
+from lcdata.net import Response, status_error
 from lcdata.providers.protocols import ChatReply, ChatRequest, Provider, Tool, ToolCall
 
 MAX_STREAM_BYTES = 256 * 1024 * 1024

@@ -12,13 +12,13 @@ from typing import Any, ClassVar
 import httpx2
 import trio
 
-from lcdata.credentials import Environment
+from lcdata._core.resources import Shared
+from lcdata._core.scopes import on_cancel
+from lcdata.config.credentials import Environment
 from lcdata.errors import Need, StepError
-from lcdata.outbound import Response
-from lcdata.outbound.trace import trace_headers
+from lcdata.net import Response
+from lcdata.net.trace import trace_headers
 from lcdata.providers.remote_chat import RemoteChat
-from lcdata.scopes import on_cancel
-from lcdata.shared import Shared
 
 # With no limit on connections, no request waits in the pool. Idle ones outlast a pause in a conversation.
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=128, keepalive_expiry=90)

@@ -5,9 +5,9 @@ from typing import Any
 import msgspec
 import trio
 
-from lcdata.documents import encode_json
+from lcdata.config.documents import encode_json
+from lcdata.config.settings import MB
 from lcdata.errors import BusyError
-from lcdata.settings import MB
 
 # About how many bytes CPython needs for the value that each of these characters of JSON stands for.
 _OBJECT_BYTES = {b",": 24, b'"': 20, b"[": 80, b"{": 120}

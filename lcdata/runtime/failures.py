@@ -5,8 +5,9 @@ from typing import Any
 
 import msgspec
 
+from lcdata._core.faults import describe
 from lcdata.engine import Event, Run
-from lcdata.faults import describe, encodable
+from lcdata.errors import encodable
 
 
 def fail(run: Run, error: BaseException) -> None:

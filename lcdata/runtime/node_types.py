@@ -1,10 +1,10 @@
 """The table of node types."""
 
+from lcdata._core.registry import Table
 from lcdata.catalog import NodeTypes
-from lcdata.tables import Table
 
 OWN = {
-    "llm": "lcdata.executors.llm:Llm",
+    "llm": "lcdata.executors.llm.node:Llm",
     "stt": "lcdata.executors.stt:Stt",
     "tts": "lcdata.executors.tts:Tts",
     "embedding": "lcdata.executors.embedding:Embedding",
@@ -12,13 +12,13 @@ OWN = {
     "transform": "lcdata.executors.transform:Transform",
     "database": "lcdata.executors.database:Database",
     "command": "lcdata.executors.command:Command",
-    "http": "lcdata.executors.http:HttpRequest",
-    "mcp": "lcdata.executors.mcp:Mcp",
+    "http": "lcdata.executors.http.node:HttpRequest",
+    "mcp": "lcdata.executors.mcp.node:Mcp",
     "file": "lcdata.executors.file:File",
     "vector": "lcdata.executors.vector:Vector",
     "scaffold": "lcdata.executors.scaffold:Scaffold",
     "agent": "lcdata.agents.agent:Agent",
-    "knowledge": "lcdata.agents.knowledge:Knowledge",
-    "druid": "lcdata.agents.druid:Druid",
+    "knowledge": "lcdata.knowledge.node:Knowledge",
+    "druid": "lcdata.agents.druid.node:Druid",
 }
 NODE_TYPES: NodeTypes = Table("lcdata.node_types", OWN)

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from lcdata._core.masking import Mask
 from lcdata.catalog import Catalog, NodeTypes, load_catalog
-from lcdata.credentials import Credentials, load_credentials
-from lcdata.masking import Mask
+from lcdata.config.credentials import Credentials, load_credentials
+from lcdata.config.settings import Settings, load_settings
 from lcdata.providers import check_defaults
 from lcdata.runtime.node_types import NODE_TYPES
-from lcdata.settings import Settings, load_settings
 
 
 class ProjectFiles(Struct, frozen=True):

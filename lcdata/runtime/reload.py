@@ -7,10 +7,10 @@ from pathlib import Path
 
 import trio
 
-from lcdata.catalog.versions import Versions
+from lcdata._core.faults import report_fault
+from lcdata._core.scopes import FaultBarrier
 from lcdata.errors import ConfigError
-from lcdata.faults import report_fault
-from lcdata.scopes import FaultBarrier
+from lcdata.workspace.versions import Versions
 
 logger = logging.getLogger("lcdata")
 

@@ -10,24 +10,24 @@ from typing import TYPE_CHECKING, Any, Protocol
 import msgspec
 import trio
 
+from lcdata._core.faults import CURRENT_RUN, RunContext
+from lcdata._core.offload import compute
+from lcdata._core.resources import Shared
+from lcdata._core.scopes import FaultBarrier, nursery_for_caller
+from lcdata.audio.clips import ClipFiles, Clips
 from lcdata.catalog import Catalog
-from lcdata.catalog.versions import Versions
-from lcdata.clips import ClipFiles, Clips
-from lcdata.documents import check_depth, compute
-from lcdata.engine import Run, Services, execute
-from lcdata.engine.records import Status
+from lcdata.config.documents import check_depth
+from lcdata.engine import Run, Services, Status, execute
 from lcdata.errors import ClosingError, ConfigError, ConflictError, InputError, missing_extra
-from lcdata.faults import CURRENT_RUN, RunContext
 from lcdata.runtime import failures
 from lcdata.runtime.admission import Admission, memory_of
 from lcdata.runtime.project import ProjectFiles
-from lcdata.runtime.stalls import StallMonitor, attribute_stalls_to, monitor_stalls
-from lcdata.scopes import FaultBarrier, nursery_for_caller
-from lcdata.shared import Shared
+from lcdata.runtime.telemetry.stalls import StallMonitor, attribute_stalls_to, monitor_stalls
+from lcdata.workspace.versions import Versions
 
 if TYPE_CHECKING:
-    from lcdata.runtime.metrics import Metrics
-    from lcdata.runtime.tracing import Tracing
+    from lcdata.runtime.telemetry.metrics import Metrics
+    from lcdata.runtime.telemetry.tracing import Tracing
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
 RUN_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:@-]{0,127}")
@@ -249,7 +249,7 @@ def _start_tracing(variable: str) -> "Tracing":
     if not os.environ[variable].lower().startswith(("http://", "https://")):
         raise ConfigError(f"{variable} must start with http:// or https://")
     try:
-        from lcdata.runtime.tracing import Tracing
+        from lcdata.runtime.telemetry.tracing import Tracing
 
         return Tracing()
     except ImportError:

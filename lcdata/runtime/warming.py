@@ -4,13 +4,12 @@ import logging
 
 import trio
 
-from lcdata.catalog import NodeType
-from lcdata.catalog.linking import reachable
-from lcdata.credentials import Environment
+from lcdata._core.faults import describe
+from lcdata._core.scopes import FaultBarrier
+from lcdata.catalog import NodeType, reachable
+from lcdata.config.credentials import Environment
 from lcdata.errors import LcdataError, Need
-from lcdata.faults import describe
 from lcdata.runtime.runtime import Runtime
-from lcdata.scopes import FaultBarrier
 
 _PATIENCE = 30
 

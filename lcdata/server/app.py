@@ -9,15 +9,19 @@ from quart import Response, g, has_request_context, request, websocket
 from quart_trio import QuartTrio
 from werkzeug.exceptions import HTTPException
 
+from lcdata._core.faults import report_fault
+from lcdata.config.settings import MB
 from lcdata.errors import BusyError, LcdataError
-from lcdata.faults import report_fault
-from lcdata.runtime.metrics import measure
-from lcdata.server import audio, chat, console, discovery, editing, knowledge, metrics, runs, sockets, voice
-from lcdata.server.rights import authorize
-from lcdata.server.site import Site, Visit, answer
+from lcdata.runtime.telemetry.metrics import measure
+from lcdata.server import console
+from lcdata.server.auth.rights import authorize
+from lcdata.server.auth.tokens import Caller
+from lcdata.server.openai import chat
+from lcdata.server.rest import audio, discovery, editing, knowledge, metrics, runs
+from lcdata.server.state import Site, Visit, answer
 from lcdata.server.streams import UNEXPECTED
-from lcdata.server.tokens import Caller
-from lcdata.settings import MB
+from lcdata.server.ws import runs as sockets
+from lcdata.server.ws import voice
 
 STATUS = {
     "input": 400,

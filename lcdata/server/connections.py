@@ -9,9 +9,9 @@ from typing import Any
 
 import trio
 
+from lcdata._core.faults import report_fault
+from lcdata.config.settings import Settings
 from lcdata.errors import ConfigError
-from lcdata.faults import report_fault
-from lcdata.settings import Settings
 
 # In a request's ASGI scope: what to call when the client has gone, or the response has ended.
 AT_END = "lcdata.at_end"

@@ -12,15 +12,16 @@ from quart import request
 from werkzeug.exceptions import RequestEntityTooLarge, RequestTimeout
 from werkzeug.formparser import FormDataParser
 
+from lcdata._core.offload import compute
 from lcdata.catalog import Catalog, about
-from lcdata.documents import MAX_DEPTH, check_depth, compute, decode_json, is_large, read_request
-from lcdata.durations import Duration
+from lcdata.config.documents import MAX_DEPTH, check_depth, decode_json, is_large, read_request
+from lcdata.config.durations import Duration
+from lcdata.config.settings import MB, Settings
 from lcdata.errors import InputError, TooLargeError
-from lcdata.runtime.ledger import Handle
-from lcdata.runtime.links import names_in, new_name
-from lcdata.server.rights import authorize
-from lcdata.server.site import Visit
-from lcdata.settings import MB, Settings
+from lcdata.runtime.audio_store import names_in, new_name
+from lcdata.runtime.registry import Handle
+from lcdata.server.auth.rights import authorize
+from lcdata.server.state import Visit
 
 S = TypeVar("S", bound=Struct)
 

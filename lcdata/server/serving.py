@@ -11,21 +11,21 @@ from contextlib import asynccontextmanager
 import hypercorn.trio
 import trio
 
+from lcdata._core.scopes import nursery_for_caller
 from lcdata.cluster import from_cluster
+from lcdata.config.settings import MB, Settings
 from lcdata.runtime import ProjectFiles, open_runtime
-from lcdata.runtime.ledger import Ledger
-from lcdata.runtime.links import FileShelf, Shelf
-from lcdata.runtime.logs import json_logs
+from lcdata.runtime.audio_store import FileShelf, Shelf
+from lcdata.runtime.registry import Ledger
 from lcdata.runtime.reload import watch
+from lcdata.runtime.telemetry.logs import json_logs
 from lcdata.runtime.warming import warm_and_log
-from lcdata.scopes import nursery_for_caller
-from lcdata.server.access import Access
 from lcdata.server.app import create_app
+from lcdata.server.auth.access import Access
+from lcdata.server.auth.tokens import PLACEHOLDER, signing_secret
 from lcdata.server.connections import Endings, allow_many_connections, hang_up, listen
-from lcdata.server.mcp import with_mcp
-from lcdata.server.site import Site
-from lcdata.server.tokens import PLACEHOLDER, signing_secret
-from lcdata.settings import MB, Settings
+from lcdata.server.mcp.http import with_mcp
+from lcdata.server.state import Site
 from lcdata.store import open_history
 
 _LAST_WORDS = 1.0  # how long clients get to read their final events

@@ -8,9 +8,9 @@ import trio
 from quart import Response
 from quart_trio.wrappers import TrioResponse
 
+from lcdata._core.faults import report_fault
 from lcdata.engine import EventLog
 from lcdata.errors import EventsLostError, LcdataError
-from lcdata.faults import report_fault
 
 HEARTBEAT_SECONDS = 15.0
 UNEXPECTED = "unexpected fault; the server's log has it"

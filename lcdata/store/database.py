@@ -9,9 +9,9 @@ from typing import Any, Protocol, TypeVar
 
 import trio
 
+from lcdata._core.imports import importing
+from lcdata.config.settings import is_postgres
 from lcdata.errors import StoreError, missing_extra
-from lcdata.imports import importing
-from lcdata.settings import is_postgres
 
 T = TypeVar("T")
 # Entry n holds the statements that take a format from version n to n + 1. Released entries never change.

@@ -14,11 +14,11 @@ from typing import TypeVar
 
 import trio
 
+from lcdata._core.faults import report_fault
+from lcdata._core.scopes import nursery_for_caller
+from lcdata.config.settings import MB
 from lcdata.engine import Run
 from lcdata.errors import StoreError
-from lcdata.faults import report_fault
-from lcdata.scopes import nursery_for_caller
-from lcdata.settings import MB
 from lcdata.store import listing, runs
 from lcdata.store.database import Connection, DamagedStoreError, Database
 from lcdata.store.listing import Retention, RunPage, RunQuery

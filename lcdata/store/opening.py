@@ -11,8 +11,8 @@ from functools import partial
 
 import trio
 
+from lcdata.config.settings import is_postgres
 from lcdata.errors import StoreError
-from lcdata.settings import is_postgres
 from lcdata.store import runs
 from lcdata.store.database import (
     Connection,

@@ -14,10 +14,10 @@ import psycopg
 import trio
 from psycopg.conninfo import conninfo_to_dict
 
-from lcdata.credentials import passwords_in
+from lcdata._core.masking import Mask
+from lcdata._core.scopes import nursery_for_caller
+from lcdata.config.credentials import passwords_in
 from lcdata.errors import InputError, StoreError
-from lcdata.masking import Mask
-from lcdata.scopes import nursery_for_caller
 from lcdata.store.database import Connection, DamagedStoreError
 from lcdata.store.statements import Line
 

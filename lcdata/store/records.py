@@ -8,9 +8,10 @@ import trio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lcdata.documents import is_large
+from lcdata._core.faults import report_fault
+from lcdata.config.documents import is_large
 from lcdata.engine import Run
-from lcdata.faults import encodable, report_fault
+from lcdata.errors import encodable
 from lcdata.store.audio import without_audio
 
 LARGE_RECORD_BYTES = 256_000  # larger ones are handled in a thread

@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 import apsw
 import trio
 
+from lcdata._core.imports import importing
 from lcdata.errors import StoreError
-from lcdata.imports import importing
 from lcdata.store.database import Connection, DamagedStoreError
 
 READERS = 4

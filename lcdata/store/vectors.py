@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import apsw
 import msgspec
 
+from lcdata._core.imports import importing
 from lcdata.errors import InputError, NotFoundError, did_you_mean
-from lcdata.imports import importing
 from lcdata.store.database import Connection
 
 MIGRATIONS = [

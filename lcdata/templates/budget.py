@@ -7,7 +7,7 @@ can be cancelled. Whatever can multiply its input asks for `room` first, so that
 import math
 from typing import Any
 
-from lcdata.documents import ITEM_COST, charge
+from lcdata._core.offload import ITEM_COST, charge
 from lcdata.templates.printing import MAX_CHARACTERS, TOO_MUCH_TEXT, to_text
 
 MAX_STEPS = 4_000_000

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
 from typing import Any
 
-from lcdata.documents import ITEM_COST, charge
+from lcdata._core.offload import ITEM_COST, charge
 from lcdata.templates import tree
 from lcdata.templates.budget import TOO_MUCH_WORK, Budget
 from lcdata.templates.escaping import BLOCK, ESCAPERS, VALUE, Escape, Escaper, has_fixed_host

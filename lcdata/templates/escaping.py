@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, quote_plus
 
-from lcdata.documents import charge
+from lcdata._core.offload import charge
 from lcdata.templates.printing import JsonText, in_pieces, to_json, to_text
 
 Escape = Literal["none", "json", "url", "form", "header"]

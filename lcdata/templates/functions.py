@@ -11,7 +11,8 @@ from urllib.parse import quote_plus
 
 import msgspec
 
-from lcdata.documents import PIECE, decode_json
+from lcdata._core.offload import PIECE
+from lcdata.config.documents import decode_json
 from lcdata.templates.budget import CHARACTERS_PER_STEP, Budget, bounded
 from lcdata.templates.printf import printf
 from lcdata.templates.printing import JsonText, describe, in_pieces, split_in_pieces, to_json, to_text

@@ -10,7 +10,7 @@ import jinja2
 from jinja2 import meta, nodes
 from jinja2.visitor import NodeTransformer
 
-from lcdata.documents import decode_json
+from lcdata.config.documents import decode_json
 from lcdata.errors import TemplateError, did_you_mean
 from lcdata.templates.budget import Budget, bounded
 from lcdata.templates.compiler import path_reader

@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from lcdata.documents import PIECE, TooLargeError, charge, encode_json
+from lcdata._core.offload import PIECE, charge
+from lcdata.config.documents import TooLargeError, encode_json
 
 MAX_CHARACTERS = 128_000_000
 TOO_MUCH_TEXT = f"the template makes more than {MAX_CHARACTERS:,} characters; give it less data"

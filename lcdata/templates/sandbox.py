@@ -18,7 +18,8 @@ from jinja2.runtime import Context, LoopContext, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
-from lcdata.documents import ITEM_COST, charge, decode_json
+from lcdata._core.offload import ITEM_COST, charge
+from lcdata.config.documents import decode_json
 from lcdata.templates.budget import CHARACTERS_PER_STEP, MAX_BITS, TOO_LARGE, Budget, bounded
 from lcdata.templates.printing import JsonText, to_json
 

@@ -11,23 +11,21 @@ from typing import Any
 import msgspec
 import trio
 
-from lcdata.catalog import Field, Node
-from lcdata.catalog.fields import input_checker
-from lcdata.catalog.linking import reachable
-from lcdata.clips import Clips
-from lcdata.engine.session import Said, Session, TurnClips
+from lcdata._core.faults import report_fault
+from lcdata._core.scopes import nursery_for_caller
+from lcdata.audio.clips import Clips
+from lcdata.audio.encoding import Encoder
+from lcdata.catalog import Field, Node, input_checker, reachable
+from lcdata.config.settings import MB
+from lcdata.engine import Said, Session, TurnClips
 from lcdata.errors import InputError, LcdataError
 from lcdata.executors.stt import Stt
 from lcdata.executors.tts import Tts
-from lcdata.faults import report_fault
 from lcdata.runtime import Runtime
-from lcdata.scopes import nursery_for_caller
-from lcdata.settings import MB
-from lcdata.voice.ear import Ear
 from lcdata.voice.protocol import Commit, Interrupt, Message, Outbox, Played, Start, Stop, Text
-from lcdata.voice.sound import Encoder
-from lcdata.voice.taking import Signal
 from lcdata.voice.turn import Turn
+from lcdata.voice.turn_taking import Signal
+from lcdata.voice.utterances import Ear
 
 MOST_TYPED = 20_000  # characters
 

@@ -8,9 +8,9 @@ import msgspec
 import trio
 from msgspec import Meta, Struct
 
-from lcdata.documents import read_request
+from lcdata.audio.encoding import Encoding
+from lcdata.config.documents import read_request
 from lcdata.errors import InputError, LcdataError, did_you_mean
-from lcdata.voice.sound import Encoding
 
 Milliseconds = Annotated[float, Meta(ge=0, le=10_000)]
 

@@ -7,13 +7,12 @@
 import msgspec
 import trio
 
-from lcdata.audio import seconds_of
-from lcdata.engine import Event, Run
-from lcdata.engine.session import Said
+from lcdata.audio.encoding import Encoder
+from lcdata.audio.pcm import seconds_of
+from lcdata.engine import Event, Run, Said
 from lcdata.errors import EventsLostError
 from lcdata.voice.playback import Playback
 from lcdata.voice.protocol import Outbox
-from lcdata.voice.sound import Encoder
 
 _decode = msgspec.json.Decoder(Event).decode
 

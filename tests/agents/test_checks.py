@@ -4,10 +4,10 @@ import random
 
 import pytest
 
+from lcdata._core.masking import Mask
 from lcdata.agents.conditions import compile_condition
 from lcdata.catalog.describe import detail
-from lcdata.documents import Place
-from lcdata.masking import Mask
+from lcdata.config.documents import Place
 from tests.agents.graphs import agent, asks, edge
 from tests.projects import load
 

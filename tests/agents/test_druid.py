@@ -5,10 +5,10 @@ import json
 import pytest
 import trio
 
-from lcdata.agents.graphs import open_graphs
-from lcdata.agents.minds import introspect
-from lcdata.catalog.editing import earlier_versions
+from lcdata.agents.druid.mind import introspect
+from lcdata.knowledge.graphs import open_graphs
 from lcdata.store.graphs.operations import AddNode
+from lcdata.workspace.editing import earlier_versions
 from tests.databases import postgres, store  # noqa: F401
 from tests.doubles.chat import Pause, Status, serve_chat
 from tests.projects import finish, opened

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from lcdata.documents import MOST_PROBLEMS
+from lcdata.config.documents import MOST_PROBLEMS
 from tests.projects import call, load, pipeline
 
 NEEDY = {

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from lcdata._core.masking import Mask
 from lcdata.catalog.describe import detail, summary
-from lcdata.masking import Mask
 from tests.projects import call, load, pipeline
 
 

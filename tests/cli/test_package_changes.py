@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from lcdata.agents.packages.installed import Installed
-from lcdata.catalog import journal
 from lcdata.errors import ConfigError
+from lcdata.packages.installed import Installed
+from lcdata.workspace import journal
 from tests.cli.conftest import GIVE_UP
 from tests.cli.test_packages import tree
 from tests.cli.test_registry import publish, says, template  # noqa: F401

@@ -14,13 +14,13 @@ from pathlib import Path
 import pytest
 import trio
 
-from lcdata.agents.packages import formats, packing
-from lcdata.agents.packages.permissions import permissions
-from lcdata.catalog.editing import earlier_versions, node_file
-from lcdata.catalog.versions import Versions
+from lcdata._core.masking import Mask
 from lcdata.errors import ForbiddenError, InputError, LcdataError
-from lcdata.masking import Mask
+from lcdata.packages import formats, packing
+from lcdata.packages.permissions import permissions
 from lcdata.runtime import NODE_TYPES, read_project
+from lcdata.workspace.editing import earlier_versions, node_file
+from lcdata.workspace.versions import Versions
 from tests.loopback import serve
 from tests.projects import call, pipeline, write_project
 

@@ -6,12 +6,12 @@ from functools import partial
 import pytest
 import trio
 
-from lcdata.agents.packages.formats import write_package
-from lcdata.agents.packages.registries import open_registry
-from lcdata.agents.starters import STARTER_AGENTS
-from lcdata.catalog.editing import node_file
+from lcdata.config.settings import Settings
+from lcdata.packages.formats import write_package
+from lcdata.packages.registries import open_registry
+from lcdata.packages.starters import STARTER_AGENTS
 from lcdata.runtime import NODE_TYPES
-from lcdata.settings import Settings
+from lcdata.workspace.editing import node_file
 from tests.loopback import serve
 from tests.projects import call, pipeline
 

@@ -4,7 +4,7 @@ import wave
 
 import pytest
 
-from lcdata.audio import to_wav
+from lcdata.audio.pcm import to_wav
 from tests.projects import call, pipeline
 
 ECHO = {"type": "transform", "template": "{{toJSON .input}}", "input": {"n": "int"}}

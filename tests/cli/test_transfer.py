@@ -1,7 +1,7 @@
 import json
 
-from lcdata.agents.redstring.reading import MOST_BYTES
-from tests.agents.test_redstring import PLAIN, pond
+from lcdata.redstring.reading import MOST_BYTES
+from tests.redstring.test_files import PLAIN, pond
 
 INNER = {"name": "inner", "type": "agent", "nodes": [{"id": "say", "description": "Say it."}]}
 OUTER = {"name": "outer", "type": "agent", "nodes": [{"id": "ask", "node": "inner"}]}

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from lcdata.cluster.broker import open_broker
+from lcdata.config.settings import load_settings
 from lcdata.errors import ConfigError, StoreError
-from lcdata.settings import load_settings
 from tests.cluster.conftest import Valkey
 from tests.programs import free_port, program
 from tests.projects import write_project

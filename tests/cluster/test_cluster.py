@@ -10,7 +10,7 @@ import trio
 from openai import OpenAI
 from trio_websocket import open_websocket_url
 
-from lcdata.server.tokens import issue
+from lcdata.server.auth.tokens import issue
 from tests.cluster.conftest import checked, until
 from tests.doubles.speech import ElevenLabs, pcm_of
 from tests.programs import free_port

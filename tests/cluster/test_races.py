@@ -8,7 +8,7 @@ from functools import partial
 import msgspec
 import trio
 
-from lcdata.cluster import claims, endings
+from lcdata.cluster import claims, finalization
 from lcdata.cluster.broker import open_broker
 from lcdata.cluster.front import open_front
 from lcdata.cluster.messages import Events, Order
@@ -36,7 +36,7 @@ async def accepted(cluster, **settings):
 
 async def started(front, broker):
     log = front.history.new_log()
-    log.append(endings.event_for(log, "r", "run_started"))
+    log.append(finalization.event_for(log, "r", "run_started"))
     await broker.forward(Events("r", broker.name, 1, log.take(0)), 0)
     return log
 
@@ -56,12 +56,12 @@ async def test_a_job_that_reaches_an_empty_broker_first_is_handed_out(cluster):
 async def test_a_reader_between_the_stored_end_and_the_last_events_gets_them(cluster):
     async with accepted(cluster) as (front, stored, broker):
         log = await started(front, broker)
-        ended = endings.ended(stored, log, None)
+        ended = finalization.ended(stored, log, None)
         await front.history.execute(*claims.finishing(ended, broker.name))
         front._mirror = partial(unswept, front._mirror)
         read = await front.events("r", anyone)
-        log.append(endings.event_for(log, "r", "chunk", kind="text", data="last"))
-        endings.close(log, ended.record)
+        log.append(finalization.event_for(log, "r", "chunk", kind="text", data="last"))
+        finalization.close(log, ended.record)
         await broker.forward(Events("r", broker.name, 2, log.take(1), ended.record), 0)
         await read.wait(2)
         assert read.take(0) == log.take(0)
@@ -101,7 +101,7 @@ async def test_a_reader_who_leaves_at_once_does_not_starve_the_next(cluster):
 async def test_an_id_that_is_used_again_is_another_run(cluster):
     async with accepted(cluster, cluster_lease=999, run_history=0) as (front, stored, broker):
         old = await front.events("r", anyone)
-        await front.history.execute(*claims.finishing(endings.ended(stored, old, None), broker.name))
+        await front.history.execute(*claims.finishing(finalization.ended(stored, old, None), broker.name))
         await front.history.write(partial(history.prune, size=0))
         new = await front.submit(front.runtime.prepare("echo", {}, run_id="r"), True, detached=True)
         assert old.closed and new.log is not old and new.status == "pending"
@@ -160,10 +160,10 @@ async def test_the_broker_is_reached_however_often_its_connections_are_cut(clust
 def test_a_step_whose_last_event_was_lost_ends_as_the_record_says():
     log, now = EventLog(10_000), datetime.now(UTC)
     for path in "told", "untold":
-        log.append(endings.event_for(log, "r", "step_started", step_id=path, path=path))
+        log.append(finalization.event_for(log, "r", "step_started", step_id=path, path=path))
     steps = [StepRecord("told", "echo", "told", "completed", now, output={"result": "hi"})]
     record = {"run_id": "r", "node": "n", "env": "", "input": {}, "status": "completed", "started_at": now}
-    endings.close(log, msgspec.json.encode(record | {"steps": steps}))
+    finalization.close(log, msgspec.json.encode(record | {"steps": steps}))
     assert [(e.event, e.path, e.output, e.error_code) for e in log.decoded()][2:] == [
         ("step_failed", "untold", None, "events_lost"),
         ("step_completed", "told", {"result": "hi"}, None),

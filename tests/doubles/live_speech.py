@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 import trio
 from trio_websocket import ConnectionClosed, serve_websocket
 
-from lcdata.scopes import nursery_for_caller
+from lcdata._core.scopes import nursery_for_caller
 from tests.doubles.speech import KEY, RATE, pcm_of
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from lcdata._core.masking import LONGEST_SECRET, MOST_SECRETS
 from lcdata.errors import InputError
-from lcdata.masking import LONGEST_SECRET, MOST_SECRETS
 from tests.projects import call, finish, opened, pipeline
 
 

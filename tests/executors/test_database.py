@@ -7,7 +7,7 @@ import apsw
 import pytest
 import trio
 
-from lcdata.providers.sql import pool
+from lcdata.sql import pool
 from tests.databases import PASSWORD, mariadb, postgres  # noqa: F401
 from tests.projects import finish, opened
 

@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 import lcdata
-from lcdata.credentials import Environment
-from lcdata.providers.sql import addresses
+from lcdata.config.credentials import Environment
 from lcdata.runtime.warming import warm
+from lcdata.sql import addresses
 from tests.models import ROOT
 from tests.projects import call, finish, load, opened, pipeline, write_project
 

@@ -5,7 +5,7 @@ import pytest
 import trio
 
 import lcdata
-from lcdata.outbound import Http
+from lcdata.net import Http
 from lcdata.runtime import open_runtime
 from tests.loopback import serve
 from tests.projects import call, finish, load, opened, pipeline

@@ -8,8 +8,8 @@ import os
 import pytest
 import trio
 
-from lcdata.outbound import text as decoding
-from lcdata.outbound.pages import text_of_page
+from lcdata.net import text as decoding
+from lcdata.net.pages import text_of_page
 from tests.executors.test_http import fetch, ok
 from tests.projects import load
 

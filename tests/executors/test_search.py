@@ -1,9 +1,9 @@
 import pytest
 
-from lcdata.credentials import Environment
+from lcdata._core.resources import Shared
+from lcdata.config.credentials import Environment
 from lcdata.errors import StepError
-from lcdata.providers.search import BraveSearcher
-from lcdata.shared import Shared
+from lcdata.providers.search.engines import BraveSearcher
 from tests.doubles.search import KEY, PAGES, Brave, Searxng, Wikipedia
 from tests.providers.hosted import project_with, run
 

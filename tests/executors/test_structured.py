@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from lcdata.executors.structured import FieldScanner, Structure
+from lcdata.executors.llm.structured import FieldScanner, Structure
 
 PARTS = [*'ab "\\/{}[]:,\n\t\x00é你😀', "\\u0041", "```", "response"]
 REPLY = Structure(

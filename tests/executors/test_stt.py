@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import lcdata
-from lcdata.audio import to_wav
+from lcdata.audio.pcm import to_wav
 from tests.loopback import serve
 from tests.models import QUESTION, chunks, words
 from tests.projects import finish, write_project

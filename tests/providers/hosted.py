@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from unittest.mock import patch
 
-from lcdata.credentials import load_credentials
+from lcdata.config.credentials import load_credentials
 from tests.projects import finish, opened
 
 

@@ -6,9 +6,9 @@ import pytest
 import trio
 
 from lcdata import providers
-from lcdata.credentials import Environment
+from lcdata._core.resources import Shared
+from lcdata.config.credentials import Environment
 from lcdata.errors import StepError
-from lcdata.shared import Shared
 from tests.loopback import serve
 from tests.models import QUESTION
 from tests.projects import finish
@@ -126,7 +126,7 @@ async def test_a_missing_key_is_named_and_nothing_is_sent(tmp_path, kind, name):
     [need] = providers.PROVIDERS[kind][name](Environment(), Shared()).needs()
     assert need.fatal
     assert wanted in need.message
-    with patch("lcdata.outbound.Http.stream", side_effect=AssertionError("a request was sent")):
+    with patch("lcdata.net.Http.stream", side_effect=AssertionError("a request was sent")):
         record, _ = await run(tmp_path, {}, node(kind, name), INPUTS[kind])
     assert record.error_code == "missing_credentials"
     assert wanted in record.error

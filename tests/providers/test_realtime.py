@@ -3,9 +3,9 @@ import json
 import pytest
 import trio
 
-from lcdata.credentials import Environment
-from lcdata.providers.openai_speech import OpenAISpeaker
-from lcdata.shared import Shared
+from lcdata._core.resources import Shared
+from lcdata.config.credentials import Environment
+from lcdata.providers.openai.speech import OpenAISpeaker
 from tests.doubles.realtime import MODEL, Realtime, done, error
 from tests.doubles.speech import RATE, pcm_of
 from tests.loopback import serve

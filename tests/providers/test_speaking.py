@@ -3,7 +3,7 @@ import wave
 import pytest
 import trio
 
-from lcdata.audio import to_wav
+from lcdata.audio.pcm import to_wav
 from tests.doubles.speech import RATE, ElevenLabs, OpenAI, pcm_of
 from tests.loopback import serve
 from tests.models import chunks

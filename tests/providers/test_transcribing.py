@@ -2,7 +2,7 @@ import base64
 
 import pytest
 
-from lcdata.audio import to_wav
+from lcdata.audio.pcm import to_wav
 from tests.doubles.speech import Deepgram, OpenAI, WhisperServer, form_of
 from tests.loopback import serve
 from tests.models import QUESTION, chunks

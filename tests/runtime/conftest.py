@@ -1,6 +1,6 @@
 import pytest
 
-from lcdata.faults import fault_counts
+from lcdata._core.faults import fault_counts
 from tests import projects
 from tests.runtime.plugins import WITH_PLUGINS
 

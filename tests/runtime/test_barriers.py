@@ -6,18 +6,18 @@ import logging
 import pytest
 import trio
 
-from lcdata.catalog import versions
+from lcdata._core.faults import report_fault, sole
+from lcdata._core.masking import Mask
+from lcdata._core.registry import Table
+from lcdata._core.resources import Shared
+from lcdata._core.scopes import FaultBarrier
 from lcdata.engine import Run
-from lcdata.errors import StepError, sole
-from lcdata.faults import report_fault
-from lcdata.masking import Mask
+from lcdata.errors import StepError
 from lcdata.runtime import reload
-from lcdata.runtime.logs import json_logs
-from lcdata.runtime.metrics import Metrics
+from lcdata.runtime.telemetry.logs import json_logs
+from lcdata.runtime.telemetry.metrics import Metrics
 from lcdata.runtime.warming import warm
-from lcdata.scopes import FaultBarrier
-from lcdata.shared import Shared
-from lcdata.tables import Table
+from lcdata.workspace import versions
 from tests.projects import call, finish, load, opened, pipeline, write_project
 from tests.runtime.plugins import ERRORS, SURROGATE, SURROGATES
 from tests.servers import FINAL, serving, sse, until

@@ -6,7 +6,7 @@ import time
 import pytest
 import trio
 
-from lcdata.runtime.stalls import monitor_stalls
+from lcdata.runtime.telemetry.stalls import monitor_stalls
 from tests.projects import call, opened, pipeline
 from tests.servers import serving
 

@@ -6,7 +6,7 @@ import wave
 
 import pytest
 
-from lcdata.runtime import links
+from lcdata.runtime import audio_store
 from tests.models import QUESTION, ROOT, small_models, words  # noqa: F401
 from tests.servers import serving
 
@@ -99,7 +99,7 @@ async def test_links_outlive_a_restart_but_not_their_time_or_the_space(tmp_path,
     async with serving(tmp_path) as server:
         assert [(await server.get(path)).status_code for path in paths] == [404, 404, 200, 200]
         later = time.time() + 3601
-        monkeypatch.setattr(links.time, "time", lambda: later)
+        monkeypatch.setattr(audio_store.time, "time", lambda: later)
         assert (await server.get(paths[3])).status_code == 404
         await server.site.shelf.sweep()
         assert kept() == 0

@@ -12,7 +12,7 @@ import trio
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from lcdata.server import streams
-from lcdata.server.tokens import issue
+from lcdata.server.auth.tokens import issue
 from tests.doubles.chat import CUT_OFF, Error, Pause, Status, serve_chat
 from tests.projects import call, pipeline
 from tests.servers import SECRET, serving, until

@@ -5,11 +5,13 @@ import json
 import pytest
 from trio_websocket import ConnectionClosed
 
+from lcdata._core.faults import fault_counts
 from lcdata.engine import EventLog
 from lcdata.errors import InputError
-from lcdata.faults import fault_counts
-from lcdata.runtime.ledger import Ledger
-from lcdata.server import chat, mcp_tools, sockets
+from lcdata.runtime.registry import Ledger
+from lcdata.server.mcp import tools as mcp_tools
+from lcdata.server.openai import chat
+from lcdata.server.ws import runs as sockets
 from tests.server.test_mcp import ACCEPT
 from tests.server.test_rights import CALL, CHAT, PAYROLL
 from tests.servers import read_until, serving, until

@@ -165,7 +165,7 @@ async def test_the_rate_limit_and_cors_apply(tmp_path):
 
 
 async def test_without_the_extra_it_is_named(tmp_path, monkeypatch):
-    for name in ("lcdata.server.mcp_tools", "lcdata.executors.mcp_client"):
+    for name in ("lcdata.server.mcp.tools", "lcdata.executors.mcp.client"):
         monkeypatch.delitem(sys.modules, name, raising=False)
     monkeypatch.setitem(sys.modules, "mcp", None)
     async with serving(tmp_path, {"it": {"type": "mcp", "command": "true", "tool": "t"}}) as server:

@@ -5,8 +5,8 @@ import trio
 from prometheus_client.parser import text_string_to_metric_families
 
 from lcdata.runtime import open_runtime
-from lcdata.runtime.ledger import Ledger
-from lcdata.runtime.metrics import measure
+from lcdata.runtime.registry import Ledger
+from lcdata.runtime.telemetry.metrics import measure
 from tests.doubles.chat import serve_chat
 from tests.projects import call, load, pipeline
 from tests.servers import bearer, serving, until

@@ -8,9 +8,9 @@ import jwt
 import trio
 from trio_websocket import ConnectionRejected
 
-from lcdata.server import tokens
 from lcdata.server.app import create_app
-from lcdata.server.mcp import with_mcp
+from lcdata.server.auth import tokens
+from lcdata.server.mcp.http import with_mcp
 from tests.projects import call, pipeline
 from tests.server.test_mcp import ACCEPT, CANCEL, LIST, SLOW
 from tests.servers import SECRET, bearer, read_until, serving, until

@@ -5,7 +5,7 @@ import trio
 from trio_websocket import ConnectionClosed
 
 import lcdata
-from lcdata.runtime import ledger
+from lcdata.runtime import registry
 from lcdata.server import streams
 from tests.projects import call, pipeline
 from tests.servers import FINAL, read_until, serving, sse, until
@@ -191,7 +191,7 @@ async def test_an_idle_stream_gets_heartbeats_and_no_deadline(tmp_path, monkeypa
 @pytest.mark.parametrize("limit", ["age", "all_logs", "one_log"])
 async def test_replay_ends_with_410(tmp_path, monkeypatch, limit):
     if limit == "age":
-        monkeypatch.setattr(ledger, "REPLAY_SECONDS", 0)
+        monkeypatch.setattr(registry, "REPLAY_SECONDS", 0)
     settings = {"all_logs": {"replay_buffer_mb": 0.5}, "one_log": {"event_buffer_mb": 0.5}}.get(limit, {})
     async with serving(tmp_path, **settings) as server:
         await server.run("work", {"flood": 10}, run_id="r")

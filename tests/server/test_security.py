@@ -6,8 +6,8 @@ import jwt
 import pytest
 from trio_websocket import ConnectionRejected
 
-from lcdata.server import tokens
-from lcdata.settings import load_settings
+from lcdata.config.settings import load_settings
+from lcdata.server.auth import tokens
 from tests import loopback
 from tests.models import QUESTION, small_models  # noqa: F401
 from tests.servers import SECRET, bearer, read_until, serving

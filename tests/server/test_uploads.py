@@ -5,7 +5,7 @@ import time
 import pytest
 import trio
 
-from lcdata.runtime import links
+from lcdata.runtime import audio_store
 from tests.projects import TYPES, Probe, call, pipeline
 from tests.server.test_audio import link_to, upload
 from tests.servers import bearer, serving, until
@@ -91,7 +91,7 @@ async def test_a_waiting_run_keeps_a_link_that_it_was_given_past_its_time(tmp_pa
         blocker = await server.detach("work", {"seconds": 999})
         id = await server.detach("measure", {"audio_url": link})
         later = time.time() + 3601
-        monkeypatch.setattr(links.time, "time", lambda: later)
+        monkeypatch.setattr(audio_store.time, "time", lambda: later)
         await server.site.shelf.sweep()
         await server.post(f"/api/runs/{blocker}/cancel")
         assert (await server.ended(id))["output"] == {"size": 1_000_000}

@@ -13,8 +13,8 @@ from random import Random
 import msgspec
 import trio
 
-from lcdata.outbound.pool import MAX_IDLE
-from lcdata.providers.sql.pool import SIZE
+from lcdata.net.pool import MAX_IDLE
+from lcdata.sql.pool import SIZE
 from lcdata.store.opening import history_file
 from tests.databases import Postgres, serving
 from tests.projects import write_project

@@ -31,9 +31,9 @@ def jinja(data):
 
 def nodes(data):
     """Whatever loads must also be fit to show."""
+    from lcdata._core.masking import Mask
     from lcdata.catalog import load_catalog
     from lcdata.catalog.describe import detail
-    from lcdata.masking import Mask
     from lcdata.runtime import NODE_TYPES
     from tests.projects import write_project
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import trio
 from trio_websocket import ConnectionClosed, ConnectionRejected
 
-from lcdata.settings import MB, Settings
+from lcdata.config.settings import MB, Settings
 from tests.projects import call, pipeline
 from tests.servers import bearer
 from tests.soak import audit

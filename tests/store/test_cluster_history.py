@@ -3,9 +3,9 @@ from functools import partial
 
 import trio
 
+from lcdata._core.faults import fault_counts
 from lcdata.cluster import claims
 from lcdata.cluster.member import open_member
-from lcdata.faults import fault_counts
 from lcdata.store import runs
 from tests.cluster.conftest import cluster, own_postgres  # noqa: F401
 from tests.projects import load

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import trio
 
+from lcdata._core.faults import fault_counts
 from lcdata.errors import StoreError
-from lcdata.faults import fault_counts
 from lcdata.store import RunQuery, open_database, open_history, runs
 from lcdata.store import history as history_module
 from lcdata.store.opening import history_file

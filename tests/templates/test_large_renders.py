@@ -5,7 +5,7 @@ from urllib.parse import quote, quote_plus
 import pytest
 import trio
 
-from lcdata.documents import compute
+from lcdata._core.offload import compute
 from lcdata.errors import TemplateError
 from lcdata.templates import compile_jinja, compile_template, printing
 

@@ -7,9 +7,9 @@ import numpy as np
 import trio
 from trio_websocket import ConnectionClosed
 
+from lcdata._core.scopes import nursery_for_caller
+from lcdata.audio.encoding import Encoder
 from lcdata.providers.local.decode import decode
-from lcdata.scopes import nursery_for_caller
-from lcdata.voice.sound import Encoder
 from tests.models import QUESTION
 from tests.projects import call, pipeline
 

@@ -12,11 +12,11 @@ import pytest
 import trio
 from trio_websocket import ConnectionClosed, ConnectionRejected
 
+from lcdata._core.faults import fault_counts
 from lcdata.engine import Run
-from lcdata.faults import fault_counts
-from lcdata.providers import deepgram_live
-from lcdata.voice.ear import Ear
+from lcdata.providers.deepgram import live as deepgram_live
 from lcdata.voice.turn import Turn
+from lcdata.voice.utterances import Ear
 from tests.doubles.chat import Call, Pause, Status, serve_chat
 from tests.doubles.live_speech import LiveDeepgram, LiveElevenLabs
 from tests.doubles.speech import Deepgram, ElevenLabs, pcm_of

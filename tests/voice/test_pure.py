@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import soxr
 
+from lcdata.audio.encoding import Decoder, Encoder
 from lcdata.voice.playback import Playback
-from lcdata.voice.sound import Decoder, Encoder
-from lcdata.voice.taking import Timing, TurnTaking
+from lcdata.voice.turn_taking import Timing, TurnTaking
 
 
 def signals(picture, timing=Timing(192, 192, 576)):  # noqa: B008

@@ -18,7 +18,7 @@ from typing import Literal
 
 import trio
 
-from lcdata.credentials import child_environment
+from lcdata.config.credentials import child_environment
 from lcdata.errors import StepError, missing_extra
 
 Kind = Literal["gguf", "whisper", "piper", "embedding"]

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import trio
 
+from lcdata._core.imports import importing
 from lcdata.errors import Need, StepError
-from lcdata.imports import importing
 from lcdata.providers.local import cache
 from lcdata.providers.local.threads import Loaded, Turns, count_from_environment, thread_count
 from lcdata.providers.local.tool_use import chat_with_tools

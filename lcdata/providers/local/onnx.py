@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from lcdata.imports import importing
+from lcdata._core.imports import importing
 
 
 def open_session(path: Path, threads: int) -> Any:

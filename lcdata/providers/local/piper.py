@@ -8,8 +8,8 @@ from typing import Any
 
 import trio
 
+from lcdata._core.imports import importing
 from lcdata.errors import Need, StepError
-from lcdata.imports import importing
 from lcdata.providers.local import cache
 from lcdata.providers.local.onnx import open_session
 from lcdata.providers.local.threads import Loaded, Turns, thread_count

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 import trio
 
+from lcdata._core.imports import importing
 from lcdata.errors import Need, StepError
-from lcdata.imports import importing
 from lcdata.providers.local import cache
 from lcdata.providers.local.threads import Loaded, Turns
 from lcdata.providers.protocols import Provider, TranscribeRequest, Transcript, Word

@@ -10,7 +10,7 @@ from quart_trio.wrappers import TrioResponse
 
 import lcdata
 from lcdata.errors import NotFoundError
-from lcdata.server.site import open_to_all
+from lcdata.server.state import open_to_all
 
 routes = Blueprint("console", __name__)
 

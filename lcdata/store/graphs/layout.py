@@ -2,7 +2,7 @@
 
 import math
 
-from lcdata.imports import importing
+from lcdata._core.imports import importing
 from lcdata.store.graphs.rows import Rows
 
 Position = tuple[float, float]

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lcdata.imports import importing
+from lcdata._core.imports import importing
 from lcdata.store.database import Connection
 from lcdata.store.graphs import words
 from lcdata.store.graphs.rows import Node, Rows, chunks, marks

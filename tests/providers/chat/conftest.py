@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager
 import msgspec
 import pytest
 
-from lcdata.credentials import Environment
+from lcdata._core.resources import Shared
+from lcdata.config.credentials import Environment
 from lcdata.providers import connect
-from lcdata.shared import Shared
 from tests.doubles.chat import PROVIDERS
 from tests.models import DEFAULTS
 from tests.programs import free_port, program, running

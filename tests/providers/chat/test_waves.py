@@ -6,7 +6,7 @@ import resource
 import pytest
 import trio
 
-from lcdata.outbound import Http
+from lcdata.net import Http
 from lcdata.providers.protocols import ChatRequest, Message
 from tests.doubles.chat import Pause, serve_chat
 

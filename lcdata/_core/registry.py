@@ -1,0 +1,49 @@
+"""Classes by name: lcdata's own, and those that installed packages add by entry point."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pkgutil import resolve_name
+from typing import Any
+
+from lcdata._core.faults import report_fault
+from lcdata._core.imports import importing
+from lcdata.errors import ConfigError
+
+
+def _resolve(target: str) -> Any:
+    with importing(target.partition(":")[0]):
+        return resolve_name(target)
+
+
+class Table(Mapping[str, Any]):
+    """A class is imported on first use, and packages are searched only for a name that is not lcdata's."""
+
+    def __init__(self, group: str, own: Mapping[str, str]) -> None:
+        self._group, self._own = group, own
+
+    @cached_property
+    def _all(self) -> dict[str, str]:
+        from importlib.metadata import entry_points
+
+        added = {entry.name: entry.value for entry in entry_points(group=self._group)}
+        return {**self._own, **added, **self._own}
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self._own:
+            return _resolve(self._own[name])
+        target = self._all[name]
+        try:
+            return _resolve(target)
+        except (Exception, SystemExit) as error:
+            if not isinstance(error, ImportError):
+                report_fault("load", error, plugin=name)
+            raise ConfigError(f'the plugin "{name}" ({target}) cannot be imported: {error!r}') from None
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._own or name in self._all
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._all)
+
+    def __len__(self) -> int:
+        return len(self._all)

@@ -1,0 +1,1 @@
+"""The Druid: an agent whose state is a knowledge graph."""

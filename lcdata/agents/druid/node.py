@@ -1,0 +1,268 @@
+"""The `druid` node: an agent whose whole state is a knowledge graph.
+
+The model decides what it believes and what to do. What it observed is stored as it came, so a weak answer
+loses no memory. Nothing is written until a cycle ends, and then as one batch.
+"""
+
+import uuid
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from lcdata.agents.druid import mind as minds
+from lcdata.agents.druid.mind import Cycle
+from lcdata.agents.druid.self_edit import edit_self
+from lcdata.agents.members import UNREADABLE
+from lcdata.agents.models import inline_model
+from lcdata.catalog import Field, Node, NodeType, Source, about, object_schema
+from lcdata.config.credentials import Choice, Environment
+from lcdata.engine import Context, Services
+from lcdata.errors import LcdataError, Need, NotFoundError, StepError
+from lcdata.executors.llm.tools import answer_only
+from lcdata.executors.provider_node import ProvidedKeys
+from lcdata.knowledge.graphs import Graphs, check_graph_name, open_graphs
+from lcdata.templates import to_text
+
+REPLY, EDIT = "reply", "edit_self"
+LONGEST_OBSERVATION = 2000  # in a prompt
+_MOST_BELIEFS, _RECENT_CYCLES, _RECENT_TURNS = 8, 4, 6
+_THINK = """Think about what you observe, and answer in JSON.
+"thought": one sentence.
+"beliefs": the lasting facts that the observation tells you, each as a short "statement" with "holds": true. \
+For a remembered belief that it shows to be wrong, repeat its words with "holds": false. \
+A question tells none.
+"action": one of these, with its "input":
+- reply: answer the user, once the goal is met or nothing else would help."""
+_EDITING = """- edit_self: only if told to behave differently from now on. \
+Input: {"system_prompt": your new instructions}"""
+
+
+class DruidKeys(ProvidedKeys, kw_only=True):
+    system_prompt: str | None = None
+    system_prompt_file: Annotated[str, about("A file in the node's folder; .j2 is Jinja2")] = ""
+    temperature: Annotated[float, Meta(ge=0)] | None = None
+    max_tokens: Annotated[int, Meta(ge=0)] | None = None
+    tools: Annotated[list[str], about("The nodes that it may call")] = []
+    max_cycles: Annotated[int, Meta(ge=1, le=1000)] = 8
+    token_budget: Annotated[int, Meta(ge=1)] | None = None
+    working_memory: Annotated[int, Meta(ge=1, le=100), about("How many memories a cycle recalls")] = 8
+    meaning: Annotated[bool, about("Recall by meaning too, with the environment's embedding model")] = True
+    self_edit: Annotated[bool, about("Apply its edits to its own file, if its test cases pass")] = False
+
+
+class _Belief(Struct):
+    statement: str
+    holds: bool = True
+
+
+class _Thinking(Struct):
+    thought: str = ""
+    beliefs: list[_Belief] = []
+    action: str = REPLY
+    input: dict[str, Any] | None = None
+
+
+class Druid(NodeType):
+    Keys = DruidKeys
+    example = {
+        "system_prompt": "You remember what you are told. Answer briefly.",
+        "input": {"message": {"type": "string", "required": True}},
+    }
+    inputs = {
+        "message": Field(type="string", required=True),
+        "mind": Field(type="string", description="The graph that holds its state; else the node's name"),
+        "goal": Field(type="string", description="Else the message"),
+        "history": Field(type="[]message"),
+    }
+    outputs = {
+        **dict.fromkeys(("response", "mind"), "string"),
+        **dict.fromkeys(("cycles", "revision"), "integer"),
+        "goal_met": "boolean",
+        "recalled": "[]string",
+        "history": "[]message",
+    }
+    live_output = marks_writes = True
+
+    def __init__(self, keys: DruidKeys, source: Source) -> None:
+        self._keys, place = keys, source.place
+        text, at = source.text(keys.system_prompt, keys.system_prompt_file, "system_prompt")
+        self._prompt = source.template(text, at, file=keys.system_prompt_file)
+        self.calls = {name: place / "tools" / index for index, name in enumerate(keys.tools)}
+        for name in self.calls.keys() & {REPLY, EDIT}:
+            self.calls[name].error(f'"{name}" is the name of one of a druid\'s own actions')
+        shared = {key: getattr(keys, key) for key in ("provider", "model", "temperature", "max_tokens")}
+        self._reply = inline_model(source, REPLY, place, **shared)
+        self._think = inline_model(
+            source, "think", place, **shared, stream=False, structured_output=_schema(keys.tools)
+        )
+        self._actions = ""
+
+    def link(self, nodes: Mapping[str, Node]) -> None:
+        tools = [nodes[name] for name in self.calls if name in nodes]
+        lines = [f"- {n.name}: {n.description} Input: {to_text(object_schema(n.inputs))}" for n in tools]
+        self._actions = "\n".join([_THINK, *lines, _EDITING])
+
+    async def needs(self, services: Services, env: Environment) -> list[Need]:
+        assert isinstance(self._reply.body, NodeType)
+        return await self._reply.body.needs(services, env)
+
+    async def warm(self, services: Services, env: Environment) -> None:
+        assert isinstance(self._reply.body, NodeType)
+        await self._reply.body.warm(services, env)
+
+    async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
+        mind, message = (
+            check_graph_name(input.get("mind") or context.node.name),
+            context.masked(input["message"]),
+        )
+        if not message.strip():
+            raise StepError("there is nothing to think about: the message is empty", "empty_input")
+        graphs, goal = (
+            await open_graphs(context.services),
+            context.masked(input.get("goal", "")).strip() or message,
+        )
+        prompt = (await context.compute(self._prompt.render, {"input": input})).strip()
+        past: list[Cycle] = []
+        cycle = Cycle(id=_new_id(), goal=goal, after="", observation=message, source="user")
+        context.tell_thought("goal", goal, 1)
+        with context.budget(self._keys.token_budget):
+            while True:
+                number = len(past) + 1
+                context.tell_thought("observation", cycle.observation[:LONGEST_OBSERVATION], number)
+                recalled = await self._recall(context, graphs, mind, cycle, past)
+                memory = _working_memory(recalled, past)
+                arguments = await self._reason(context, cycle, f"{prompt}\n\n{self._actions}", memory, number)
+                context.tell_thought("action", cycle.action, number)
+                result = ""
+                if cycle.action != REPLY and number < self._keys.max_cycles and _has_tokens(context):
+                    result = await self._act(context, cycle, arguments)
+                else:
+                    await self._answer(context, cycle, f"{prompt}\n\n{memory}", input, past)
+                context.write_sent()
+                written = await graphs.apply(mind, minds.batch(cycle), f"cycle {number}: {cycle.action}")
+                if cycle.status != "open":
+                    break
+                past.append(cycle)
+                after = f"Action {cycle.id}"
+                cycle = Cycle(id=_new_id(), goal=goal, after=after, observation=result, source=cycle.action)
+        turns = [{"role": "user", "content": message}, {"role": "assistant", "content": cycle.outcome}]
+        return {
+            "response": cycle.outcome,
+            "goal_met": cycle.status == "met",
+            "cycles": number,
+            "mind": mind,
+            "revision": written["revision"],
+            "recalled": recalled,
+            "history": [*input.get("history", ()), *turns],
+        }
+
+    async def _recall(
+        self, context: Context, graphs: Graphs, mind: str, cycle: Cycle, past: list[Cycle]
+    ) -> list[str]:
+        most, choice = self._keys.working_memory, Choice() if self._keys.meaning else None
+        query = " ".join(dict.fromkeys((cycle.observation[:500], cycle.goal[:500])))
+        try:
+            found = await graphs.search(mind, query, most * 4, context.env, choice, minds.RECALLED)
+        except NotFoundError:
+            return []
+        # Having been asked the same thing before is no help, and this run's own cycles are in view already.
+        own = {f"Observation {earlier.id}" for earlier in past}
+        nodes = [
+            node
+            for node, _ in found
+            if node.name not in own and node.description != cycle.observation.strip()
+        ]
+        best = list({minds.as_memory(node): node.id for node in nodes}.items())[:most]
+        return [memory for memory, _ in sorted(best, key=lambda pair: pair[1])]
+
+    async def _reason(
+        self, context: Context, cycle: Cycle, instructions: str, memory: str, number: int
+    ) -> Any:
+        """Fills in the cycle's thought, beliefs and action, and gives the action's input."""
+        goal = f"Goal: {cycle.goal[:LONGEST_OBSERVATION]}" * (cycle.goal != cycle.observation)
+        seen = f"Observation, from {cycle.source}: {cycle.observation[:LONGEST_OBSERVATION]}"
+        asked = {"instructions": instructions, "message": "\n\n".join(filter(None, (memory, goal, seen)))}
+        answer = _Thinking()
+        try:
+            if _has_tokens(context):
+                answer = msgspec.convert(await context.call(self._think, asked, id="think"), _Thinking)
+        except msgspec.ValidationError as error:  # a mock is not held to the schema
+            raise StepError(f'the output of "think" does not fit: {error}', UNREADABLE[0]) from None
+        except StepError as error:
+            if error.code not in (*UNREADABLE, "token_budget"):
+                raise
+        cycle.thought, cycle.action = context.masked(answer.thought), answer.action
+        if cycle.action == EDIT and not answer.input:  # a small model picks it with nothing to propose
+            cycle.action = REPLY
+        if cycle.thought:
+            context.tell_thought("reasoning", cycle.thought, number)
+        for belief in answer.beliefs[:_MOST_BELIEFS]:
+            statement, holds = context.masked(belief.statement), belief.holds
+            cycle.beliefs[statement] = holds
+            context.tell_thought("belief" if holds else "doubt", statement, number)
+        return answer.input or {}
+
+    async def _act(self, context: Context, cycle: Cycle, arguments: dict[str, Any]) -> str:
+        """Gives the next observation. Whatever goes wrong is observed too."""
+        cycle.outcome = context.masked(to_text(arguments))
+        try:
+            if cycle.action in self.calls:
+                output = await context.call(cycle.action, arguments)
+                return context.masked(to_text(answer_only(output)))
+            if not self._keys.self_edit:
+                return 'The edit is noted and not applied, since "self_edit" is off. Now reply.'
+            context.write_sent()
+            await edit_self(context, arguments)
+            return "The edit is applied, from the next run on. Now reply."
+        except LcdataError as error:
+            return context.masked(
+                f"{'The edit is not applied' if cycle.action == EDIT else 'Error'}: {error}"
+            )
+
+    async def _answer(
+        self, context: Context, cycle: Cycle, instructions: str, input: dict[str, Any], past: list[Cycle]
+    ) -> None:
+        cycle.status, cycle.action = "met" if cycle.action == REPLY else "unmet", REPLY
+        if not _has_tokens(context):
+            cycle.status, cycle.outcome = "unmet", "I have spent my token budget before the goal was met."
+            context.emit("text", cycle.outcome)
+            return
+        if past:
+            instructions += f"\n\n{cycle.source} gave: {cycle.observation[:LONGEST_OBSERVATION]}"
+        asked = {"instructions": instructions, "message": input["message"]}
+        output = await context.call(
+            self._reply, asked | {"history": input.get("history", [])[-_RECENT_TURNS:]}, id=REPLY, text="ours"
+        )
+        cycle.outcome = context.masked(to_text(output.get("response")))
+
+
+def _working_memory(recalled: list[str], past: list[Cycle]) -> str:
+    done = [f"{c.source} gave {c.observation[:500]}; you chose {c.action} {c.outcome[:200]}" for c in past]
+    sections = {"You remember, oldest first:": recalled, "So far:": done[-_RECENT_CYCLES:]}
+    return "\n\n".join("\n- ".join([title, *lines]) for title, lines in sections.items() if lines)
+
+
+def _schema(tools: list[str]) -> dict[str, Any]:
+    parts = {"statement": {"type": "string"}, "holds": {"type": "boolean"}}
+    belief = {"type": "object", "properties": parts, "required": list(parts)}
+    fields = {
+        "thought": {"type": "string"},
+        "beliefs": {"type": "array", "items": belief},
+        "action": {"type": "string", "enum": [*dict.fromkeys([REPLY, *tools, EDIT])]},
+        "input": {"type": "object"},
+    }
+    return {"type": "object", "properties": fields, "required": ["thought", "beliefs", "action"]}
+
+
+def _has_tokens(context: Context) -> bool:
+    try:
+        context.check_budget()
+    except StepError:
+        return False
+    return True
+
+
+def _new_id() -> str:
+    return uuid.uuid4().hex[:12]

@@ -1,0 +1,62 @@
+"""A Druid's change to its own file. It may reword its prompt and give up tools, and nothing else."""
+
+from typing import Any
+
+import msgspec
+import trio
+from msgspec import Struct
+
+from lcdata.catalog import Catalog
+from lcdata.engine import Context
+from lcdata.errors import ConflictError, ForbiddenError, InputError
+from lcdata.testing.cases import CASES_FILE, read_cases, run_case, scratch
+from lcdata.workspace.editing import files_of, node_file
+from lcdata.workspace.versions import require_sound
+
+LONGEST_PROMPT = 4000
+
+
+class _Edit(Struct, forbid_unknown_fields=True):
+    system_prompt: str | None = None
+    tools: list[str] | None = None
+
+
+async def edit_self(context: Context, proposal: Any) -> None:
+    """Raises with the reason if it is not applied."""
+    node, versions = context.node, context.services.versions
+    if context.in_test:
+        raise ForbiddenError("nothing is edited during a test")
+    try:
+        edit = msgspec.convert(proposal, _Edit)
+    except msgspec.ValidationError as error:
+        raise InputError(f'{error}; an edit has "system_prompt" or "tools"') from None
+    if added := set(edit.tools or ()) - set(node.written.get("tools") or ()):
+        raise ForbiddenError(f'an edit may never add a tool, such as "{min(added):.100}"')
+    if len(edit.system_prompt or "") > LONGEST_PROMPT:
+        raise InputError(f"the prompt may have up to {LONGEST_PROMPT} characters")
+    written = dict(node.written) | ({} if edit.tools is None else {"tools": edit.tools})
+    if edit.system_prompt and edit.system_prompt.strip():
+        written.pop("system_prompt_file", None)
+        written["system_prompt"] = edit.system_prompt
+    if written == node.written:
+        raise InputError("it changes nothing")
+    folder = versions.folder / node.name
+    before = await trio.to_thread.run_sync(files_of, folder)
+    if not (cases := await trio.to_thread.run_sync(read_cases, folder)):
+        raise ForbiddenError(f"there is no case in {CASES_FILE} to check it by")
+    drafts = {node.name: before | {f"{node.name}.json": node_file(written)}}
+    catalog = await versions.try_out(drafts)
+    require_sound(catalog, [node.name])
+    async with scratch(context.services) as services:
+        for case in cases:
+            context.check_budget()
+            verdict = await run_case(services, catalog, node.name, case, context.env, context.trusted)
+            context.add_usage(verdict.input_tokens, verdict.output_tokens)
+            if not verdict.passed:
+                raise InputError(f'the case "{case.name}" fails with it: {verdict.faults[0]}')
+
+    def approve(old: Catalog, _: Catalog) -> None:
+        if old.node(node.name).written != node.written or files_of(folder) != before:
+            raise ConflictError("the node has been edited since this run began")
+
+    await versions.save(drafts, approve)

@@ -1,0 +1,1 @@
+"""Audio formats, clips, and the splitting and synthesis of spoken text."""

@@ -1,0 +1,194 @@
+"""Split text into sentences while it is still arriving. Pure: no clock, no I/O.
+
+Invariants:
+- `next` decides only what later text cannot change, so its sentences do not depend on how the text was split
+  into pieces. What it cannot decide yet, it offers as `guess`.
+- `_text` starts where the current sentence starts, at offset `_offset` of the whole; before `_scan` it holds
+  no sentence end.
+- One call looks at no more than `max_chars` characters, so the work is linear and comes in small steps.
+"""
+
+import re
+from collections import deque
+from typing import NamedTuple
+
+import sentencex
+
+from lcdata.audio.markdown import BLOCK, MAYBE_BLOCK, SPAN, spoken
+
+_FULL_STOPS = "。！？｡।॥؟۔።။។"  # these need no space after them, and mean nothing else
+_MARKS = f".!?…{_FULL_STOPS}"
+_CLOSERS = "\"'”’»)）」』】*_~"
+_SLICE = 1024
+
+# The look-ahead lets the regex engine pass over plain text quickly.
+_TOKEN = re.compile(
+    rf"(?=[<\[`\n|{_MARKS}])(?:(?P<span>{SPAN})|\n|\||(?P<mark>[{_MARKS}]++)(?:[{_CLOSERS}]|</\w+>)*+)"
+)
+_OPEN_END = re.compile(r"(?:<(?:/\w*)?)?\Z")
+_NEXT_WORD = re.compile(r"[^\w\n]*+(\w{0,20})")
+_DOUBTFUL = re.compile(r"(?:\d\.|(?<![\w'’])[^\W\d]\.|\.\.|…)\Z")
+_LEFT_OVER = re.compile(f"[{_MARKS}{_CLOSERS}]*")
+_CLAUSE = re.compile(r"(?s).*(?:[,;:.!?](?=\s)|[，、；：—])")
+_WORDS = re.compile(r"(?s).*\S(?=\s)")
+
+
+class Sentence(NamedTuple):
+    text: str  # what to say; empty if there is nothing to pronounce
+    end: int  # offset in the original text
+    likely: bool = True  # false for a guess that only a pause makes credible
+
+
+def warm() -> None:
+    """Build sentencex's tables now, rather than in the first reply. Blocks."""
+    sentencex.segment("en", "Ask Dr. Lee. Then go.")
+
+
+class Splitter:
+    def __init__(self, language: str = "en", max_chars: int = 400) -> None:
+        self.guess: Sentence | None = None
+        self.done = False
+        self._language = re.split("[-_]", language.lower())[0]
+        self._max_chars = max(1, max_chars)
+        self._unread: deque[str] = deque()
+        self._closed = False
+        self._text = ""
+        self._offset = 0
+        self._scan = 0
+        self._starts_line = True  # the sentence does
+        self._new_line = True  # `_scan` is at the start of a line of unknown kind
+        self._block = False  # the end of this line ends a sentence
+        self._accepted = False  # the last sentence was a guess, so more of its punctuation may follow
+
+    def feed(self, piece: str) -> None:
+        """Add text; an empty piece is the end."""
+        self._closed = not piece
+        for start in range(0, len(piece), _SLICE):
+            self._unread.append(piece[start : start + _SLICE])
+
+    def next(self) -> Sentence | None:
+        """The next certain sentence, or None if that takes more text."""
+        self.guess = None
+        while self._unread and len(self._text) <= self._max_chars:
+            self._text += self._unread.popleft()
+        window = self._text[: self._max_chars]
+        full = len(self._text) > self._max_chars
+        last = self._closed and not full
+        end = self._gap(window) or self._find_end(window, last)
+        if end:
+            return self._take(end)
+        if full:
+            return self._take(_forced_end(self._text[: self._max_chars + 1]))
+        self.done = last
+        return self._take(len(window)) if last else None
+
+    def accept(self) -> None:
+        """End the sentence at `guess`, whatever follows."""
+        assert self.guess
+        self._take(self.guess.end - self._offset)
+        self._accepted = True
+
+    def _gap(self, window: str) -> int:
+        """The length of what lies between two sentences."""
+        if self._scan or not window:
+            return 0
+        if self._accepted and (left_over := _LEFT_OVER.match(window)) and left_over[0]:
+            return left_over.end()
+        self._accepted = False
+        return len(window) - len(window.lstrip())
+
+    def _find_end(self, window: str, last: bool) -> int:
+        while True:
+            if self._new_line:
+                if not last and MAYBE_BLOCK.match(window, self._scan):
+                    # A number and a dot may open a list, or be the whole answer.
+                    self._offer(self._scan or (len(window) if window.endswith(".") else 0), likely=False)
+                    return 0
+                block = BLOCK.match(window, self._scan)
+                if block and self._scan:
+                    return self._scan
+                self._new_line, self._block = False, bool(block)
+                self._scan = block.end() if block else self._scan
+            token = _TOKEN.search(window, self._scan)
+            if not token:
+                self._scan = len(window)
+                return 0
+            self._scan = token.start()
+            if token["mark"]:
+                ends = self._ends(window, token, last)
+                if ends is not False:
+                    return token.end() if ends else 0
+            elif token["span"] and token.end() == len(window):
+                if not last:
+                    return 0
+                if token[0][-1] not in "`>)]":  # it never closed, so it was plain text
+                    self._scan += 1
+                    continue
+            elif token[0] == "|":
+                self._block = True
+            elif token[0] == "\n":
+                if self._block:
+                    return token.end()
+                self._new_line = True
+            self._scan = token.end()
+
+    def _ends(self, window: str, token: re.Match[str], last: bool) -> bool | None:
+        """Whether this mark ends the sentence; None if it is too soon to say."""
+        mark, end = token["mark"], token.end()
+        before = window[max(0, token.start() - 40) : token.end("mark")]
+        undecided = not last and _OPEN_END.match(window, end)
+        following = window[end : end + 1]
+        if mark[-1] in _FULL_STOPS:
+            likely = True
+        elif undecided or following.isspace() or following == "<" or not following.isascii():
+            glued = mark == "." and following.isalpha()
+            likely = not (glued or _DOUBTFUL.search(before[-3:])) and self._breaks(before, "Xyz")
+        else:
+            return False
+        if undecided:
+            self._offer(end, likely)
+            return None
+        if likely:
+            return True
+        word = _NEXT_WORD.match(window, end)
+        assert word
+        ends = not word[1] or self._breaks(before, word[1])
+        if last or word.end() < len(window):
+            return ends
+        if ends:  # so far: "Dr. The" ends a sentence, but it may become "Dr. Theo"
+            self._offer(end, likely=False)
+        return None
+
+    def _breaks(self, before: str, word: str) -> bool:
+        # sentencex knows no markdown, and refuses lone surrogates.
+        text = f"{before} {word}".replace("*", "").replace("_", " ").encode(errors="replace").decode()
+        parts: list[str] = sentencex.segment(self._language, text)
+        return len(parts) > 1 and parts[-1].strip() == word.replace("_", " ").strip()
+
+    def _sentence(self, end: int, likely: bool = True) -> Sentence:
+        source = self._text[:end].rstrip()
+        return Sentence(source and spoken(source, self._starts_line), self._offset + len(source), likely)
+
+    def _offer(self, end: int, likely: bool) -> None:
+        self.guess = self._sentence(end, likely) if end else None
+
+    def _take(self, end: int) -> Sentence:
+        sentence = self._sentence(end)
+        source, self._text = self._text[:end], self._text[end:]
+        kept = len(source.rstrip())
+        self._new_line = self._starts_line = "\n" in source[kept:] or (self._starts_line and not kept)
+        self._offset += end
+        self._scan = 0
+        self.guess = None
+        return sentence
+
+
+def _forced_end(text: str) -> int:
+    """Where to cut `text`, which is one character too long: at a clause, else a space, outside any span."""
+    limit = len(text) - 1
+    for view in (re.sub(SPAN, lambda span: "x" * len(span[0]), text), text):
+        if (clause := _CLAUSE.match(view, 0, limit)) and clause.end() > limit // 4:
+            return clause.end()
+        if words := _WORDS.match(view):
+            return words.end()
+    return limit

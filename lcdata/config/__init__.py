@@ -1,0 +1,1 @@
+"""Settings, credentials, JSON documents and durations."""

@@ -1,0 +1,149 @@
+"""Named environments: keys, endpoints, database connections and default providers."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import unquote
+
+import msgspec
+from msgspec import Struct
+
+from lcdata.config.documents import Place, read_json, read_struct
+from lcdata.errors import InputError, Need, StepError, did_you_mean
+
+# Where a value comes from when the environment leaves it out.
+VARIABLES = {
+    "anthropic_key": "ANTHROPIC_API_KEY",
+    "anthropic_base_url": "ANTHROPIC_BASE_URL",
+    "openai_key": "OPENAI_API_KEY",
+    "openai_base_url": "OPENAI_BASE_URL",
+    "ollama_endpoint": "OLLAMA_ENDPOINT",
+    "whisper_base_url": "WHISPER_BASE_URL",
+    "deepgram_key": "DEEPGRAM_API_KEY",
+    "deepgram_base_url": "DEEPGRAM_BASE_URL",
+    "elevenlabs_key": "ELEVENLABS_API_KEY",
+    "elevenlabs_base_url": "ELEVENLABS_BASE_URL",
+    "brave_key": "BRAVE_API_KEY",
+    "brave_base_url": "BRAVE_BASE_URL",
+    "searxng_endpoint": "SEARXNG_ENDPOINT",
+    "wikipedia_base_url": "WIKIPEDIA_BASE_URL",
+}
+KEY_VARIABLES = {variable for field, variable in VARIABLES.items() if field.endswith("_key")}
+_SECRET_VARIABLE = re.compile(r"LCDATA_TOKEN|LCDATA_JWT_SECRET|HF_TOKEN|OTEL_EXPORTER_\w*HEADERS")
+_LOGIN = re.compile(r"(?i)https?://[^/\s]*@")  # a token often stands in the place of the user's name
+WHERE = "the credentials file (usually ~/lcdataenv.json)"
+_PASSWORD = re.compile(r"^(?:\w[\w+]*://)?[^:/@\s]*:(?!//)(.+)@|\b(?:ssl)?password=('[^']*'|[^&\s]+)")
+
+
+class Choice(Struct, frozen=True, kw_only=True):
+    """Which provider serves a node, and with what."""
+
+    provider: str = ""
+    model: str = ""
+    voice_id: str = ""
+
+
+class Defaults(Struct, frozen=True, kw_only=True):
+    llm: Choice = Choice()
+    stt: Choice = Choice()
+    tts: Choice = Choice()
+    embedding: Choice = Choice()
+    search: Choice = Choice()
+
+
+class Environment(Struct, frozen=True, kw_only=True, rename="camel"):
+    anthropic_key: str = ""
+    anthropic_base_url: str = ""
+    openai_key: str = ""
+    openai_base_url: str = ""
+    ollama_endpoint: str = ""
+    whisper_base_url: str = ""
+    deepgram_key: str = ""
+    deepgram_base_url: str = ""
+    elevenlabs_key: str = ""
+    elevenlabs_base_url: str = ""
+    brave_key: str = ""
+    brave_base_url: str = ""
+    searxng_endpoint: str = ""
+    wikipedia_base_url: str = ""
+    db_connections: dict[str, str] = {}
+    defaults: Defaults = Defaults()
+    # The Go implementation's files may have these. Nothing reads them, since their work is built in here.
+    whisper_cpp_bin: str = ""
+    whisper_cpp_model: str = ""
+    piper_bin: str = ""
+    springg_endpoint: str = ""
+    springg_key: str = ""
+
+    def __repr__(self) -> str:
+        return "Environment(...)"
+
+    def lacks(self, field: str) -> list[Need]:
+        if getattr(self, field):
+            return []
+        key = self.__struct_encode_fields__[self.__struct_fields__.index(field)]
+        return [Need(f'"{key}" is not set; add it to {WHERE}, or set {VARIABLES[field]}')]
+
+    def require(self, field: str) -> str:
+        for need in self.lacks(field):
+            raise StepError(need.message, "missing_credentials")
+        value: str = getattr(self, field)
+        return value
+
+    def secrets(self) -> Iterator[str]:
+        for field in VARIABLES:
+            value = getattr(self, field)
+            yield from [value] if field.endswith("_key") else passwords_in(value)
+        for connection in self.db_connections.values():
+            yield from passwords_in(connection)
+
+
+class Credentials(Struct, frozen=True):
+    environments: dict[str, Environment] = {}
+
+    def environment(self, name: str) -> Environment:
+        if name not in self.environments:
+            raise InputError(f'unknown environment "{name:.100}"{did_you_mean(name, self.environments)}')
+        return self.environments[name]
+
+    def secrets(self) -> set[str]:
+        return {secret for env in self.environments.values() for secret in env.secrets() if secret}
+
+
+def passwords_in(address: str) -> list[str]:
+    found = [(a or b).strip("'") for a, b in _PASSWORD.findall(address)]
+    return found + [unquote(password) for password in found]
+
+
+def child_environment() -> dict[str, str]:
+    """Return this process's environment variables, without those that hold one of lcdata's secrets.
+
+    An address that lcdata reads, such as `LCDATA_STORE_PATH`, is left out only if it holds a password.
+    """
+    return {name: value for name, value in os.environ.items() if not _holds_secret(name, value.strip())}
+
+
+def _holds_secret(variable: str, value: str) -> bool:
+    if variable in KEY_VARIABLES or _SECRET_VARIABLE.fullmatch(variable):
+        return True
+    is_ours = variable.startswith(("LCDATA_", "OTEL_EXPORTER_")) or variable in VARIABLES.values()
+    return is_ours and bool(passwords_in(value) or _LOGIN.search(value))
+
+
+def load_credentials(chosen: str, nodes_path: str) -> Credentials:
+    """Read the `chosen` file, else the first of ~/lcdataenv.json and nodes/env.json that exists."""
+    usual = (Path.home() / "lcdataenv.json", Path(nodes_path) / "env.json")
+    file = Path(chosen) if chosen else next((file for file in usual if file.exists()), None)
+    named: dict[str, Environment] = {}
+    if file is not None:
+        place = Place(str(file))
+        named = read_struct(read_json(file, place) or {}, Credentials, place).environments
+        place.require_clean()
+    return Credentials({name: _completed(env) for name, env in {"default": Environment(), **named}.items()})
+
+
+def _completed(env: Environment) -> Environment:
+    # Pasted keys often bring a space or a line break along.
+    values = {f: getattr(env, f).strip() or os.environ.get(v, "").strip() for f, v in VARIABLES.items()}
+    return msgspec.structs.replace(env, **values)

@@ -1,0 +1,39 @@
+"""JSON: the files that people write, and values of any size."""
+
+from lcdata.config.documents.codec import (
+    MAX_DEPTH,
+    TooLargeError,
+    check_depth,
+    decode_json,
+    encode_json,
+    is_large,
+    json_in,
+)
+from lcdata.config.documents.reading import (
+    MAX_FILE_BYTES,
+    MOST_PROBLEMS,
+    Place,
+    Problem,
+    read_json,
+    read_request,
+    read_struct,
+    syntax_hint,
+)
+
+__all__ = [
+    "MAX_DEPTH",
+    "MAX_FILE_BYTES",
+    "MOST_PROBLEMS",
+    "Place",
+    "Problem",
+    "TooLargeError",
+    "check_depth",
+    "decode_json",
+    "encode_json",
+    "is_large",
+    "json_in",
+    "read_json",
+    "read_request",
+    "read_struct",
+    "syntax_hint",
+]

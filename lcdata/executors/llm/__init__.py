@@ -1,0 +1,1 @@
+"""The `llm` node type, with its tools and structured output."""

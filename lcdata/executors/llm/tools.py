@@ -1,0 +1,132 @@
+"""Nodes as a model's tools: how they are described, run and remembered.
+
+- A model reaches only the nodes that are listed.
+- Every call gets a result. Whatever goes wrong with it is told to the model, and does not fail the step.
+"""
+
+import re
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import msgspec
+import trio
+from msgspec import Struct
+
+from lcdata.catalog import Catalog, Node, object_schema
+from lcdata.config.documents import encode_json
+from lcdata.engine import Context
+from lcdata.errors import StepError, did_you_mean
+from lcdata.providers.protocols import Tool, ToolCall, ToolResult
+
+_AT_ONCE = 16
+_UNFINISHED = "Error: this call did not finish, and may have taken effect."
+_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+class _Remembered(Struct, omit_defaults=True):
+    name: str
+    arguments: dict[str, Any]
+    result: str
+    failed: bool = False
+
+
+class Toolbox:
+    def __init__(self, nodes: Iterable[str], max_result: int) -> None:
+        self._nodes = {tool_name(node): node for node in nodes}
+        self._max_result = max_result
+
+    def offer(self, catalog: Catalog) -> tuple[Tool, ...]:
+        return tuple(_describe(name, catalog.nodes[node]) for name, node in self._nodes.items())
+
+    def earlier_results(self, context: Context) -> tuple[ToolResult, ...]:
+        """In an error handler or a fallback: the writes that the failed step made with these tools."""
+        results = []
+        for index, call in enumerate(context.earlier_calls(self._nodes.values())):
+            node, finished = call["node"], call["finished"]
+            text = _result_text(context, node, call["output"]) if finished else _UNFINISHED
+            made = ToolCall(f"e{index:08}", tool_name(node), call["input"])
+            results.append(ToolResult(made, self._shortened(text), not finished))
+        return tuple(results)
+
+    async def run(self, context: Context, calls: Sequence[ToolCall]) -> tuple[ToolResult, ...]:
+        """The results, in the order of the calls."""
+        results: dict[int, ToolResult] = {}
+        waiting = iter(enumerate(calls))
+
+        async def work() -> None:
+            for index, call in waiting:
+                try:
+                    text, failed = await self._call(context, call), False
+                except StepError as error:
+                    text, failed = f"Error: {error}", True
+                # Masked first, since half a secret would pass the mask.
+                text = self._shortened(await context.compute(context.masked, text))
+                # No vendor takes back a call under a name that it would not take for a tool.
+                named = msgspec.structs.replace(call, name=tool_name(call.name))
+                results[index] = ToolResult(named, text, failed)
+
+        async with trio.open_nursery() as nursery:
+            for _ in calls[:_AT_ONCE]:
+                nursery.start_soon(work)
+        return tuple(results[index] for index in range(len(calls)))
+
+    async def _call(self, context: Context, call: ToolCall) -> str:
+        node = self._nodes.get(tool_name(call.name))
+        if node is None:
+            raise StepError(f'there is no tool "{call.name:.100}"{did_you_mean(call.name, self._nodes)}')
+        if call.fault:
+            raise StepError(call.fault)
+        return await context.compute(_result_text, context, node, await context.call(node, call.arguments))
+
+    def _shortened(self, text: str) -> str:
+        if len(text) <= self._max_result:
+            return text
+        return f"{text[: self._max_result]}\n[cut off; the whole has {len(text)} characters]"
+
+
+def _result_text(context: Context, node: str, output: dict[str, Any]) -> str:
+    if context.catalog.nodes[node].type == "llm":
+        output = answer_only(output)
+    return encode_json(output, partial(msgspec.json.encode, enc_hook=str)).decode()
+
+
+def answer_only(output: Mapping[str, Any]) -> dict[str, Any]:
+    """Without an llm's `history`, which repeats its answer, and its `usage`."""
+    return {name: value for name, value in output.items() if name not in ("history", "usage")}
+
+
+def tool_name(node: str) -> str:
+    """A name that every vendor accepts. The checksum keeps `a.b` apart from `a_b`."""
+    if _TOOL_NAME.fullmatch(node):
+        return node
+    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', node)[:55]}_{zlib.crc32(node.encode()):08x}"
+
+
+def _describe(name: str, node: Node) -> Tool:
+    inputs = node.inputs
+    if node.type == "llm" and "history" not in node.written.get("input", ()):
+        inputs = {key: field for key, field in inputs.items() if key != "history"}
+    return Tool(name, node.description or node.name, object_schema(inputs))
+
+
+def to_remember(results: Iterable[ToolResult]) -> Any:
+    """For `history`. A call holds its result, so no trimming of a history can part the two."""
+    return msgspec.to_builtins(
+        [_Remembered(r.call.name, r.call.arguments, r.content, r.failed) for r in results]
+    )
+
+
+def remembered(written: Any, turn: int) -> tuple[ToolResult, ...]:
+    """The calls in a message of `history`. Any in another form have no result, and are left out."""
+    try:
+        calls = msgspec.convert(written or [], list[_Remembered])
+    except msgspec.ValidationError:
+        return ()
+    return tuple(
+        ToolResult(
+            ToolCall(f"h{turn:04}{i:04}", tool_name(call.name), call.arguments), call.result, call.failed
+        )
+        for i, call in enumerate(calls)
+    )

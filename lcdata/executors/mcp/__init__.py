@@ -1,0 +1,1 @@
+"""The `mcp` node type, and its client."""

@@ -1,0 +1,87 @@
+"""One call of a tool, on a connection of its own. It imports the SDK.
+
+A cancel reaches the call at once. The connection gets `_GRACE` more, to pass the cancel on and to close.
+"""
+
+import logging
+from contextlib import suppress
+from typing import Any
+
+import trio
+from mcp import Client, ConnectionClosedError, MCPError, types
+
+from lcdata import __version__
+from lcdata._core.faults import sole
+from lcdata.engine import Context
+from lcdata.errors import StepError
+from lcdata.executors.mcp.transports import Endpoint, Program
+
+_GRACE = 1.0
+
+# Else Python prints the SDK's tracebacks, for faults that the step reports anyway.
+for _name in ("mcp", "client"):
+    logging.getLogger(_name).addHandler(logging.NullHandler())
+
+
+async def call_tool(
+    context: Context, server: Endpoint | Program, tool: str, arguments: dict[str, Any]
+) -> dict[str, Any]:
+    connection, call = trio.CancelScope(), trio.CancelScope()
+    outcome: types.CallToolResult | BaseException | None = None
+
+    async def tell(progress: float, total: float | None, message: str | None) -> None:
+        context.emit("line", message or f"{progress:g}" + (f"/{total:g}" if total else ""))
+
+    async def converse() -> None:
+        nonlocal outcome
+        us = types.Implementation(name="lcdata", version=__version__)
+        try:
+            with connection:
+                # A stranger's schema is not run on the loop.
+                async with Client(server.open(), client_info=us, validate_tool_results=False) as client:
+                    connection.shield = True
+                    context.write_sent()
+                    try:
+                        with call:
+                            outcome = await client.call_tool(tool, arguments, progress_callback=tell)
+                    finally:
+                        connection.relative_deadline = _GRACE
+                    if call.cancelled_caught:
+                        with suppress(MCPError):  # an answer to this shows that the cancel has arrived
+                            await client.session.list_tools()
+        except Exception as error:
+            fault = sole(error, expected=(MCPError, ConnectionClosedError, trio.BrokenResourceError))
+            outcome = outcome or fault
+        finally:
+            nursery.cancel_scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(converse)
+        try:
+            await trio.sleep_forever()
+        finally:
+            call.cancel()
+            connection.deadline = min(connection.deadline, trio.current_time() + _GRACE)
+    await trio.lowlevel.checkpoint_if_cancelled()
+    if not isinstance(outcome, types.CallToolResult):
+        raise _explained(outcome, server, context)
+    text = "\n".join(block.text for block in outcome.content if block.type == "text")
+    if outcome.is_error:
+        raise StepError(f'the tool "{tool}" failed: {context.masked(text)[:2000]}'.rstrip(": "), "tool")
+    others = [block for block in outcome.content if block.type != "text"]
+    return {
+        "text": text,
+        "structured": outcome.structured_content,
+        "attachments": [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in others],
+    }
+
+
+def _explained(error: BaseException | None, server: Endpoint | Program, context: Context) -> StepError:
+    if isinstance(error, StepError):
+        return error
+    if server.fault is not None:
+        return server.fault
+    if isinstance(error, ConnectionClosedError | trio.BrokenResourceError):
+        return server.lost()
+    what = "refused the call" if isinstance(error, MCPError) else "cannot be used"
+    return StepError(f"{server.name} {what}: {context.masked(str(error))[:500]}", "provider")

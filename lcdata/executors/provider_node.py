@@ -1,0 +1,51 @@
+"""What the node types that a provider serves have in common."""
+
+from functools import partial
+from typing import Annotated, Any, ClassVar
+
+import trio
+
+from lcdata import providers
+from lcdata.catalog import NodeKeys, NodeType, Source, about
+from lcdata.config.credentials import Choice, Environment
+from lcdata.engine import Context, Services
+from lcdata.errors import Need, did_you_mean
+
+
+class ProvidedKeys(NodeKeys, kw_only=True):
+    provider: Annotated[str, about("Else the environment's default, else local")] = ""
+    model: Annotated[str, about("A model's name; for a local one also a repository or a path")] = ""
+
+
+class Provided(NodeType):
+    kind: ClassVar[str]
+    pure = True
+
+    def __init__(self, keys: ProvidedKeys, source: Source) -> None:
+        known = providers.PROVIDERS[self.kind]
+        if keys.provider and keys.provider not in known:
+            hint = did_you_mean(keys.provider, known)
+            (source.place / "provider").error(f'unknown {self.kind} provider "{keys.provider}"{hint}')
+        model, voice = (_beside(source, name) for name in (keys.model, getattr(keys, "voice_id", "")))
+        self.choice = Choice(provider=keys.provider, model=model, voice_id=voice)
+
+    async def connect(self, context: Context) -> tuple[Any, Choice]:
+        return await self._provider(context.services, context.env)
+
+    async def needs(self, services: Services, env: Environment) -> list[Need]:
+        provider, choice = await self._provider(services, env)
+        return list(await trio.to_thread.run_sync(provider.needs, choice.model, choice.voice_id))
+
+    async def warm(self, services: Services, env: Environment) -> None:
+        provider, choice = await self._provider(services, env)
+        once = partial(provider.warm, choice.model, choice.voice_id)
+        await services.shared.get(("warm", provider, choice), once)
+
+    async def _provider(self, services: Services, env: Environment) -> tuple[Any, Choice]:
+        choice = providers.choose(self.kind, self.choice, env)
+        return await providers.connect(self.kind, choice.provider, env, services.shared), choice
+
+
+def _beside(source: Source, model: str) -> str:
+    """A model written as `./file` or `../file` is found from the node's folder."""
+    return str((source.folder / model).absolute()) if model.startswith(("./", "../")) else model

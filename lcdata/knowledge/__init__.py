@@ -1,0 +1,1 @@
+"""Knowledge graphs, and the node type that reads and changes them."""

@@ -1,0 +1,92 @@
+"""The store's knowledge graphs, from Trio."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import trio
+
+from lcdata import providers
+from lcdata.config.credentials import Choice, Environment
+from lcdata.engine import Services
+from lcdata.errors import InputError
+from lcdata.store import Database, open_database
+from lcdata.store.graphs import recall, writer
+from lcdata.store.graphs.operations import Operation
+from lcdata.store.graphs.rows import MIGRATIONS, Node, Rows, all_graphs
+
+T = TypeVar("T")
+
+GRAPH_NAME = re.compile(r"\w(?:[\w .:@()-]{0,198}[\w)])?")
+MOST_EMBEDDED = 512  # nodes that one search may embed, so that it does not wait for a whole import
+_BATCH = 32
+
+
+async def open_graphs(services: Services) -> "Graphs":
+    opening = partial(open_database, services.settings.store_path, "knowledge", MIGRATIONS)
+    return Graphs(await services.shared.get("knowledge", opening), services)
+
+
+def check_graph_name(name: str) -> str:
+    if not GRAPH_NAME.fullmatch(name):
+        raise InputError(
+            f'"{name:.100}" cannot name a graph; use up to 200 letters, digits, spaces and "_.:@()-"'
+        )
+    return name
+
+
+class Graphs:
+    def __init__(self, database: Database, services: Services) -> None:
+        self.database, self._services = database, services
+
+    async def listed(self) -> list[dict[str, Any]]:
+        graphs = await self.database.read(all_graphs)
+        return [{"name": g.name, "revision": g.revision, "nodes": g.nodes, "edges": g.edges} for g in graphs]
+
+    async def read(self, name: str, work: Callable[[Rows], T]) -> T:
+        check_graph_name(name)
+        return await self.database.read(lambda db: work(Rows(db, name)))
+
+    async def apply(self, name: str, batch: Sequence[Operation], note: str = "") -> dict[str, Any]:
+        check_graph_name(name)
+        return await self.database.write(lambda db: writer.apply(db, name, batch, note))
+
+    async def undo(self, name: str) -> dict[str, Any]:
+        return await self.database.write(partial(writer.undo, name=check_graph_name(name)))
+
+    async def delete(self, name: str) -> None:
+        await self.database.write(partial(writer.delete, name=check_graph_name(name)))
+
+    async def search(
+        self,
+        name: str,
+        query: str,
+        limit: int,
+        env: Environment,
+        own: Choice | None,
+        types: Sequence[str] = (),
+    ) -> list[tuple[Node, float]]:
+        """By words; and by meaning too, unless `own` is None or the embedder that it leads to is missing."""
+        vector = None
+        if await self.read(name, lambda rows: rows.graph.nodes) and own is not None and query.strip():
+            vector = await self._embedded(name, query, env, own)
+        return await self.read(name, lambda rows: recall.search(rows, query, vector, limit, types))
+
+    async def _embedded(self, name: str, query: str, env: Environment, own: Choice) -> list[float] | None:
+        """Brings the graph's meanings up to date, and gives the query's."""
+        choice, shared = providers.choose("embedding", own, env), self._services.shared
+        embedder = await providers.connect("embedding", choice.provider, env, shared)
+        model = choice.model or embedder.default_model
+        if not (own.provider or env.defaults.embedding.provider):  # nobody asked for this one
+            needs = partial(trio.to_thread.run_sync, embedder.needs, model)
+            if any(need.fatal for need in await shared.get(("needs", embedder, model), needs)):
+                return None
+        label = f"{choice.provider}:{model}"
+        pending = await self.read(name, lambda rows: recall.unembedded(rows, label, MOST_EMBEDDED))
+        for start in range(0, len(pending), _BATCH):
+            nodes = pending[start : start + _BATCH]
+            vectors = await embedder.embed([recall.text_of(node) for node in nodes], model)
+            await self.database.write(partial(recall.keep_meanings, name, label, nodes, vectors))
+        vector: list[float] = (await embedder.embed([query[:2000]], model))[0]
+        return vector

@@ -1,0 +1,198 @@
+"""Connections, each to an address that we resolved ourselves.
+
+Invariants:
+- A connection is an httpx transport that serves one request at a time. httpx's shared pool is not used: its
+  cost grows with its size, and a request cancelled at the wrong moment leaves a dead slot in it.
+- httpx is given an address, never a name, so it connects to what the guard checked. TLS verifies the name.
+- A connection is reused only for the same origin under the same guard.
+- A connection is either idle here, or closed by the time that its request ends, however that ends.
+"""
+
+import os
+import ssl
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any, NamedTuple
+
+import httpx
+import trio
+
+from lcdata.errors import StepError
+from lcdata.net.guard import Resolver, check, literal
+from lcdata.net.response import Response
+
+MAX_IDLE = 32
+KEEPALIVE = 90.0  # longer than a turn of conversation
+MAX_AGE = 600.0  # then the name is resolved again
+CONNECT_TIMEOUT = 10.0
+FALLBACK_TIMEOUT = 3.0  # while there is another address to try
+
+
+class _Route(NamedTuple):
+    scheme: str
+    host: str
+    port: int
+    allow: tuple[str, ...] | None  # None if unguarded
+
+
+class _Connection:
+    def __init__(self, route: _Route, address: str, tls: ssl.SSLContext) -> None:
+        self.route = route
+        self.expires = trio.current_time() + MAX_AGE
+        self.reusable = False
+        self._address = address
+        self._transport = httpx.AsyncHTTPTransport(tls, limits=httpx.Limits(keepalive_expiry=KEEPALIVE))
+        self._socket: Any = None
+        self._on_send: Callable[[], None] | None = None
+
+    async def send(self, request: httpx.Request, timeout: float) -> httpx.Response:
+        self.reusable, self._on_send = False, request.extensions.get("on_send")
+        pinned = httpx.Request(
+            request.method,
+            request.url.copy_with(host=self._address),
+            headers=request.headers,
+            stream=request.stream,
+            extensions={
+                "sni_hostname": self.route.host.rstrip("."),
+                "timeout": {"connect": timeout},
+                "trace": self._trace,
+            },
+        )
+        try:
+            return await self._transport.handle_async_request(pinned)
+        except BaseException:
+            await self.aclose()
+            raise
+
+    async def body(self, reply: httpx.Response) -> AsyncIterator[bytes]:
+        try:
+            async for chunk in reply.aiter_raw():
+                yield chunk
+        except httpx.TransportError as error:
+            raise _fault(self.route, error) from None
+        self.reusable = True
+
+    async def aclose(self) -> None:
+        with trio.CancelScope(shield=True):
+            await self._transport.aclose()
+            if self._socket:
+                await self._socket.aclose()
+
+    async def _trace(self, event: str, info: dict[str, Any]) -> None:
+        # httpx leaves the socket open if it is cancelled during the TLS handshake.
+        if event == "connection.connect_tcp.complete":
+            self._socket = info["return_value"]
+        elif event == "http11.send_request_headers.started":
+            on_send, self._on_send = self._on_send, None  # an idle connection must not keep the caller alive
+            if on_send is not None:
+                on_send()
+
+
+class Pool:
+    def __init__(self, resolve: Resolver) -> None:
+        """Blocks."""
+        self._resolve = resolve
+        self._idle: list[_Connection] = []
+        self._closed = False
+        try:
+            self._tls = httpx.create_ssl_context()
+        except OSError as error:
+            raise StepError(
+                f"cannot load the trusted certificates ({error}); check SSL_CERT_FILE", "config"
+            ) from None
+        httpx.AsyncHTTPTransport(self._tls)  # the first one imports httpcore
+
+    async def aclose(self) -> None:
+        self._closed = True
+        while self._idle:
+            await self._idle.pop().aclose()
+
+    @asynccontextmanager
+    async def exchange(
+        self, request: httpx.Request, allow: tuple[str, ...] | None
+    ) -> AsyncIterator[Response]:
+        url = request.url
+        route = _Route(url.scheme, url.raw_host.decode(), port_of(url), allow)
+        try:
+            connection, reply = await self._send(route, request)
+        except (httpx.TransportError, OSError) as error:
+            raise _fault(route, error) from None
+        raw = connection.body(reply)
+        bodiless = request.method == "HEAD" or reply.status_code in (204, 304)
+        response = Response(reply.status_code, reply.headers, str(url), route.host, None if bodiless else raw)
+        try:
+            yield response
+        finally:
+            # Reading on while cancelled never waits: it finishes a body that has already arrived, which saves
+            # the connection, or else it unwinds httpx's nested generators, which nothing else would close.
+            with trio.CancelScope(shield=True) as scope, suppress(StepError):
+                scope.cancel()
+                await response.aclose()
+                async for _ in raw:
+                    pass
+            await self._release(connection)
+
+    async def _send(self, route: _Route, request: httpx.Request) -> tuple[_Connection, httpx.Response]:
+        if connection := next((idle for idle in reversed(self._idle) if idle.route == route), None):
+            self._idle.remove(connection)
+            # If the server has hung up, the transport reconnects; if that fails, the host may have moved.
+            with suppress(httpx.ConnectError, httpx.ConnectTimeout):
+                return connection, await connection.send(request, FALLBACK_TIMEOUT)
+        *others, final = await self._addresses(route)
+        for address in others:
+            connection = _Connection(route, address, self._tls)
+            with suppress(httpx.ConnectError, httpx.ConnectTimeout):
+                return connection, await connection.send(request, FALLBACK_TIMEOUT)
+        connection = _Connection(route, final, self._tls)
+        return connection, await connection.send(request, CONNECT_TIMEOUT)
+
+    async def _addresses(self, route: _Route) -> Sequence[str]:
+        addresses: Sequence[str] = []
+        if address := literal(route.host):
+            addresses = [address]
+        else:
+            with trio.move_on_after(CONNECT_TIMEOUT), suppress(OSError, UnicodeError):
+                addresses = await self._resolve(route.host, route.port)
+        if not addresses:
+            raise StepError(
+                f"cannot find the host {route.host}; check its spelling and the network",
+                "network",
+                transient=True,
+            )
+        if route.allow is not None:
+            check(route.host, route.port, addresses, route.allow)
+        return addresses
+
+    async def _release(self, connection: _Connection) -> None:
+        if self._closed or not connection.reusable or trio.current_time() > connection.expires:
+            await connection.aclose()
+            return
+        self._idle.append(connection)
+        if len(self._idle) > MAX_IDLE:
+            await self._idle.pop(0).aclose()
+
+
+def port_of(url: httpx.URL) -> int:
+    return (443 if url.scheme == "https" else 80) if url.port is None else url.port
+
+
+def _fault(route: _Route, error: BaseException) -> StepError:
+    """Worded here, because httpx's messages are often empty and can quote what was sent."""
+    where = f"{route.host} (port {route.port})"
+    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+        reason = "no answer in time" if isinstance(error, httpx.ConnectTimeout) else _reason(error)
+        message = f"cannot connect to {where}: {reason}; check the address and that the server is running"
+    else:
+        message = f"the connection to {where} broke off before a whole HTTP reply had come"
+    return StepError(message, "network", transient=True)
+
+
+def _reason(error: BaseException | None) -> str:
+    while error:
+        if isinstance(error, ssl.SSLError):
+            return f"TLS failed ({getattr(error, 'verify_message', None) or error.reason})"
+        if isinstance(error, OSError) and error.errno:
+            return os.strerror(error.errno).lower()
+        group = error.exceptions if isinstance(error, BaseExceptionGroup) else None
+        error = group[0] if group else error.__cause__ or error.__context__
+    return "the connection failed"

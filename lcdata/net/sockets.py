@@ -1,0 +1,79 @@
+"""A WebSocket to a provider."""
+
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import cache
+from socket import SHUT_RDWR
+
+import httpx
+import trio
+from trio_websocket import (
+    ConnectionClosed,
+    ConnectionRejected,
+    HandshakeError,
+    WebSocketConnection,
+    wrap_client_stream,
+)
+
+from lcdata._core.faults import sole
+from lcdata._core.scopes import on_cancel
+from lcdata.errors import StepError
+from lcdata.net.response import status_error
+from lcdata.net.trace import trace_headers
+
+_CONNECT_SECONDS = 5
+_MOST_BYTES = 16_000_000
+_READ_BYTES = 2**16  # a message of audio then takes one read, and not four
+_BROKEN = (HandshakeError, ConnectionClosed, OSError, ValueError, trio.BrokenResourceError, trio.TooSlowError)
+
+
+@asynccontextmanager
+async def open_socket(who: str, url: str, headers: Mapping[str, str]) -> AsyncIterator[WebSocketConnection]:
+    """`url` starts with http. A fault of the connection, also inside the block, is a `StepError`."""
+
+    def hang_up() -> None:
+        with suppress(OSError):
+            plain.socket.shutdown(SHUT_RDWR)
+
+    headers = {**trace_headers(), **headers}
+    try:
+        address = httpx.URL(url)
+        host, secure = address.raw_host.decode(), address.scheme == "https"
+        async with AsyncExitStack() as stack, trio.open_nursery() as nursery:
+            with trio.fail_after(_CONNECT_SECONDS):
+                plain = await trio.open_tcp_stream(host, address.port or (443 if secure else 80))
+                stream: trio.SocketStream | trio.SSLStream[trio.SocketStream] = plain
+                stack.callback(plain.socket.close)
+                if secure:
+                    tls = await trio.to_thread.run_sync(_tls)
+                    stream = trio.SSLStream(plain, tls, server_hostname=host, https_compatible=True)
+                socket = await wrap_client_stream(
+                    nursery,
+                    stream,
+                    address.netloc.decode(),
+                    address.raw_path.decode(),
+                    extra_headers=[(name.encode(), value.encode()) for name, value in headers.items()],
+                    max_message_size=_MOST_BYTES,
+                    receive_buffer_size=_READ_BYTES,
+                )
+            async with on_cancel(hang_up):
+                yield socket
+            with trio.move_on_after(1):
+                await socket.aclose()
+            nursery.cancel_scope.cancel()
+    except BaseException as group:
+        if not isinstance(group, Exception):  # a socket that breaks while it is cancelled is only cancelled
+            if isinstance(group, BaseExceptionGroup):
+                raise group.split(_BROKEN)[1] or group from None
+            raise
+        error = sole(group, expected=_BROKEN)
+        if isinstance(error, ConnectionRejected):
+            said = {name.decode("latin-1"): value.decode("latin-1") for name, value in error.headers}
+            raise status_error(who, error.status_code, said, "it refused the socket") from None
+        if isinstance(error, (*_BROKEN, httpx.InvalidURL)):
+            raise StepError(f"the socket to {who} broke", "network", transient=True) from None
+        raise error from None
+
+
+_tls = cache(ssl.create_default_context)

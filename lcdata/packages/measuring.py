@@ -1,0 +1,117 @@
+"""Runs a node's cases for its package's results, and notes which models really answered."""
+
+import math
+import os
+import platform
+import re
+import sys
+from collections.abc import Awaitable, Callable, Hashable
+from contextlib import aclosing, suppress
+from datetime import date
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import msgspec
+import trio
+
+from lcdata import __version__
+from lcdata._core.resources import Shared
+from lcdata.catalog import Catalog
+from lcdata.config.credentials import Environment
+from lcdata.engine import Services
+from lcdata.packages.formats import Benchmark, Results
+from lcdata.testing.cases import Verdict, read_cases, run_case, scratch
+
+_KINDS = ("llm", "stt", "tts", "embedding")
+
+
+async def measure(
+    services: Services, catalog: Catalog, name: str, env: Environment, rounds: int
+) -> Results | None:
+    """One round of the cases tests and warms up, and `rounds` more are the benchmark. None without cases."""
+    cases = await trio.to_thread.run_sync(read_cases, catalog.node(name).folder)
+    if not cases:
+        return None
+    calls: dict[tuple[str, str, str], Any] = {}
+
+    async def one_round() -> list[Verdict]:
+        async with scratch(services) as own, aclosing(_Watched(calls)) as shared:
+            watched = msgspec.structs.replace(own, shared=shared)
+            return [await run_case(watched, catalog, name, case, env, trusted=True) for case in cases]
+
+    tests = await one_round()
+    repeats = [verdict for _ in range(rounds) for verdict in await one_round()]
+    models = await trio.to_thread.run_sync(lambda: {_label(*call, made) for call, made in calls.items()})
+    return Results(
+        cases=len(tests),
+        passed=sum(verdict.passed for verdict in tests),
+        median_ms=round(median(verdict.duration_ms for verdict in tests), 3),
+        input_tokens=sum(verdict.input_tokens for verdict in tests),
+        output_tokens=sum(verdict.output_tokens for verdict in tests),
+        benchmark=_benchmark(repeats),
+        models=sorted(models),
+        mocked_cases=sum(bool(case.mocks) for case in cases),
+        machine=await trio.to_thread.run_sync(_machine),
+        date=date.today().isoformat(),
+        lcdata=__version__,
+    )
+
+
+def _benchmark(verdicts: list[Verdict]) -> Benchmark | None:
+    """Only runs that passed have times, since a quick failure would flatter them."""
+    times = sorted(verdict.duration_ms for verdict in verdicts if verdict.passed)
+    if not times:
+        return None
+    p50, p90 = (times[math.ceil(len(times) * rank) - 1] for rank in (0.5, 0.9))
+    return Benchmark(runs=len(verdicts), failed=len(verdicts) - len(times), p50_ms=p50, p90_ms=p90)
+
+
+class _Watched(Shared):
+    """Hands out providers that note what they are asked for. A mocked step never gets this far."""
+
+    def __init__(self, calls: dict[tuple[str, str, str], Any]) -> None:
+        super().__init__()
+        self._calls = calls
+
+    async def get(self, key: Hashable, make: Callable[[], Awaitable[Any]]) -> Any:
+        made = await super().get(key, make)
+        match key:
+            case (str(kind), str(provider), int()) if kind in _KINDS:
+                return _Noting(made, lambda model: self._calls.setdefault((kind, provider, model), made))
+        return made
+
+
+class _Noting:
+    def __init__(self, provider: Any, note: Callable[[str], object]) -> None:
+        self._provider, self._note = provider, note
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._provider, name)
+        if not callable(found) or name in ("needs", "warm", "is_cached", "aclose"):
+            return found
+
+        def noted(*arguments: Any, **options: Any) -> Any:
+            # A request has its model; an embedder takes the model's name.
+            asked = (getattr(item, "voice", "") or getattr(item, "model", item) for item in arguments)
+            self._note(next((model for model in asked if isinstance(model, str)), ""))
+            return found(*arguments, **options)
+
+        return noted
+
+
+def _label(kind: str, provider: str, model: str, made: Any) -> str:
+    module = sys.modules[type(made).__module__]
+    if not model and hasattr(module, "FALLBACK_MODEL") and module.default_was_refused():
+        model = module.FALLBACK_MODEL
+    usual = getattr(module, "DEFAULT_MODEL", "") or getattr(module, "DEFAULT_VOICE", "")
+    model = model or getattr(made, "default_model", "") or usual or f"its default {kind} model"
+    return f"{provider}/{Path(model).name if os.path.isabs(model) else model}"
+
+
+def _machine() -> str:
+    processor = platform.machine()
+    with suppress(OSError):
+        if named := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            processor = named[1]
+    return f"{processor}, {os.cpu_count()} cores, {platform.system()}, Python {platform.python_version()}"

@@ -1,0 +1,66 @@
+"""From a catalog's node to a package, and from a package to a catalog of its nodes alone."""
+
+import tempfile
+from pathlib import Path
+
+from lcdata._core.masking import Mask
+from lcdata.agents.formats import AgentKeys, MetaKeys
+from lcdata.catalog import Catalog, Node, NodeTypes, reachable
+from lcdata.config.documents import Place, read_struct
+from lcdata.errors import ForbiddenError, InputError, LcdataError
+from lcdata.packages.formats import MOST_BYTES, Nodes, Package, Results, may_travel, write_package
+from lcdata.packages.secrets import secrets_in
+from lcdata.workspace.editing import files_of, load_with
+from lcdata.workspace.versions import require_sound
+
+
+def gather(catalog: Catalog, name: str, types: NodeTypes, mask: Mask) -> tuple[Nodes, list[str]]:
+    """The files of the node and of all that it calls, and the paths that were left out."""
+    needed = sorted(reachable(catalog, catalog.node(name)), key=lambda node: node.name)
+    try:
+        sizes = {
+            f"{node.name}/{path.relative_to(node.folder).as_posix()}": path.lstat().st_size
+            for node in needed
+            for path in node.folder.rglob("*")
+            if path.is_symlink() or not path.is_dir()
+        }
+        if sum(sizes.values()) > MOST_BYTES:
+            largest = max(sizes, key=sizes.__getitem__)
+            raise InputError(f"a package holds up to {MOST_BYTES // 1_000_000} MB; the largest is {largest}")
+        nodes = {
+            node.name: {
+                path: data for path, data in files_of(node.folder).items() if may_travel(node.name, path)
+            }
+            for node in needed
+        }
+    except OSError as error:
+        raise LcdataError(f"cannot read {error.filename}: {error.strerror}") from None
+    if places := secrets_in(compiled(nodes, types), nodes, mask):
+        advice = "a package may hold no secret; move these to the credentials, or make them inputs:"
+        raise ForbiddenError("\n  ".join([advice, *places[:20]]))
+    taken = {f"{node}/{path}" for node, files in nodes.items() for path in files}
+    return nodes, sorted(path for path in sizes.keys() - taken if "__pycache__" not in path)
+
+
+def own_version(node: Node) -> str:
+    return _meta(node).version or "0.1.0"
+
+
+def pack(node: Node, nodes: Nodes, version: str, results: Results | None = None) -> Package:
+    about = {"type": node.type, "description": node.description, "author": _meta(node).author}
+    try:
+        return write_package({"name": node.name, "version": version, **about, "results": results}, nodes)
+    except InputError as error:
+        raise InputError(f'cannot make a package of "{node.name}": {error}') from None
+
+
+def compiled(nodes: Nodes, types: NodeTypes) -> Catalog:
+    """They must load with no other node, so a package cannot lean on what a project happens to have."""
+    with tempfile.TemporaryDirectory() as empty:
+        catalog = load_with(Path(empty), types, nodes)
+    require_sound(catalog, nodes)
+    return catalog
+
+
+def _meta(node: Node) -> MetaKeys:
+    return read_struct(node.written, AgentKeys, Place("")).meta if node.type == "agent" else MetaKeys()

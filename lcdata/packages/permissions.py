@@ -1,0 +1,94 @@
+"""What a package may do, worked out from its compiled nodes.
+
+Each permission is a sentence, and an update asks again for any sentence that is new. So a sentence holds all
+that decides the effect, and nothing in it is cut short. `pure` is an author's claim, and is ignored.
+"""
+
+import hashlib
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from lcdata.catalog import NodeType, NodeTypes
+from lcdata.config.documents import Place, read_struct
+from lcdata.executors.http.multipart import sends_files
+from lcdata.packages.formats import Nodes
+from lcdata.packages.packing import compiled
+from lcdata.templates import to_text
+from lcdata.workspace.editing import Files
+
+_HARMLESS = ("llm", "tts", "embedding", "transform", "agent")
+_FIXED_HOST = re.compile(r"(?i)https?://([\w.:\[\]-]+)(?:[/?#]|\Z)")
+
+
+def permissions(nodes: Nodes, types: NodeTypes) -> list[str]:
+    found: set[str] = set()
+    for name, node in compiled(nodes, types).nodes.items():
+        found.update(f"call the provider {provider}, with your key" for provider in _providers(node.written))
+        if not isinstance(node.body, NodeType) or node.type in _HARMLESS:
+            continue
+        keys: Any = read_struct(node.written, node.body.Keys, Place(""))
+        if node.type in ("command", "mcp") and keys.command:
+            own = {
+                path: data for path, data in nodes[name].items() if path not in (f"{name}.json", "tests.json")
+            }
+            found.add(_command(keys, own))
+        elif node.type in _EFFECTS:
+            found.add(_EFFECTS[node.type](keys))
+        else:
+            found.add(f'do whatever the plugin type "{node.type}" does with {name} ({_digest(nodes[name])})')
+    return sorted(found)
+
+
+def _command(keys: Any, files: Files) -> str:
+    variables = [f"{name}={to_text(value)}" for name, value in keys.env.items()]
+    line = shlex.join([*variables, keys.command, *map(to_text, keys.args)])
+    line += f" <<< {shlex.quote(stdin)}" if (stdin := getattr(keys, "stdin", "")) else ""
+    return f"run the command: {line}" + f", with {', '.join(files)} ({_digest(files)})" * bool(files)
+
+
+def _http(keys: Any) -> str:
+    method = keys.method.strip().upper() or ("GET" if keys.body in (None, "") else "POST")
+    host = _FIXED_HOST.match(keys.url.strip())
+    files = f", with files from {keys.root}" if sends_files(keys.headers, keys.body) else ""
+    return f"send {method} requests to {host[1] if host else 'any host'}{files}"
+
+
+def _database(keys: Any) -> str:
+    return f"{'read' if keys.read_only else 'change'} the database {keys.connection}"
+
+
+_EFFECTS: dict[str, Callable[[Any], str]] = {
+    "http": _http,
+    "mcp": lambda keys: f"call the tool {keys.tool} at {keys.url}",
+    "database": _database,
+    "file": lambda keys: f"use files in {keys.root}: {keys.operation}",
+    "search": lambda keys: f"search the web with {keys.search_provider or 'your search provider'}",
+    "stt": lambda keys: "read audio from any file or host",
+    "vector": lambda keys: f"use the vector index {keys.index}: {keys.operation}",
+    "knowledge": lambda keys: (
+        f"use {f'the graph {keys.graph}' if keys.graph else 'any graph'}: {keys.operation}"
+    ),
+    "scaffold": lambda keys: f"use this project's nodes: {keys.operation}",
+    "druid": lambda keys: "keep its mind in any graph" + ", and rewrite its own node" * keys.self_edit,
+}
+
+
+def _providers(value: Any) -> Iterator[str]:
+    """Also those of an agent's members."""
+    if isinstance(value, dict):
+        if isinstance(named := value.get("provider"), str) and named not in (
+            "",
+            "local",
+            "piper",
+            "whisper-cpp",
+        ):
+            yield named
+        value = [value.get("nodes"), value.get("agentConfig")]
+    for item in value if isinstance(value, list) else ():
+        yield from _providers(item)
+
+
+def _digest(files: Files) -> str:
+    return hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()[:20]

@@ -1,0 +1,64 @@
+"""Finds the secrets in nodes' files. It names places, and never quotes a value."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from lcdata._core.masking import Mask
+from lcdata.catalog import Catalog, detail
+from lcdata.config.documents import Place
+from lcdata.packages.formats import Nodes
+
+_SECRET_NAME = re.compile(r"auth|cookie|key|token|secret|pass|pwd|credential", re.I)
+_IN_TEXT = {
+    "apiKeyOverride": re.compile(r'"apiKeyOverride"\s*:\s*"[^"]'),
+    "a private key": re.compile(r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY"),
+    "a literal key": re.compile(
+        r"\b(?:sk-(?=[\w-]{0,200}\d)[\w-]{20}|gh[pousr]_\w{30}|AKIA[A-Z0-9]{16}|xox[abp]-[\w-]{20}|AIza[\w-]{35})"
+        r"|\bBearer (?=[\w.-]{0,200}\d)[\w.-]{16}"
+    ),
+    "a password in an address": re.compile(r"://[^\s:/@\"]{0,100}:[^\s/@\"{$<*][^\s/@\"]{0,200}@"),
+    # Quoted, or with a digit: `token = read_token()` is code.
+    "a literal key or password": re.compile(
+        r"(?:passw(?:or)?d|secret|token|(?:api|access|secret|private)[-_]?key)\\?[\"']? ?[:=] ?"
+        r"(?:\\?[\"'][\w+/!@#%^&*.-]{12,200}\\?[\"']|\\?[\"']?(?=[\w+/!@#-]{0,200}\d)[\w+/!@#-]{6})",
+        re.I,
+    ),
+}
+
+
+def secrets_in(catalog: Catalog, nodes: Nodes, known: Mask) -> list[str]:
+    found = []
+    for name, files in nodes.items():
+        shown = detail(catalog, name, Mask())["config"]
+        places = [
+            f"{place.file}: {place.path}: a secret's value"
+            for place in _censored(catalog.nodes[name].written, shown, Place(f"{name}/{name}.json"))
+        ]
+        found += places
+        for path, content in files.items():
+            text = content.decode(errors="replace")
+            if (masked := known.text(text)) != text:
+                pairs = enumerate(zip(text.split("\n"), masked.split("\n"), strict=False), 1)
+                line = next((number for number, (ours, theirs) in pairs if ours != theirs), 1)
+                found.append(f"{name}/{path}, line {line}: one of your credentials")
+            for what, pattern in _IN_TEXT.items():
+                if match := pattern.search(text):
+                    line = text.count("\n", 0, match.start()) + 1
+                    found.append(f"{name}/{path}, line {line}: {what}")
+    return found
+
+
+def _censored(written: Any, shown: Any, place: Place) -> Iterator[Place]:
+    """Where `lcdata show` hides a value, but for places in which it is only being careful."""
+    if isinstance(written, dict) and isinstance(shown, dict):
+        for key, value in written.items():
+            plain_variable = place.path == "$.env" and not _SECRET_NAME.search(key)
+            label = place.path.endswith((".routes", ".cases")) and not isinstance(shown.get(key), dict | list)
+            if not (plain_variable or label):
+                yield from _censored(value, shown.get(key), place / key)
+    elif isinstance(written, list) and isinstance(shown, list):
+        for index, pair in enumerate(zip(written, shown, strict=True)):
+            yield from _censored(*pair, place / index)
+    elif written != shown:
+        yield place

@@ -1,0 +1,171 @@
+"""One utterance, sent to Deepgram while it is being spoken."""
+
+import logging
+import math
+from collections.abc import Awaitable, Callable
+from urllib.parse import urlencode
+
+import msgspec
+import trio
+from msgspec import Struct
+from trio_websocket import WebSocketConnection
+
+from lcdata.errors import StepError
+from lcdata.net.sockets import open_socket
+from lcdata.providers.hosted import Hosted
+from lcdata.providers.protocols import TranscribeRequest, Transcript, Word
+
+RATE = 16000
+PATIENCE = 1.0  # a Finalize that finds nothing new gets no answer
+_KEEP_ALIVE = 4.0
+_FINALIZE = '{"type": "Finalize"}'
+
+logger = logging.getLogger("lcdata")
+
+
+class _Word(Struct):
+    word: str
+    start: float
+    end: float
+    confidence: float | None = None
+    punctuated_word: str | None = None
+
+
+class _Alternative(Struct):
+    transcript: str = ""
+    confidence: float | None = None
+    words: list[_Word] = []
+
+
+class Channel(Struct):
+    """What was heard on one channel, in a recording or on the socket."""
+
+    alternatives: list[_Alternative] = []
+    detected_language: str | None = None
+
+    def transcript(self, language: str, duration: float | None, words: bool) -> Transcript:
+        best = self.alternatives[0] if self.alternatives else _Alternative()
+        timed = best.words if words else []
+        return Transcript(
+            transcript=best.transcript,
+            language=self.detected_language or language or None,
+            duration=duration,
+            confidence=best.confidence if best.transcript else None,
+            words=[Word(w.punctuated_word or w.word, w.start, w.end, w.confidence) for w in timed],
+        )
+
+
+class _Kind(Struct):
+    type: str = ""
+
+
+class _Results(Struct):
+    channel: Channel
+    start: float = 0
+    duration: float = 0
+    is_final: bool = False
+    from_finalize: bool = False
+
+
+class DeepgramUtterance:
+    def __init__(
+        self,
+        provider: Hosted,
+        request: TranscribeRequest,
+        nursery: trio.Nursery,
+        on_partial: Callable[[str], None],
+    ) -> None:
+        self._provider, self._request, self._on_partial = provider, request, on_partial
+        self._send, self._unsent = trio.open_memory_channel[bytes | str](math.inf)
+        self._seconds = self._settled = 0.0  # of audio: fed, and covered by final results
+        self._finals: list[Transcript] = []
+        self._interim = ""
+        self._asked: list[float] = []  # where each unanswered Finalize stood
+        self._ended = self._closed = False
+        self._news = trio.lowlevel.ParkingLot()
+        self._scope = trio.CancelScope()
+        nursery.start_soon(self._run)
+
+    def feed(self, pcm: bytes) -> None:
+        if pcm and not self._ended:  # an empty frame would end the stream
+            self._seconds += len(pcm) / 2 / RATE
+            self._send.send_nowait(pcm)
+
+    def settle(self) -> Callable[[], Awaitable[Transcript | None]]:
+        self._asked.append(until := self._seconds)
+        self._send.send_nowait(_FINALIZE)
+
+        async def transcript() -> Transcript | None:
+            with trio.move_on_after(PATIENCE):
+                while self._settled < until - 0.05 and not self._ended:
+                    await self._news.park()
+                if self._settled >= until - 0.05:
+                    return self._joined(until)
+            # Unless all that it made out is final, the recording has to be sent.
+            return self._joined(until) if self._finals and not (self._interim or self._ended) else None
+
+        return transcript
+
+    def close(self) -> None:
+        self._closed = True
+        self._send.send_nowait('{"type": "CloseStream"}')
+        self._send.close()
+        self._scope.deadline = trio.current_time() + 2 * PATIENCE
+
+    async def _run(self) -> None:
+        request, provider = self._request, self._provider
+        params = {"model": request.model, "encoding": "linear16", "sample_rate": RATE}
+        params |= {"interim_results": "true", "smart_format": "true", "language": request.language or "multi"}
+        url = f"{provider.base_url()}/v1/listen?{urlencode(params)}"
+        try:
+            with self._scope:
+                async with (
+                    open_socket("Deepgram", url, provider.headers()) as socket,
+                    trio.open_nursery() as nursery,
+                ):
+                    nursery.start_soon(self._write, socket)
+                    while True:
+                        self._read(await socket.get_message())
+        except StepError as error:
+            if not self._closed:
+                logger.warning("%s; the utterance is sent when it ends", error)
+        finally:
+            self._ended = True
+            self._news.unpark_all()
+
+    async def _write(self, socket: WebSocketConnection) -> None:
+        while True:
+            message: bytes | str | None = '{"type": "KeepAlive"}'
+            with trio.move_on_after(_KEEP_ALIVE):
+                message = await anext(self._unsent, None)
+            if message is None:
+                return
+            await socket.send_message(message)
+
+    def _read(self, message: str | bytes) -> None:
+        kind = msgspec.json.decode(message, type=_Kind).type
+        if kind == "Metadata" and self._closed:  # its last word, after all results
+            self._settled = self._seconds
+            self._news.unpark_all()
+        if kind != "Results":
+            return
+        results = msgspec.json.decode(message, type=_Results)
+        heard = results.channel.transcript(self._request.language, None, self._request.words)
+        self._interim = "" if results.is_final else heard.transcript
+        if results.is_final:
+            self._finals += [heard] * bool(heard.transcript)
+            answered = self._asked.pop(0) if results.from_finalize and self._asked else 0
+            self._settled = max(self._settled, results.start + results.duration, answered)
+            self._news.unpark_all()
+        if heard.transcript and not self._closed:
+            self._on_partial(" ".join([*(final.transcript for final in self._finals), self._interim]).strip())
+
+    def _joined(self, duration: float) -> Transcript:
+        confidences = [final.confidence for final in self._finals if final.confidence is not None]
+        return Transcript(
+            transcript=" ".join(final.transcript for final in self._finals),
+            language=self._request.language or None,
+            duration=round(duration, 3),
+            confidence=sum(confidences) / len(confidences) if confidences else None,
+            words=[word for final in self._finals for word in final.words],
+        )

@@ -1,0 +1,107 @@
+"""Speech over one ElevenLabs socket, which stays open from turn to turn.
+
+Each sentence is a context of its own, so its audio is known to be its own. Text that was flushed cannot be
+taken back: when nothing on the socket is wanted any more, the socket is replaced, which stops that work.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import msgspec
+import trio
+from msgspec import Struct
+
+from lcdata.audio.pcm import whole_samples
+from lcdata.errors import StepError
+from lcdata.providers.hosted import PCM_RATE, Hosted
+from lcdata.providers.persistent_socket import KeptSocket
+from lcdata.providers.protocols import Speaker, SpeakRequest
+
+_MOST_CONTEXTS = 5
+_IDLE_SECONDS = 180
+
+
+class _Reply(Struct, rename="camel"):
+    context_id: str | None = None
+    audio: bytes | None = None
+    is_final: bool | None = None
+    error: Any = None
+
+
+class _Socket(KeptSocket):
+    def __init__(
+        self, provider: Hosted, path: str, nursery: trio.Nursery, after: trio.Event | None = None
+    ) -> None:
+        super().__init__(provider, path, nursery, after)
+        self.contexts: dict[str, trio.MemorySendChannel[_Reply] | None] = {}  # None: no longer wanted
+
+    def on_message(self, message: str | bytes) -> None:
+        reply = msgspec.json.decode(message, type=_Reply)
+        if reply.error:
+            raise StepError("ElevenLabs refused the text on its socket", "provider")
+        if listener := self.contexts.get(reply.context_id or ""):
+            listener.send_nowait(reply)
+        if reply.is_final:
+            self.contexts.pop(reply.context_id or "", None)
+
+    def on_end(self) -> None:
+        for listener in filter(None, self.contexts.values()):
+            listener.close()
+
+
+class ElevenLabsLine:
+    def __init__(
+        self, provider: Hosted, fallback: Speaker, model: str, voice: str, nursery: trio.Nursery
+    ) -> None:
+        params = {"model_id": model, "output_format": f"pcm_{PCM_RATE}"}
+        query = urlencode(params | {"inactivity_timeout": str(_IDLE_SECONDS)})
+        path = f"/v1/text-to-speech/{quote(voice, safe='')}/multi-stream-input"
+        self._fallback, self._ids = fallback, map(str, itertools.count(1))
+        self._connect = partial(_Socket, provider, f"{path}?{query}", nursery)
+        self._socket = self._connect()
+
+    async def speak(self, request: SpeakRequest, on_audio: Callable[[bytes, int], None]) -> None:
+        if self._socket.ended.is_set() and self._socket.opened:
+            self._socket = self._connect()
+        usable = not self._socket.ended.is_set() and len(self._socket.contexts) < _MOST_CONTEXTS
+        # Over HTTP the sentence is either spoken after all, or refused with a reason.
+        if not (usable and await self._say(self._socket, request, on_audio)):
+            await self._fallback.speak(request, on_audio)
+
+    async def _say(
+        self, socket: _Socket, request: SpeakRequest, on_audio: Callable[[bytes, int], None]
+    ) -> bool:
+        """False if the socket ended before any audio came."""
+        context = {"context_id": (id := next(self._ids))}
+        socket.contexts[id], replies = trio.open_memory_channel[_Reply](math.inf)
+        voice = {} if request.speed is None else {"voice_settings": {"speed": request.speed}}
+        for message in (
+            {"text": " ", **voice},
+            {"text": f"{request.text} ", "flush": True},
+            {"close_context": True},
+        ):
+            socket.send(context | message)
+        half, started = b"", False
+        try:
+            async for reply in replies:
+                whole, half = whole_samples(half + (reply.audio or b""))
+                if whole:
+                    started = True
+                    on_audio(whole, PCM_RATE)
+                if reply.is_final:
+                    return True
+        finally:
+            if id in socket.contexts and not socket.ended.is_set():
+                socket.contexts[id] = None
+                if not any(socket.contexts.values()):
+                    socket.scope.cancel()
+                    with suppress(RuntimeError):  # the conversation has ended
+                        self._socket = self._connect(socket.ended)
+        if started:
+            raise StepError("the socket to ElevenLabs broke in mid-sentence", "network", transient=True)
+        return False

@@ -1,0 +1,1 @@
+"""OpenAI's API, and the servers that are compatible with it."""

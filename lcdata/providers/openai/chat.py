@@ -1,0 +1,181 @@
+"""Chat by OpenAI's Chat Completions API, which many other servers speak too."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+import openai
+from msgspec import Struct
+
+from lcdata._core.resources import Shared
+from lcdata.config.credentials import Environment
+from lcdata.errors import StepError
+from lcdata.providers.protocols import ChatReply, ChatRequest, Message, ToolCall
+from lcdata.providers.remote_chat import Reader, StreamError, as_function, system_with_schema, tool_call
+from lcdata.providers.schemas import strict
+from lcdata.providers.sdk_chat import SdkChat
+
+_FINAL = ("invalid_request_error", "insufficient_quota", "authentication_error", "BadRequestError")
+
+
+class _Function(Struct):
+    name: str | None = None
+    arguments: str | dict[str, Any] | None = None
+
+
+class _Fragment(Struct):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+
+
+class _Delta(Struct):
+    content: str | None = None
+    refusal: str | None = None
+    tool_calls: list[_Fragment] | None = None
+
+
+class _Choice(Struct):
+    delta: _Delta | None = None
+    finish_reason: str | None = None
+
+
+class _Usage(Struct):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+class _Chunk(Struct):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    error: Any = None
+
+
+class _Call(Struct):
+    id: str | None
+    name: str = ""
+    pieces: list[str] = []
+
+
+_decode = msgspec.json.Decoder(_Chunk).decode
+
+
+class _Reader(Reader):
+    def __init__(self, on_text: Callable[[str], None]) -> None:
+        super().__init__(on_text)
+        self._calls: list[_Call] = []
+        self._by_index: dict[int | None, _Call] = {}
+
+    def read(self, line: bytes) -> bool:
+        if not line.startswith(b"data:"):
+            return False
+        if line.endswith(b"[DONE]"):
+            self.ending = self.ending or "stop"
+            return True
+        chunk = _decode(line[5:])
+        if error := chunk.error:
+            raise StreamError(error, not (isinstance(error, dict) and error.get("type") in _FINAL))
+        for choice in chunk.choices or ():
+            if delta := choice.delta:
+                if delta.content:
+                    self.on_text(delta.content)
+                if delta.refusal:
+                    self.refusal += delta.refusal
+                for fragment in delta.tool_calls or ():
+                    self._add(fragment)
+            if choice.finish_reason in ("error", "abort"):
+                raise StreamError(f'it ended with "{choice.finish_reason}"', True)
+            self.ending = choice.finish_reason or self.ending
+        if usage := chunk.usage:
+            self.input_tokens, self.output_tokens = usage.prompt_tokens or 0, usage.completion_tokens or 0
+        return False
+
+    def _add(self, fragment: _Fragment) -> None:
+        call, function = self._by_index.get(fragment.index), fragment.function or _Function()
+        # Some servers give every call the same index, or none.
+        if call is None or (function.name and fragment.id and fragment.id != call.id):
+            call = self._by_index[fragment.index] = _Call(fragment.id)
+            self._calls.append(call)
+        call.name = call.name or function.name or ""
+        if piece := function.arguments:
+            call.pieces.append(piece if isinstance(piece, str) else msgspec.json.encode(piece).decode())
+
+    def calls(self) -> tuple[ToolCall, ...]:
+        return tuple(tool_call(call.id, call.name, "".join(call.pieces)) for call in self._calls)
+
+
+class OpenAIChat(SdkChat):
+    who = "OpenAI"
+    default_model = "gpt-5.4-mini"
+    reader = _Reader
+    sdk = openai
+    client_class = openai.AsyncOpenAI
+    key_field, url_field = "openai_key", "openai_base_url"
+    key_advice = 'check "openaiKey" or OPENAI_API_KEY'
+    model_advice = 'check "model", and that the base URL ends in /v1'
+    vendor_url, chat_path, models_path = "https://api.openai.com/v1", "/chat/completions", "/models"
+
+    def __init__(self, env: Environment, shared: Shared) -> None:
+        super().__init__(env, shared)
+        self._want_new_limit: set[str] = set()
+
+    async def chat(self, request: ChatRequest, on_text: Callable[[str], None]) -> ChatReply:
+        old_name = request.max_tokens and self._limit_name(request) == "max_tokens"
+        try:
+            return await super().chat(request, on_text)
+        except StepError as error:
+            rejected = str(error).startswith(f"{self.who} answered HTTP 400")
+            if not (old_name and rejected and "max_completion_tokens" in str(error)):
+                raise
+        self._want_new_limit.add(request.model)
+        return await super().chat(request, on_text)
+
+    def _limit_name(self, request: ChatRequest) -> str:
+        """Many compatible servers silently ignore the new name, while one that refuses the old says so."""
+        new = self.is_vendor or request.model in self._want_new_limit
+        return "max_completion_tokens" if new else "max_tokens"
+
+    def body(self, request: ChatRequest) -> dict[str, Any]:
+        body: dict[str, Any] = {
+            "model": request.model or self.default_model,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+        }
+        if request.temperature is not None:
+            body["temperature"] = request.temperature
+        if request.max_tokens:
+            body[self._limit_name(request)] = request.max_tokens
+        # Other servers enforce a schema from the first token, which rules out every tool call, or refuse
+        # the two together. And some ignore `tool_choice`.
+        offer = request.tools and (request.may_call or self.is_vendor)
+        if offer:
+            body["tools"] = [as_function(tool) for tool in request.tools]
+            if not request.may_call:
+                body["tool_choice"] = "none"
+        system = request.system
+        if request.schema is not None and offer and not self.is_vendor:
+            system = system_with_schema(request)
+        elif request.schema is not None:
+            closed = strict(request.schema)
+            format = {"name": "answer", "schema": closed or request.schema, "strict": bool(closed)}
+            body["response_format"] = {"type": "json_schema", "json_schema": format}
+        body["messages"] = [{"role": "system", "content": system}] if system else []
+        body["messages"] += [turn for message in request.messages for turn in _turns(message)]
+        return body
+
+
+def _turns(message: Message) -> Iterator[dict[str, Any]]:
+    if not message.results:
+        yield {"role": message.role, "content": message.content}
+        return
+    calls = [
+        {
+            "id": call.id,
+            "type": "function",
+            "function": {"name": call.name, "arguments": msgspec.json.encode(call.arguments).decode()},
+        }
+        for call in (result.call for result in message.results)
+    ]
+    yield {"role": "assistant", "content": message.content or None, "tool_calls": calls}
+    for result in message.results:
+        yield {"role": "tool", "tool_call_id": result.call.id, "content": result.content}

@@ -1,0 +1,54 @@
+"""Speech by OpenAI, and by the servers that copy its API."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+import trio
+
+from lcdata._core.scopes import nursery_for_caller
+from lcdata.providers.hosted import OpenAIHosted
+from lcdata.providers.openai.realtime import RealtimeLine
+from lcdata.providers.protocols import Speaker, SpeakRequest
+
+
+class OpenAISpeaker(OpenAIHosted):
+    connections = 2  # two sentences are spoken at once
+
+    def default_model(self) -> str:
+        """OpenAI is giving up /audio/speech, which is all that most compatible servers have."""
+        own = f".{urlsplit(self.base_url()).hostname}".endswith(".api.openai.com")
+        return "gpt-realtime-2.1-mini" if own else "gpt-4o-mini-tts"
+
+    def live(self, model: str, voice: str, nursery: trio.Nursery) -> Speaker:
+        model = model or self.default_model()
+        if "realtime" not in model or self.needs():
+            return _Requests(self, model)
+        return RealtimeLine(self, model, _voice(voice), nursery)
+
+    @asynccontextmanager
+    async def for_step(self, model: str, voice: str) -> AsyncIterator[Speaker]:
+        async with nursery_for_caller() as nursery:
+            yield self.live(model, voice, nursery)
+            nursery.cancel_scope.cancel()
+
+
+class _Requests:
+    def __init__(self, provider: OpenAIHosted, model: str) -> None:
+        self._provider, self._model = provider, model
+
+    async def speak(self, request: SpeakRequest, on_audio: Callable[[bytes, int], None]) -> None:
+        body: dict[str, Any] = {
+            "model": self._model,
+            "input": request.text,
+            "voice": _voice(request.voice),
+            "response_format": "pcm",
+        }
+        if request.speed is not None:
+            body["speed"] = request.speed
+        await self._provider.stream_pcm("/audio/speech", on_audio, json=body)
+
+
+def _voice(name: str) -> str | dict[str, str]:
+    return {"id": name} if name.startswith("voice_") else name or "alloy"

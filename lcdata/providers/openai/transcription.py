@@ -1,0 +1,135 @@
+"""Transcription by OpenAI's API, and by the servers that copy it."""
+
+import math
+import re
+from collections.abc import Callable
+from statistics import fmean
+from typing import Any, ClassVar
+
+from msgspec import Struct
+
+from lcdata._core.resources import Shared
+from lcdata.config.credentials import Environment
+from lcdata.providers.hosted import Hosted, OpenAIHosted, RefusalError
+from lcdata.providers.protocols import TranscribeRequest, Transcript, Word
+from lcdata.providers.recordings import examine
+
+# Whisper answers with a language's name, and the node gives its code.
+_LANGUAGES = """
+    afrikaans af arabic ar armenian hy azerbaijani az belarusian be bengali bn bosnian bs bulgarian bg
+    catalan ca chinese zh croatian hr czech cs danish da dutch nl english en estonian et finnish fi french fr
+    galician gl german de greek el gujarati gu hebrew he hindi hi hungarian hu icelandic is indonesian id
+    italian it japanese ja kannada kn kazakh kk korean ko latvian lv lithuanian lt macedonian mk malay ms
+    malayalam ml maori mi marathi mr nepali ne norwegian no persian fa polish pl portuguese pt punjabi pa
+    romanian ro russian ru serbian sr slovak sk slovenian sl spanish es swahili sw swedish sv tagalog tl
+    tamil ta telugu te thai th turkish tr ukrainian uk urdu ur vietnamese vi welsh cy
+"""
+_CODES = dict(re.findall(r"(\w+) (\w+)", _LANGUAGES))
+
+
+class _Word(Struct):
+    word: str
+    start: float
+    end: float
+    probability: float | None = None
+
+
+class _Segment(Struct):
+    avg_logprob: float | None = None
+    words: list[_Word] | None = None  # where some compatible servers put them
+
+
+class _Token(Struct):
+    logprob: float | None = None
+
+
+class _Language(Struct):
+    code: str
+
+
+class _Usage(Struct):
+    seconds: float | None = None
+
+
+class _Heard(Struct):
+    """Both `json` and `verbose_json`."""
+
+    text: str
+    language: str | None = None
+    languages: list[_Language] | None = None
+    duration: float | None = None
+    usage: _Usage | None = None
+    words: list[_Word] | None = None
+    segments: list[_Segment] | None = None
+    logprobs: list[_Token] | None = None
+
+
+class _Transcriber(Hosted):
+    default_model: ClassVar[str]
+    max_mib: ClassVar[int | None] = None
+
+    def __init__(self, env: Environment, shared: Shared) -> None:
+        super().__init__(env, shared)
+        self._terse: set[str] = set()  # models that have refused `verbose_json`
+
+    async def transcribe(self, request: TranscribeRequest, on_text: Callable[[str], None]) -> Transcript:
+        recording = examine(request, self.title, self.max_mib)
+        model, language = request.model or self.default_model, re.split("[-_]", request.language.lower())[0]
+
+        async def send(verbose: bool) -> _Heard:
+            form = _form(model, language, verbose, request.words)
+            files = {"file": (recording.name, request.audio, recording.content_type)}
+            return await self.ask(_Heard, "POST", "/audio/transcriptions", data=form, files=files)
+
+        verbose = not model.startswith("gpt-") and model not in self._terse
+        try:
+            heard = await send(verbose)
+        except RefusalError as refusal:
+            about_format = re.search("verbose_json|response_format", str(refusal))
+            if not (verbose and refusal.status in (400, 422) and about_format):
+                raise
+            self._terse.add(model)
+            heard = await send(False)
+        if text := heard.text.strip():
+            on_text(text)
+        segments = heard.segments or []
+        words = heard.words or [word for segment in segments for word in segment.words or []]
+        scores = [part.avg_logprob for part in segments] + [token.logprob for token in heard.logprobs or []]
+        known = [min(score, 0) for score in scores if score is not None]
+        detected = heard.languages[0].code if heard.languages else (heard.language or "").lower()
+        return Transcript(
+            transcript=text,
+            language=language or _CODES.get(detected, detected) or None,
+            duration=heard.duration or recording.seconds or (heard.usage or _Usage()).seconds,
+            confidence=round(math.exp(fmean(known)), 3) if text and known else None,
+            words=[Word(w.word.strip(), w.start, w.end, w.probability) for w in words if request.words],
+        )
+
+
+def _form(model: str, language: str, verbose: bool, words: bool) -> dict[str, Any]:
+    form: dict[str, Any] = {"model": model, "response_format": "verbose_json" if verbose else "json"}
+    if language:
+        form["languages[]" if model.startswith("gpt-transcribe") else "language"] = language
+    if verbose and words:
+        form["timestamp_granularities[]"] = ["word", "segment"]  # the segments carry the confidence
+    if model.startswith("gpt-"):
+        form |= {"chunking_strategy": "auto"} if "diarize" in model else {"include[]": "logprobs"}
+    return form
+
+
+class OpenAITranscriber(_Transcriber, OpenAIHosted):
+    default_model = "gpt-transcribe"
+    max_mib = 25
+
+
+class WhisperServerTranscriber(_Transcriber):
+    """Somebody else's server, so it is sent no key of ours but a login in its own address."""
+
+    title = "the Whisper server"
+    required = "whisper_base_url"
+    free_path = "/models"
+    default_model = "whisper-1"
+
+    def base_url(self) -> str:
+        url = self.env.whisper_base_url.rstrip("/")
+        return url if url.count("/") > 2 else f"{url}/v1"  # a bare host has the usual path

@@ -1,0 +1,139 @@
+"""Knowledge graphs, to and from a `Space`."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from lcdata.errors import InputError
+from lcdata.redstring.space import Box, Graph, Instance, Link, Prototype, Space, distinct, get
+from lcdata.store.graphs.layout import Position
+from lcdata.store.graphs.operations import LONGEST_DESCRIPTION, LONGEST_NAME, AddEdge, AddNode, Operation
+from lcdata.store.graphs.rows import Edge, Node, key_of
+
+Stored = Mapping[str, tuple[list[Node], list[Edge]]]  # by graph, the main one first
+_CONFIDENCE = Annotated[float, Meta(ge=0, le=1)]
+
+
+class Batch(Struct):
+    operations: list[Operation] = []
+    positions: dict[str, Position] = {}
+
+
+def to_space(stored: Stored) -> Space:
+    space = Space(active=f"graph/{next(iter(stored))}")
+    for name, (nodes, edges) in stored.items():
+        id = f"graph/{name}"
+        space.graphs[id] = graph = Graph(
+            name=name, extras={"graph": "main" if id == space.active else "inner"}
+        )
+        for node in nodes:
+            defined = node.definition in stored
+            extras = {
+                "confidence": node.confidence,
+                "data": node.data,
+                "definition": "" if defined else node.definition,
+            }
+            space.prototypes[f"{id}/node/{node.id}"] = Prototype(
+                name=node.name,
+                description=node.description,
+                type=node.type,
+                definitions=[f"graph/{node.definition}"] * defined,
+                extras={key: value for key, value in extras.items() if value or value == 0},
+            )
+            graph.instances[f"{id}/{node.id}"] = Instance(f"{id}/node/{node.id}", node.x, node.y)
+        graph.links = [
+            Link(
+                source=f"{id}/{edge.source}",
+                target=f"{id}/{edge.target}",
+                label=edge.label,
+                direction=edge.direction,
+                extras={"data": edge.data} if edge.data else {},
+            )
+            for edge in edges
+        ]
+    return space
+
+
+def from_space(space: Space, name: str | None, unnamed: str) -> dict[str, Batch]:
+    """Each graph of the file by its name here, the main one first. What is lost goes to `space.notes`."""
+    if not (ids := [id for id in space.graphs if space.matters(id)]):
+        raise InputError("the file has no graph with a node in it")
+    # The store allows a cycle, so one that came from there may go back.
+    space.refuse_cycles(id for id in ids if "graph" not in space.graphs[id].extras)
+    marked = (id for id in ids if space.graphs[id].extras.get("graph") == "main")
+    main = next(marked, space.outermost(ids)[0])
+    ids.sort(key=lambda id: id != main)
+    wanted = [_graph_name(space.graphs[id].name) or _graph_name(unnamed) or "imported" for id in ids]
+    names = dict(zip(ids, distinct([name or wanted[0], *wanted[1:]], LONGEST_NAME), strict=True))
+    for id, graph in space.graphs.items():
+        if id not in names:
+            space.notes.append(f'dropped the empty graph "{graph.name:.60}"')
+        elif graph.name not in ("", names[id]):
+            space.notes.append(f'renamed the graph "{graph.name:.60}" to "{names[id]}"')
+    return {names[id]: _batch(space, id, names) for id in ids}
+
+
+def _batch(space: Space, id: str, graphs: dict[str, str]) -> Batch:
+    graph, batch = space.graphs[id], Batch()
+
+    def note(text: str) -> None:
+        space.notes.append(f"{graphs[id]}: {text}")
+
+    def fitted(text: str, what: str, longest: int = LONGEST_NAME) -> str:
+        if len(text) > longest:
+            note(f'cut the {what} "{text:.40}…" from {len(text)} to {longest} characters')
+        return text[:longest].rstrip()
+
+    prototypes = [space.prototypes[instance.prototype] for instance in graph.instances.values()]
+    wanted = [fitted(_line(prototype.name), "name") or "Unnamed" for prototype in prototypes]
+    names = dict(zip(graph.instances, distinct(wanted, LONGEST_NAME, key=key_of), strict=True))
+    for (at, instance), prototype, was in zip(graph.instances.items(), prototypes, wanted, strict=True):
+        name, extras, where = names[at], prototype.extras, f'node "{was:.60}"'
+        if name != was:
+            note(f'renamed another "{was}" to "{name}"')
+        if prototype.config:
+            note(f'dropped the agentConfig of "{name}"')
+        if sum(map(space.matters, prototype.definitions)) > 1:
+            note(f'"{name}" keeps only the first of its definitions')
+        inner, absent = space.definition(prototype), get(extras, where, str, "definition") or ""
+        batch.operations.append(
+            AddNode(
+                name=name,
+                type=fitted(_line(prototype.type), "type"),
+                description=fitted(prototype.description, "description", LONGEST_DESCRIPTION),
+                confidence=get(extras, where, _CONFIDENCE, "confidence"),
+                definition=fitted(absent, "definition") if inner is None else graphs[inner],
+                data=get(extras, where, dict, "data") or {},
+            )
+        )
+        if instance.x is not None and instance.y is not None:
+            batch.positions[name] = instance.x, instance.y
+    # The writer takes an edge as a repeat of an opposite one that has no single direction. So all go in as
+    # forward, and get their directions after that.
+    seen, turned = set(), list[Operation]()
+    for link in graph.links:
+        source, target = names[link.source], names[link.target]
+        label = fitted(_line(link.label or link.kind or ""), "label")
+        if (key := (source, target, key_of(label))) in seen:
+            note(f'merged a repeated edge "{label}" from "{source}" to "{target}"')
+        seen.add(key)
+        data: Box = get(link.extras, f'an edge of "{source:.60}"', dict, "data") or {}
+        data = data | {"description": link.description} if link.description else data
+        batch.operations.append(AddEdge(source=source, target=target, label=label, data=data))
+        if link.direction != "forward":
+            turned.append(AddEdge(source=source, target=target, label=label, direction=link.direction))
+    batch.operations += turned
+    if graph.description:
+        note("dropped the graph's own description")
+    return batch
+
+
+def _line(text: str) -> str:
+    return " ".join(text.replace("\0", " ").split())
+
+
+def _graph_name(text: str) -> str:
+    allowed = re.sub(r" ?[^\w .:@()-]+ ?", " ", text).lstrip(" .:@()-")
+    return allowed[:LONGEST_NAME].rstrip(" .:@(-")

@@ -1,0 +1,206 @@
+"""Audio behind unguessable links.
+
+A clip is deleted when it expires, or sooner if space runs out, unless it is pinned. A run pins the clips that
+it was given and those that it makes, until it ends.
+"""
+
+import re
+import secrets
+import time
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import trio
+
+from lcdata._core.faults import CURRENT_RUN
+from lcdata.config.settings import MB, Settings, state_folder
+from lcdata.errors import BusyError, StepError
+
+ROUTE = "/api/audio/"
+NAME = re.compile(r"[\w-]{32}\.(wav|bin)")
+# A clip that a run makes cannot be refused. It is pinned until pins take this many times `audio_store_mb`.
+PIN_OVERDRAFT = 2
+_LONGEST_LINK = 2000
+
+
+def new_name(suffix: str) -> str:
+    return f"{secrets.token_urlsafe(24)}.{suffix}"
+
+
+def names_in(values: Iterable[object]) -> list[str]:
+    """Return the name of the clip behind each value that is an audio link."""
+    texts = (value for value in values if isinstance(value, str) and len(value) < _LONGEST_LINK)
+    names = (text.strip().rpartition(ROUTE)[2] for text in texts if ROUTE in text)
+    return [name for name in names if NAME.fullmatch(name)]
+
+
+def require_room(size: int, pinned: int, settings: Settings) -> None:
+    """Raise BusyError unless an upload fits beside the pinned clips. One that is alone always fits."""
+    if pinned and pinned + size > settings.audio_store_mb * MB:
+        raise BusyError(
+            f"the upload cannot be kept: runs that have not ended hold {pinned / MB:.3g} MB of audio, and "
+            f"the store takes {settings.audio_store_mb:g} MB (audio_store_mb); try again shortly"
+        )
+
+
+class Clip(NamedTuple):
+    size: int
+    made: float
+    held: bytes | None = None  # in memory, because the disk would not take it
+
+
+class Shelf(Protocol):
+    fault: str
+
+    async def put(self, audio: bytes, suffix: str, run_id: str = "") -> str:
+        """Store a clip, pinned for the run that made it, and return its name."""
+
+    def upload(self, name: str, audio: bytes, run_id: str) -> AbstractAsyncContextManager[None]:
+        """Store a clip for a run that the block submits. Raises BusyError if pinned clips leave no room.
+
+        If the block raises, the clip is deleted and no other has been evicted. Otherwise it stays pinned.
+        """
+
+    async def pin(self, names: list[str], run_id: str) -> None:
+        """Keep those of the clips that exist until the run has ended."""
+
+    async def size(self, name: str) -> int | None: ...
+
+    async def read(self, name: str, start: int = 0, stop: int | None = None) -> bytes | None: ...
+
+    async def sweep_forever(self) -> None: ...
+
+
+class FileShelf:
+    def __init__(self, settings: Settings, is_active: Callable[[str], bool]) -> None:
+        """Blocks, to take over what an earlier server left. `is_active` says whether a run has yet to end."""
+        self.fault = ""
+        self._settings, self._folder = settings, Path(settings.state_path, "audio")
+        found = [(file.name, file.stat()) for file in self._folder.glob("*") if NAME.fullmatch(file.name)]
+        found.sort(key=lambda entry: entry[1].st_mtime)
+        self._clips = OrderedDict((name, Clip(stat.st_size, stat.st_mtime)) for name, stat in found)
+        self._size = sum(clip.size for clip in self._clips.values())  # without the pending uploads
+        self._is_active = is_active
+        self._pins: dict[str, set[str]] = {}  # the ids of the runs that pinned each clip
+        self._pending: dict[str, int] = {}  # the size of each upload whose run is not yet accepted
+
+    async def put(self, audio: bytes, suffix: str, run_id: str = "") -> str:
+        name = new_name(suffix)
+        self._clips[name] = await trio.to_thread.run_sync(self._write, name, audio)
+        self._size += len(audio)
+        if run_id and self._pinned_size() + len(audio) <= PIN_OVERDRAFT * self._settings.audio_store_mb * MB:
+            self._pins[name] = {run_id}
+        await self.sweep()
+        return name
+
+    @asynccontextmanager
+    async def upload(self, name: str, audio: bytes, run_id: str) -> AsyncIterator[None]:
+        require_room(len(audio), self._pinned_size(), self._settings)
+        self._pending[name] = len(audio)
+        try:
+            self._clips[name] = await trio.to_thread.run_sync(self._write, name, audio)
+            yield
+        except BaseException:
+            self._clips.pop(name, None)
+            with trio.CancelScope(shield=True):
+                await trio.to_thread.run_sync(self._delete, [name])
+            raise
+        finally:
+            del self._pending[name]
+        self._pins[name] = {run_id}
+        self._size += len(audio)
+        await self.sweep()
+
+    async def pin(self, names: list[str], run_id: str) -> None:
+        for name in filter(self._find, names):
+            self._pins.setdefault(name, set()).add(run_id)
+
+    async def size(self, name: str) -> int | None:
+        return clip.size if (clip := self._find(name)) else None
+
+    def _find(self, name: str) -> Clip | None:
+        clip = self._clips.get(name)
+        return None if clip is None or (self._has_expired(clip) and not self._is_pinned(name)) else clip
+
+    async def read(self, name: str, start: int = 0, stop: int | None = None) -> bytes | None:
+        def from_disk() -> bytes | None:
+            with suppress(FileNotFoundError), (self._folder / name).open("rb") as file:
+                file.seek(start)
+                return file.read(-1 if stop is None else stop - start)
+            return None
+
+        if (clip := self._find(name)) is None:
+            return None
+        return await trio.to_thread.run_sync(from_disk) if clip.held is None else clip.held[start:stop]
+
+    async def sweep(self) -> None:
+        gone, newest = [], next(reversed(self._clips), None)
+        for name, clip in self._clips.items():
+            crowded = self._size > self._settings.audio_store_mb * MB and name != newest
+            if not crowded and not self._has_expired(clip):
+                break
+            if not self._is_pinned(name):
+                self._size -= clip.size
+                gone.append(name)
+        for name in gone:
+            del self._clips[name]
+            self._pins.pop(name, None)
+        if gone:
+            with trio.CancelScope(shield=True):
+                await trio.to_thread.run_sync(self._delete, gone)
+
+    async def sweep_forever(self) -> None:
+        while True:
+            await self.sweep()
+            await trio.sleep(min(60, self._settings.audio_ttl or 60))
+
+    def _is_pinned(self, name: str) -> bool:
+        return name in self._pending or any(map(self._is_active, self._pins.get(name, ())))
+
+    def _pinned_size(self) -> int:
+        self._pins = {name: ids for name, ids in self._pins.items() if any(map(self._is_active, ids))}
+        stored = sum(self._clips[name].size for name in self._pins if name not in self._pending)
+        return stored + sum(self._pending.values())
+
+    def _write(self, name: str, audio: bytes) -> Clip:
+        try:
+            (state_folder(self._settings) / "audio").mkdir(exist_ok=True)
+            (self._folder / name).write_bytes(audio)
+        except OSError as error:
+            self._delete([name])
+            self.fault = error.strerror or str(error)
+            return Clip(len(audio), time.time(), audio)
+        self.fault = ""
+        return Clip(len(audio), time.time())
+
+    def _has_expired(self, clip: Clip) -> bool:
+        return 0 < self._settings.audio_ttl < time.time() - clip.made
+
+    def _delete(self, names: list[str]) -> None:
+        for name in names:
+            with suppress(OSError):
+                (self._folder / name).unlink()
+
+
+class Links(NamedTuple):
+    """A run's `Clips`: the shelf, under the address by which the client knows this server."""
+
+    shelf: Shelf
+    origin: str
+
+    def url_of(self, name: str) -> str:
+        return f"{self.origin}{ROUTE}{name}"
+
+    async def save(self, wav: bytes) -> str:
+        run = CURRENT_RUN.get()
+        return self.url_of(await self.shelf.put(wav, "wav", run.run_id if run else ""))
+
+    async def load(self, url: str) -> bytes | None:
+        origin, _, name = url.rpartition(ROUTE)
+        audio = await self.shelf.read(name) if NAME.fullmatch(name) else None
+        if audio is None and origin == self.origin:
+            raise StepError("the audio link has expired (audio_ttl, audio_store_mb)", "input")
+        return audio

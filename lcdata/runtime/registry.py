@@ -1,0 +1,278 @@
+"""Runs by id, whether they are going, have just ended, or are in history."""
+
+import logging
+import re
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from typing import NamedTuple, Protocol
+
+import msgspec
+import trio
+from msgspec.structs import replace
+
+from lcdata._core.offload import compute
+from lcdata.config.documents import is_large
+from lcdata.config.settings import MB
+from lcdata.engine import EventLog, Run, Status
+from lcdata.errors import BusyError, ConflictError, EventsLostError, NotFoundError, StepError, StoreError
+from lcdata.runtime.runtime import Runtime
+from lcdata.store import History, RunPage, RunQuery, Stored, summary_of
+from lcdata.store.records import LARGE_RECORD_BYTES
+
+REPLAY_SECONDS = 300
+_STATUS = re.compile(rb'"status":\s*("\w+")')
+_NOT_ACCEPTED = "not_accepted"
+_OVERHEAD = 80  # bytes that Python adds to each event
+
+logger = logging.getLogger("lcdata")
+
+
+class RunOrigin(NamedTuple):
+    """Who started a run, on which node and in which environment. Rights to the run follow from these."""
+
+    client: str
+    node: str
+    env: str
+
+    @classmethod
+    def of(cls, run: Run | Stored) -> "RunOrigin":
+        if isinstance(run, Stored):
+            return cls(run.client, run.node, run.env)
+        return cls(run.client, run.record.node, run.record.env)
+
+
+# Whether the caller may see a run. Any other run is, to them, not there.
+MaySee = Callable[[RunOrigin], bool]
+
+
+class Handle(Protocol):
+    """A run that has been submitted. It may be going in another process."""
+
+    id: str
+    log: EventLog
+    finished: trio.Event
+
+    @property
+    def status(self) -> Status: ...
+
+    def record_json(self) -> bytes:
+        """Masked. Once `finished` is set, it is final."""
+
+    def stop(self) -> None: ...
+
+    async def cancel_step(self, path: str) -> None: ...
+
+
+async def committed_record(run: Handle) -> bytes:
+    """Return the run's record as it stands. If that has a result, wait until the result is stored."""
+    await _wait_until_stored(run)
+    if isinstance(run, Run) and run.finished.is_set() and _is_large(run):
+        return await trio.to_thread.run_sync(run.record_json)  # nothing changes it any more
+    return await compute(run.record_json)
+
+
+def _is_large(run: Run) -> bool:
+    return bool(run.log.dropped) or run.log.size > LARGE_RECORD_BYTES or is_large(run.record.input)
+
+
+async def _wait_until_stored(run: Handle) -> None:
+    if run.status not in ("pending", "running"):
+        await run.finished.wait()
+
+
+def not_committed(cause: str) -> StoreError:
+    return StoreError(
+        f"the run cannot be stored, so it was not accepted: {cause}; try again later, or without detach"
+    )
+
+
+def _is_retry(run: Run, stored: Stored) -> bool:
+    """Return whether `run` repeats a request that was refused because it could not be stored."""
+    refused = msgspec.json.decode(stored.summary or b"{}").get("error_code") == _NOT_ACCEPTED
+    return bool(refused) and RunOrigin.of(run) == RunOrigin.of(stored)
+
+
+def status_in(record: bytes) -> Status:
+    """Return the status in an encoded record, without reading the large fields that follow it."""
+    found = _STATUS.search(record)
+    assert found is not None
+    return msgspec.json.decode(found[1], type=Status)
+
+
+class _Ended(NamedTuple):
+    origin: RunOrigin
+    log: EventLog
+    expires: float
+    size: int
+
+
+class Ledger:
+    def __init__(self, runtime: Runtime, history: History) -> None:
+        self.runtime, self.history = runtime, history
+        runtime.keeper = self
+        self._ended: OrderedDict[str, _Ended] = OrderedDict()
+        self._size = 0
+        self._claimed: set[str] = set()
+
+    def load(self) -> tuple[int, int]:
+        """How many runs are going, and how many are waiting."""
+        return self.runtime.admission.running, len(self.runtime.admission.waiting)
+
+    def faults(self) -> list[str]:
+        return [problem] if (problem := self.history.problem) else []
+
+    def require_room(self, size: int) -> None:
+        """Raise BusyError if a run with an input of `size` bytes would surely be refused."""
+        admission, settings = self.runtime.admission, self.runtime.settings
+        if admission.running < settings.max_concurrent_runs:
+            return
+        if len(admission.waiting) >= settings.max_queued_runs:
+            full = f"{len(admission.waiting)} are waiting (max_queued_runs)"
+        elif admission.waiting and admission.waiting_bytes + size > settings.max_queued_mb * MB:
+            full = f"those that wait would take over {settings.max_queued_mb:g} MB (max_queued_mb)"
+        else:
+            return
+        raise BusyError(
+            f"{admission.running} runs are going (max_concurrent_runs) and {full}; try again shortly"
+        )
+
+    async def drain(self) -> None:
+        """Take no more runs, and wait for those that a client is waiting for here."""
+        await self.runtime.drain()
+
+    def close(self) -> None:
+        """Cancel those."""
+        self.runtime.close()
+
+    async def submit(self, run: Run, chosen_id: bool, detached: bool = False, here: bool = False) -> Handle:
+        """Start a prepared run. An id that the client chose must be new. With `here`, no worker gets it.
+
+        A detached run has been committed when this returns. If it cannot be, this raises StoreError, and the
+        run has been discarded before its first side effect.
+        """
+        if chosen_id:
+            taken = ConflictError(f'the run id "{run.id}" is already in use')
+            self._forget()
+            if run.id in self._claimed or run.id in self.runtime.active or run.id in self._ended:
+                raise taken
+            self._claimed.add(run.id)
+            try:
+                if (stored := await self.history.get(run.id)) is not None and not _is_retry(run, stored):
+                    raise taken
+            finally:
+                self._claimed.remove(run.id)
+        if not detached:
+            return await self.runtime.submit(run)
+        run.hold = trio.Event()
+        await self.runtime.submit(run)
+        # A client that leaves now must not leave a stored run that is held for ever.
+        with trio.CancelScope(shield=True):
+            try:
+                await self._commit(run)
+            except BaseException:
+                run.stop()
+                await run.finished.wait()
+                raise
+            if run.finished.is_set():  # it was cancelled while it was held
+                await self.keep(run)
+            else:
+                self.runtime.confirm(run)
+        return run
+
+    async def _commit(self, run: Run) -> None:
+        """Wait until a held run is in the store. Raises StoreError if it is not."""
+        self.history.note(run)
+        await self.history.flush()
+        if not (fault := self.history.fault):
+            return
+        # A store that is damaged may still take new rows, and a search finds only what is committed.
+        since = run.record.started_at
+        query = RunQuery(since=since, until=since + timedelta(microseconds=1), summary=True)
+        with suppress(StoreError):
+            if run.id in dict((await self.history.search(query)).rows):
+                return
+        # History goes on trying to write it, so it must not stay `running` there.
+        run.stop()
+        await run.finished.wait()
+        error = not_committed(fault)
+        run.conclude("failed", error=StepError(str(error), _NOT_ACCEPTED))
+        await self.history.keep(run)
+        raise error
+
+    def note(self, run: Run) -> None:
+        self.history.note(run)
+
+    async def keep(self, run: Run) -> None:
+        await self.history.keep(run)
+        # The final event is still to come, with the run's output.
+        size = run.log.size + run.output_size + _OVERHEAD * (run.log.count + 15)
+        self._ended[run.id] = _Ended(RunOrigin.of(run), run.log, trio.current_time() + REPLAY_SECONDS, size)
+        self._size += size
+        self._forget()
+        record = run.record
+        fields = {"run_id": run.id, "node": record.node, "client": run.client, "ms": record.duration_ms}
+        if record.error is not None:
+            fields |= {"error": run.mask.text(record.error), "error_code": record.error_code}
+        logger.info("run %s", record.status, extra={"fields": fields})
+
+    async def record(self, id: str, may_see: MaySee) -> bytes:
+        if (run := self._going(id, may_see)) is not None:
+            return await committed_record(run)
+        stored = await self.history.get(id)
+        if stored is None or not may_see(RunOrigin.of(stored)):
+            raise NotFoundError(
+                f'there is no run "{id:.128}"; history keeps the newest (run_history, run_history_mb)'
+            )
+        return stored.record
+
+    async def events(self, id: str, may_see: MaySee) -> EventLog:
+        self._forget()
+        if (run := self._going(id, may_see)) is not None:
+            return run.log
+        if (ended := self._ended.get(id)) is not None and may_see(ended.origin):
+            return ended.log
+        await self.record(id, may_see)
+        raise EventsLostError(f'the events of run "{id}" are no longer kept; its record is')
+
+    async def cancel(self, id: str, path: str | None, may_see: MaySee) -> bytes:
+        """Stop the run or one step, unless the run has ended. Gives the record once that work has stopped."""
+        run = self._going(id, may_see)
+        if run is None:
+            record = await self.record(id, may_see)
+            if path is not None:
+                raise ConflictError(f'run "{id}" has already ended')
+            return record
+        if path is None:
+            run.stop()
+            await run.finished.wait()
+        else:
+            await run.cancel_step(path)
+        return await committed_record(run)
+
+    async def page(self, query: RunQuery) -> RunPage:
+        """Return a page of history, with the runs that are going here as they now stand."""
+        room = int(self.runtime.settings.max_output_mb * MB)
+        page, rows = await self.history.search(replace(query, max_bytes=room)), list[tuple[str, bytes]]()
+        for id, encoded in page.rows:
+            if room < 0:  # a run has outgrown its row, so a shorter page needs its own cursor
+                return await self.page(replace(query, limit=len(rows)))
+            if (run := self.runtime.active.get(id)) is not None:
+                await _wait_until_stored(run)
+                encoded = summary_of(run) if query.summary else await committed_record(run)
+            rows.append((id, encoded))
+            room -= 0 if query.summary else len(encoded)
+        return replace(page, rows=rows)
+
+    def _going(self, id: str, may_see: MaySee) -> Run | None:
+        run = self.runtime.active.get(id)
+        return run if run is not None and may_see(RunOrigin.of(run)) else None
+
+    def _forget(self) -> None:
+        now, most = trio.current_time(), self.runtime.settings.replay_buffer_mb * MB
+        while self._ended:
+            id = next(iter(self._ended))
+            if self._ended[id].expires > now and self._size <= most:
+                break
+            self._size -= self._ended.pop(id).size

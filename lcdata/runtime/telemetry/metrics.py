@@ -1,0 +1,116 @@
+"""Prometheus metrics of the runs that this process executes. A run is counted once, when it has ended."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import accumulate
+
+import trio
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from lcdata._core.faults import fault_counts
+from lcdata.engine import Run
+from lcdata.runtime.registry import Ledger
+from lcdata.runtime.runtime import Runtime
+from lcdata.runtime.telemetry.stalls import StallMonitor
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, float("inf"))
+_STEPS_AT_ONCE = 1000
+_MOST_NODES = 1000
+
+
+def measure(runtime: Runtime, ledger: Ledger) -> CollectorRegistry:
+    """Measure the runtime from now on, unless that is being done. Any thread may read the registry."""
+    if runtime.metrics is None:
+        runtime.metrics = Metrics(runtime, ledger)
+    return runtime.metrics.registry
+
+
+class Metrics:
+    def __init__(self, runtime: Runtime, ledger: Ledger) -> None:
+        self.registry = registry = CollectorRegistry()
+        self._versions = runtime.versions
+        self._named: set[str] = set()
+
+        def seconds(name: str, what: str, *labels: str) -> Histogram:
+            return Histogram(f"lcdata_{name}_seconds", what, labels, registry=registry, buckets=_SECONDS)
+
+        self._runs = Counter("lcdata_runs", "Runs that have ended", ["node", "status"], registry=registry)
+        self._tokens = Counter("lcdata_tokens", "Tokens of models", ["node", "kind"], registry=registry)
+        self._durations = seconds("run_duration", "From a run's acceptance to its end", "node", "status")
+        self._chunks = seconds("first_chunk", "From a run's acceptance to its first chunk", "node", "kind")
+        self._cancels = seconds("cancel", "From the request to stop until the work has stopped", "kind")
+        self._steps = _StepDurations()
+        registry.register(self._steps)
+        running = Gauge("lcdata_runs_running", "Runs that are going", registry=registry)
+        running.set_function(lambda: ledger.load()[0])
+        waiting = Gauge("lcdata_queue_depth", "Runs that wait for their turn", registry=registry)
+        waiting.set_function(lambda: ledger.load()[1])
+        held = Gauge("lcdata_queue_bytes", "Estimated memory of waiting runs' inputs", registry=registry)
+        held.set_function(lambda: runtime.admission.waiting_bytes)
+        registry.register(_FaultsAndStalls(runtime.stalls))
+        ProcessCollector(registry=registry)
+
+    async def count(self, run: Run) -> None:
+        record, node = run.record, self._label(run.record.node)
+        for kind, tokens in (("input", record.input_tokens), ("output", record.output_tokens)):
+            if tokens > 0:
+                self._tokens.labels(node, kind).inc(tokens)
+        if run.hold is not None:  # a guess that was thrown away has only cost tokens
+            return
+        self._runs.labels(node, record.status).inc()
+        self._durations.labels(node, record.status).observe((record.duration_ms or 0) / 1000)
+        for kind, ms in record.first_chunk_ms.items():
+            self._chunks.labels(node, kind).observe(ms / 1000)
+        for kind, taken in run.stops:
+            self._cancels.labels(kind).observe(taken)
+        for start in range(0, len(record.steps), _STEPS_AT_ONCE):
+            if start:
+                await trio.lowlevel.checkpoint()
+            for step in record.steps[start : start + _STEPS_AT_ONCE]:
+                if step.node is not None and step.duration_ms is not None:
+                    self._steps.observe(self._label(step.node), step.status, step.duration_ms / 1000)
+
+    def _label(self, node: str) -> str:
+        """Drafts and models can make up any number of names. An agent's member is "agent/member"."""
+        if node not in self._named:
+            if node.partition("/")[0] not in self._versions.serving or len(self._named) >= _MOST_NODES:
+                return "(other)"
+            self._named.add(node)
+        return node
+
+
+class _FaultsAndStalls(Collector):
+    def __init__(self, stalls: StallMonitor) -> None:
+        self._stalls = stalls
+
+    def collect(self) -> Iterator[CounterMetricFamily]:
+        faults = CounterMetricFamily("lcdata_faults", "Unexpected exceptions", labels=["kind"])
+        for kind, count in ({"run": 0} | fault_counts()).items():
+            faults.add_metric([kind], count)
+        yield faults
+        yield CounterMetricFamily("lcdata_stalls", "Task steps of over 100 ms", self._stalls.count)
+
+
+class _StepDurations(Collector):
+    """A histogram without the client's locks and label checks, which would cost a fifth of a step."""
+
+    def __init__(self) -> None:
+        self._rows: dict[tuple[str, str], list[float]] = {}  # each bucket's own count, and then the sum
+
+    def observe(self, node: str, status: str, seconds: float) -> None:
+        if (row := self._rows.get((node, status))) is None:
+            row = self._rows[node, status] = [0.0] * (len(_SECONDS) + 1)
+        row[bisect_left(_SECONDS, seconds)] += 1
+        row[-1] += seconds
+
+    def collect(self) -> Iterator[HistogramMetricFamily]:
+        family = HistogramMetricFamily(
+            "lcdata_step_duration_seconds", "Steps, by the node that they call", labels=["node", "status"]
+        )
+        for labels, (*counts, total) in self._rows.copy().items():
+            buckets = zip(map(floatToGoString, _SECONDS), accumulate(counts), strict=True)
+            family.add_metric(labels, list(buckets), total)
+        yield family

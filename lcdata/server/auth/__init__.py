@@ -1,0 +1,1 @@
+"""Tokens, rights and rate limits."""

@@ -1,0 +1,1 @@
+"""Nodes as MCP tools, over HTTP and standard streams."""

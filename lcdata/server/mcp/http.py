@@ -1,0 +1,138 @@
+"""`/mcp`: a route like any other as far as tokens, limits and errors go, which the SDK then answers.
+
+No state is kept between requests. A current client cancels by closing its request. An older one sends a
+notification instead, so it is given a session id, whose only use is to say whose request that names.
+"""
+
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import msgspec
+import trio
+from msgspec import Struct
+from quart import Response, request
+
+from lcdata._core.offload import compute
+from lcdata.config.documents import decode_json, encode_json
+from lcdata.errors import ForbiddenError
+from lcdata.executors.mcp.node import import_with_sdk
+from lcdata.runtime.registry import Handle
+from lcdata.server.auth.rights import authorize
+from lcdata.server.requests import LARGE_BODY, RunRequest, read_body, start_run
+from lcdata.server.state import Site, answer, current, unmetered
+
+_REPLY = "lcdata.mcp_reply"
+_SESSION = "Mcp-Session-Id"
+
+
+class _Params(Struct, rename="camel"):
+    request_id: int | str | None = None
+
+
+class _Message(Struct):
+    method: str = ""
+    id: int | str | None = None
+    params: _Params | None = None
+
+
+class _Reply:
+    """A response that either Quart or the SDK writes."""
+
+    def __init__(self, send: Any) -> None:
+        self._send, self._begun, self._ended = send, False, False
+        self.headers: list[tuple[bytes, bytes]] = []
+
+    async def from_sdk(self, message: Any) -> None:
+        if message["type"] == "http.response.start":
+            self._begun, message = True, message | {"headers": [*message["headers"], *self.headers]}
+        else:
+            self._ended = not message.get("more_body")
+        await self._send(message)
+
+    async def from_quart(self, message: Any) -> None:
+        if not self._begun:
+            await self._send(message)
+        elif not self._ended:
+            await self.from_sdk({"type": "http.response.body", "body": b""})
+
+
+@asynccontextmanager
+async def with_mcp(app: Any, site: Site) -> AsyncIterator[Any]:
+    calls: dict[tuple[object, ...], trio.CancelScope] = {}  # by rights, session and request id
+
+    @unmetered  # a cancel is; anything else is counted here
+    async def mcp() -> Response:
+        visit, session = current(), request.headers.get(_SESSION, "")
+        body, arguments, message = b"", None, _Message()
+        # Only a token with the rights of the one that made a call can cancel it.
+        rights = visit.caller.name, visit.caller.nodes, visit.caller.envs
+        try:
+            body = await read_body(site.runtime.settings.max_body_mb, "max_body_mb")
+            with suppress(ValueError, RecursionError):  # the SDK says what is wrong with it
+                if len(body) > LARGE_BODY:
+                    body, arguments = await compute(_split_arguments, body)
+                message = msgspec.json.decode(body, type=_Message)
+        finally:
+            named = message.params.request_id if message.params else None
+            target = calls.get((rights, session, named))
+            if target is not None and message.method == "notifications/cancelled":
+                target.cancel()
+            else:
+                visit.spend()
+        key = rights, session, message.id
+        with trio.CancelScope() as call:
+            if session and message.id is not None:
+                calls[key] = call
+            try:
+                await _hand_over(app, body, arguments, opening=message.method == "initialize")
+            finally:
+                if calls.get(key) is call:
+                    del calls[key]
+        return answer(b"", 202)  # sent only if the SDK had not begun to answer
+
+    async def wrapped(scope: Any, receive: Any, send: Any) -> None:
+        if scope["type"] == "http" and scope["path"] == "/mcp":
+            scope[_REPLY] = _Reply(send)
+            send = scope[_REPLY].from_quart
+        await app(scope, receive, send)
+
+    app.add_url_rule("/mcp", view_func=mcp, methods=["POST"])
+    yield wrapped
+
+
+def _split_arguments(body: bytes) -> tuple[bytes, dict[str, Any] | None]:
+    """Take a tool call's arguments out of its body, since the SDK would parse them on the event loop."""
+    match message := decode_json(body):
+        case {"method": "tools/call", "params": {"arguments": dict(arguments)} as params}:
+            return encode_json(message | {"params": params | {"arguments": {}}}), arguments
+    return body, None
+
+
+async def _hand_over(app: Any, body: bytes, arguments: dict[str, Any] | None, opening: bool) -> None:
+    visit = current()
+    runtime, scope = visit.site.runtime, dict[str, Any](request.scope)
+    env = request.args.get("env") or runtime.settings.env
+    try:
+        authorize(visit.caller, env=env)
+    except ForbiddenError as error:
+        raise ForbiddenError(f"{error}; name one in ?env=") from None
+    runtime.credentials.environment(env)
+    await import_with_sdk("lcdata.server.mcp.tools", "/mcp")
+    from lcdata.server.mcp.tools import answer_request, tool_input, tool_server
+
+    async def start(name: str, input: dict[str, Any]) -> Handle:
+        if arguments is not None:
+            input = await trio.to_thread.run_sync(tool_input, arguments)
+        return await start_run(visit, name, RunRequest(input=input, env=env))
+
+    headers = (await app.process_response(answer(b""))).headers  # those of every route, such as for CORS
+    if opening:
+        headers[_SESSION] = secrets.token_hex(16)
+        headers.add("Access-Control-Expose-Headers", _SESSION)
+    if arguments is not None:  # the body is shorter than the client said
+        scope["headers"] = [header for header in scope["headers"] if header[0] != b"content-length"]
+    reply: _Reply = scope[_REPLY]
+    reply.headers = [(k.lower().encode(), v.encode()) for k, v in headers if not k.startswith("Content-")]
+    await answer_request(tool_server(runtime, visit.caller, start), scope, body, reply.from_sdk)

@@ -1,0 +1,57 @@
+"""The nodes as MCP tools for the one client at the other end of two pipes. It imports the SDK."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import trio
+from mcp import types
+from mcp.server import NotificationOptions, ServerRequestContext
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
+
+from lcdata._core.scopes import nursery_for_caller
+from lcdata.executors.mcp.transports import over_pipes
+from lcdata.runtime import ProjectFiles, open_runtime
+from lcdata.runtime.registry import Handle
+from lcdata.runtime.reload import watch
+from lcdata.runtime.telemetry.logs import json_logs
+from lcdata.server.auth.tokens import Caller
+from lcdata.server.mcp.tools import tool_server
+from lcdata.workspace.versions import Versions
+
+_LOOK_EVERY = 0.5
+
+
+async def serve_pipes(
+    files: ProjectFiles, caller: Caller, env: str, source: trio.abc.ReceiveStream, sink: trio.abc.SendStream
+) -> None:
+    """Serve until the input ends. Runs that are left are cancelled, and waited for."""
+    settings, news = files.settings, InMemorySubscriptionBus()
+
+    async def start(name: str, input: dict[str, Any]) -> Handle:
+        await trio.to_thread.run_sync(runtime.checked, name, input)
+        return runtime.launch(runtime.prepare(name, input, env=env))
+
+    async def tell_older_client(context: ServerRequestContext[Any], _: object) -> None:
+        await _on_reload(runtime.versions, context.session.send_tool_list_changed)
+
+    async with open_runtime(files) as runtime, nursery_for_caller() as chores:
+        await chores.start(watch, runtime.versions)
+        chores.start_soon(_on_reload, runtime.versions, lambda: news.publish(ToolsListChanged()))
+        server = tool_server(runtime, caller, start, on_subscriptions_listen=ListenHandler(news))
+        server.add_notification_handler(
+            "notifications/initialized", types.NotificationParams, tell_older_client
+        )
+        options = server.create_initialization_options(NotificationOptions(tools_changed=True))
+        with json_logs(settings.log_level, runtime.services.mask):
+            async with over_pipes(source, sink, settings.max_body_mb, "max_body_mb") as (reader, writer):
+                await server.run(reader, writer, options)
+        chores.cancel_scope.cancel()
+
+
+async def _on_reload(versions: Versions, tell: Callable[[], Awaitable[None]]) -> None:
+    told = versions.newest
+    while True:
+        await trio.sleep(_LOOK_EVERY)
+        if versions.newest is not told:
+            told = versions.newest
+            await tell()

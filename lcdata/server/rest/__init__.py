@@ -1,0 +1,1 @@
+"""The REST routes, and their OpenAPI document."""

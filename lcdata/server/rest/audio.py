@@ -1,0 +1,40 @@
+"""The route behind audio links."""
+
+from collections.abc import AsyncIterator
+
+from quart import Blueprint, Response, request
+from quart_trio.wrappers import TrioResponse
+from werkzeug.exceptions import RequestedRangeNotSatisfiable
+
+from lcdata.errors import NotFoundError
+from lcdata.runtime.audio_store import NAME, ROUTE
+from lcdata.server.state import current, open_to_all
+
+routes = Blueprint("audio", __name__)
+
+_BLOCK = 1_000_000  # each block costs a thread hop and a write, and Quart's own are 8 kB
+
+
+@routes.get(f"{ROUTE}<name>")
+@open_to_all
+async def play(name: str) -> Response:
+    shelf = current().site.shelf
+    if not NAME.fullmatch(name) or (size := await shelf.size(name)) is None:
+        raise NotFoundError("there is no such audio, or its link has expired")
+    start, stop, status = 0, size, 200
+    headers = {"Accept-Ranges": "bytes", "Cache-Control": "private, max-age=300"}
+    if (asked := request.range) is not None and asked.units == "bytes" and len(asked.ranges) == 1:
+        # The last n bytes of a shorter file are all of it.
+        span = (0, stop) if asked.ranges[0][0] < -stop else asked.range_for_length(stop)
+        if span is None:
+            raise RequestedRangeNotSatisfiable(size)
+        (start, stop), status = span, 206
+        headers["Content-Range"] = f"bytes {start}-{stop - 1}/{size}"
+
+    async def blocks() -> AsyncIterator[bytes]:
+        for position in range(start, stop, _BLOCK):
+            yield await shelf.read(name, position, min(position + _BLOCK, stop)) or b""
+
+    # An upload is anyone's bytes, which no browser may take for a page.
+    kind = "audio/wav" if name.endswith(".wav") else "application/octet-stream"
+    return TrioResponse(blocks(), status, headers | {"Content-Length": str(stop - start)}, content_type=kind)

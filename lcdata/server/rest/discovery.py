@@ -1,0 +1,113 @@
+"""Routes that say what is here, and how it is doing."""
+
+from pathlib import Path
+from typing import Any
+
+from quart import Blueprint, Response
+
+import lcdata
+from lcdata._core.offload import compute, compute_in_thread
+from lcdata.catalog import detail, summary
+from lcdata.config.documents import Problem, encode_json
+from lcdata.providers import PROVIDERS
+from lcdata.server.auth.rights import authorize, permits
+from lcdata.server.rest.openapi import openapi_document
+from lcdata.server.state import Visit, answer, current, open_to_all
+
+routes = Blueprint("discovery", __name__)
+
+CAPABILITIES = [
+    "sync",
+    "sse",
+    "websocket",
+    "detach",
+    "cancel",
+    "step_cancel",
+    "replay",
+    "audio",
+    "voice",
+    "hot_reload",
+    "agents",
+    "console",
+    "openai",
+    "mcp",
+    "metrics",
+]
+
+
+@routes.get("/api/health")
+@open_to_all
+async def health() -> Response:
+    site = current().site
+    problems = site.ledger.faults() + [f"audio is kept in memory: {site.shelf.fault}"] * bool(
+        site.shelf.fault
+    )
+    if not site.runtime.accepting:
+        return answer({"status": "shutting_down", "problems": problems}, 503)
+    return answer({"status": "degraded" if problems else "ok", "problems": problems})
+
+
+@routes.get("/api/info")
+async def info() -> Response:
+    visit = current()
+    runtime = visit.site.runtime
+    return answer(
+        {
+            "name": "lcdata",
+            "version": lcdata.__version__,
+            "node_types": sorted([*runtime.versions.types, "pipeline"]),
+            "providers": {kind: sorted(names) for kind, names in PROVIDERS.items()},
+            "capabilities": CAPABILITIES,
+            "environments": [
+                name for name in runtime.credentials.environments if permits(visit.caller, env=name)
+            ],
+            "client": visit.caller.name,
+            "admin": visit.caller.admin,
+            **dict(zip(("running", "queued"), visit.site.ledger.load(), strict=True)),
+        }
+    )
+
+
+@routes.get("/api/nodes")
+async def list_nodes() -> Response:
+    visit = current()
+    nodes = await _summaries(visit)
+    problems = [_problem(visit, problem) for problem in visit.site.runtime.versions.newest.problems]
+    shown = [problem for problem in problems if permits(visit.caller, node=problem["node"])]
+    return answer(await compute(encode_json, {"count": len(nodes), "nodes": nodes, "problems": shown}))
+
+
+@routes.get("/api/nodes/<name>")
+async def show_node(name: str) -> Response:
+    visit = current()
+    authorize(visit.caller, node=name)
+    runtime = visit.site.runtime
+    return answer(detail(runtime.versions.catalog_of(name), name, runtime.services.mask))
+
+
+@routes.get("/api/openapi.json")
+async def openapi() -> Response:
+    visit = current()
+    nodes, secured = await _summaries(visit), visit.site.runtime.settings.require_jwt
+    return answer(await compute_in_thread(lambda: encode_json(openapi_document(nodes, secured))))
+
+
+async def _summaries(visit: Visit) -> list[dict[str, Any]]:
+    runtime = visit.site.runtime
+    serving = sorted(runtime.versions.serving.items())
+    permitted = [(name, catalog) for name, catalog in serving if permits(visit.caller, node=name)]
+    return await compute_in_thread(
+        lambda: [summary(catalog, name, runtime.services.mask) for name, catalog in permitted]
+    )
+
+
+def _problem(visit: Visit, problem: Problem) -> dict[str, str]:
+    runtime = visit.site.runtime
+    file = Path(problem.file).relative_to(runtime.versions.folder)
+    return {
+        "node": file.parts[0],
+        "file": str(file),
+        "path": problem.path,
+        "severity": problem.severity,
+        "message": runtime.services.mask.text(problem.message),
+    }

@@ -1,0 +1,120 @@
+"""Routes that read, check, try and save a node's file. A file can run any program, so they need `admin`."""
+
+import hashlib
+from typing import Any
+
+import trio
+from msgspec import Struct
+from quart import Blueprint, Response
+
+from lcdata.catalog import Catalog, NodeType
+from lcdata.config.documents import Place, read_json
+from lcdata.errors import ConflictError, InputError, NotFoundError
+from lcdata.packages.starters import STARTER_AGENTS, starter_folder
+from lcdata.server.auth.rights import authorize
+from lcdata.server.requests import RunRequest, json_body, start_run
+from lcdata.server.state import Visit, accepted, answer, current
+from lcdata.workspace.editing import Files, check_name, files_of, node_file
+from lcdata.workspace.versions import require_sound
+
+routes = Blueprint("editing", __name__)
+
+
+class Draft(Struct, kw_only=True):
+    config: dict[str, Any]
+
+
+class Saving(Draft, kw_only=True):
+    etag: str = ""  # of the file that was edited; none for a new node
+
+
+class Trial(RunRequest, kw_only=True):
+    config: dict[str, Any]
+
+
+@routes.get("/api/templates")
+async def templates() -> Response:
+    def read(name: str) -> dict[str, Any]:
+        return {
+            "name": name,
+            "config": read_json(starter_folder() / "nodes" / name / f"{name}.json", Place(name)),
+        }
+
+    found = await trio.to_thread.run_sync(list, map(read, STARTER_AGENTS))
+    return answer({"count": len(found), "templates": found})
+
+
+@routes.get("/api/nodes/<name>/source")
+async def source(name: str) -> Response:
+    visit, files = await _editing(name)
+    if f"{name}.json" not in files:
+        raise NotFoundError(f'unknown node "{name}"')
+    file, place = visit.site.runtime.versions.folder / name / f"{name}.json", Place(f"{name}.json")
+    if (config := await trio.to_thread.run_sync(read_json, file, place)) is None:
+        raise InputError(str(place.problems[0]))
+    return answer({"name": name, "config": config, "etag": _etag(files, name)})
+
+
+@routes.put("/api/nodes/<name>/source")
+async def save(name: str) -> Response:
+    visit, before = await _editing(name)
+    runtime = visit.site.runtime
+    asked = await json_body(Saving, runtime.settings)
+    files = before | {f"{name}.json": node_file(asked.config)}
+
+    def approve(*_: Catalog) -> None:
+        now = files_of(runtime.versions.folder / name)
+        if not asked.etag and _etag(now, name):
+            raise ConflictError(f'there is a node "{name}" already; choose another name')
+        if _etag(now, name) != asked.etag or now != before:
+            raise ConflictError(
+                f'"{name}" has been changed since you opened it; open it again, or use another name'
+            )
+
+    await runtime.versions.save({name: files}, approve)
+    return answer({"name": name, "etag": _etag(files, name)})
+
+
+@routes.post("/api/nodes/<name>/draft/check")
+async def check(name: str) -> Response:
+    visit, files = await _editing(name)
+    runtime = visit.site.runtime
+    catalog = await _with_draft(visit, name, files, (await json_body(Draft, runtime.settings)).config)
+    own = str(runtime.versions.folder / name / f"{name}.json")
+    problems = [
+        {"path": p.path, "severity": p.severity, "message": p.message}
+        for p in catalog.problems
+        if p.file == own
+    ]
+    body = catalog.nodes[name].body if name in catalog.nodes else None
+    graph = body.outline() if isinstance(body, NodeType) else None
+    return answer(
+        {"valid": name in catalog.nodes, "problems": runtime.services.mask.clean(problems), "graph": graph}
+    )
+
+
+@routes.post("/api/nodes/<name>/draft/run")
+async def try_out(name: str) -> Response:
+    visit, files = await _editing(name)
+    asked = await json_body(Trial, visit.site.runtime.settings)
+    catalog = await _with_draft(visit, name, files, asked.config)
+    require_sound(catalog, [name])
+    asked.detach = True
+    return await accepted(await start_run(visit, name, asked, catalog))
+
+
+async def _editing(name: str) -> tuple[Visit, dict[str, bytes]]:
+    visit = current()
+    authorize(visit.caller, node=name, admin_for="editing a node")
+    return visit, await trio.to_thread.run_sync(
+        files_of, visit.site.runtime.versions.folder / check_name(name)
+    )
+
+
+async def _with_draft(visit: Visit, name: str, files: dict[str, bytes], config: dict[str, Any]) -> Catalog:
+    return await visit.site.runtime.versions.try_out({name: files | {f"{name}.json": node_file(config)}})
+
+
+def _etag(files: Files, name: str) -> str:
+    content = files.get(f"{name}.json")
+    return "" if content is None else hashlib.sha256(content).hexdigest()[:32]

@@ -1,0 +1,21 @@
+"""The route that Prometheus scrapes."""
+
+import trio
+from prometheus_client.exposition import choose_encoder
+from quart import Blueprint, Response, request
+from quart_trio.wrappers import TrioResponse
+
+from lcdata.runtime.telemetry.metrics import measure
+from lcdata.server.auth.rights import authorize
+from lcdata.server.state import current
+
+routes = Blueprint("metrics", __name__)
+
+
+@routes.get("/metrics")
+async def metrics() -> Response:
+    visit = current()
+    authorize(visit.caller, all_nodes_for="reading metrics")  # they name every node
+    encode, content_type = choose_encoder(request.headers.get("Accept", ""))
+    text = await trio.to_thread.run_sync(encode, measure(visit.site.runtime, visit.site.ledger))
+    return TrioResponse(text, content_type=content_type)

@@ -1,0 +1,55 @@
+"""Reads the parameters of `GET /api/runs`."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import get_args
+
+from lcdata.engine import Status
+from lcdata.errors import InputError, did_you_mean
+from lcdata.server.auth.rights import authorize
+from lcdata.server.auth.tokens import Caller
+from lcdata.server.requests import whole_number
+from lcdata.store import RunQuery
+
+MAX_PAGE_SIZE = 1000
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+# In a query string, the "+" of an offset that was not escaped arrives as a space.
+_UNESCAPED_OFFSET = re.compile(r"([T ]\d\d:[\d:.,]+) (\d\d(?::?\d\d)?)$")
+
+
+def read_query(given: Mapping[str, str], caller: Caller) -> RunQuery:
+    """Return the query, narrowed to the runs that the caller may reach. An empty parameter is left out.
+
+    Raises InputError for a wrong value, and ForbiddenError for a `client` that the caller may not see.
+    """
+    status, client = given.get("status") or None, given.get("client") or None
+    if status is not None and status not in get_args(Status):
+        raise InputError(f'unknown status "{status:.40}"{did_you_mean(status, get_args(Status))}')
+    if (summary := _BOOLEANS.get((given.get("summary") or "false").lower())) is None:
+        raise InputError("summary must be true or false")
+    authorize(caller, client=client)
+    return RunQuery(
+        client=client if caller.sees_all_clients else caller.name,
+        nodes=caller.nodes,
+        envs=caller.envs,
+        node=given.get("node") or None,
+        status=status,
+        since=_time("since", given.get("since")),
+        until=_time("until", given.get("until")),
+        summary=summary,
+        cursor=given.get("cursor") or None,
+        limit=whole_number("limit", given.get("limit"), 100, MAX_PAGE_SIZE),
+        offset=whole_number("offset", given.get("offset"), 0),
+    )
+
+
+def _time(name: str, text: str | None) -> datetime | None:
+    if not text:
+        return None
+    try:
+        return datetime.fromisoformat(_UNESCAPED_OFFSET.sub(r"\1+\2", text[:100].strip().upper()))
+    except ValueError:
+        raise InputError(
+            f'{name} must be an ISO 8601 date or time, such as 2026-01-31T09:00:00Z, not "{text:.40}"'
+        ) from None

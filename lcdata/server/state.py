@@ -1,0 +1,75 @@
+"""What every route needs: the server's parts, and the caller's view of them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import trio
+from msgspec import Struct
+from quart import Response, g
+from quart.wrappers.base import BaseRequestWebsocket
+from quart_trio.wrappers import TrioResponse
+
+from lcdata.runtime import Runtime
+from lcdata.runtime.audio_store import Links, Shelf
+from lcdata.runtime.registry import Handle, Ledger, RunOrigin, committed_record
+from lcdata.server.auth.access import Access
+from lcdata.server.auth.rights import permits
+from lcdata.server.auth.tokens import Caller
+
+
+class Site(Struct, frozen=True):
+    runtime: Runtime
+    ledger: Ledger
+    shelf: Shelf
+    access: Access
+    drained: trio.Event  # the server is stopping, and every run has ended
+    conversations: set[object] = set()
+
+
+class Visit(Struct, frozen=True):
+    site: Site
+    caller: Caller
+    request: BaseRequestWebsocket
+
+    def may_see(self, run: RunOrigin) -> bool:
+        return permits(self.caller, client=run.client, node=run.node, env=run.env)
+
+    def spend(self, count: int = 1) -> None:
+        self.site.access.spend(self.caller.name or self.request.remote_addr or "", count)
+
+    @property
+    def origin(self) -> str:
+        return self.site.runtime.settings.public_url.rstrip("/") or f"http://{self.request.host}"
+
+    @property
+    def links(self) -> Links:
+        return Links(self.site.shelf, self.origin)
+
+
+def current() -> Visit:
+    visit: Visit = g.visit
+    return visit
+
+
+def marked(mark: str) -> Callable[[Any], Any]:
+    def decorate(route: Any) -> Any:
+        setattr(route, mark, True)
+        return route
+
+    return decorate
+
+
+open_to_all = marked("open_to_all")
+unmetered = marked("unmetered")  # outside the rate limit
+
+
+def answer(body: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    """`body` as JSON; bytes are JSON already."""
+    encoded = body if isinstance(body, bytes) else msgspec.json.encode(body)
+    return TrioResponse(encoded, status, headers, content_type="application/json")
+
+
+async def accepted(run: Handle) -> Response:
+    """Return the 202 that acknowledges a detached run."""
+    return answer(await committed_record(run), 202, {"Location": f"/api/runs/{run.id}"})

@@ -1,0 +1,198 @@
+"""A node's test cases: `tests.json` in its folder."""
+
+import re
+import tempfile
+import uuid
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+import trio
+from msgspec import Struct
+
+from lcdata._core.resources import Shared
+from lcdata.audio.clips import ClipFiles
+from lcdata.catalog import Catalog, NodeType, about
+from lcdata.config.credentials import Environment
+from lcdata.config.documents import Place, read_json, read_struct
+from lcdata.engine import Record, Run, Services, execute
+from lcdata.errors import InputError, LcdataError, StepError
+from lcdata.templates import to_text
+
+CASES_FILE, FORMAT = "tests.json", 1
+
+Mock = str | dict[str, Any]
+
+
+class Expectation(Struct, kw_only=True):
+    status: Literal["completed", "failed"] | None = None
+    output: Annotated[dict[str, Any], about("Fields that must be equal; an object may have more")] = {}
+    contains: Annotated[dict[str, str], about("Text that a field must hold, in any letter case")] = {}
+    route: list[str] | None = None
+    error: str = ""
+
+
+class Case(Struct, kw_only=True):
+    name: str = ""
+    input: dict[str, Any] = {}
+    mocks: dict[str, Mock | list[Mock]] = {}
+    expect: Expectation = msgspec.field(default_factory=Expectation)
+
+
+class _Cases(Struct, kw_only=True):
+    version: int = FORMAT
+    cases: list[Case]
+
+
+class Verdict(Struct):
+    node: str
+    name: str
+    passed: bool
+    faults: list[str]
+    duration_ms: float = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+def read_cases(folder: Path) -> list[Case]:
+    """Blocks. Raises `ConfigError` for a faulty file."""
+    file = folder / CASES_FILE
+    if folder.name == file.stem or not file.exists():  # a node called "tests" has that name for its own file
+        return []
+    place = Place(str(file))
+    raw = read_json(file, place)
+    if raw is not None and isinstance(version := raw.get("version"), int) and version > FORMAT:
+        place.error(f"a newer lcdata wrote this file (format {version}); upgrade lcdata")
+    place.require_clean()
+    cases = read_struct(raw or {}, _Cases, place).cases
+    place.require_clean()
+    for number, case in enumerate(cases, 1):
+        case.name = case.name or f"case {number}"
+    return cases
+
+
+@asynccontextmanager
+async def scratch(services: Services) -> AsyncIterator[Services]:
+    """The same services with an empty store, so that no case touches the project's graphs or vectors."""
+    with tempfile.TemporaryDirectory() as folder:
+        settings = msgspec.structs.replace(services.settings, store_path=str(Path(folder, "lcdata.db")))
+        own = Services(settings, ClipFiles(folder), Shared(), services.mask, services.root, services.versions)
+        try:
+            yield own
+        finally:
+            with trio.move_on_after(5, shield=True):
+                await own.shared.aclose()
+
+
+async def run_suite(
+    services: Services,
+    catalog: Catalog,
+    name: str,
+    env: Environment,
+    report: Callable[[Verdict], Awaitable[None]],
+) -> None:
+    """The node's cases, in order and on one store. A faulty node or file is reported as a failed case."""
+    try:
+        cases = await trio.to_thread.run_sync(read_cases, catalog.node(name).folder)
+    except LcdataError as error:
+        await report(Verdict(name, "loading", False, [services.mask.text(str(error))]))
+        return
+    async with scratch(services) as own:
+        for case in cases:
+            await report(await run_case(own, catalog, name, case, env, trusted=True))
+
+
+async def run_case(
+    services: Services, catalog: Catalog, name: str, case: Case, env: Environment, trusted: bool
+) -> Verdict:
+    node = catalog.node(name)
+    try:
+        run = Run(
+            id=uuid.uuid4().hex,
+            catalog=catalog,
+            node=node,
+            input=node.check_input(dict(case.input), False),
+            env_name="",
+            env=env,
+            services=services,
+            trusted=trusted,
+            timeout=services.settings.run_timeout,
+        )
+    except InputError as error:
+        refused = Record(
+            run_id="", node=name, status="failed", env="", input={}, started_at=datetime.now(UTC)
+        )
+        refused.error = str(error)
+        faults = list(_faults(case.expect, refused, [], False))
+        return Verdict(name, case.name, not faults, faults)
+    inside = f"{name}/" if isinstance(node.body, NodeType) else ""
+    run.mock = mocks = _Mocks(case.mocks, inside)
+    await execute(run)
+    record = msgspec.json.decode(run.record_json(), type=Record)
+    faults = list(_faults(case.expect, record, _route(record, inside, node.type), node.type == "agent"))
+    faults += [f'no step used the mock "{path}"' for path in case.mocks if not mocks.used[path]]
+    used = (record.duration_ms or 0, record.input_tokens, record.output_tokens)
+    return Verdict(name, case.name, not faults, faults, *used)
+
+
+class _Mocks:
+    def __init__(self, mocks: dict[str, Mock | list[Mock]], inside: str) -> None:
+        self._mocks, self._inside, self.used = mocks, inside, Counter[str]()
+
+    def __call__(self, path: str) -> dict[str, Any] | None:
+        exact = path.removeprefix(self._inside)
+        key = exact if exact in self._mocks else re.sub(r"#\d+|\[\d+\]", "", exact)
+        if key not in self._mocks or path == self._inside[:-1]:
+            return None
+        given = self._mocks[key]
+        turns = given if isinstance(given, list) else [given]
+        mock = turns[min(self.used[key], len(turns) - 1)] if turns else {}
+        self.used[key] += 1
+        if isinstance(mock, dict) and "$fail" in mock:
+            raise StepError(to_text(mock["$fail"]))
+        return {"response": mock} if isinstance(mock, str) else dict(mock)
+
+
+def _route(record: Record, inside: str, kind: str) -> list[str]:
+    """An agent's members in the order of their turns; else the nodes that the node's own steps called."""
+    if kind == "agent" and record.output:
+        return list(record.output["route"])
+    calls = [step for step in record.steps if step.node and step.path.startswith(inside)]
+    paths = tuple(f"{step.path}/" for step in calls)
+    own = [step for step in calls if not step.path.startswith(paths)]
+    return [step.id if inside else step.node or "" for step in own]
+
+
+def _faults(expect: Expectation, record: Record, route: list[str], ordered: bool) -> Iterator[str]:
+    status = expect.status or ("failed" if expect.error else "completed")
+    if record.status != status:
+        yield f"the run {record.status}" + (f": {record.error}" if record.error else ", and was to fail")
+        return
+    if expect.error.casefold() not in (record.error or "").casefold():
+        yield f"the error lacks {_shown(expect.error)}: {record.error}"
+    yield from _differences("output", expect.output, record.output or {})
+    for name, text in expect.contains.items():
+        if text.casefold() not in to_text(found := (record.output or {}).get(name)).casefold():
+            yield f"output.{name} lacks {_shown(text)}: it is {_shown(found)}"
+    arranged = list if ordered else sorted  # a pipeline's steps that run side by side start in any order
+    if expect.route is not None and arranged(expect.route) != arranged(route):
+        yield f"the route is {_shown(route)}, and not {_shown(expect.route)}"
+
+
+def _differences(path: str, wanted: Any, found: Any) -> Iterator[str]:
+    if isinstance(wanted, dict) and isinstance(found, dict):
+        for key, value in wanted.items():
+            yield from _differences(f"{path}.{key}", value, found.get(key))
+    elif isinstance(wanted, list) and isinstance(found, list) and len(wanted) == len(found):
+        for index, pair in enumerate(zip(wanted, found, strict=True)):
+            yield from _differences(f"{path}[{index}]", *pair)
+    elif wanted != found or isinstance(wanted, bool) != isinstance(found, bool):
+        yield f"{path} is {_shown(found)}, and not {_shown(wanted)}"
+
+
+def _shown(value: Any) -> str:
+    return f"{msgspec.json.encode(value).decode():.300}"

@@ -1,0 +1,1 @@
+"""Editing node files, and keeping their versions."""

@@ -1,0 +1,77 @@
+"""The nodes as they are now, and changes to them.
+
+A node that an edit has broken goes on in its last good version. A change made through here is checked
+before anything is written, and what it replaces is kept.
+"""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import trio
+
+from lcdata.catalog import Catalog, NodeTypes, load_catalog
+from lcdata.config.settings import Settings
+from lcdata.errors import InputError, LcdataError
+from lcdata.workspace import editing
+from lcdata.workspace.editing import Drafts
+
+
+class Versions:
+    def __init__(self, settings: Settings, types: NodeTypes, catalog: Catalog) -> None:
+        self.folder, self.types, self.newest = Path(settings.nodes_path), types, catalog
+        # The newest catalog in which each node could run. It also holds all that the node calls.
+        self.serving: dict[str, Catalog] = dict.fromkeys(catalog.nodes, catalog)
+        self._settings = settings
+        self._turn = trio.Lock()
+
+    def catalog_of(self, name: str) -> Catalog:
+        return self.serving.get(name, self.newest)
+
+    async def reload(self) -> Catalog:
+        async with self._turn:
+            return await self._reload()
+
+    async def try_out(self, drafts: Drafts) -> Catalog:
+        """The catalog as it would be with these nodes. Nothing is written."""
+        return await trio.to_thread.run_sync(editing.load_with, self.folder, self.types, drafts)
+
+    async def save(
+        self,
+        drafts: Drafts,
+        approve: Callable[[Catalog, Catalog], None] | None = None,
+    ) -> None:
+        """Write and load nodes that pass their checks and break no other.
+
+        `approve` gets the catalogs before and after, in a thread, and may raise to refuse.
+        If a write fails, all that was replaced is put back.
+        """
+
+        def write() -> None:
+            before = load_catalog(self.folder, self.types)
+            after = editing.load_with(self.folder, self.types, drafts)
+            require_sound(after, [*(name for name in drafts if drafts[name] is not None), *before.nodes])
+            if approve is not None:
+                approve(before, after)
+            try:
+                editing.replace(self._settings, drafts)
+            except OSError as error:
+                raise LcdataError(f"cannot write to the nodes folder: {error.strerror}") from None
+
+        async with self._turn:
+            await trio.to_thread.run_sync(write)
+            with trio.CancelScope(shield=True):
+                await self._reload()
+
+    async def _reload(self) -> Catalog:
+        catalog = await trio.to_thread.run_sync(load_catalog, self.folder, self.types)
+        kept = {name: self.serving[name] for name in catalog.broken if name in self.serving}
+        self.newest, self.serving = catalog, dict.fromkeys(catalog.nodes, catalog) | kept
+        return catalog
+
+
+def require_sound(catalog: Catalog, names: Iterable[str]) -> None:
+    problems = dict.fromkeys(problem for name in names for problem in catalog.broken.get(name, ()))
+    if problems:
+        raise InputError(
+            "\n".join(f"{Path(p.file).name}: {p.path}: {p.message}" for p in list(problems)[:20])
+        )
