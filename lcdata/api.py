@@ -66,7 +66,7 @@ class Project:
     @property
     def nodes(self) -> list[str]:
         """The names of the nodes that can run."""
-        return list(self._runtime.versions.serving)
+        return list(self._runtime.workspace.serving)
 
     def start(
         self,

@@ -17,7 +17,7 @@ from urllib.parse import parse_qsl
 import h11
 import trio
 
-from lcdata._core.faults import sole
+from lcdata._core.faults import primary_error
 
 GONE = (trio.BrokenResourceError, trio.ClosedResourceError, h11.RemoteProtocolError)
 
@@ -158,7 +158,7 @@ async def serve(handler, tls=None):
             yield server
             nursery.cancel_scope.cancel()
     except BaseExceptionGroup as group:
-        error = sole(group.split(trio.Cancelled)[1] or group)
+        error = primary_error(group.split(trio.Cancelled)[1] or group)
     else:
         return
     raise error

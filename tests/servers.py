@@ -9,7 +9,7 @@ import trio
 from trio_websocket import open_websocket_url
 
 from lcdata.server.auth.tokens import issue
-from lcdata.server.serving import listening, open_site
+from lcdata.server.serving import listening, open_server_state
 from tests.projects import Seen, load
 
 SECRET = "a secret that is only for these tests"
@@ -57,7 +57,7 @@ class Server(httpx.AsyncClient):
 @asynccontextmanager
 async def serving(root, nodes=None, **settings):
     files = load(root, nodes or {}, {"port": 0, "jwt_secret": SECRET} | settings)
-    async with open_site(files) as site, listening(site) as url, Server(site, url) as server:
+    async with open_server_state(files) as site, listening(site) as url, Server(site, url) as server:
         yield server
 
 

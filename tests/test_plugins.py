@@ -7,7 +7,7 @@ import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
 from lcdata._core.imports import importing
-from lcdata._core.registry import Table
+from lcdata._core.registry import PluginRegistry
 from tests.projects import call, pipeline, write_project
 from tests.test_docs import ROOT, blocks
 
@@ -51,12 +51,12 @@ def test_two_threads_may_enter_one_package_at_different_modules(tmp_path, monkey
     (package / "__init__.py").write_text(outer)
     (package / "inner.py").write_text("from slow_package import base; value = base")
     monkeypatch.syspath_prepend(tmp_path)
-    table = Table("none", {"outer": "slow_package:value", "inner": "slow_package.inner:value"})
+    table = PluginRegistry("none", {"outer": "slow_package:value", "inner": "slow_package.inner:value"})
     with ThreadPoolExecutor() as threads:
         assert list(threads.map(table.__getitem__, ["outer", "inner"])) == [7, 7]
 
 
 def test_what_is_imported_already_does_not_wait_for_a_slow_import():
-    table = Table("none", {"ready": "json:loads"})
+    table = PluginRegistry("none", {"ready": "json:loads"})
     with ThreadPoolExecutor() as threads, importing("slow_to_come"):
         assert threads.submit(table.__getitem__, "ready").result(timeout=60) is json.loads

@@ -14,7 +14,7 @@ import trio
 from results import Options, Row, Target, WrongResult
 from scratch import scratch_project
 
-from lcdata.store import RunQuery, Stored, open_history, runs
+from lcdata.store import RunQuery, StoredRun, open_history, runs
 from lcdata.store.opening import open_runs
 from lcdata.store.records import summarized, timestamp
 
@@ -32,13 +32,13 @@ QUERIES = {
 }
 
 
-def stored_run(number: int) -> Stored:
+def stored_run(number: int) -> StoredRun:
     id, started_at = f"r{number}", timestamp(START + timedelta(seconds=number))
     client, node = ("rare", "rare") if number < PAGE else ("busy", "common")
     status = "failed" if PAGE <= number < 2 * PAGE else "completed"
     record = {"run_id": id, "node": node, "status": status, "env": "default", "started_at": started_at}
     record |= {"input": {"text": "x" * 500}, "steps": []}
-    return summarized(Stored(id, client, node, status, 1, started_at, msgspec.json.encode(record)))
+    return summarized(StoredRun(id, client, node, status, 1, started_at, msgspec.json.encode(record)))
 
 
 async def fill(path: str, size: int) -> None:

@@ -79,7 +79,7 @@ def fault_counts() -> dict[str, int]:
         return dict(_counts)
 
 
-def sole(error: BaseException, expected: tuple[type[BaseException], ...] = ()) -> BaseException:
+def primary_error(error: BaseException, expected: tuple[type[BaseException], ...] = ()) -> BaseException:
     """Return the one error that stands for an exception group, or `error` itself if it is no group.
 
     That is an interrupt, else the first `LcdataError`, else the first other error. The rest are logged, and

@@ -20,7 +20,7 @@ MASK = "***"
 # A shorter secret is masked only as a whole value: inside text it would match ordinary words.
 _SHORTEST_IN_TEXT = 4
 # What a run's input may add.
-MOST_SECRETS, LONGEST_SECRET = 1000, 100_000
+MAX_SECRETS, MAX_SECRET_LENGTH = 1000, 100_000
 
 _ANCHOR = 32  # how many characters at each end of a spelling are indexed
 _WINDOW = 8192
@@ -149,7 +149,7 @@ class Mask:
                 self.add(item, bounded) for item in (value.values() if isinstance(value, dict) else value)
             )
         if type(value) in (str, int, float) and (text := str(value)) and text not in self._whole:
-            if bounded and (len(self._whole) >= MOST_SECRETS or len(text) > LONGEST_SECRET):
+            if bounded and (len(self._whole) >= MAX_SECRETS or len(text) > MAX_SECRET_LENGTH):
                 return False
             self._whole.add(text)
             if len(text) < _SHORTEST_IN_TEXT:

@@ -15,7 +15,7 @@ def _resolve(target: str) -> Any:
         return resolve_name(target)
 
 
-class Table(Mapping[str, Any]):
+class PluginRegistry(Mapping[str, Any]):
     """A class is imported on first use, and packages are searched only for a name that is not lcdata's."""
 
     def __init__(self, group: str, own: Mapping[str, str]) -> None:

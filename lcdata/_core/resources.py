@@ -10,7 +10,7 @@ from lcdata._core.faults import report_fault
 T = TypeVar("T")
 
 
-class Shared:
+class ResourceCache:
     def __init__(self) -> None:
         self._made: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, trio.Lock] = {}

@@ -45,7 +45,7 @@ class FaultBarrier:
 
 
 @asynccontextmanager
-async def nursery_for_caller() -> AsyncIterator[trio.Nursery]:
+async def unwrapping_nursery() -> AsyncIterator[trio.Nursery]:
     """A lone error leaves as itself and not in a group, so the caller gets its own error back as it was."""
     try:
         async with trio.open_nursery() as nursery:
@@ -73,7 +73,7 @@ async def on_cancel(react: Callable[[], None]) -> AsyncIterator[None]:
     async def watch() -> None:
         await trio.lowlevel.wait_task_rescheduled(abort)
 
-    async with nursery_for_caller() as nursery:
+    async with unwrapping_nursery() as nursery:
         nursery.start_soon(watch)
         try:
             yield

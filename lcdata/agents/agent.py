@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lcdata.agents.execution import Walk
+from lcdata.agents.execution import AgentExecution
 from lcdata.agents.formats import AgentKeys
-from lcdata.agents.graph import Wiring
+from lcdata.agents.graph import AgentGraph
 from lcdata.agents.scheduling import Order
 from lcdata.agents.tasks import text_of
 from lcdata.catalog import Field, Node, NodeType, Source
@@ -37,7 +37,7 @@ class Agent(NodeType):
             self.inputs = _MESSAGE | _HISTORY
             source = Source(source.name, source.folder, source.place, dict(self.inputs), source.outputs)
         self.description = keys.meta.description or keys.meta.name
-        self._keys, self._wiring = keys, Wiring(keys, source)
+        self._keys, self._wiring = keys, AgentGraph(keys, source)
         self._declared = source.outputs.keys() - self.outputs.keys()
         members = self._wiring.members
         self._models = [
@@ -85,7 +85,7 @@ class Agent(NodeType):
             await model.warm(services, env)
 
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
-        walk = Walk(self._wiring, self._order, self._keys, context, input)
+        walk = AgentExecution(self._wiring, self._order, self._keys, context, input)
         with context.budget(self._keys.token_budget):
             await walk.run()
         answer = walk.answer or {"response": ""}

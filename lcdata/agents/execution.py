@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from lcdata.agents.conditions import Result
 from lcdata.agents.formats import DELEGATES, DEPENDS, FALLBACK, REPORTS, AgentKeys
-from lcdata.agents.graph import Edge, Wiring
+from lcdata.agents.graph import AgentGraph, Edge
 from lcdata.agents.members import Member, Text
 from lcdata.agents.scheduling import Order, Turn
 from lcdata.agents.tasks import Task, first_task, joined, text_of
@@ -28,9 +28,9 @@ class _Done(NamedTuple):
     verdicts: dict[str, Result]  # of the validators that passed it
 
 
-class Walk:
+class AgentExecution:
     def __init__(
-        self, wiring: Wiring, order: Order, keys: AgentKeys, context: Context, input: dict[str, Any]
+        self, wiring: AgentGraph, order: Order, keys: AgentKeys, context: Context, input: dict[str, Any]
     ) -> None:
         self._wiring, self._order, self._keys, self._context, self._input = (
             wiring,

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 from lcdata.catalog import LimitKeys, about
-from lcdata.executors.provider_node import ProvidedKeys
+from lcdata.executors.provider_node import ProviderNodeKeys
 
 Kind = Literal["executor", "router", "validator", "transformer", "aggregator"]
 
@@ -83,7 +83,7 @@ class EdgeKeys(Struct, kw_only=True, rename="camel"):
     type_node_id: str = ""
 
 
-class AgentKeys(ProvidedKeys, kw_only=True):
+class AgentKeys(ProviderNodeKeys, kw_only=True):
     meta: MetaKeys = field(default_factory=MetaKeys, name="agentMeta")
     nodes: list[MemberKeys]
     edges: list[EdgeKeys] = []

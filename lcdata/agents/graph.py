@@ -21,7 +21,7 @@ from lcdata.catalog import Source
 from lcdata.config.documents import Place
 from lcdata.errors import did_you_mean
 
-MOST_MEMBERS, MOST_EDGES = 200, 1000
+MAX_MEMBERS, MAX_EDGES = 200, 1000
 _ID = re.compile(r"\w[\w .:-]{0,99}")
 
 
@@ -34,14 +34,14 @@ class Edge(NamedTuple):
     name: str = ""
 
 
-class Wiring:
+class AgentGraph:
     def __init__(self, keys: AgentKeys, source: Source) -> None:
         self.members: dict[str, Member] = {}
         self.edges: list[Edge] = []  # a router's are in the order in which they are tried
         self.entry = ""
         place = source.place
-        if len(keys.nodes) > MOST_MEMBERS or len(keys.edges) > MOST_EDGES:
-            place.error(f"an agent has up to {MOST_MEMBERS} members and {MOST_EDGES} edges; nest agents")
+        if len(keys.nodes) > MAX_MEMBERS or len(keys.edges) > MAX_EDGES:
+            place.error(f"an agent has up to {MAX_MEMBERS} members and {MAX_EDGES} edges; nest agents")
             return
         self._left_out = {member.id for member in keys.nodes if not member.config.enabled}
         self._read_members(keys, source)

@@ -25,7 +25,7 @@ from lcdata.catalog import (
     read_limits,
     typed,
 )
-from lcdata.config.documents import Place, json_in
+from lcdata.config.documents import Place, parse_fenced_json
 from lcdata.engine import Context, Writes, label_of
 from lcdata.errors import StepError, TemplateError, did_you_mean
 from lcdata.executors.llm.tools import answer_only
@@ -218,7 +218,7 @@ class Member:
             return {"response": to_text(fields)} | fields
         text = self._template.render(scope)
         try:
-            return {"response": text} | (json_in(text) if opens_json(self._template.source) else {})
+            return {"response": text} | (parse_fenced_json(text) if opens_json(self._template.source) else {})
         except ValueError as error:
             raise StepError(f"the template did not give valid JSON ({error})", "template") from None
 

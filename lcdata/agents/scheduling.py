@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from lcdata.agents.formats import DELEGATES, DEPENDS, FALLBACK, REPORTS, VALIDATES
-from lcdata.agents.graph import Edge, Wiring
+from lcdata.agents.graph import AgentGraph, Edge
 
 
 class Turn(NamedTuple):
@@ -21,7 +21,7 @@ Arrows = Mapping[Turn, Iterable[Turn]]
 
 
 class Order:
-    def __init__(self, wiring: Wiring) -> None:
+    def __init__(self, wiring: AgentGraph) -> None:
         self._wiring, members = wiring, wiring.members
         # These work inside the member's turn, and their own edges go on from there.
         inner = {

@@ -6,7 +6,7 @@ from typing import Protocol
 import trio
 
 
-class Clips(Protocol):
+class ClipStore(Protocol):
     async def save(self, wav: bytes) -> str:
         """Keep the audio, and return its `audio_url`."""
 
@@ -14,7 +14,7 @@ class Clips(Protocol):
         """The audio behind a URL that `save` gave out, or None for any other URL."""
 
 
-class ClipFiles:
+class TemporaryClipStore:
     """For the command line and the library: files in the system's temporary folder, named by their path."""
 
     def __init__(self, folder: str | None = None) -> None:

@@ -15,7 +15,7 @@ from functools import partial
 
 import trio
 
-from lcdata._core.faults import sole
+from lcdata._core.faults import primary_error
 from lcdata.audio.sentences import Sentence, Splitter
 from lcdata.errors import StepError
 
@@ -42,7 +42,7 @@ async def speak(
             nursery.start_soon(speech.follow, read)
             await speech.direct(nursery)
     except BaseExceptionGroup as group:
-        error = sole(group.split(trio.Cancelled)[1] or group)
+        error = primary_error(group.split(trio.Cancelled)[1] or group)
     else:
         return
     raise error  # outside the handler, so that the error keeps its own cause and context

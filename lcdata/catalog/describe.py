@@ -11,13 +11,13 @@ from typing import Any
 import msgspec
 
 from lcdata._core.masking import MASK, Mask
-from lcdata.catalog import Catalog, Field, Node
 from lcdata.catalog.fields import object_schema, secret_names
+from lcdata.catalog.nodes import Catalog, Field, Node
 from lcdata.catalog.steps import Branches, Call, Loop, Map, Race, Sequence, Step, Switch
 from lcdata.config.credentials import passwords_in
 
 # Pipelines that share pipelines can expand to exponentially many steps.
-_MOST_STEPS = 2000
+_MAX_STEPS = 2000
 _DEEPEST = 64
 
 _SECRET_WORD = r"(?:authorization|cookie|token|secret|passw(?:or)?d|(?:api|access|secret|private)[-_]?key)"
@@ -234,6 +234,6 @@ class _Expansion:
             return shown | self.graph(node) | ({"calls": self.callees(node)} if node.body.calls else {})
         if node.name in trail:
             return shown | {"cut": "recursion"}
-        if self._count > _MOST_STEPS or depth > _DEEPEST:
+        if self._count > _MAX_STEPS or depth > _DEEPEST:
             return shown | {"cut": "size"}
         return shown | {"steps": self.pipeline(node, trail, depth + 1)}

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from lcdata.config.documents import Place, json_in
+from lcdata.config.documents import Place, parse_fenced_json
 from lcdata.errors import InputError, did_you_mean
 from lcdata.templates import to_text
 
@@ -233,7 +233,9 @@ def _convert(name: str, given: Any) -> Any:
     else:
         try:
             value = (
-                json_in(given.lower() if name == "boolean" else given) if isinstance(given, str) else given
+                parse_fenced_json(given.lower() if name == "boolean" else given)
+                if isinstance(given, str)
+                else given
             )
         except ValueError:
             value = None

@@ -18,14 +18,12 @@ from lcdata.catalog.source import Source
 from lcdata.catalog.steps import Sequence
 from lcdata.config.documents import Place, Problem, read_json, read_struct
 from lcdata.errors import ConfigError, LcdataError, did_you_mean
-from lcdata.workspace.journal import consistent_read
 
 NodeTypes = Mapping[str, type[NodeType]]
 
 NODE_NAME = re.compile(r"\w[\w.-]{0,99}")
 
 
-@consistent_read
 def load_catalog(
     root: Path, types: NodeTypes, only: str | None = None, instead: Mapping[str, Path | None] = {}
 ) -> Catalog:

@@ -7,7 +7,7 @@ from typing import Any
 
 from lcdata.catalog.nodes import Node
 
-_MOST_CHECKED = 20
+_MAX_CHECKED = 20
 
 
 def misspelt_inputs(node: Node, input: Mapping[str, Any]) -> list[str]:
@@ -15,7 +15,7 @@ def misspelt_inputs(node: Node, input: Mapping[str, Any]) -> list[str]:
 
     A node may read inputs that it does not declare, so these are not errors.
     """
-    unknown = list(islice((name for name in input if name not in node.inputs), _MOST_CHECKED))
+    unknown = list(islice((name for name in input if name not in node.inputs), _MAX_CHECKED))
     if not unknown:
         return []
     # Defaults have been filled in by now.

@@ -4,7 +4,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from lcdata._core.faults import sole
+from lcdata._core.faults import primary_error
 from lcdata.cli import output
 from lcdata.errors import InputError, LcdataError, NotFoundError
 
@@ -17,7 +17,7 @@ def main() -> NoReturn:
 
         status = dispatch(sys.argv[1:])
     except (LcdataError, BrokenPipeError, KeyboardInterrupt, BaseExceptionGroup) as error:
-        if (reported := _report(sole(error))) is None:
+        if (reported := _report(primary_error(error))) is None:
             raise
         status = reported
     # The exit may wait for a model's thread, and a signal then should end it without a traceback.

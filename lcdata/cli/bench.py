@@ -14,7 +14,7 @@ import msgspec
 import trio
 from cyclopts import Parameter
 
-from lcdata.audio.clips import ClipFiles
+from lcdata.audio.clips import TemporaryClipStore
 from lcdata.cli import output
 from lcdata.cli.following import interrupts
 from lcdata.cli.inputs import read_input
@@ -24,8 +24,8 @@ from lcdata.engine import Run
 from lcdata.errors import InputError
 from lcdata.runtime import ProjectFiles, open_runtime
 
-_MOST_AT_ONCE = 10_000
-_MOST_ERRORS = 5
+_MAX_AT_ONCE = 10_000
+_MAX_ERRORS = 5
 _RANKS = {"p50": 50, "p90": 90, "p99": 99, "max": 100}
 _REPEAT = re.compile(r"(?<=\[)\d+(?=\])|#\d+")
 
@@ -66,8 +66,8 @@ def bench(
         Print the figures as JSON.
     """
     runs = max(20, concurrency) if runs is None else runs
-    if not 1 <= concurrency <= _MOST_AT_ONCE:
-        raise InputError(f"--concurrency must be from 1 to {_MOST_AT_ONCE}")
+    if not 1 <= concurrency <= _MAX_AT_ONCE:
+        raise InputError(f"--concurrency must be from 1 to {_MAX_AT_ONCE}")
     if runs < concurrency:
         raise InputError(f"--runs must be at least {concurrency}, the concurrency")
     if warmup < 0:
@@ -87,12 +87,12 @@ def bench(
         output.json_result(summary)
     else:
         output.result(*_lines(summary))
-    for error, count in load.errors.most_common(_MOST_ERRORS):
+    for error, count in load.errors.most_common(_MAX_ERRORS):
         output.note(f"lcdata: {count} failed: {error}")
     return output.INTERRUPTED if load.interrupted else output.FAILED if load.errors else 0
 
 
-class _RunClips(ClipFiles):
+class _RunClips(TemporaryClipStore):
     """One run's audio. Nobody will ask for it, and a long benchmark would fill the disk."""
 
     def remove(self) -> None:
@@ -169,7 +169,7 @@ class _Load:
             "run_ms": _percentiles(self._runs) if completed else None,
             "first_chunk_ms": {kind: _percentiles(times) for kind, times in self._firsts.items()},
             "step_ms": {path: _percentiles(times) for path, times in self._steps.items()},
-            "errors": dict(self.errors.most_common(_MOST_ERRORS)),
+            "errors": dict(self.errors.most_common(_MAX_ERRORS)),
         }
 
 

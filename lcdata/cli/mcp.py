@@ -6,7 +6,7 @@ import signal
 import trio
 from trio.lowlevel import FdStream
 
-from lcdata._core.faults import sole
+from lcdata._core.faults import primary_error
 from lcdata.cli import output
 from lcdata.cli.options import HERE, ProjectFolder
 from lcdata.cli.project import load
@@ -42,7 +42,7 @@ def mcp(*, allow: list[str] | None = None, env: str = "", project: ProjectFolder
         trio.run(_serve, files, Caller(allowed_nodes=names or None), env, source, sink)
     except ExceptionGroup as group:
         client_gone = (trio.BrokenResourceError,)
-        if not isinstance(sole(group, expected=client_gone), client_gone):
+        if not isinstance(primary_error(group, expected=client_gone), client_gone):
             raise
 
 

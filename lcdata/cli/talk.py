@@ -8,7 +8,7 @@ import msgspec
 import trio
 from cyclopts import Parameter
 
-from lcdata._core.scopes import nursery_for_caller
+from lcdata._core.scopes import unwrapping_nursery
 from lcdata.audio.pcm import to_wav
 from lcdata.cli import output, saving
 from lcdata.cli.following import interrupts
@@ -19,7 +19,7 @@ from lcdata.cli.sound import RATE, Devices, Recordings
 from lcdata.errors import LcdataError
 from lcdata.runtime import ProjectFiles, open_runtime
 from lcdata.runtime.warming import warm
-from lcdata.voice.conversation import Party, converse
+from lcdata.voice.conversation import Transport, converse
 from lcdata.voice.protocol import Message, Start, Stop
 
 
@@ -90,7 +90,7 @@ async def _talk(files: ProjectFiles, name: str, start: Start, room: Devices | Re
         nursery.cancel_scope.cancel()
 
     with interrupts() as signals:
-        async with open_runtime(files) as runtime, nursery_for_caller() as nursery:
+        async with open_runtime(files) as runtime, unwrapping_nursery() as nursery:
             nursery.start_soon(watch)
             await warm(runtime, files.credentials.environment(start.env or files.settings.env), name)
             say.send_nowait(start)
@@ -98,7 +98,7 @@ async def _talk(files: ProjectFiles, name: str, start: Start, room: Devices | Re
             await converse(
                 runtime,
                 name,
-                Party(receive=said.receive, send=transcript.take, clips=_Unkept(), trusted=True),
+                Transport(receive=said.receive, send=transcript.take, clips=_Unkept(), trusted=True),
             )
             nursery.cancel_scope.cancel()
     return transcript.status

@@ -26,7 +26,7 @@ from lcdata.store.graphs.operations import DeleteNode
 from lcdata.store.graphs.rows import Rows, all_graphs
 from lcdata.workspace.authoring import require_authorable
 from lcdata.workspace.editing import check_name, files_of, node_file
-from lcdata.workspace.versions import Versions
+from lcdata.workspace.versions import Workspace
 
 Kind = Literal["agent", "graph"]
 
@@ -140,11 +140,11 @@ def _export_redstring(name: str, target: Path, graph: bool, project: Path) -> No
         space = agent_export.to_space(load(project).catalog, name)
     transport.write_file(target, content := writing.write(space))
     output.result(f"Wrote {target}: {', '.join(graph.name for graph in space.graphs.values())}")
-    if len(content) > reading.MOST_BYTES:
-        output.note(f"warning: lcdata imports files of up to {reading.MOST_BYTES // 1_000_000} MB")
+    if len(content) > reading.MAX_BYTES:
+        output.note(f"warning: lcdata imports files of up to {reading.MAX_BYTES // 1_000_000} MB")
 
 
-def _with_definitions(name: str, db: Connection) -> graphs.Stored:
+def _with_definitions(name: str, db: Connection) -> graphs.StoredRun:
     stored, left = {}, {graph.name for graph in all_graphs(db)} - {name}
     for current in (waiting := [name]):
         rows = Rows(db, current)
@@ -198,7 +198,7 @@ def _save_agents(agents: dict[str, Box], force: bool, yes: bool, project: Path) 
 
     # A replaced node keeps its other files, such as its test cases.
     drafts = {name: files_of(folder / name) | {f"{name}.json": node_file(agents[name])} for name in new}
-    trio.run(Versions(files.settings, files.types, files.catalog).save, drafts, approve)
+    trio.run(Workspace(files.settings, files.types, files.catalog).save, drafts, approve)
     done = [
         f"{'Replaced' if name in taken else 'Wrote' if name in new else 'Kept the identical'} agent {name}"
         for name in agents

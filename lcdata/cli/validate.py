@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 
 from lcdata._core.masking import Mask
-from lcdata.catalog import load_catalog
 from lcdata.cli import output
 from lcdata.cli.options import HERE, ProjectFolder, project_root
 from lcdata.config.credentials import load_credentials
@@ -13,6 +12,7 @@ from lcdata.config.settings import SETTINGS_FILE, Settings, load_settings
 from lcdata.errors import ConfigError, InputError
 from lcdata.providers import check_defaults
 from lcdata.runtime import NODE_TYPES
+from lcdata.workspace.loading import load_nodes
 
 
 def validate(*, project: ProjectFolder = HERE) -> int:
@@ -23,7 +23,7 @@ def validate(*, project: ProjectFolder = HERE) -> int:
     settings = _settings(root, errors)
     mask.add(settings.jwt_secret)
     _check_credentials(settings, errors, mask)
-    catalog = load_catalog(Path(settings.nodes_path), NODE_TYPES)
+    catalog = load_nodes(Path(settings.nodes_path), NODE_TYPES)
     count = len(catalog.nodes) + len(catalog.broken)
     if not count:
         errors.append(f"{settings.nodes_path}: there are no nodes; `lcdata init` makes some")

@@ -9,7 +9,7 @@ from lcdata.cli.options import HERE, NodeName, ProjectFolder
 from lcdata.cli.project import load
 from lcdata.errors import NotFoundError, did_you_mean
 from lcdata.workspace.editing import earlier_versions, files_of
-from lcdata.workspace.versions import Versions
+from lcdata.workspace.versions import Workspace
 
 
 def versions(name: NodeName, /, *, restore: int | None = None, project: ProjectFolder = HERE) -> None:
@@ -34,5 +34,5 @@ def versions(name: NodeName, /, *, restore: int | None = None, project: ProjectF
         raise NotFoundError(f'"{name}" has no version {restore}{did_you_mean("", map(str, earlier))}')
     else:
         drafts = {name: files_of(earlier[restore])}
-        trio.run(Versions(files.settings, files.types, files.catalog).save, drafts)
+        trio.run(Workspace(files.settings, files.types, files.catalog).save, drafts)
         output.result(f"{name} is back at version {restore}")

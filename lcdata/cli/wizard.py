@@ -17,7 +17,7 @@ from lcdata.errors import ConflictError, NotFoundError
 from lcdata.runtime import ProjectFiles, open_runtime
 from lcdata.workspace.authoring import require_authorable
 from lcdata.workspace.editing import check_name, node_file
-from lcdata.workspace.versions import Versions
+from lcdata.workspace.versions import Workspace
 
 Task = Literal["build", "edit", "enrich", "question", "agent", "pipeline"]
 
@@ -80,7 +80,7 @@ def wizard(
 
 def _offer(files: ProjectFiles, draft: dict[str, Any], yes: bool) -> None:
     name = draft["name"]
-    versions = Versions(files.settings, files.types, files.catalog)
+    versions = Workspace(files.settings, files.types, files.catalog)
     if not yes and os.isatty(0):
         output.write(output.STDERR, f"Save it as {versions.folder / name}? [y/N] ")
         yes = sys.stdin.readline().strip().lower() in ("y", "yes")

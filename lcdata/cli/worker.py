@@ -9,11 +9,11 @@ from contextlib import ExitStack, contextmanager
 import trio
 from prometheus_client import CollectorRegistry, start_http_server
 
-from lcdata._core.scopes import nursery_for_caller
+from lcdata._core.scopes import unwrapping_nursery
 from lcdata.cli import output
 from lcdata.cli.options import HERE, ProjectFolder
 from lcdata.cli.project import load
-from lcdata.cluster import from_cluster
+from lcdata.cluster import import_from_cluster
 from lcdata.errors import ConfigError
 from lcdata.runtime.telemetry.logs import json_logs
 from lcdata.runtime.telemetry.metrics import measure
@@ -30,14 +30,14 @@ def worker(*, metrics_port: int | None = None, project: ProjectFolder = HERE) ->
     metrics_port
         Serve Prometheus metrics on this port of `host`, with no token.
     """
-    files, open_worker = load(project), from_cluster("worker:open_worker")
+    files, open_worker = load(project), import_from_cluster("worker:open_worker")
     settings = files.settings
 
     async def serve() -> None:
-        async with open_worker(files) as worker, nursery_for_caller() as nursery:
+        async with open_worker(files) as worker, unwrapping_nursery() as nursery:
             if metrics_port is not None:
                 stack.enter_context(
-                    _metrics(measure(worker.runtime, worker.ledger), settings.host, metrics_port)
+                    _metrics(measure(worker.runtime, worker.run_registry), settings.host, metrics_port)
                 )
 
             async def work() -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from lcdata.errors import missing_extra
 
 
-def from_cluster(name: str) -> Any:
+def import_from_cluster(name: str) -> Any:
     """Blocks, to import it."""
     try:
         return resolve_name(f"{__name__}.{name}")

@@ -41,7 +41,7 @@ _PIN = """INSERT INTO audio_pins SELECT name, ?, NULL FROM clips WHERE name = AN
 ON CONFLICT DO NOTHING"""
 
 
-class StoredShelf:
+class ClusterAudioStore:
     fault = ""
 
     def __init__(self, database: Database, settings: Settings) -> None:

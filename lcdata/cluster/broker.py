@@ -10,8 +10,8 @@ import msgspec
 import trio
 from coredis.exceptions import RedisError, ResponseError, StreamConsumerGroupError, UnblockedError
 
-from lcdata._core.faults import sole
-from lcdata._core.scopes import FaultBarrier, nursery_for_caller
+from lcdata._core.faults import primary_error
+from lcdata._core.scopes import FaultBarrier, unwrapping_nursery
 from lcdata.cluster.connections import NETWORK_ERRORS, Connections, Word
 from lcdata.cluster.messages import Events, Message
 from lcdata.errors import StoreError
@@ -192,7 +192,7 @@ class Broker:
         except (RedisError, OSError, trio.TooSlowError, ExceptionGroup) as error:
             if isinstance(error, trio.TooSlowError):
                 self._connections.drop()
-            reason = str(sole(error, expected=NETWORK_ERRORS)) or "it does not answer"
+            reason = str(primary_error(error, expected=NETWORK_ERRORS)) or "it does not answer"
             self.fault = f"the broker cannot be used (cluster_url): {reason}"
             raise StoreError(self.fault) from None
         self.fault = ""
@@ -201,7 +201,7 @@ class Broker:
 
 @asynccontextmanager
 async def open_broker(url: str, name: str) -> AsyncIterator[Broker]:
-    async with nursery_for_caller() as nursery:
+    async with unwrapping_nursery() as nursery:
         await (broker := Broker(Connections(url, nursery), name)).capacity(1)
         yield broker
         nursery.cancel_scope.cancel()

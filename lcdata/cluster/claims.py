@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec.structs import astuple
 
 from lcdata.errors import BusyError, ConflictError
-from lcdata.store import Connection, Stored
+from lcdata.store import Connection, StoredRun
 from lcdata.store.records import stripped
 from lcdata.store.runs import COLUMNS
 
@@ -30,7 +30,7 @@ MIGRATIONS = [
     ],
     ["ALTER TABLE claims ADD unwritten BOOLEAN NOT NULL DEFAULT false"],
 ]
-MOST_ATTEMPTS = 3
+MAX_ATTEMPTS = 3
 _AGE = "extract(epoch FROM now() - renewed)::float"
 
 
@@ -46,7 +46,7 @@ class Claim(NamedTuple):
 
     @property
     def repeatable(self) -> bool:
-        return (self.idempotent or self.unwritten) and not self.cancelled and self.attempts < MOST_ATTEMPTS
+        return (self.idempotent or self.unwritten) and not self.cancelled and self.attempts < MAX_ATTEMPTS
 
 
 _SELECT = f"SELECT {', '.join(Claim._fields[:-1])}, {_AGE} AS age FROM claims"
@@ -60,7 +60,7 @@ _TAKE = f"""WITH was AS ({_SELECT} WHERE id = ? AND ticket = ? FOR UPDATE), take
     UPDATE claims SET owner = ?, attempts = was.attempts + 1, renewed = now(), unwritten = true FROM was
     WHERE claims.id = was.id AND (was.owner = '' OR (
         was.age >= ? AND (was.idempotent OR was.unwritten) AND NOT was.cancelled
-        AND was.attempts < {MOST_ATTEMPTS}
+        AND was.attempts < {MAX_ATTEMPTS}
     )) RETURNING was.id
 ), run AS (
     UPDATE runs SET status = 'running', record = coalesce(?, record), summary = coalesce(?, summary),
@@ -82,7 +82,7 @@ DELETE FROM runs WHERE id IN (SELECT id FROM claim) RETURNING 1"""
 
 
 async def accept(
-    execute: Execute, stored: Stored, ticket: str, idempotent: bool, owner: str, most: int = 2**62
+    execute: Execute, stored: StoredRun, ticket: str, idempotent: bool, owner: str, most: int = 2**62
 ) -> None:
     """`most` is how many jobs there may be."""
     run = [*astuple(await stripped(stored)), stored.status, most]
@@ -95,7 +95,7 @@ async def accept(
 
 
 async def take(
-    execute: Execute, id: str, ticket: str, owner: str, lease: float, running: Stored | None
+    execute: Execute, id: str, ticket: str, owner: str, lease: float, running: StoredRun | None
 ) -> tuple[Literal["gone", "held", "lost", "taken"], Claim | None]:
     """What a worker is to do with a job, and the claim as it was."""
     run: Sequence[Any] = [None] * 3
@@ -127,7 +127,7 @@ def every(db: Connection) -> list[Claim]:
     return [Claim(*row) for row in db.execute(_SELECT)]
 
 
-def finishing(ended: Stored, owner: str, lease: float = 0) -> tuple[str, list[Any]]:
+def finishing(ended: StoredRun, owner: str, lease: float = 0) -> tuple[str, list[Any]]:
     """Return the statement that stores the end of a run, whose audio has been left out already.
 
     It gives no row if the claim is no longer that owner's, or was renewed within `lease`.

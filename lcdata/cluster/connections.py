@@ -17,7 +17,7 @@ from coredis.connection import BaseConnection
 from coredis.exceptions import ConnectionError as BrokenError
 from coredis.exceptions import RedisError
 
-from lcdata._core.faults import sole
+from lcdata._core.faults import primary_error
 from lcdata.errors import ConfigError
 from lcdata.store.database import shown
 
@@ -66,7 +66,7 @@ class Connections:
             await trio.lowlevel.checkpoint_if_cancelled()  # coredis reports a cancelled handshake as a fault
             cause: BaseException = error  # whose own words name only the address
             while cause.__cause__:
-                cause = sole(cause.__cause__, expected=NETWORK_ERRORS)
+                cause = primary_error(cause.__cause__, expected=NETWORK_ERRORS)
             raise BrokenError(_ADDRESS.sub("", str(cause)) or "it hung up") from None
         return connection
 

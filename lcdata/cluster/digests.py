@@ -10,7 +10,7 @@ import lcdata
 from lcdata.catalog import Catalog, reachable
 
 _DATA = re.compile(r"\.(db|sqlite3?|log)$")  # a node may write to these
-_MOST_BYTES = 10_000_000
+_MAX_BYTES = 10_000_000
 
 
 class Digests:
@@ -32,11 +32,11 @@ def _digest(catalog: Catalog, name: str) -> str:
         for file in sorted(node.folder.rglob("*")):
             if file.relative_to(node.folder).as_posix() in written and not _DATA.search(file.name):
                 if file in node.files_read:  # the disk may be ahead of the catalog
-                    digest.update(node.files_read[file][:_MOST_BYTES])
+                    digest.update(node.files_read[file][:_MAX_BYTES])
                     continue
                 try:
                     with file.open("rb") as opened:
-                        digest.update(opened.read(_MOST_BYTES))
+                        digest.update(opened.read(_MAX_BYTES))
                 except OSError:  # a folder, or a file that an edit has just removed
                     continue
     return digest.hexdigest()

@@ -9,7 +9,7 @@ import msgspec
 from lcdata.cluster.messages import Events
 from lcdata.engine import Event, EventLog, Record, StepRecord
 from lcdata.errors import StepError
-from lcdata.store import Stored
+from lcdata.store import StoredRun
 from lcdata.store.records import is_intact, outline, summarized
 
 DIED = StepError("the process that had the run stopped answering, so it may be partly done", "interrupted")
@@ -54,7 +54,7 @@ def end_steps(
     return list(steps.values())
 
 
-def ended(stored: Stored, log: EventLog, error: StepError | None) -> Stored:
+def ended(stored: StoredRun, log: EventLog, error: StepError | None) -> StoredRun:
     """Failed with the error, or else cancelled."""
     if not is_intact(stored.record):
         stored = outline(stored, "its record is damaged")
@@ -67,7 +67,7 @@ def ended(stored: Stored, log: EventLog, error: StepError | None) -> Stored:
     return summarized(msgspec.structs.replace(stored, status=record.status, ended=1, record=encoded))
 
 
-def seconds_since(ended: Stored) -> float:
+def seconds_since(ended: StoredRun) -> float:
     record = msgspec.json.decode(ended.record, type=Record)
     return (datetime.now(UTC) - (record.ended_at or record.started_at)).total_seconds()
 

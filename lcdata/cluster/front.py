@@ -14,25 +14,25 @@ from lcdata.cluster import audio_store, claims, finalization
 from lcdata.cluster.digests import Digests
 from lcdata.cluster.member import Member, open_member
 from lcdata.cluster.messages import Events, Job, Reply
-from lcdata.cluster.remote_run import Mirror
+from lcdata.cluster.remote_run import RemoteRun
 from lcdata.config.documents import encode_json, is_large
 from lcdata.engine import EventLog, Run
 from lcdata.errors import BusyError, ClosingError, EventsLostError, StoreError
 from lcdata.runtime import ProjectFiles
-from lcdata.runtime.audio_store import Links, Shelf
-from lcdata.runtime.registry import Handle, Ledger, MaySee, RunOrigin, not_committed
-from lcdata.store import Connection, Stored, history, open_database
+from lcdata.runtime.audio_store import AudioLinks, AudioStore
+from lcdata.runtime.registry import RunHandle, RunOrigin, RunRegistry, VisibilityCheck, not_committed
+from lcdata.store import Connection, StoredRun, history, open_database
 
 _OVERDUE = 3  # sweeps for which a run's last events may lag behind its end in the store
 _PATIENCE = 10  # of a client, for the store to accept its run
 
 
-class Front(Ledger):
+class FrontEnd(RunRegistry):
     def __init__(self, member: Member) -> None:
         super().__init__(member.runtime, member.carrier)
         self._carrier, self._broker, self._nursery = member.carrier, member.carrier.broker, member.nursery
         self._digests = Digests()
-        self._mirrors: dict[str, Mirror] = {}
+        self._mirrors: dict[str, RemoteRun] = {}
         self._capacity, self._load, self._judge_from = 0, (0, 0), 0.0
 
     def load(self) -> tuple[int, int]:
@@ -60,7 +60,9 @@ class Front(Ledger):
             if mirror.attached:
                 mirror.stop()
 
-    async def submit(self, run: Run, chosen_id: bool, detached: bool = False, here: bool = False) -> Handle:
+    async def submit(
+        self, run: Run, chosen_id: bool, detached: bool = False, here: bool = False
+    ) -> RunHandle:
         if here:
             return await super().submit(run, chosen_id, detached)
         if not self.runtime.accepting:
@@ -75,7 +77,7 @@ class Front(Ledger):
             env=run.record.env,
             timeout=float(run.timeout),
             client=run.client,
-            origin=links.origin if isinstance(links, Links) else "",
+            origin=links.origin if isinstance(links, AudioLinks) else "",
             accepted_at=run.record.started_at,
             answering=run.answering,
             traceparent=run.traceparent,
@@ -107,11 +109,11 @@ class Front(Ledger):
         if await self.history.get(run.id) is None:
             raise not_committed(self.history.fault)
 
-    async def record(self, id: str, may_see: MaySee) -> bytes:
+    async def record(self, id: str, may_see: VisibilityCheck) -> bytes:
         mirror = await self._elsewhere(id, may_see)
         return await (mirror.refresh() if mirror else super().record(id, may_see))
 
-    async def events(self, id: str, may_see: MaySee) -> EventLog:
+    async def events(self, id: str, may_see: VisibilityCheck) -> EventLog:
         if mirror := await self._elsewhere(id, may_see):
             return mirror.log
         try:
@@ -119,7 +121,7 @@ class Front(Ledger):
         except EventsLostError:
             if (stored := await self.history.get(id)) is None:
                 raise
-            await (mirror := Mirror(stored, self._carrier, self._nursery)).catch_up()
+            await (mirror := RemoteRun(stored, self._carrier, self._nursery)).catch_up()
             if mirror.finished.is_set():
                 return mirror.log
             # An end is stored before it is announced, so the last events may be on their way.
@@ -127,7 +129,7 @@ class Front(Ledger):
                 raise
         return (await self._follow(stored)).log
 
-    async def cancel(self, id: str, path: str | None, may_see: MaySee) -> bytes:
+    async def cancel(self, id: str, path: str | None, may_see: VisibilityCheck) -> bytes:
         if (mirror := await self._elsewhere(id, may_see)) is None:
             return await super().cancel(id, path, may_see)
         if path is None:
@@ -192,7 +194,7 @@ class Front(Ledger):
         for ticket in await self._broker.lost(list(waiting)) if waiting else ():
             await self._carrier.end(waiting[ticket], finalization.DROPPED, lease)
 
-    async def _accept(self, stored: Stored, ticket: str, idempotent: bool) -> None:
+    async def _accept(self, stored: StoredRun, ticket: str, idempotent: bool) -> None:
         execute = partial(self._carrier.execute, patience=_PATIENCE)
         for again in (False, True):
             most = self._capacity + self.runtime.settings.max_queued_runs
@@ -204,7 +206,7 @@ class Front(Ledger):
                 if again or self._capacity <= known:
                     raise
 
-    async def _elsewhere(self, id: str, may_see: MaySee) -> Mirror | None:
+    async def _elsewhere(self, id: str, may_see: VisibilityCheck) -> RemoteRun | None:
         """The run, if it is going in another process."""
         if id in self.runtime.active:
             return None
@@ -215,13 +217,13 @@ class Front(Ledger):
             return await self._follow(stored)
         return self._mirrors[id] if may_see(self._mirrors[id].origin) else None
 
-    async def _follow(self, stored: Stored) -> Mirror:
+    async def _follow(self, stored: StoredRun) -> RemoteRun:
         # Later readers share the mirror, so it must be followed even if this one leaves.
         with trio.CancelScope(shield=True), suppress(StoreError):
             await (mirror := self._mirror(stored)).catch_up()
         return mirror
 
-    def _mirror(self, stored: Stored, fresh: bool = False) -> Mirror:
+    def _mirror(self, stored: StoredRun, fresh: bool = False) -> RemoteRun:
         async def follow() -> None:
             with mirror.fault_barrier():
                 await mirror.keep_up()
@@ -231,16 +233,16 @@ class Front(Ledger):
         if fresh and (old := self._mirrors.get(stored.id)) and old.started_at != stored.started_at:
             self._mirrors.pop(stored.id).finish(old.untold())  # history has dropped it
         if stored.id not in self._mirrors:
-            self._mirrors[stored.id] = mirror = Mirror(stored, self._carrier, self._nursery)
+            self._mirrors[stored.id] = mirror = RemoteRun(stored, self._carrier, self._nursery)
             self._nursery.start_soon(follow)
         return self._mirrors[stored.id]
 
 
 @asynccontextmanager
-async def open_front(files: ProjectFiles) -> AsyncIterator[tuple[Ledger, Shelf]]:
+async def open_front(files: ProjectFiles) -> AsyncIterator[tuple[RunRegistry, AudioStore]]:
     async with open_member(files, 0) as member:
         await (await open_database(files.settings.store_path, "audio_pins", audio_store.MIGRATIONS)).aclose()
-        front = Front(member)
+        front = FrontEnd(member)
         # A server that had this store alone may have died with runs going.
         await member.carrier.write(partial(history.recover, but="AND id NOT IN (SELECT id FROM claims)"))
         member.nursery.start_soon(member.read_inbox, front, front.receive, front.catch_up)

@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 import trio
 
-from lcdata._core.scopes import nursery_for_caller
+from lcdata._core.scopes import unwrapping_nursery
 from lcdata.cluster import claims
-from lcdata.cluster.audio_store import StoredShelf
+from lcdata.cluster.audio_store import ClusterAudioStore
 from lcdata.cluster.broker import open_broker
 from lcdata.cluster.messages import Events, Order, Reply
-from lcdata.cluster.run_store import RETRY, Carrier
+from lcdata.cluster.run_store import RETRY, ClusterRunStore
 from lcdata.config.settings import is_postgres
 from lcdata.errors import ConfigError, LcdataError, StoreError
 from lcdata.runtime import ProjectFiles, Runtime, open_runtime
-from lcdata.runtime.registry import Ledger
+from lcdata.runtime.registry import RunRegistry
 from lcdata.store import open_database
 from lcdata.store.opening import open_runs
 
@@ -28,13 +28,13 @@ logger = logging.getLogger("lcdata")
 
 class Member(NamedTuple):
     runtime: Runtime
-    carrier: Carrier
-    shelf: StoredShelf
+    carrier: ClusterRunStore
+    shelf: ClusterAudioStore
     nursery: trio.Nursery
 
     async def read_inbox(
         self,
-        ledger: Ledger,
+        run_registry: RunRegistry,
         on_news: Callable[[Events | Reply], None] = lambda news: None,
         on_return: Callable[[], None] = lambda: None,
     ) -> None:
@@ -58,18 +58,20 @@ class Member(NamedTuple):
                 if not isinstance(message, Order):
                     on_news(message)
                 elif message.what != "stop":
-                    self.nursery.start_soon(self._answer, ledger, message)
+                    self.nursery.start_soon(self._answer, run_registry, message)
                 elif message.id in self.runtime.active:
                     self.runtime.active[message.id].stop()
 
-    async def _answer(self, ledger: Ledger, order: Order) -> None:
+    async def _answer(self, run_registry: RunRegistry, order: Order) -> None:
         reply = Reply(order.id, order.number)
         try:
             # The front end that asks has checked who may see the run.
             if order.what == "record":
-                reply.record = await Ledger.record(ledger, order.id, lambda client: True)
+                reply.record = await RunRegistry.record(run_registry, order.id, lambda client: True)
             else:
-                reply.record = await Ledger.cancel(ledger, order.id, order.path, lambda client: True)
+                reply.record = await RunRegistry.cancel(
+                    run_registry, order.id, order.path, lambda client: True
+                )
         except LcdataError as error:
             reply.error, reply.code = str(error), error.code
         with suppress(StoreError):
@@ -87,16 +89,16 @@ async def open_member(files: ProjectFiles, capacity: int) -> AsyncIterator[Membe
     async with (
         open_runs(settings.store_path, shared=True) as database,
         open_broker(settings.cluster_url, name) as broker,
-        nursery_for_caller() as nursery,
+        unwrapping_nursery() as nursery,
     ):
         await (await open_database(settings.store_path, "cluster", claims.MIGRATIONS)).aclose()
-        carrier = Carrier(database, broker, settings, nursery)
+        carrier = ClusterRunStore(database, broker, settings, nursery)
         nursery.start_soon(carrier.renew_forever)
         if not capacity:  # a front end
             nursery.start_soon(carrier.maintain_forever)
         async with open_runtime(files) as runtime:
             try:
-                yield Member(runtime, carrier, StoredShelf(database, settings), nursery)
+                yield Member(runtime, carrier, ClusterAudioStore(database, settings), nursery)
             finally:
                 carrier.hurry()
         with trio.move_on_at(carrier.give_up_at):

@@ -13,17 +13,17 @@ import trio
 from lcdata._core.faults import report_fault
 from lcdata.cluster import claims, finalization
 from lcdata.cluster.messages import Events, Order, Reply
-from lcdata.cluster.run_store import RETRY, Carrier
+from lcdata.cluster.run_store import RETRY, ClusterRunStore
 from lcdata.engine import Record, Status
 from lcdata.errors import ConflictError, NotFoundError, StoreError
 from lcdata.runtime.registry import RunOrigin, status_in
-from lcdata.store import Stored
+from lcdata.store import StoredRun
 
 _numbers = itertools.count(1)
 
 
-class Mirror:
-    def __init__(self, stored: Stored, carrier: Carrier, nursery: trio.Nursery) -> None:
+class RemoteRun:
+    def __init__(self, stored: StoredRun, carrier: ClusterRunStore, nursery: trio.Nursery) -> None:
         self.id, self.origin, self._record = stored.id, RunOrigin.of(stored), stored.record
         self.started_at = stored.started_at  # tells it from a later run with its id
         self.log, self.finished = carrier.new_log(), trio.Event()
@@ -71,7 +71,7 @@ class Mirror:
         """For a run that has ended, whose result neither the broker nor history has any more."""
         if self.status not in ("pending", "running"):
             return self._record
-        stored = Stored(self.id, self.origin.client, "", "", 0, "", self._record)
+        stored = StoredRun(self.id, self.origin.client, "", "", 0, "", self._record)
         return finalization.ended(stored, self.log, finalization.UNTOLD).record
 
     @contextmanager

@@ -19,7 +19,7 @@ from lcdata.cluster.messages import Events, Order
 from lcdata.config.settings import MB, Settings
 from lcdata.engine import EventLog, Run
 from lcdata.errors import ConflictError, StepError, StoreError
-from lcdata.store import Connection, Database, History, Stored, runs
+from lcdata.store import Connection, Database, History, StoredRun, runs
 from lcdata.store.audio import without_audio
 from lcdata.store.database import DamagedStoreError
 from lcdata.store.records import LARGE_RECORD_BYTES, outline, prepared
@@ -43,7 +43,7 @@ class _Carried:
     lost: bool = False  # another has ended it, or taken it over
 
 
-class Carrier(History):
+class ClusterRunStore(History):
     def __init__(self, database: Database, broker: Broker, settings: Settings, nursery: trio.Nursery) -> None:
         super().__init__(database, settings.run_history, settings.run_history_mb)
         self.broker, self.lease = broker, float(settings.cluster_lease)
@@ -123,7 +123,7 @@ class Carrier(History):
             report_fault("store", error, run.mask, run_id=run.id)
         carried.lost = not carried.stored  # its claim then lapses, and a front end ends the run
 
-    async def _finish(self, carried: _Carried, ended: Stored) -> None:
+    async def _finish(self, carried: _Carried, ended: StoredRun) -> None:
         def unclaimed(db: Connection) -> bool:
             if (there := runs.find(db, ended.id)) is None and carried.entry is None:
                 runs.put(db, [ended])  # its claim could not be written

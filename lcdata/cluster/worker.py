@@ -19,8 +19,8 @@ from lcdata.cluster.run_store import RETRY
 from lcdata.engine import Run
 from lcdata.errors import LcdataError, StepError, StoreError
 from lcdata.runtime import ProjectFiles
-from lcdata.runtime.audio_store import Links
-from lcdata.runtime.registry import Ledger
+from lcdata.runtime.audio_store import AudioLinks
+from lcdata.runtime.registry import RunRegistry
 from lcdata.runtime.reload import watch
 from lcdata.store import history
 
@@ -31,7 +31,7 @@ logger = logging.getLogger("lcdata")
 
 class Worker:
     def __init__(self, member: Member) -> None:
-        self.runtime, self.ledger = member.runtime, Ledger(member.runtime, member.carrier)
+        self.runtime, self.run_registry = member.runtime, RunRegistry(member.runtime, member.carrier)
         self._member, self._carrier, self._broker = member, member.carrier, member.carrier.broker
         self._digests, self._leaving = Digests(), False
         self._room = trio.Semaphore(self.runtime.settings.max_concurrent_runs)
@@ -135,14 +135,14 @@ class Worker:
                 "it cannot read the job, since it is another version of lcdata", "version_mismatch"
             ) from None
         if not await self._has(job):
-            await self.runtime.versions.reload()  # the edit may be here already, and not yet noticed
+            await self.runtime.workspace.reload()  # the edit may be here already, and not yet noticed
             if not await self._has(job):
                 raise StepError(
                     f'its version of "{job.node}", of a node that this calls, or of lcdata is not the front '
                     "end's; give both the same files",
                     "version_mismatch",
                 )
-        clips = Links(self._member.shelf, job.origin)
+        clips = AudioLinks(self._member.shelf, job.origin)
         run = self.runtime.prepare(
             job.node,
             job.input,
@@ -158,9 +158,9 @@ class Worker:
         return run
 
     async def _has(self, job: Job) -> bool:
-        while catalog := self.runtime.versions.serving.get(job.node):
+        while catalog := self.runtime.workspace.serving.get(job.node):
             digest = await self._digests.of(catalog, job.node)
-            if self.runtime.versions.serving.get(job.node) is catalog:
+            if self.runtime.workspace.serving.get(job.node) is catalog:
                 return digest == job.digest
         return False
 
@@ -189,6 +189,6 @@ async def open_worker(files: ProjectFiles) -> AsyncIterator[Worker]:
     """Call its `work`. On the way out, runs that are still going are cancelled."""
     async with open_member(files, files.settings.max_concurrent_runs) as member:
         worker = Worker(member)
-        await member.nursery.start(watch, member.runtime.versions)
-        member.nursery.start_soon(member.read_inbox, worker.ledger)
+        await member.nursery.start(watch, member.runtime.workspace)
+        member.nursery.start_soon(member.read_inbox, worker.run_registry)
         yield worker

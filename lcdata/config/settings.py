@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from lcdata.config.credentials import passwords_in
-from lcdata.config.documents import Place, json_in, read_json, read_struct
+from lcdata.config.documents import Place, parse_fenced_json, read_json, read_struct
 from lcdata.config.durations import Duration
 from lcdata.errors import ConfigError
 
@@ -116,7 +116,7 @@ def load_settings(root: Path) -> Settings:
 
 def _list(text: str) -> object:
     try:
-        return json_in(text)
+        return parse_fenced_json(text)
     except ValueError:
         return [item.strip() for item in text.split(",") if item.strip()]
 

@@ -8,7 +8,7 @@ from lcdata.engine.execution import execute
 from lcdata.engine.live import TextReader
 from lcdata.engine.records import Record, Status, StepRecord
 from lcdata.engine.run import Frame, Run, Services
-from lcdata.engine.session import RATE, Said, Session, TurnClips
+from lcdata.engine.session import RATE, Session, TurnClipStore, Utterance
 from lcdata.engine.writes import Writes
 
 __all__ = [
@@ -19,13 +19,13 @@ __all__ = [
     "Frame",
     "Record",
     "Run",
-    "Said",
     "Services",
     "Session",
     "Status",
     "StepRecord",
     "TextReader",
-    "TurnClips",
+    "TurnClipStore",
+    "Utterance",
     "Writes",
     "execute",
     "holds",

@@ -63,7 +63,7 @@ async def call(frame: Frame, step: Call, scope: Scope) -> Any:
             _record_writes(context, frame, step, input, output)
     if context.chunks is not None:
         await context.chunks.close(completed=True)
-    if node.secret_outputs or frame.taps:
+    if node.secret_outputs or frame.subscriptions:
         _after_output(frame, node, output)
     return output
 
@@ -86,7 +86,7 @@ async def call_pipeline(frame: Frame, node: Node, body: Sequence, input: dict[st
     try:
         output = await sequence(frame, body, {"input": input})
         if secret:
-            frame.run.hide(output, secret)
+            frame.run.register_secrets(output, secret)
     finally:
         if frame.writes is not None and node.idempotent:
             frame.forget_writes()
@@ -134,8 +134,8 @@ def _record_writes(context: Context, frame: Frame, step: Call, input: dict[str, 
 
 
 def _after_output(frame: Frame, node: Node, output: dict[str, Any]) -> None:
-    frame.run.hide(output, node.secret_outputs)
+    frame.run.register_secrets(output, node.secret_outputs)
     # The last sentence need not wait for whatever steps follow this one in a nested pipeline.
-    for tap in frame.taps:
-        if tap.live.pieces:
-            tap.live.end()
+    for subscription in frame.subscriptions:
+        if subscription.live.pieces:
+            subscription.live.end()

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from lcdata._core.offload import charge
-from lcdata.config.documents import json_in
+from lcdata.config.documents import parse_fenced_json
 from lcdata.errors import StepError
 from lcdata.templates import to_text, truthy
 
@@ -41,7 +41,7 @@ def choose_case(value: Any, cases: Collection[str]) -> str:
 def label_of(value: Any) -> str:
     if isinstance(value, str) and "{" in value:
         with suppress(ValueError):
-            value = json_in(value)
+            value = parse_fenced_json(value)
     if isinstance(value, dict):
         keys = [key for key in _LABEL_KEYS if value.get(key) is not None] or (list(value) * (len(value) == 1))
         value = value[keys[0]] if keys else value

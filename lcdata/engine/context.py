@@ -55,7 +55,9 @@ class Context:
     @property
     def live_fields(self) -> set[str]:
         """The outputs that a later step is waiting to read as they are written."""
-        return {tap.path[0] for tap in self._frame.taps if len(tap.path) == 1}
+        return {
+            subscription.path[0] for subscription in self._frame.subscriptions if len(subscription.path) == 1
+        }
 
     def emit(self, kind: ChunkKind, data: Any, **details: Any) -> None:
         """Send a chunk. From then on the step is not retried. A large one leaves at the next `breathe`."""
@@ -75,10 +77,10 @@ class Context:
 
         Nothing is passed on from a node with a secret output, since no reader could mask it yet.
         """
-        for tap in () if self._frame.concealed else self._frame.taps:
-            if tap.path == (field,) and text:
+        for subscription in () if self._frame.concealed else self._frame.subscriptions:
+            if subscription.path == (field,) and text:
                 self._frame.mark_streamed()
-                tap.live.write(text)
+                subscription.live.write(text)
 
     def add_usage(self, input_tokens: int, output_tokens: int) -> None:
         run = self._frame.run
@@ -185,8 +187,8 @@ class Context:
         if attempts:
             parent.recovery = Recovery(attempts, parent.recovery)
         try:
-            taps = self._frame.taps if text == "ours" else ()
-            output: dict[str, Any] = await perform(parent, step, {}, parent.below(id), taps)
+            subscriptions = self._frame.subscriptions if text == "ours" else ()
+            output: dict[str, Any] = await perform(parent, step, {}, parent.below(id), subscriptions)
         finally:
             run.muted.discard(parent)
             self._frame.restreams |= parent.streamed

@@ -9,9 +9,9 @@ from lcdata._core.masking import StreamMask
 from lcdata.catalog import Call, Limits, Sequence, Value
 from lcdata.config.documents import Place
 from lcdata.engine.calls import call_pipeline
-from lcdata.engine.live import LiveText, Tap
+from lcdata.engine.live import LiveText, OutputSubscription
 from lcdata.engine.run import Frame, Run
-from lcdata.engine.steps import as_step_error, perform, within
+from lcdata.engine.steps import as_step_error, perform, run_with_retries
 from lcdata.errors import StepError
 
 
@@ -36,14 +36,14 @@ async def execute(run: Run) -> None:
 
 
 async def _root(run: Run) -> Any:
-    taps = (Tap(("response",), _Answer(run)),) if run.answering else ()
-    frame, node, input = Frame(run, None, "", taps), run.node, run.record.input
+    subscriptions = (OutputSubscription(("response",), _Answer(run)),) if run.answering else ()
+    frame, node, input = Frame(run, None, "", subscriptions), run.node, run.record.input
     if isinstance(node.body, Sequence):
         attempt = partial(call_pipeline, frame, node, node.body, input)
-        return await within(node.limits or Limits(), frame, attempt)
+        return await run_with_retries(node.limits or Limits(), frame, attempt)
     # Any other node runs as the only step, so that its chunks have a step to belong to.
     step = Call(id=node.name, place=Place(""), node=node.name, input=Value(None, lambda scope: dict(input)))
-    return await perform(frame, step, {}, node.name, taps)
+    return await perform(frame, step, {}, node.name, subscriptions)
 
 
 class _Answer(LiveText):

@@ -8,10 +8,10 @@ import trio
 
 from lcdata._core.offload import compute
 from lcdata.catalog import Call, Loop, Map, Parallel, Race, Sequence
-from lcdata.config.documents import json_in
+from lcdata.config.documents import parse_fenced_json
 from lcdata.engine.calls import call
 from lcdata.engine.choices import satisfied
-from lcdata.engine.live import taps_under
+from lcdata.engine.live import subscriptions_under
 from lcdata.engine.run import Frame
 from lcdata.engine.sequences import run_steps, sequence
 from lcdata.engine.steps import BODIES, exported, run_step
@@ -57,8 +57,8 @@ async def parallel(frame: Frame, step: Parallel, scope: Scope) -> dict[str, Any]
 
     async def run_branch(index: int) -> None:
         branch = step.branches[index]
-        taps = taps_under(branch.id, frame.taps)
-        outputs[branch.id] = await run_step(frame, branch, scope, frame.below(branch.id), taps)
+        subscriptions = subscriptions_under(branch.id, frame.subscriptions)
+        outputs[branch.id] = await run_step(frame, branch, scope, frame.below(branch.id), subscriptions)
 
     await _fan_out(len(step.branches), step.concurrency, run_branch)
     return outputs
@@ -138,7 +138,7 @@ async def map_over(frame: Frame, step: Map, scope: Scope) -> Any:
 def _items(over: Any, limit: int) -> list[Any]:
     if isinstance(over, str):
         with suppress(ValueError):
-            over = json_in(over)
+            over = parse_fenced_json(over)
     if over is None:
         return []
     if not isinstance(over, list):

@@ -71,12 +71,18 @@ class TextReader:
         return "".join(self._live.pieces[start:])
 
 
-class Tap(Struct, frozen=True):
+class OutputSubscription(Struct, frozen=True):
     """A request to a step: write the text at this path of your output here, as it comes."""
 
     path: tuple[str, ...]
     live: LiveText
 
 
-def taps_under(name: str, taps: tuple[Tap, ...]) -> tuple[Tap, ...]:
-    return tuple(Tap(tap.path[1:], tap.live) for tap in taps if len(tap.path) > 1 and tap.path[0] == name)
+def subscriptions_under(
+    name: str, subscriptions: tuple[OutputSubscription, ...]
+) -> tuple[OutputSubscription, ...]:
+    return tuple(
+        OutputSubscription(subscription.path[1:], subscription.live)
+        for subscription in subscriptions
+        if len(subscription.path) > 1 and subscription.path[0] == name
+    )

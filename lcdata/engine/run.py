@@ -17,10 +17,10 @@ import msgspec
 import trio
 from msgspec import Struct
 
-from lcdata._core.masking import LONGEST_SECRET, MASK, MOST_SECRETS, Mask
+from lcdata._core.masking import MASK, MAX_SECRET_LENGTH, MAX_SECRETS, Mask
 from lcdata._core.offload import AllowanceSpent, compute_in_thread, compute_on_loop
-from lcdata._core.resources import Shared
-from lcdata.audio.clips import Clips
+from lcdata._core.resources import ResourceCache
+from lcdata.audio.clips import ClipStore
 from lcdata.catalog import Catalog, Node, misspelt_inputs
 from lcdata.config.credentials import Environment
 from lcdata.config.documents import TooLargeError, encode_json, is_large
@@ -35,12 +35,12 @@ from lcdata.engine.encoding import (
     masked_value,
 )
 from lcdata.engine.events import Event, EventLog
-from lcdata.engine.live import LiveText, Tap
+from lcdata.engine.live import LiveText, OutputSubscription
 from lcdata.engine.records import Record, Status, StepRecord
-from lcdata.engine.session import Said, Session
+from lcdata.engine.session import Session, Utterance
 from lcdata.engine.writes import Recovery, Writes
 from lcdata.errors import ConflictError, InputError, NotFoundError, StepError, did_you_mean
-from lcdata.workspace.versions import Versions
+from lcdata.workspace.versions import Workspace
 
 # How long a run may compute before it lets other tasks, timers and cancels have a turn.
 SLICE = 0.0005
@@ -58,13 +58,13 @@ class Services(Struct, frozen=True):
     """What all runs of one runtime share."""
 
     settings: Settings
-    clips: Clips
-    shared: Shared
+    clips: ClipStore
+    shared: ResourceCache
     mask: Mask
     root: Path  # the project's folder
-    versions: Versions
+    workspace: Workspace
     session: Session | None = None
-    said: Said | None = None
+    said: Utterance | None = None
 
 
 class Frame:
@@ -85,17 +85,23 @@ class Frame:
         "scope",
         "started",
         "streamed",
-        "taps",
+        "subscriptions",
         "writes",
     )
     record: StepRecord
     started: float
 
-    def __init__(self, run: "Run", parent: "Frame | None", path: str, taps: tuple[Tap, ...] = ()) -> None:
+    def __init__(
+        self,
+        run: "Run",
+        parent: "Frame | None",
+        path: str,
+        subscriptions: tuple[OutputSubscription, ...] = (),
+    ) -> None:
         self.run = run
         self.parent = parent
         self.path = path
-        self.taps = taps
+        self.subscriptions = subscriptions
         self.catalog: Catalog = parent.catalog if parent else run.catalog
         self.depth: int = parent.depth if parent else 0
         self.awaited: LiveText | None = (
@@ -153,7 +159,7 @@ class Frame:
             frame.streamed, frame = True, frame.parent
 
 
-class Watcher(Protocol):
+class StepObserver(Protocol):
     """Is told of each step, in the task that runs it."""
 
     def step_started(self, frame: Frame) -> None: ...
@@ -186,7 +192,7 @@ class Run:
         self.trusted = trusted
         self.timeout = timeout
         self.mask = copy.copy(services.mask)
-        self.hide(input, node.secret_inputs)
+        self.register_secrets(input, node.secret_inputs)
         self.record = Record(
             run_id=id, node=node.name, env=env_name, input=input, started_at=datetime.now(UTC)
         )
@@ -204,7 +210,7 @@ class Run:
         self.budgets: dict[Frame, int] = {}  # the tokens that the steps under these may still spend
         self.answering = False  # the text of its `response` is also sent as `answer` events, as it is written
         self.traceparent = ""  # the caller's, in W3C's form
-        self.watcher: Watcher | None = None
+        self.watcher: StepObserver | None = None
         self.stops: list[tuple[str, float]] = []  # each cancel, of the "run" or a "step", and its seconds
         self.finished = trio.Event()
         self.started = trio.current_time()
@@ -227,12 +233,12 @@ class Run:
         self.log = earlier
         self._frames = dict.fromkeys(event.path for event in earlier.decoded() if event.path)
 
-    def hide(self, values: dict[str, Any], secret: frozenset[str]) -> None:
+    def register_secrets(self, values: dict[str, Any], secret: frozenset[str]) -> None:
         names = sorted(secret.intersection(values))
         if refused := [name for name in names if not self.mask.add(values[name], bounded=True)]:
             values.update(dict.fromkeys(refused, MASK))
             raise InputError(
-                f'"{refused[0]}": a run holds up to {MOST_SECRETS} secrets of {LONGEST_SECRET} characters; '
+                f'"{refused[0]}": a run holds up to {MAX_SECRETS} secrets of {MAX_SECRET_LENGTH} characters; '
                 'if this is none, declare it with "secret": false'
             )
 
@@ -252,7 +258,14 @@ class Run:
             event.step_id, event.node, event.path = frame.record.id, frame.record.node, frame.path
         self.log.append(encode(event) if masked else masked_struct(event, self.mask))
 
-    def start_step(self, parent: Frame, id: str, node: str | None, path: str, taps: tuple[Tap, ...]) -> Frame:
+    def start_step(
+        self,
+        parent: Frame,
+        id: str,
+        node: str | None,
+        path: str,
+        subscriptions: tuple[OutputSubscription, ...],
+    ) -> Frame:
         first = path
         while path in self._frames:
             self._repeats[first] = repeat = self._repeats.get(first, 1) + 1
@@ -260,7 +273,7 @@ class Run:
         if len(self._frames) >= (limit := self.services.settings.max_steps):
             raise StepError(f"the run has more than {limit} steps (max_steps)", "limit")
         now = datetime.now(UTC)
-        frame = self._frames[path] = Frame(self, parent, path, taps)
+        frame = self._frames[path] = Frame(self, parent, path, subscriptions)
         frame.started = trio.current_time()
         frame.record = StepRecord(id, node, path, "running", now)
         self.record.steps.append(frame.record)
@@ -351,7 +364,7 @@ class Run:
             self._large_steps.add(frame.path)
         try:
             if not secret.isdisjoint(input):
-                self.hide(input, secret)
+                self.register_secrets(input, secret)
         finally:  # only now, since a thread may be encoding the record
             frame.record.input = input
 

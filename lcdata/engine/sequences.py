@@ -6,7 +6,7 @@ import trio
 
 from lcdata._core.offload import compute
 from lcdata.catalog import Sequence, Step
-from lcdata.engine.live import LiveText, Tap, taps_under
+from lcdata.engine.live import LiveText, OutputSubscription, subscriptions_under
 from lcdata.engine.run import Frame
 from lcdata.engine.steps import exported, perform, recover, run_step
 from lcdata.engine.writes import ResumePoint, Scope, Writes
@@ -15,8 +15,8 @@ from lcdata.errors import StepError
 
 async def sequence(frame: Frame, step: Sequence, outer: Scope) -> Any:
     scope = dict(outer)
-    taps = _sources(step, frame.taps) if frame.taps else ()
-    await run_steps(frame, step.steps, scope, f"{frame.path}/" if frame.path else "", taps)
+    subscriptions = _sources(step, frame.subscriptions) if frame.subscriptions else ()
+    await run_steps(frame, step.steps, scope, f"{frame.path}/" if frame.path else "", subscriptions)
     if step.output is not None:
         return await compute(step.output.get, scope)
     if step.gives_all:
@@ -24,17 +24,21 @@ async def sequence(frame: Frame, step: Sequence, outer: Scope) -> Any:
     return scope[step.steps[-1].id]
 
 
-def _sources(step: Sequence, taps: tuple[Tap, ...]) -> tuple[Tap, ...]:
+def _sources(step: Sequence, subscriptions: tuple[OutputSubscription, ...]) -> tuple[OutputSubscription, ...]:
     """Turn taps on the sequence's output into taps on the steps that the text comes from."""
     if step.output is None:
-        return taps if step.gives_all else tuple(Tap((step.steps[-1].id, *t.path), t.live) for t in taps)
+        return (
+            subscriptions
+            if step.gives_all
+            else tuple(OutputSubscription((step.steps[-1].id, *t.path), t.live) for t in subscriptions)
+        )
     found = []
-    for tap in taps:
-        value, path = step.output, tap.path
+    for subscription in subscriptions:
+        value, path = step.output, subscription.path
         while path and path[0] in value.members:
             value, path = value.members[path[0]], path[1:]
         if value.reference is not None:
-            found.append(Tap(value.reference + path, tap.live))
+            found.append(OutputSubscription(value.reference + path, subscription.live))
     return tuple(found)
 
 
@@ -43,7 +47,7 @@ async def run_steps(
     steps: list[Step],
     scope: Scope,
     prefix: str,
-    taps: tuple[Tap, ...] = (),
+    subscriptions: tuple[OutputSubscription, ...] = (),
     iteration: int = 0,
     before: Scope | None = None,
 ) -> None:
@@ -59,7 +63,7 @@ async def run_steps(
     overlap = None
     for position in range(start, last + 1):
         step = steps[position]
-        own = taps_under(step.id, taps) if taps else ()
+        own = subscriptions_under(step.id, subscriptions) if subscriptions else ()
         additions = 0 if frame.writes is None else frame.writes.additions
         restreams, frame.restreams = frame.restreams, False
         try:
@@ -109,14 +113,14 @@ class _Overlap:
         self.failure: StepError | None = None
         self.streamed = False
 
-    async def start_with(self, producer: Step, taps: tuple[Tap, ...]) -> None:
+    async def start_with(self, producer: Step, subscriptions: tuple[OutputSubscription, ...]) -> None:
         """Run the producer, and the consumer beside it."""
         frame, consumer, scope, live = self.frame, self.consumer, self.scope, self.live
         fatal = None
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._consume, producer.id, nursery.cancel_scope)
             try:
-                tapped = (*taps, Tap(self.field, live))
+                tapped = (*subscriptions, OutputSubscription(self.field, live))
                 scope[producer.id] = await run_step(frame, producer, scope, self.prefix + producer.id, tapped)
             except StepError as error:
                 fatal = error

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import trio
 
-from lcdata.audio.clips import Clips
+from lcdata.audio.clips import ClipStore
 from lcdata.audio.pcm import to_wav
 
 RATE = 16000
@@ -22,7 +22,7 @@ class Session:
 
 
 @dataclass
-class Said:
+class Utterance:
     """What the person said or typed. The run knows it by `url`, which means nothing to any other run."""
 
     pcm: bytes = b""
@@ -32,9 +32,9 @@ class Said:
     url: str = field(default_factory=lambda: f"live:{uuid.uuid4().hex}")
 
 
-class TurnClips(NamedTuple):
-    clips: Clips
-    said: Said
+class TurnClipStore(NamedTuple):
+    clips: ClipStore
+    said: Utterance
     confirmed: trio.Event
 
     async def save(self, wav: bytes) -> str:

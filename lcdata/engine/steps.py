@@ -13,12 +13,12 @@ from typing import Any
 import trio
 from trio.lowlevel import checkpoint_if_cancelled
 
-from lcdata._core.faults import describe, report_fault, sole
+from lcdata._core.faults import describe, primary_error, report_fault
 from lcdata._core.offload import charge, compute
 from lcdata.catalog import Call, Limits, Step, Switch, Value, combine, exports
 from lcdata.config.documents import is_large
 from lcdata.engine.choices import choose_case, holds
-from lcdata.engine.live import Tap
+from lcdata.engine.live import OutputSubscription
 from lcdata.engine.run import Frame, Run
 from lcdata.engine.writes import Recovery, Scope, Writes
 from lcdata.errors import LcdataError, StepError
@@ -32,18 +32,25 @@ _FIRST_DELAY = 1.0
 _LONGEST_DELAY = 60.0
 
 
-async def run_step(parent: Frame, step: Step, scope: Scope, path: str, taps: tuple[Tap, ...] = ()) -> Any:
+async def run_step(
+    parent: Frame, step: Step, scope: Scope, path: str, subscriptions: tuple[OutputSubscription, ...] = ()
+) -> Any:
     try:
-        return await perform(parent, step, scope, path, taps)
+        return await perform(parent, step, scope, path, subscriptions)
     except StepError as error:
         if step.on_error is None:
             raise
         failure = error
-    return await recover(parent, step, failure, scope, path, taps)
+    return await recover(parent, step, failure, scope, path, subscriptions)
 
 
 async def recover(
-    parent: Frame, step: Step, error: StepError, scope: Scope, path: str, taps: tuple[Tap, ...] = ()
+    parent: Frame,
+    step: Step,
+    error: StepError,
+    scope: Scope,
+    path: str,
+    subscriptions: tuple[OutputSubscription, ...] = (),
 ) -> Any:
     """Run the step's handler, whose output stands in for the step's."""
     handler = step.on_error
@@ -63,7 +70,7 @@ async def recover(
         input=Value(None, lambda scope: report | handler.input.get(scope)),
     )
     handler_path = f"{path}/{handler.id}"
-    output = await perform(parent, call, scope, handler_path, taps, recovery)
+    output = await perform(parent, call, scope, handler_path, subscriptions, recovery)
     if attempts := _writes_of(parent, step, path) + _writes_of(parent, call, handler_path):
         _reuse_handled(parent, step, path, attempts).reuse(output, exported(step, scope))
     return output
@@ -116,7 +123,7 @@ async def perform(
     step: Step,
     scope: Scope,
     path: str,
-    taps: tuple[Tap, ...] = (),
+    subscriptions: tuple[OutputSubscription, ...] = (),
     recovery: Recovery | None = None,
 ) -> Any:
     """Run a step without its handler. A skipped step gives None."""
@@ -139,7 +146,7 @@ async def perform(
     except LcdataError as error:
         fault = error
     if case is not None:
-        return await run_step(parent, case, scope, path, taps)
+        return await run_step(parent, case, scope, path, subscriptions)
 
     limits, name, instant = step.limits, None, False
     if isinstance(step, Call):
@@ -148,7 +155,7 @@ async def perform(
         instant = getattr(node.body, "instant", False)
         if node.limits is not None:
             limits = combine(limits, node.limits)
-    frame = run.start_step(parent, step.id, name, path, taps)
+    frame = run.start_step(parent, step.id, name, path, subscriptions)
     frame.writes = earlier
     if recovery is not None:
         frame.recovery, recovery.handler = recovery, frame
@@ -164,7 +171,7 @@ async def perform(
                 if limits is None:
                     output = await body(frame, step, scope)
                 else:
-                    output = await within(limits, frame, partial(body, frame, step, scope))
+                    output = await run_with_retries(limits, frame, partial(body, frame, step, scope))
         if frame.scope is None or not frame.scope.cancel_called:
             large = None
             if is_large(output):
@@ -206,13 +213,13 @@ def _choose(step: Switch, scope: Scope) -> str:
 
 
 def _abandon(frame: Frame, status: Any, error: StepError | None = None) -> None:
-    for tap in frame.taps:
-        if tap.live.pieces:
-            tap.live.withdraw()
+    for subscription in frame.subscriptions:
+        if subscription.live.pieces:
+            subscription.live.withdraw()
     frame.run.end_step(frame, status, error=error)
 
 
-async def within(limits: Limits, frame: Frame, attempt: Callable[[], Awaitable[Any]]) -> Any:
+async def run_with_retries(limits: Limits, frame: Frame, attempt: Callable[[], Awaitable[Any]]) -> Any:
     """Make attempts, each under the timeout, until one succeeds or a fault is final."""
     delay = _FIRST_DELAY if limits.retry_delay is None else limits.retry_delay
     longest = max(delay, _LONGEST_DELAY)
@@ -257,7 +264,7 @@ async def _timed(timeout: float | None, frame: Frame, attempt: Callable[[], Awai
 
 
 def as_step_error(error: BaseException, run: Run) -> StepError:
-    error = sole(error)
+    error = primary_error(error)
     if isinstance(error, StepError):
         return error
     if isinstance(error, LcdataError):

@@ -5,7 +5,7 @@ from typing import Any
 from lcdata.catalog import Field
 from lcdata.engine import Context
 from lcdata.errors import StepError
-from lcdata.executors.provider_node import Provided, ProvidedKeys
+from lcdata.executors.provider_node import ProviderNode, ProviderNodeKeys
 from lcdata.providers.protocols import Embedder
 
 # This many texts of the greatest length stay under OpenAI's 300,000 tokens a request.
@@ -13,8 +13,8 @@ _BATCH = 32
 _BYTES_A_NUMBER = 10
 
 
-class Embedding(Provided):
-    Keys = ProvidedKeys
+class Embedding(ProviderNode):
+    Keys = ProviderNodeKeys
     kind = "embedding"
     example = {"input": {"text": {"type": "string", "required": True}}}
     inputs = {"text": Field(type="string"), "texts": Field(type="[]string")}

@@ -12,16 +12,16 @@ from lcdata.engine import Context, Services
 from lcdata.errors import Need, did_you_mean
 
 
-class ProvidedKeys(NodeKeys, kw_only=True):
+class ProviderNodeKeys(NodeKeys, kw_only=True):
     provider: Annotated[str, about("Else the environment's default, else local")] = ""
     model: Annotated[str, about("A model's name; for a local one also a repository or a path")] = ""
 
 
-class Provided(NodeType):
+class ProviderNode(NodeType):
     kind: ClassVar[str]
     pure = True
 
-    def __init__(self, keys: ProvidedKeys, source: Source) -> None:
+    def __init__(self, keys: ProviderNodeKeys, source: Source) -> None:
         known = providers.PROVIDERS[self.kind]
         if keys.provider and keys.provider not in known:
             hint = did_you_mean(keys.provider, known)

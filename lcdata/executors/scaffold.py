@@ -9,7 +9,7 @@ from lcdata.engine import Context
 from lcdata.errors import ForbiddenError, InputError, StepError
 from lcdata.workspace.authoring import require_authorable
 from lcdata.workspace.editing import check_name, files_of, node_file
-from lcdata.workspace.versions import require_sound
+from lcdata.workspace.versions import require_valid
 
 _NAME = {"name": Field(type="string", required=True)}
 _INPUTS = {
@@ -54,7 +54,7 @@ class Scaffold(NodeType):
             return await _create(context, check_name(input["name"]), input)
         if self._operation == "check":
             return await _check(context, input["name"], {"name": input["name"]} | input["config"])
-        versions, mask = context.services.versions, context.services.mask
+        versions, mask = context.services.workspace, context.services.mask
         catalog = await versions.reload()
         if self._operation == "list":
             nodes = [summary(catalog, name, mask) for name in catalog.nodes]
@@ -78,8 +78,8 @@ async def _check(context: Context, name: str, config: dict[str, Any]) -> dict[st
     """Whether a model could create it. Nothing is written."""
     reason = ""
     try:
-        catalog = await context.services.versions.try_out({name: {f"{name}.json": node_file(config)}})
-        require_sound(catalog, [name])
+        catalog = await context.services.workspace.try_out({name: {f"{name}.json": node_file(config)}})
+        require_valid(catalog, [name])
         require_authorable(catalog, name, context.settings)
     except (InputError, ForbiddenError) as error:
         reason = str(error)
@@ -101,7 +101,7 @@ async def _create(context: Context, name: str, input: dict[str, Any]) -> dict[st
         for catalog in catalogs:
             require_authorable(catalog, name, context.settings)
 
-    versions = context.services.versions
+    versions = context.services.workspace
     files = await trio.to_thread.run_sync(files_of, versions.folder / name)
     files |= {path: text.encode() for path, text in texts.items()} | {f"{name}.json": node_file(config)}
     await versions.save({name: files}, approve)

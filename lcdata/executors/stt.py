@@ -16,7 +16,7 @@ from lcdata.config.credentials import Environment
 from lcdata.config.settings import MB
 from lcdata.engine import Context, Services
 from lcdata.errors import StepError
-from lcdata.executors.provider_node import Provided, ProvidedKeys
+from lcdata.executors.provider_node import ProviderNode, ProviderNodeKeys
 from lcdata.net import Guard, Http, status_error
 from lcdata.providers.protocols import LiveTranscript, Transcriber, TranscribeRequest, Transcript
 
@@ -25,11 +25,11 @@ OnText = Callable[[str], None]
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
-class SttKeys(ProvidedKeys, kw_only=True):
+class SttKeys(ProviderNodeKeys, kw_only=True):
     language: Annotated[str, about("Such as en; else it is detected")] = ""
 
 
-class Stt(Provided):
+class Stt(ProviderNode):
     Keys = SttKeys
     kind = "stt"
     example = {"language": "en", "input": {"audio_url": {"type": "string", "required": True}}}

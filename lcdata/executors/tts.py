@@ -13,19 +13,19 @@ from lcdata.catalog import Field, Source, about
 from lcdata.config.credentials import Choice, Environment
 from lcdata.engine import Context, Services, TextReader
 from lcdata.errors import StepError
-from lcdata.executors.provider_node import Provided, ProvidedKeys
+from lcdata.executors.provider_node import ProviderNode, ProviderNodeKeys
 from lcdata.providers.protocols import Speaker, SpeakRequest
 
 _RATE_OF_SILENCE = 24000
 
 
-class TtsKeys(ProvidedKeys, kw_only=True):
+class TtsKeys(ProviderNodeKeys, kw_only=True):
     voice_id: Annotated[str, about("A voice's name; for a local one also a path")] = ""
     speed: Annotated[float, Meta(ge=0.25, le=4)] | None = None
     language: Annotated[str, about("The text's language, for finding sentence ends")] = "en"
 
 
-class Tts(Provided):
+class Tts(ProviderNode):
     Keys = TtsKeys
     kind = "tts"
     example = {"input": {"text": {"type": "string", "required": True}}}

@@ -10,7 +10,7 @@ from lcdata.engine import Context
 from lcdata.errors import StepError
 from lcdata.store import Connection, open_database, vectors
 
-MOST_RESULTS = 10_000
+MAX_RESULTS = 10_000
 _ID = {"id": Field(type="string", required=True)}
 _INPUTS = {
     "upsert": {
@@ -37,8 +37,8 @@ _OUTPUTS = {
 class VectorKeys(NodeKeys, kw_only=True):
     operation: Literal["create_index", "delete_index", "upsert", "search", "get", "delete"]
     index: Annotated[str, about("Its name, which may be a template")]
-    dimensions: Annotated[int, Meta(ge=0, le=vectors.MOST_DIMENSIONS)] = 0
-    top_k: Annotated[int, Meta(ge=0, le=MOST_RESULTS)] = 10
+    dimensions: Annotated[int, Meta(ge=0, le=vectors.MAX_DIMENSIONS)] = 0
+    top_k: Annotated[int, Meta(ge=0, le=MAX_RESULTS)] = 10
     replace: Annotated[bool, about("An upsert replaces all that the index holds")] = False
 
 
@@ -79,8 +79,8 @@ class Vector(NodeType):
                 added = vectors.upsert(db, index, entries, keys.replace)
                 return {"id": input.get("id"), "added": bool(added), "count": len(entries)}
             case "search":
-                if not 0 < (count := input.get("k") or keys.top_k or 10) <= MOST_RESULTS:
-                    raise StepError(f'"k" must be from 1 to {MOST_RESULTS}', "input")
+                if not 0 < (count := input.get("k") or keys.top_k or 10) <= MAX_RESULTS:
+                    raise StepError(f'"k" must be from 1 to {MAX_RESULTS}', "input")
                 results = vectors.search(db, index, input["vector"], count)
                 return {"results": results, "count": len(results)}
             case "get":

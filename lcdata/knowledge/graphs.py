@@ -19,7 +19,7 @@ from lcdata.store.graphs.rows import MIGRATIONS, Node, Rows, all_graphs
 T = TypeVar("T")
 
 GRAPH_NAME = re.compile(r"\w(?:[\w .:@()-]{0,198}[\w)])?")
-MOST_EMBEDDED = 512  # nodes that one search may embed, so that it does not wait for a whole import
+MAX_EMBEDDED = 512  # nodes that one search may embed, so that it does not wait for a whole import
 _BATCH = 32
 
 
@@ -83,7 +83,7 @@ class Graphs:
             if any(need.fatal for need in await shared.get(("needs", embedder, model), needs)):
                 return None
         label = f"{choice.provider}:{model}"
-        pending = await self.read(name, lambda rows: recall.unembedded(rows, label, MOST_EMBEDDED))
+        pending = await self.read(name, lambda rows: recall.unembedded(rows, label, MAX_EMBEDDED))
         for start in range(0, len(pending), _BATCH):
             nodes = pending[start : start + _BATCH]
             vectors = await embedder.embed([recall.text_of(node) for node in nodes], model)

@@ -11,13 +11,13 @@ from lcdata.catalog import Field, Source, about
 from lcdata.config.credentials import Environment
 from lcdata.engine import Context, Services
 from lcdata.errors import InputError, Need, NotFoundError
-from lcdata.executors.provider_node import Provided, ProvidedKeys
+from lcdata.executors.provider_node import ProviderNode, ProviderNodeKeys
 from lcdata.knowledge.graphs import Graphs, open_graphs
 from lcdata.store.graphs import reading
 from lcdata.store.graphs.operations import NAMES, read_operations
 from lcdata.store.graphs.rows import Rows
 
-MOST_RESULTS, DEEPEST = 100_000, 12
+MAX_RESULTS, DEEPEST = 100_000, 12
 
 _TEXT, _DEPTH = Field(type="string", required=True), Field(type="integer")
 _PART = {"nodes": "[]object", "edges": "[]object", "count": "integer", "text": "string"}
@@ -39,20 +39,20 @@ _OPERATIONS: dict[str, tuple[dict[str, Field], dict[str, str]]] = {
 }
 
 
-class KnowledgeKeys(ProvidedKeys, kw_only=True):
+class KnowledgeKeys(ProviderNodeKeys, kw_only=True):
     operation: Literal[
         "list", "get", "search", "neighbours", "neighbors", "paths", "patterns", "overview", "revisions",
         "apply", "undo", "delete",
     ]  # fmt: skip
     graph: Annotated[str, about("Its name, which may be a template; else the graph input")] = ""
     limit: (
-        Annotated[int, Meta(ge=1, le=MOST_RESULTS), about("The most results; 10 for a search, else 1000")]
+        Annotated[int, Meta(ge=1, le=MAX_RESULTS), about("The most results; 10 for a search, else 1000")]
         | None
     ) = None
     meaning: Annotated[bool, about("Search by meaning too, with an embedding model")] = True
 
 
-class Knowledge(Provided):
+class Knowledge(ProviderNode):
     Keys = KnowledgeKeys
     kind = "embedding"
     example = {

@@ -16,14 +16,14 @@ from trio_websocket import (
     wrap_client_stream,
 )
 
-from lcdata._core.faults import sole
+from lcdata._core.faults import primary_error
 from lcdata._core.scopes import on_cancel
 from lcdata.errors import StepError
 from lcdata.net.response import status_error
 from lcdata.net.trace import trace_headers
 
 _CONNECT_SECONDS = 5
-_MOST_BYTES = 16_000_000
+_MAX_BYTES = 16_000_000
 _READ_BYTES = 2**16  # a message of audio then takes one read, and not four
 _BROKEN = (HandshakeError, ConnectionClosed, OSError, ValueError, trio.BrokenResourceError, trio.TooSlowError)
 
@@ -54,7 +54,7 @@ async def open_socket(who: str, url: str, headers: Mapping[str, str]) -> AsyncIt
                     address.netloc.decode(),
                     address.raw_path.decode(),
                     extra_headers=[(name.encode(), value.encode()) for name, value in headers.items()],
-                    max_message_size=_MOST_BYTES,
+                    max_message_size=_MAX_BYTES,
                     receive_buffer_size=_READ_BYTES,
                 )
             async with on_cancel(hang_up):
@@ -67,7 +67,7 @@ async def open_socket(who: str, url: str, headers: Mapping[str, str]) -> AsyncIt
             if isinstance(group, BaseExceptionGroup):
                 raise group.split(_BROKEN)[1] or group from None
             raise
-        error = sole(group, expected=_BROKEN)
+        error = primary_error(group, expected=_BROKEN)
         if isinstance(error, ConnectionRejected):
             said = {name.decode("latin-1"): value.decode("latin-1") for name, value in error.headers}
             raise status_error(who, error.status_code, said, "it refused the socket") from None

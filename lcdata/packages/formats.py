@@ -16,7 +16,7 @@ from lcdata.workspace.editing import check_name, check_paths
 
 KIND, SUFFIX = "redstring-agent", ".redstring-agent"
 PACKAGE_FORMAT = INDEX_FORMAT = RECORD_FORMAT = 1
-MOST_BYTES, MOST_FILES = 50_000_000, 5000
+MAX_BYTES, MAX_FILES = 50_000_000, 5000
 
 _NUMBER, _LABELS = r"(0|[1-9][0-9]{0,8})", r"[0-9A-Za-z-]{1,30}(?:\.[0-9A-Za-z-]{1,30}){0,2}"
 _VERSION = re.compile(rf"{_NUMBER}\.{_NUMBER}\.{_NUMBER}(?:-({_LABELS}))?(?:\+{_LABELS})?")
@@ -141,8 +141,8 @@ def read_package(content: bytes) -> Package:
         if barred := [path for path in files if not may_travel(name, path)]:
             raise InputError(f"a package may not hold {name}/{barred[0]}")
     paths = [*nodes, *(f"{name}/{path}" for name, files in nodes.items() for path in files)]
-    if len(paths) - len(nodes) > MOST_FILES or len(nodes) > MOST_FILES:
-        raise InputError(f"it has more than {MOST_FILES} files")
+    if len(paths) - len(nodes) > MAX_FILES or len(nodes) > MAX_FILES:
+        raise InputError(f"it has more than {MAX_FILES} files")
     if len({path.casefold() for path in paths}) < len(paths):
         raise InputError("it has names that differ only in letter case")
     if listing.name not in nodes:
@@ -184,8 +184,8 @@ def _hash_of(document: dict[str, Any]) -> str:
 
 
 def _decode(content: bytes, newest: int) -> dict[str, Any]:
-    if len(content) > MOST_BYTES:
-        raise InputError(f"it is larger than {MOST_BYTES // 1_000_000} MB")
+    if len(content) > MAX_BYTES:
+        raise InputError(f"it is larger than {MAX_BYTES // 1_000_000} MB")
     try:
         document = msgspec.json.decode(content.removeprefix(codecs.BOM_UTF8), type=dict[str, Any])
         check_depth(document)

@@ -16,7 +16,7 @@ import msgspec
 import trio
 
 from lcdata import __version__
-from lcdata._core.resources import Shared
+from lcdata._core.resources import ResourceCache
 from lcdata.catalog import Catalog
 from lcdata.config.credentials import Environment
 from lcdata.engine import Services
@@ -67,7 +67,7 @@ def _benchmark(verdicts: list[Verdict]) -> Benchmark | None:
     return Benchmark(runs=len(verdicts), failed=len(verdicts) - len(times), p50_ms=p50, p90_ms=p90)
 
 
-class _Watched(Shared):
+class _Watched(ResourceCache):
     """Hands out providers that note what they are asked for. A mocked step never gets this far."""
 
     def __init__(self, calls: dict[tuple[str, str, str], Any]) -> None:

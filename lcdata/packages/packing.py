@@ -8,10 +8,10 @@ from lcdata.agents.formats import AgentKeys, MetaKeys
 from lcdata.catalog import Catalog, Node, NodeTypes, reachable
 from lcdata.config.documents import Place, read_struct
 from lcdata.errors import ForbiddenError, InputError, LcdataError
-from lcdata.packages.formats import MOST_BYTES, Nodes, Package, Results, may_travel, write_package
+from lcdata.packages.formats import MAX_BYTES, Nodes, Package, Results, may_travel, write_package
 from lcdata.packages.secrets import secrets_in
 from lcdata.workspace.editing import files_of, load_with
-from lcdata.workspace.versions import require_sound
+from lcdata.workspace.versions import require_valid
 
 
 def gather(catalog: Catalog, name: str, types: NodeTypes, mask: Mask) -> tuple[Nodes, list[str]]:
@@ -24,9 +24,9 @@ def gather(catalog: Catalog, name: str, types: NodeTypes, mask: Mask) -> tuple[N
             for path in node.folder.rglob("*")
             if path.is_symlink() or not path.is_dir()
         }
-        if sum(sizes.values()) > MOST_BYTES:
+        if sum(sizes.values()) > MAX_BYTES:
             largest = max(sizes, key=sizes.__getitem__)
-            raise InputError(f"a package holds up to {MOST_BYTES // 1_000_000} MB; the largest is {largest}")
+            raise InputError(f"a package holds up to {MAX_BYTES // 1_000_000} MB; the largest is {largest}")
         nodes = {
             node.name: {
                 path: data for path, data in files_of(node.folder).items() if may_travel(node.name, path)
@@ -58,7 +58,7 @@ def compiled(nodes: Nodes, types: NodeTypes) -> Catalog:
     """They must load with no other node, so a package cannot lean on what a project happens to have."""
     with tempfile.TemporaryDirectory() as empty:
         catalog = load_with(Path(empty), types, nodes)
-    require_sound(catalog, nodes)
+    require_valid(catalog, nodes)
     return catalog
 
 

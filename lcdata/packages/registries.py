@@ -14,13 +14,14 @@ from functools import cached_property
 from pathlib import Path
 
 from lcdata._core.masking import Mask
-from lcdata.catalog import NodeTypes, load_catalog
+from lcdata.catalog import NodeTypes
 from lcdata.config.settings import Settings
 from lcdata.errors import ConflictError, ForbiddenError, InputError, LcdataError
 from lcdata.packages import formats, packing
 from lcdata.packages.formats import Index, Listing, Package, precedence
 from lcdata.packages.starters import STARTER_AGENTS, starter_folder
 from lcdata.packages.transport import download, git, is_url, public, read_file, write_file
+from lcdata.workspace.loading import load_nodes
 
 BUILT_IN, INDEX = "builtin", "index.json"
 _REMOTE = re.compile(r"\w[\w+]*://|[\w.-]+@[\w.-]+:")
@@ -66,7 +67,7 @@ class Registry:
 class _BuiltIn(Registry):
     def __init__(self, types: NodeTypes) -> None:
         super().__init__(BUILT_IN)
-        catalog = load_catalog(starter_folder() / "nodes", types)
+        catalog = load_nodes(starter_folder() / "nodes", types)
         self._packages = {}
         for name in STARTER_AGENTS:
             node, (nodes, _) = catalog.node(name), packing.gather(catalog, name, types, Mask())

@@ -7,14 +7,15 @@ that a remaining node calls, is a conflict unless the plan is forced.
 import os
 from collections.abc import Sequence
 
-from lcdata.catalog import Catalog, load_catalog, reachable
+from lcdata.catalog import Catalog, reachable
 from lcdata.packages.formats import Nodes, Record
 from lcdata.packages.transaction import Plan
+from lcdata.workspace.loading import load_nodes
 
 
 def plan_removal(plan: Plan, names: Sequence[str]) -> None:
     """Fill in an empty plan. Raises NotFoundError for a package that is not installed."""
-    record, before = plan.installed.record, load_catalog(plan.folder, plan.types)
+    record, before = plan.installed.record, load_nodes(plan.folder, plan.types)
     leaving = {node: files for name in names for node, files in _nodes_of(plan, name, before).items()}
     staying = {name: releases for name, releases in record.packages.items() if name not in names}
     needed_by = {node: name for name in staying for node in _nodes_of(plan, name, before)}

@@ -7,14 +7,15 @@ lock, and goes on only if all that the plan rests on is still as it was.
 from collections.abc import Callable
 from pathlib import Path
 
-from lcdata.catalog import Catalog, NodeTypes, load_catalog
+from lcdata.catalog import Catalog, NodeTypes
 from lcdata.config.settings import Settings
 from lcdata.errors import ConflictError, LcdataError
 from lcdata.packages.formats import Package
 from lcdata.packages.installed import Installed
 from lcdata.workspace import editing, journal
 from lcdata.workspace.editing import Files
-from lcdata.workspace.versions import require_sound
+from lcdata.workspace.loading import load_nodes
+from lcdata.workspace.versions import require_valid
 
 
 class RecordChanged(ConflictError):
@@ -69,8 +70,8 @@ class Plan:
                         "the nodes changed in the meantime, so nothing was written; try again"
                     )
                 written = [node for node, files in self.drafts.items() if files is not None]
-                working = [n for n in load_catalog(self.folder, self.types).nodes if n not in self.may_break]
-                require_sound(self.catalog_after(), [*written, *working])
+                working = [n for n in load_nodes(self.folder, self.types).nodes if n not in self.may_break]
+                require_valid(self.catalog_after(), [*written, *working])
                 records = self.installed.changes_for(self.record, self.packages)
                 editing.replace(self._settings, self.drafts, records=records)
         except OSError as error:

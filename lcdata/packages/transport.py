@@ -12,7 +12,7 @@ from lcdata.config.credentials import child_environment
 from lcdata.config.settings import Settings
 from lcdata.errors import InputError, LcdataError, StepError
 from lcdata.net import Guard, Http
-from lcdata.packages.formats import MOST_BYTES
+from lcdata.packages.formats import MAX_BYTES
 
 PATIENCE = 300
 # Other transports, such as ext::, run programs.
@@ -34,7 +34,7 @@ def read_file(file: Path) -> bytes:
     """One byte past the limit, so that the reader of the format can refuse it."""
     try:
         with file.open("rb") as opened:
-            return opened.read(MOST_BYTES + 1)
+            return opened.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}") from None
 
@@ -60,10 +60,10 @@ def download(url: str, settings: Settings) -> bytes:
                 if reply.status != 200:
                     raise StepError(f"the server answered HTTP {reply.status}")
                 try:
-                    return await reply.read(MOST_BYTES)
+                    return await reply.read(MAX_BYTES)
                 except StepError as error:
                     if error.code == "limit":
-                        raise StepError(f"it is larger than {MOST_BYTES // 1_000_000} MB") from None
+                        raise StepError(f"it is larger than {MAX_BYTES // 1_000_000} MB") from None
                     raise
         raise StepError(f"it took more than {PATIENCE} s")
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import trio
 
-from lcdata._core.registry import Table
-from lcdata._core.resources import Shared
+from lcdata._core.registry import PluginRegistry
+from lcdata._core.resources import ResourceCache
 from lcdata.config.credentials import Choice, Environment
 from lcdata.errors import ConfigError, did_you_mean
 
@@ -42,7 +42,9 @@ _OWN = {
 }
 # Node type -> provider -> its class. Modules are imported on first use, because some take seconds.
 PROVIDERS = {
-    kind: Table(f"lcdata.providers.{kind}", {name: f"{__name__}.{target}" for name, target in own.items()})
+    kind: PluginRegistry(
+        f"lcdata.providers.{kind}", {name: f"{__name__}.{target}" for name, target in own.items()}
+    )
     for kind, own in _OWN.items()
 }
 
@@ -65,7 +67,7 @@ def choose(kind: str, own: Choice, env: Environment) -> Choice:
     return Choice(provider=provider, model=own.model or usual.model, voice_id=own.voice_id or usual.voice_id)
 
 
-async def connect(kind: str, provider: str, env: Environment, shared: Shared) -> Any:
+async def connect(kind: str, provider: str, env: Environment, shared: ResourceCache) -> Any:
     """The one instance of the provider for that environment."""
     if provider == "whisper" and not env.whisper_base_url:
         provider = "local"

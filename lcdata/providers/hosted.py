@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeVar
 import msgspec
 import trio
 
-from lcdata._core.faults import sole
+from lcdata._core.faults import primary_error
 from lcdata._core.masking import MASK, Mask
 from lcdata.audio.pcm import whole_samples
 from lcdata.errors import Need, StepError
@@ -53,7 +53,7 @@ class Hosted(Provider):
                 for _ in range(self.connections):
                     nursery.start_soon(self._open)
         except* StepError as group:
-            raise sole(group) from None
+            raise primary_error(group) from None
 
     async def _open(self) -> None:
         try:

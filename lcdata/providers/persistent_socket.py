@@ -11,7 +11,7 @@ from lcdata.net.sockets import open_socket
 from lcdata.providers.hosted import Hosted
 
 
-class KeptSocket:
+class PersistentSocket:
     def __init__(
         self, provider: Hosted, path: str, nursery: trio.Nursery, after: trio.Event | None = None
     ) -> None:

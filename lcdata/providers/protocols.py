@@ -10,7 +10,7 @@ from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
-from lcdata._core.resources import Shared
+from lcdata._core.resources import ResourceCache
 from lcdata.config.credentials import Environment
 from lcdata.errors import Need
 
@@ -18,7 +18,7 @@ from lcdata.errors import Need
 class Provider:
     """One instance serves all runs of an environment. It is made in a thread, and may have an `aclose`."""
 
-    def __init__(self, env: Environment, shared: Shared) -> None:
+    def __init__(self, env: Environment, shared: ResourceCache) -> None:
         self.env, self.shared = env, shared
 
     def needs(self, model: str = "", voice: str = "") -> list[Need]:

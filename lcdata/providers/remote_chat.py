@@ -15,7 +15,7 @@ import msgspec
 import trio
 
 from lcdata._core.masking import Mask
-from lcdata.config.documents import json_in
+from lcdata.config.documents import parse_fenced_json
 from lcdata.errors import StepError
 from lcdata.net import Response, status_error
 from lcdata.providers.protocols import ChatReply, ChatRequest, Provider, Tool, ToolCall
@@ -140,7 +140,7 @@ def tool_call(id: str | None, name: str, arguments: Any) -> ToolCall:
     id, fault = id or f"call_{secrets.token_hex(8)}", "the arguments must be a JSON object"
     if isinstance(arguments, str):
         try:
-            arguments = json_in(arguments) if arguments.strip() else None
+            arguments = parse_fenced_json(arguments) if arguments.strip() else None
         except ValueError as error:
             fault = f"the arguments are not valid JSON: {error}"
     if arguments is None or isinstance(arguments, dict):

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import httpx2
 import trio
 
-from lcdata._core.resources import Shared
+from lcdata._core.resources import ResourceCache
 from lcdata._core.scopes import on_cancel
 from lcdata.config.credentials import Environment
 from lcdata.errors import Need, StepError
@@ -34,7 +34,7 @@ class SdkChat(RemoteChat):
     chat_path: ClassVar[str]
     models_path: ClassVar[str]
 
-    def __init__(self, env: Environment, shared: Shared) -> None:
+    def __init__(self, env: Environment, shared: ResourceCache) -> None:
         super().__init__(env, shared)
         key, self._url = (
             getattr(env, self.key_field),

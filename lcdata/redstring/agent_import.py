@@ -6,7 +6,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from lcdata.agents.formats import DELEGATES, VALIDATES, AgentKeys, ConfigKeys, EdgeKeys, MemberKeys, edge_type
-from lcdata.agents.graph import MOST_EDGES, MOST_MEMBERS
+from lcdata.agents.graph import MAX_EDGES, MAX_MEMBERS
 from lcdata.catalog import NODE_NAME
 from lcdata.errors import InputError
 from lcdata.redstring.space import Box, Graph, Link, Prototype, Space, distinct, get, rest_of
@@ -63,8 +63,8 @@ def _slug(text: str) -> str:
 
 def _agent(space: Space, id: str, agents: dict[str, str]) -> Box:
     graph, name = space.graphs[id], agents[id]
-    if len(graph.instances) > MOST_MEMBERS or len(graph.links) > 2 * MOST_EDGES:  # routes are drawn too
-        limit = f"an agent has up to {MOST_MEMBERS} members and {MOST_EDGES} edges"
+    if len(graph.instances) > MAX_MEMBERS or len(graph.links) > 2 * MAX_EDGES:  # routes are drawn too
+        limit = f"an agent has up to {MAX_MEMBERS} members and {MAX_EDGES} edges"
         raise InputError(f'"{graph.name:.60}" is too large: {limit}; import it with --as graph')
 
     def note(text: str) -> None:

@@ -9,10 +9,16 @@ from msgspec import Meta, Struct
 from lcdata.errors import InputError
 from lcdata.redstring.space import Box, Graph, Instance, Link, Prototype, Space, distinct, get
 from lcdata.store.graphs.layout import Position
-from lcdata.store.graphs.operations import LONGEST_DESCRIPTION, LONGEST_NAME, AddEdge, AddNode, Operation
+from lcdata.store.graphs.operations import (
+    MAX_DESCRIPTION_LENGTH,
+    MAX_NAME_LENGTH,
+    AddEdge,
+    AddNode,
+    Operation,
+)
 from lcdata.store.graphs.rows import Edge, Node, key_of
 
-Stored = Mapping[str, tuple[list[Node], list[Edge]]]  # by graph, the main one first
+StoredRun = Mapping[str, tuple[list[Node], list[Edge]]]  # by graph, the main one first
 _CONFIDENCE = Annotated[float, Meta(ge=0, le=1)]
 
 
@@ -21,7 +27,7 @@ class Batch(Struct):
     positions: dict[str, Position] = {}
 
 
-def to_space(stored: Stored) -> Space:
+def to_space(stored: StoredRun) -> Space:
     space = Space(active=f"graph/{next(iter(stored))}")
     for name, (nodes, edges) in stored.items():
         id = f"graph/{name}"
@@ -66,7 +72,7 @@ def from_space(space: Space, name: str | None, unnamed: str) -> dict[str, Batch]
     main = next(marked, space.outermost(ids)[0])
     ids.sort(key=lambda id: id != main)
     wanted = [_graph_name(space.graphs[id].name) or _graph_name(unnamed) or "imported" for id in ids]
-    names = dict(zip(ids, distinct([name or wanted[0], *wanted[1:]], LONGEST_NAME), strict=True))
+    names = dict(zip(ids, distinct([name or wanted[0], *wanted[1:]], MAX_NAME_LENGTH), strict=True))
     for id, graph in space.graphs.items():
         if id not in names:
             space.notes.append(f'dropped the empty graph "{graph.name:.60}"')
@@ -81,14 +87,14 @@ def _batch(space: Space, id: str, graphs: dict[str, str]) -> Batch:
     def note(text: str) -> None:
         space.notes.append(f"{graphs[id]}: {text}")
 
-    def fitted(text: str, what: str, longest: int = LONGEST_NAME) -> str:
+    def fitted(text: str, what: str, longest: int = MAX_NAME_LENGTH) -> str:
         if len(text) > longest:
             note(f'cut the {what} "{text:.40}…" from {len(text)} to {longest} characters')
         return text[:longest].rstrip()
 
     prototypes = [space.prototypes[instance.prototype] for instance in graph.instances.values()]
     wanted = [fitted(_line(prototype.name), "name") or "Unnamed" for prototype in prototypes]
-    names = dict(zip(graph.instances, distinct(wanted, LONGEST_NAME, key=key_of), strict=True))
+    names = dict(zip(graph.instances, distinct(wanted, MAX_NAME_LENGTH, key=key_of), strict=True))
     for (at, instance), prototype, was in zip(graph.instances.items(), prototypes, wanted, strict=True):
         name, extras, where = names[at], prototype.extras, f'node "{was:.60}"'
         if name != was:
@@ -102,7 +108,7 @@ def _batch(space: Space, id: str, graphs: dict[str, str]) -> Batch:
             AddNode(
                 name=name,
                 type=fitted(_line(prototype.type), "type"),
-                description=fitted(prototype.description, "description", LONGEST_DESCRIPTION),
+                description=fitted(prototype.description, "description", MAX_DESCRIPTION_LENGTH),
                 confidence=get(extras, where, _CONFIDENCE, "confidence"),
                 definition=fitted(absent, "definition") if inner is None else graphs[inner],
                 data=get(extras, where, dict, "data") or {},
@@ -136,4 +142,4 @@ def _line(text: str) -> str:
 
 def _graph_name(text: str) -> str:
     allowed = re.sub(r" ?[^\w .:@()-]+ ?", " ", text).lstrip(" .:@()-")
-    return allowed[:LONGEST_NAME].rstrip(" .:@(-")
+    return allowed[:MAX_NAME_LENGTH].rstrip(" .:@(-")

@@ -25,7 +25,7 @@ from lcdata.redstring.space import (
 )
 from lcdata.store.graphs.rows import Direction
 
-MOST_BYTES = 50_000_000
+MAX_BYTES = 50_000_000
 NEWEST_MAJOR = 4
 
 _BOXES = dict[str, dict[str, Any]]
@@ -48,8 +48,8 @@ def read(content: bytes) -> Space:
 
 
 def _decoded(content: bytes) -> Box:
-    if len(content) > MOST_BYTES:
-        raise InputError(f"the file is larger than {MOST_BYTES // 1_000_000} MB")
+    if len(content) > MAX_BYTES:
+        raise InputError(f"the file is larger than {MAX_BYTES // 1_000_000} MB")
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise InputError("the file is UTF-16 text; save it as UTF-8")
     try:

@@ -52,7 +52,7 @@ class Clip(NamedTuple):
     held: bytes | None = None  # in memory, because the disk would not take it
 
 
-class Shelf(Protocol):
+class AudioStore(Protocol):
     fault: str
 
     async def put(self, audio: bytes, suffix: str, run_id: str = "") -> str:
@@ -74,7 +74,7 @@ class Shelf(Protocol):
     async def sweep_forever(self) -> None: ...
 
 
-class FileShelf:
+class FileAudioStore:
     def __init__(self, settings: Settings, is_active: Callable[[str], bool]) -> None:
         """Blocks, to take over what an earlier server left. `is_active` says whether a run has yet to end."""
         self.fault = ""
@@ -185,10 +185,10 @@ class FileShelf:
                 (self._folder / name).unlink()
 
 
-class Links(NamedTuple):
-    """A run's `Clips`: the shelf, under the address by which the client knows this server."""
+class AudioLinks(NamedTuple):
+    """A run's `ClipStore`: the shelf, under the address by which the client knows this server."""
 
-    shelf: Shelf
+    shelf: AudioStore
     origin: str
 
     def url_of(self, name: str) -> str:

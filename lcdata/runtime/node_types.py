@@ -1,6 +1,6 @@
 """The table of node types."""
 
-from lcdata._core.registry import Table
+from lcdata._core.registry import PluginRegistry
 from lcdata.catalog import NodeTypes
 
 OWN = {
@@ -21,4 +21,4 @@ OWN = {
     "knowledge": "lcdata.knowledge.node:Knowledge",
     "druid": "lcdata.agents.druid.node:Druid",
 }
-NODE_TYPES: NodeTypes = Table("lcdata.node_types", OWN)
+NODE_TYPES: NodeTypes = PluginRegistry("lcdata.node_types", OWN)

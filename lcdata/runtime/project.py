@@ -5,11 +5,12 @@ from pathlib import Path
 from msgspec import Struct
 
 from lcdata._core.masking import Mask
-from lcdata.catalog import Catalog, NodeTypes, load_catalog
+from lcdata.catalog import Catalog, NodeTypes
 from lcdata.config.credentials import Credentials, load_credentials
 from lcdata.config.settings import Settings, load_settings
 from lcdata.providers import check_defaults
 from lcdata.runtime.node_types import NODE_TYPES
+from lcdata.workspace.loading import load_nodes
 
 
 class ProjectFiles(Struct, frozen=True):
@@ -29,5 +30,5 @@ def read_project(root: Path, types: NodeTypes = NODE_TYPES, only: str | None = N
     credentials = load_credentials(settings.credentials_path, settings.nodes_path)
     for name, env in credentials.environments.items():
         check_defaults(name, env)
-    catalog = load_catalog(Path(settings.nodes_path), types, only)
+    catalog = load_nodes(Path(settings.nodes_path), types, only)
     return ProjectFiles(root, settings, credentials, types, catalog)

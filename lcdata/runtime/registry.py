@@ -18,7 +18,7 @@ from lcdata.config.settings import MB
 from lcdata.engine import EventLog, Run, Status
 from lcdata.errors import BusyError, ConflictError, EventsLostError, NotFoundError, StepError, StoreError
 from lcdata.runtime.runtime import Runtime
-from lcdata.store import History, RunPage, RunQuery, Stored, summary_of
+from lcdata.store import History, RunPage, RunQuery, StoredRun, summary_of
 from lcdata.store.records import LARGE_RECORD_BYTES
 
 REPLAY_SECONDS = 300
@@ -37,17 +37,17 @@ class RunOrigin(NamedTuple):
     env: str
 
     @classmethod
-    def of(cls, run: Run | Stored) -> "RunOrigin":
-        if isinstance(run, Stored):
+    def of(cls, run: Run | StoredRun) -> "RunOrigin":
+        if isinstance(run, StoredRun):
             return cls(run.client, run.node, run.env)
         return cls(run.client, run.record.node, run.record.env)
 
 
 # Whether the caller may see a run. Any other run is, to them, not there.
-MaySee = Callable[[RunOrigin], bool]
+VisibilityCheck = Callable[[RunOrigin], bool]
 
 
-class Handle(Protocol):
+class RunHandle(Protocol):
     """A run that has been submitted. It may be going in another process."""
 
     id: str
@@ -65,7 +65,7 @@ class Handle(Protocol):
     async def cancel_step(self, path: str) -> None: ...
 
 
-async def committed_record(run: Handle) -> bytes:
+async def committed_record(run: RunHandle) -> bytes:
     """Return the run's record as it stands. If that has a result, wait until the result is stored."""
     await _wait_until_stored(run)
     if isinstance(run, Run) and run.finished.is_set() and _is_large(run):
@@ -77,7 +77,7 @@ def _is_large(run: Run) -> bool:
     return bool(run.log.dropped) or run.log.size > LARGE_RECORD_BYTES or is_large(run.record.input)
 
 
-async def _wait_until_stored(run: Handle) -> None:
+async def _wait_until_stored(run: RunHandle) -> None:
     if run.status not in ("pending", "running"):
         await run.finished.wait()
 
@@ -88,7 +88,7 @@ def not_committed(cause: str) -> StoreError:
     )
 
 
-def _is_retry(run: Run, stored: Stored) -> bool:
+def _is_retry(run: Run, stored: StoredRun) -> bool:
     """Return whether `run` repeats a request that was refused because it could not be stored."""
     refused = msgspec.json.decode(stored.summary or b"{}").get("error_code") == _NOT_ACCEPTED
     return bool(refused) and RunOrigin.of(run) == RunOrigin.of(stored)
@@ -108,10 +108,10 @@ class _Ended(NamedTuple):
     size: int
 
 
-class Ledger:
+class RunRegistry:
     def __init__(self, runtime: Runtime, history: History) -> None:
         self.runtime, self.history = runtime, history
-        runtime.keeper = self
+        runtime.recorder = self
         self._ended: OrderedDict[str, _Ended] = OrderedDict()
         self._size = 0
         self._claimed: set[str] = set()
@@ -146,7 +146,9 @@ class Ledger:
         """Cancel those."""
         self.runtime.close()
 
-    async def submit(self, run: Run, chosen_id: bool, detached: bool = False, here: bool = False) -> Handle:
+    async def submit(
+        self, run: Run, chosen_id: bool, detached: bool = False, here: bool = False
+    ) -> RunHandle:
         """Start a prepared run. An id that the client chose must be new. With `here`, no worker gets it.
 
         A detached run has been committed when this returns. If it cannot be, this raises StoreError, and the
@@ -217,7 +219,7 @@ class Ledger:
             fields |= {"error": run.mask.text(record.error), "error_code": record.error_code}
         logger.info("run %s", record.status, extra={"fields": fields})
 
-    async def record(self, id: str, may_see: MaySee) -> bytes:
+    async def record(self, id: str, may_see: VisibilityCheck) -> bytes:
         if (run := self._going(id, may_see)) is not None:
             return await committed_record(run)
         stored = await self.history.get(id)
@@ -227,7 +229,7 @@ class Ledger:
             )
         return stored.record
 
-    async def events(self, id: str, may_see: MaySee) -> EventLog:
+    async def events(self, id: str, may_see: VisibilityCheck) -> EventLog:
         self._forget()
         if (run := self._going(id, may_see)) is not None:
             return run.log
@@ -236,7 +238,7 @@ class Ledger:
         await self.record(id, may_see)
         raise EventsLostError(f'the events of run "{id}" are no longer kept; its record is')
 
-    async def cancel(self, id: str, path: str | None, may_see: MaySee) -> bytes:
+    async def cancel(self, id: str, path: str | None, may_see: VisibilityCheck) -> bytes:
         """Stop the run or one step, unless the run has ended. Gives the record once that work has stopped."""
         run = self._going(id, may_see)
         if run is None:
@@ -265,7 +267,7 @@ class Ledger:
             room -= 0 if query.summary else len(encoded)
         return replace(page, rows=rows)
 
-    def _going(self, id: str, may_see: MaySee) -> Run | None:
+    def _going(self, id: str, may_see: VisibilityCheck) -> Run | None:
         run = self.runtime.active.get(id)
         return run if run is not None and may_see(RunOrigin.of(run)) else None
 

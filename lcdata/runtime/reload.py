@@ -10,13 +10,13 @@ import trio
 from lcdata._core.faults import report_fault
 from lcdata._core.scopes import FaultBarrier
 from lcdata.errors import ConfigError
-from lcdata.workspace.versions import Versions
+from lcdata.workspace.versions import Workspace
 
 logger = logging.getLogger("lcdata")
 
 
 async def watch(
-    versions: Versions,
+    versions: Workspace,
     after_first: Callable[[], None] | None = None,
     task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
 ) -> None:
@@ -52,7 +52,7 @@ async def watch(
             stop.set()
 
 
-async def _reload_and_log(versions: Versions) -> None:
+async def _reload_and_log(versions: Workspace) -> None:
     before = set(versions.newest.problems)
     try:
         await versions.reload()

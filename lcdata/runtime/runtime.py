@@ -12,9 +12,9 @@ import trio
 
 from lcdata._core.faults import CURRENT_RUN, RunContext
 from lcdata._core.offload import compute
-from lcdata._core.resources import Shared
-from lcdata._core.scopes import FaultBarrier, nursery_for_caller
-from lcdata.audio.clips import ClipFiles, Clips
+from lcdata._core.resources import ResourceCache
+from lcdata._core.scopes import FaultBarrier, unwrapping_nursery
+from lcdata.audio.clips import ClipStore, TemporaryClipStore
 from lcdata.catalog import Catalog
 from lcdata.config.documents import check_depth
 from lcdata.engine import Run, Services, Status, execute
@@ -23,7 +23,7 @@ from lcdata.runtime import failures
 from lcdata.runtime.admission import Admission, memory_of
 from lcdata.runtime.project import ProjectFiles
 from lcdata.runtime.telemetry.stalls import StallMonitor, attribute_stalls_to, monitor_stalls
-from lcdata.workspace.versions import Versions
+from lcdata.workspace.versions import Workspace
 
 if TYPE_CHECKING:
     from lcdata.runtime.telemetry.metrics import Metrics
@@ -33,7 +33,7 @@ _ENDPOINTS = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT
 RUN_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:@-]{0,127}")
 
 
-class Keeper(Protocol):
+class RunRecorder(Protocol):
     """Follows every run, to store it."""
 
     def note(self, run: Run) -> None:
@@ -45,17 +45,17 @@ class Keeper(Protocol):
 
 class Runtime:
     def __init__(
-        self, files: ProjectFiles, nursery: trio.Nursery, clips: Clips, stalls: StallMonitor
+        self, files: ProjectFiles, nursery: trio.Nursery, clips: ClipStore, stalls: StallMonitor
     ) -> None:
         self.settings, self.credentials = files.settings, files.credentials
-        self.versions = Versions(files.settings, files.types, files.catalog)
+        self.workspace = Workspace(files.settings, files.types, files.catalog)
         mask = files.mask()
-        self.services = Services(files.settings, clips, Shared(), mask, files.root, self.versions)
+        self.services = Services(files.settings, clips, ResourceCache(), mask, files.root, self.workspace)
         self.admission = Admission(
             self.settings.max_concurrent_runs, self.settings.max_queued_runs, self.settings.max_queued_mb
         )
         self.stalls = stalls
-        self.keeper: Keeper | None = None
+        self.recorder: RunRecorder | None = None
         self.metrics: Metrics | None = None
         self.tracing: Tracing | None = None
         self.active: dict[str, Run] = {}
@@ -76,7 +76,7 @@ class Runtime:
         timeout: float | None = None,
         trusted: bool = False,
         client: str = "",
-        clips: Clips | None = None,
+        clips: ClipStore | None = None,
         catalog: Catalog | None = None,
         input_checked: bool = False,
     ) -> Run:
@@ -84,7 +84,7 @@ class Runtime:
 
         With `input_checked`, the caller has already passed the input through `checked` for this `catalog`.
         """
-        catalog = catalog or self.versions.catalog_of(name)
+        catalog = catalog or self.workspace.catalog_for(name)
         node, env = catalog.node(name), env or self.settings.env
         if run_id and not RUN_ID.fullmatch(run_id):
             raise InputError('a run id has up to 128 letters, digits and "_.:@-", and starts with no mark')
@@ -104,7 +104,7 @@ class Runtime:
     def checked(self, name: str, input: dict[str, Any], catalog: Catalog | None = None) -> dict[str, Any]:
         """The input, converted in place. It may be called in a thread."""
         try:
-            return (catalog or self.versions.catalog_of(name)).node(name).check_input(input, False)
+            return (catalog or self.workspace.catalog_for(name)).node(name).check_input(input, False)
         except InputError as error:
             raise InputError(self.services.mask.text(str(error))) from None
 
@@ -147,9 +147,9 @@ class Runtime:
 
     def _note(self, run: Run, status: Status) -> None:
         run.record.status = status
-        if self.keeper is not None and run.hold is None:
+        if self.recorder is not None and run.hold is None:
             with FaultBarrier("store", mask=run.mask, run_id=run.id):
-                self.keeper.note(run)
+                self.recorder.note(run)
 
     async def _carry(self, run: Run, turn: trio.Event | None) -> None:
         """Take a run from its admission to its final event. No fault in it reaches the nursery."""
@@ -170,8 +170,8 @@ class Runtime:
                             spans.end()
                     if run.hold is not None:
                         await run.hold.wait()
-                    if self.keeper is not None and run.hold is None:
-                        stored = await _store(self.keeper, run)
+                    if self.recorder is not None and run.hold is None:
+                        stored = await _store(self.recorder, run)
             finally:
                 del self.active[run.id]
                 _announce(run, stored)
@@ -198,11 +198,11 @@ class Runtime:
                 failures.fail(run, barrier.error)
 
 
-async def _store(keeper: Keeper, run: Run) -> bool:
+async def _store(recorder: RunRecorder, run: Run) -> bool:
     """Store a run that has its result, with a second attempt after a fault. Returns whether it was stored."""
     for _ in range(2):
         with FaultBarrier("store") as barrier:
-            await keeper.keep(run)
+            await recorder.keep(run)
         if barrier.error is None:
             return True
     return False
@@ -222,15 +222,15 @@ def _announce(run: Run, stored: bool) -> None:
 
 
 @asynccontextmanager
-async def open_runtime(files: ProjectFiles, clips: Clips | None = None) -> AsyncIterator[Runtime]:
+async def open_runtime(files: ProjectFiles, clips: ClipStore | None = None) -> AsyncIterator[Runtime]:
     """On the way out, runs that are still going are cancelled and waited for, and spans are sent."""
     runtime = None
     endpoint = next(filter(os.environ.get, _ENDPOINTS), None)
     tracing = await trio.to_thread.run_sync(_start_tracing, endpoint) if endpoint else None
     try:
         with monitor_stalls() as stalls:
-            async with nursery_for_caller() as nursery:
-                runtime = Runtime(files, nursery, clips or ClipFiles(), stalls)
+            async with unwrapping_nursery() as nursery:
+                runtime = Runtime(files, nursery, clips or TemporaryClipStore(), stalls)
                 runtime.tracing = tracing
                 try:
                     yield runtime

@@ -25,7 +25,7 @@ async def warm_and_log(runtime: Runtime) -> None:
 async def warm(runtime: Runtime, env: Environment, only: str | None = None) -> dict[str, list[Need]]:
     """What each node needs, or `only` one and those that it calls. Nothing is downloaded or paid for."""
     needs: dict[str, list[Need]] = {}
-    catalog = runtime.versions.newest
+    catalog = runtime.workspace.newest
 
     async def warm_one(name: str, body: NodeType) -> None:
         mask = runtime.services.mask

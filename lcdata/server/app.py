@@ -18,7 +18,7 @@ from lcdata.server.auth.rights import authorize
 from lcdata.server.auth.tokens import Caller
 from lcdata.server.openai import chat
 from lcdata.server.rest import audio, discovery, editing, knowledge, metrics, runs
-from lcdata.server.state import Site, Visit, answer
+from lcdata.server.state import RequestContext, ServerState, answer
 from lcdata.server.streams import UNEXPECTED
 from lcdata.server.ws import runs as sockets
 from lcdata.server.ws import voice
@@ -52,12 +52,12 @@ class _App(QuartTrio):
         return await super().handle_user_exception(error)
 
 
-def create_app(site: Site) -> QuartTrio:
+def create_app(site: ServerState) -> QuartTrio:
     app, settings = _App("lcdata.server", static_folder=None), site.runtime.settings
     app.config["RESPONSE_TIMEOUT"] = None
     app.config["MAX_CONTENT_LENGTH"] = int(max(settings.max_body_mb, settings.max_upload_mb) * MB)
     app.url_map.merge_slashes = False
-    measure(site.runtime, site.ledger)
+    measure(site.runtime, site.run_registry)
     for module in (discovery, runs, chat, metrics, sockets, voice, audio, knowledge, editing, console):
         app.register_blueprint(module.routes)
 
@@ -67,9 +67,9 @@ def create_app(site: Site) -> QuartTrio:
         asked: Any = (request if has_request_context() else websocket)._get_current_object()  # type: ignore[union-attr]
         route = app.view_functions.get(asked.endpoint)
         if hasattr(route, "open_to_all") or asked.method == "OPTIONS":
-            g.visit = Visit(site, Caller(), asked)
+            g.visit = RequestContext(site, Caller(), asked)
             return
-        g.visit = visit = Visit(site, site.access.identify(asked), asked)
+        g.visit = visit = RequestContext(site, site.access.identify(asked), asked)
         authorize(visit.caller)
         if not hasattr(route, "unmetered"):
             visit.spend()
@@ -115,13 +115,13 @@ def _fault(error: BaseException) -> Response:
     return _error(UNEXPECTED, "internal", 500, chat.NO_RETRY)
 
 
-def _refusal(site: Site, error: LcdataError) -> Response:
+def _refusal(site: ServerState, error: LcdataError) -> Response:
     status, headers = STATUS.get(error.code, 500), {}
     if isinstance(error, BusyError):
         headers["Retry-After"] = str(math.ceil(error.retry_after))
     elif status == 401:
         headers["WWW-Authenticate"] = "Bearer"
-    message = str(error).replace(f"{site.runtime.versions.folder}/", "")
+    message = str(error).replace(f"{site.runtime.workspace.folder}/", "")
     return _error(site.runtime.services.mask.text(message), error.code, status, headers)
 
 

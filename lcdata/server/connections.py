@@ -18,7 +18,7 @@ AT_END = "lcdata.at_end"
 _LINGER = 2.0
 
 
-class Endings:
+class DisconnectMiddleware:
     """ASGI middleware that lets each request end properly, and keeps its faults from the server."""
 
     def __init__(self, app: Any) -> None:

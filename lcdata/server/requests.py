@@ -19,15 +19,15 @@ from lcdata.config.durations import Duration
 from lcdata.config.settings import MB, Settings
 from lcdata.errors import InputError, TooLargeError
 from lcdata.runtime.audio_store import names_in, new_name
-from lcdata.runtime.registry import Handle
+from lcdata.runtime.registry import RunHandle
 from lcdata.server.auth.rights import authorize
-from lcdata.server.state import Visit
+from lcdata.server.state import RequestContext
 
 S = TypeVar("S", bound=Struct)
 
 _BODY_SECONDS = 300
 LARGE_BODY = 50_000  # one that is larger is not parsed if the queue has no room for it
-_MOST_PARTS = 32
+_MAX_PARTS = 32
 
 
 class RunRequest(Struct, kw_only=True):
@@ -43,14 +43,14 @@ class CancelRequest(Struct, kw_only=True):
 
 
 async def start_run(
-    visit: Visit,
+    visit: RequestContext,
     name: str,
     asked: RunRequest,
     draft: Catalog | None = None,
     *,
     answering: bool = False,
     audio: bytes | None = None,
-) -> Handle:
+) -> RunHandle:
     """Check a request and start its run. A detached run has been committed when this returns.
 
     With `answering`, the run also sends its `response` as `answer` events. `audio` is an upload, which
@@ -61,7 +61,7 @@ async def start_run(
     authorize(visit.caller, node=name, env=env)
     if audio is not None:
         asked.input["audio_url"] = visit.links.url_of(upload)
-    catalog = draft or runtime.versions.catalog_of(name)
+    catalog = draft or runtime.workspace.catalog_for(name)
     if large := is_large(asked.input):
         await trio.to_thread.run_sync(runtime.checked, name, asked.input, catalog)
     linked = names_in(asked.input.values())
@@ -78,7 +78,9 @@ async def start_run(
     )
     run.answering, run.traceparent = answering, visit.request.headers.get("traceparent", "")[:200]
     async with nullcontext() if audio is None else shelf.upload(upload, audio, run.id):
-        handle = await visit.site.ledger.submit(run, bool(asked.run_id), asked.detach, here=draft is not None)
+        handle = await visit.site.run_registry.submit(
+            run, bool(asked.run_id), asked.detach, here=draft is not None
+        )
     if linked:
         with trio.CancelScope(shield=True):  # the caller must get the run, to stop it if its client has left
             await shelf.pin(linked, run.id)
@@ -117,7 +119,7 @@ async def json_body(shape: type[S], settings: Settings) -> S:
     return await read_as(shape, await json_object(await read_body(settings.max_body_mb, "max_body_mb")))
 
 
-async def read_run_body(visit: Visit) -> bytes:
+async def read_run_body(visit: RequestContext) -> bytes:
     """Return the body of a request for a run. Raises BusyError for a large one that the queue cannot take."""
     megabytes = visit.site.runtime.settings.max_body_mb
     if (declared := request.content_length or 0) <= megabytes * MB:
@@ -127,26 +129,26 @@ async def read_run_body(visit: Visit) -> bytes:
     return body
 
 
-def require_room_for(visit: Visit, size: int) -> None:
+def require_room_for(visit: RequestContext, size: int) -> None:
     """Refuse a large request early. A small one is checked first, so that its sender learns of a mistake."""
     if size > LARGE_BODY:
-        visit.site.ledger.require_room(size)
+        visit.site.run_registry.require_room(size)
 
 
-async def audio_upload(visit: Visit) -> tuple[bytes, RunRequest]:
+async def audio_upload(visit: RequestContext) -> tuple[bytes, RunRequest]:
     """The form's `audio`, and the run that its other fields ask for."""
     if request.mimetype != "multipart/form-data":
         raise InputError('send multipart/form-data, with the clip as the file "audio"')
     body = await read_body(visit.site.runtime.settings.max_upload_mb, "max_upload_mb")
     if len(body) > LARGE_BODY:
-        visit.site.ledger.require_room(0)  # the clip itself does not wait in the queue
-    parser = FormDataParser(lambda *_, **__: io.BytesIO(), silent=False, max_form_parts=_MOST_PARTS)
+        visit.site.run_registry.require_room(0)  # the clip itself does not wait in the queue
+    parser = FormDataParser(lambda *_, **__: io.BytesIO(), silent=False, max_form_parts=_MAX_PARTS)
     try:
         _, form, files = await trio.to_thread.run_sync(
             parser.parse, io.BytesIO(body), request.mimetype, len(body), dict(request.mimetype_params)
         )
     except (ValueError, LookupError, RequestEntityTooLarge):
-        raise InputError(f"the body is no valid form of up to {_MOST_PARTS} parts") from None
+        raise InputError(f"the body is no valid form of up to {_MAX_PARTS} parts") from None
     if "audio" not in files or not (audio := files["audio"].read()):
         raise InputError('the form needs a file "audio" that is not empty')
     fields: dict[str, Any] = {name: text for name, text in form.items() if text}

@@ -11,21 +11,21 @@ from contextlib import asynccontextmanager
 import hypercorn.trio
 import trio
 
-from lcdata._core.scopes import nursery_for_caller
-from lcdata.cluster import from_cluster
+from lcdata._core.scopes import unwrapping_nursery
+from lcdata.cluster import import_from_cluster
 from lcdata.config.settings import MB, Settings
 from lcdata.runtime import ProjectFiles, open_runtime
-from lcdata.runtime.audio_store import FileShelf, Shelf
-from lcdata.runtime.registry import Ledger
+from lcdata.runtime.audio_store import AudioStore, FileAudioStore
+from lcdata.runtime.registry import RunRegistry
 from lcdata.runtime.reload import watch
 from lcdata.runtime.telemetry.logs import json_logs
 from lcdata.runtime.warming import warm_and_log
 from lcdata.server.app import create_app
 from lcdata.server.auth.access import Access
 from lcdata.server.auth.tokens import PLACEHOLDER, signing_secret
-from lcdata.server.connections import Endings, allow_many_connections, hang_up, listen
+from lcdata.server.connections import DisconnectMiddleware, allow_many_connections, hang_up, listen
 from lcdata.server.mcp.http import with_mcp
-from lcdata.server.state import Site
+from lcdata.server.state import ServerState
 from lcdata.store import open_history
 
 _LAST_WORDS = 1.0  # how long clients get to read their final events
@@ -38,7 +38,7 @@ async def serve(files: ProjectFiles, on_ready: Callable[[str], None]) -> None:
     allow_many_connections()
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         # The first reload replaces the catalog, which is most of what a full collection would walk.
-        async with open_site(files, gc.freeze) as site, nursery_for_caller() as nursery:
+        async with open_server_state(files, gc.freeze) as site, unwrapping_nursery() as nursery:
             runtime, grace = site.runtime, trio.CancelScope()
 
             async def run() -> None:
@@ -52,7 +52,7 @@ async def serve(files: ProjectFiles, on_ready: Callable[[str], None]) -> None:
                         logger.info("shutting down", extra={"fields": {"runs": len(runtime.active)}})
                         grace.relative_deadline = files.settings.shutdown_grace
                         with grace:
-                            await site.ledger.drain()
+                            await site.run_registry.drain()
                 nursery.cancel_scope.cancel()
 
             ready, asked_to_stop = trio.Event(), trio.Event()
@@ -66,9 +66,9 @@ async def serve(files: ProjectFiles, on_ready: Callable[[str], None]) -> None:
 
 
 @asynccontextmanager
-async def open_site(
+async def open_server_state(
     files: ProjectFiles, after_first_reload: Callable[[], None] | None = None
-) -> AsyncIterator[Site]:
+) -> AsyncIterator[ServerState]:
     settings = files.settings
     secret = await trio.to_thread.run_sync(signing_secret, settings)
     # Not left to the watcher's thread. This import builds syntax trees, as adding routes does, and CPython
@@ -76,29 +76,29 @@ async def open_site(
     await trio.to_thread.run_sync(importlib.import_module, "watchfiles")
     opening = _alone
     if settings.cluster_url:
-        opening = await trio.to_thread.run_sync(from_cluster, "front:open_front")
-    async with opening(files) as (ledger, shelf), nursery_for_caller() as chores:
-        runtime = ledger.runtime
+        opening = await trio.to_thread.run_sync(import_from_cluster, "front:open_front")
+    async with opening(files) as (run_registry, shelf), unwrapping_nursery() as chores:
+        runtime = run_registry.runtime
         runtime.services.mask.add(secret)
-        await chores.start(watch, runtime.versions, after_first_reload)
+        await chores.start(watch, runtime.workspace, after_first_reload)
         chores.start_soon(shelf.sweep_forever)
-        yield Site(runtime, ledger, shelf, Access(settings, secret), trio.Event())
+        yield ServerState(runtime, run_registry, shelf, Access(settings, secret), trio.Event())
         chores.cancel_scope.cancel()
 
 
 @asynccontextmanager
-async def _alone(files: ProjectFiles) -> AsyncIterator[tuple[Ledger, Shelf]]:
+async def _alone(files: ProjectFiles) -> AsyncIterator[tuple[RunRegistry, AudioStore]]:
     settings = files.settings
     async with (
         open_history(settings.store_path, settings.run_history, settings.run_history_mb) as history,
         open_runtime(files) as runtime,
     ):
-        shelf = await trio.to_thread.run_sync(FileShelf, settings, lambda id: id in runtime.active)
-        yield Ledger(runtime, history), shelf
+        shelf = await trio.to_thread.run_sync(FileAudioStore, settings, lambda id: id in runtime.active)
+        yield RunRegistry(runtime, history), shelf
 
 
 @asynccontextmanager
-async def listening(site: Site, warming: bool = False) -> AsyncIterator[str]:
+async def listening(site: ServerState, warming: bool = False) -> AsyncIterator[str]:
     """Gives the server's URL. On the way out, runs are cancelled and their final events are sent."""
     settings, stopped = site.runtime.settings, trio.Event()
     with listen(settings) as listener:
@@ -109,16 +109,16 @@ async def listening(site: Site, warming: bool = False) -> AsyncIterator[str]:
 
     async def run() -> None:
         async with with_mcp(create_app(site), site) as app:
-            await hypercorn.trio.serve(Endings(app), config, shutdown_trigger=site.drained.wait)
+            await hypercorn.trio.serve(DisconnectMiddleware(app), config, shutdown_trigger=site.drained.wait)
         stopped.set()
 
-    async with nursery_for_caller() as nursery:
+    async with unwrapping_nursery() as nursery:
         nursery.start_soon(run)
         try:
             host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
             yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-            site.ledger.close()
-            await site.ledger.drain()
+            site.run_registry.close()
+            await site.run_registry.drain()
             site.drained.set()
             with trio.move_on_after(_LAST_WORDS):
                 await stopped.wait()

@@ -11,24 +11,24 @@ from quart.wrappers.base import BaseRequestWebsocket
 from quart_trio.wrappers import TrioResponse
 
 from lcdata.runtime import Runtime
-from lcdata.runtime.audio_store import Links, Shelf
-from lcdata.runtime.registry import Handle, Ledger, RunOrigin, committed_record
+from lcdata.runtime.audio_store import AudioLinks, AudioStore
+from lcdata.runtime.registry import RunHandle, RunOrigin, RunRegistry, committed_record
 from lcdata.server.auth.access import Access
 from lcdata.server.auth.rights import permits
 from lcdata.server.auth.tokens import Caller
 
 
-class Site(Struct, frozen=True):
+class ServerState(Struct, frozen=True):
     runtime: Runtime
-    ledger: Ledger
-    shelf: Shelf
+    run_registry: RunRegistry
+    shelf: AudioStore
     access: Access
     drained: trio.Event  # the server is stopping, and every run has ended
     conversations: set[object] = set()
 
 
-class Visit(Struct, frozen=True):
-    site: Site
+class RequestContext(Struct, frozen=True):
+    site: ServerState
     caller: Caller
     request: BaseRequestWebsocket
 
@@ -43,12 +43,12 @@ class Visit(Struct, frozen=True):
         return self.site.runtime.settings.public_url.rstrip("/") or f"http://{self.request.host}"
 
     @property
-    def links(self) -> Links:
-        return Links(self.site.shelf, self.origin)
+    def links(self) -> AudioLinks:
+        return AudioLinks(self.site.shelf, self.origin)
 
 
-def current() -> Visit:
-    visit: Visit = g.visit
+def current() -> RequestContext:
+    visit: RequestContext = g.visit
     return visit
 
 
@@ -70,6 +70,6 @@ def answer(body: Any, status: int = 200, headers: dict[str, str] | None = None) 
     return TrioResponse(encoded, status, headers, content_type="application/json")
 
 
-async def accepted(run: Handle) -> Response:
+async def accepted(run: RunHandle) -> Response:
     """Return the 202 that acknowledges a detached run."""
     return answer(await committed_record(run), 202, {"Location": f"/api/runs/{run.id}"})

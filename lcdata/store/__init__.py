@@ -3,7 +3,7 @@
 from lcdata.store.database import Connection, Database, open_database
 from lcdata.store.history import History, open_history
 from lcdata.store.listing import Retention, RunPage, RunQuery
-from lcdata.store.records import Stored, summary_of
+from lcdata.store.records import StoredRun, summary_of
 
 __all__ = [
     "Connection",
@@ -12,7 +12,7 @@ __all__ = [
     "Retention",
     "RunPage",
     "RunQuery",
-    "Stored",
+    "StoredRun",
     "open_database",
     "open_history",
     "summary_of",

@@ -15,7 +15,7 @@ from typing import TypeVar
 import trio
 
 from lcdata._core.faults import report_fault
-from lcdata._core.scopes import nursery_for_caller
+from lcdata._core.scopes import unwrapping_nursery
 from lcdata.config.settings import MB
 from lcdata.engine import Run
 from lcdata.errors import StoreError
@@ -23,7 +23,7 @@ from lcdata.store import listing, runs
 from lcdata.store.database import Connection, DamagedStoreError, Database
 from lcdata.store.listing import Retention, RunPage, RunQuery
 from lcdata.store.opening import open_runs
-from lcdata.store.records import Stored, outline, prepared, stored_of, summarized
+from lcdata.store.records import StoredRun, outline, prepared, stored_of, summarized
 from lcdata.store.runs import MIGRATIONS, Usage, find, prune, put, recover
 
 __all__ = ["MIGRATIONS", "History", "find", "open_history", "prune", "put", "recover", "stored_of"]
@@ -49,7 +49,7 @@ class History:
         self._usage: Usage | None = None  # None until it has been measured
         self._recovered = False
         self._changed: dict[str, Run] = {}
-        self._unwritten: dict[str, Stored] = {}
+        self._unwritten: dict[str, StoredRun] = {}
         self._written_as_going: set[str] = set()
         self._reported: set[str] = set()  # the ids of damaged rows
         self._writing = False
@@ -86,10 +86,10 @@ class History:
             self._urgent.set()
             await self._written.wait()
 
-    async def get(self, id: str) -> Stored | None:
+    async def get(self, id: str) -> StoredRun | None:
         """Return the run, or its outline if its record is damaged. Raises StoreError."""
 
-        def read(db: Connection) -> Stored | None:
+        def read(db: Connection) -> StoredRun | None:
             if (stored := find(db, id)) is None:
                 return None
             if (checked := summarized(stored)).summary:
@@ -182,7 +182,7 @@ class History:
             if reason := await self._commit_alone(stored):
                 await self._commit_alone(outline(stored, f"they could not be written ({reason})"))
 
-    async def _commit_alone(self, stored: Stored) -> str:
+    async def _commit_alone(self, stored: StoredRun) -> str:
         """Commit one run. If the fault is the run's own, drop it and return the exception's name."""
         try:
             await self._commit([stored])
@@ -194,7 +194,7 @@ class History:
             return type(error).__name__
         return ""
 
-    async def _commit(self, batch: list[Stored]) -> None:
+    async def _commit(self, batch: list[StoredRun]) -> None:
         # After a fault it is not known what was committed, so the usage is measured again.
         usage, self._usage = self._usage, None
 
@@ -250,7 +250,7 @@ class History:
         self._read_fault = ""
         return result
 
-    def _report_damaged(self, stored: Stored) -> None:
+    def _report_damaged(self, stored: StoredRun) -> None:
         if stored.id not in self._reported:
             self._reported.add(stored.id)
             runs.log_damaged(stored.id)
@@ -269,7 +269,7 @@ async def open_history(path: str, max_runs: int, max_mb: float = 1000) -> AsyncI
         history = History(database, max_runs, max_mb)
         await history.write_once()
         try:
-            async with nursery_for_caller() as nursery:
+            async with unwrapping_nursery() as nursery:
                 nursery.start_soon(history.write_forever)
                 yield history
                 nursery.cancel_scope.cancel()

@@ -23,7 +23,7 @@ from lcdata.store.database import (
     set_format_version,
     shown,
 )
-from lcdata.store.records import Stored, summarized
+from lcdata.store.records import StoredRun, summarized
 
 _MOVED_ROWS, _MOVED_BYTES = 2000, 32_000_000  # in one transaction
 
@@ -113,7 +113,7 @@ def _read_positions(source: str, db: Connection) -> list[int]:
     return sorted(position for (position,) in db.execute(f"SELECT position FROM runs {source}").fetchall())
 
 
-def _read_old_runs(positions: list[int], db: Connection) -> list[Stored]:
+def _read_old_runs(positions: list[int], db: Connection) -> list[StoredRun]:
     select = """SELECT id, client, node, status, ended, started_at, CAST(record AS BLOB) FROM runs
         WHERE position = ?"""
     batch, size = [], 0
@@ -121,7 +121,7 @@ def _read_old_runs(positions: list[int], db: Connection) -> list[Stored]:
         rows = db.execute(select, [position]).fetchall()
         if not rows or None in rows[0]:
             raise DamagedStoreError("a row is missing")
-        batch.append(stored := summarized(Stored(*rows[0])))
+        batch.append(stored := summarized(StoredRun(*rows[0])))
         if (size := size + len(stored.record)) > _MOVED_BYTES:
             break
     return batch

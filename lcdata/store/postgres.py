@@ -15,11 +15,11 @@ import trio
 from psycopg.conninfo import conninfo_to_dict
 
 from lcdata._core.masking import Mask
-from lcdata._core.scopes import nursery_for_caller
+from lcdata._core.scopes import unwrapping_nursery
 from lcdata.config.credentials import passwords_in
 from lcdata.errors import InputError, StoreError
 from lcdata.store.database import Connection, DamagedStoreError
-from lcdata.store.statements import Line
+from lcdata.store.statements import AsyncPgConnection
 
 T = TypeVar("T")
 
@@ -52,7 +52,7 @@ class Postgres:
         self._idle: list[psycopg.Connection] = []
         self._claiming: list[psycopg.Connection] = []
         self._line_turns = trio.CapacityLimiter(CONNECTIONS)
-        self._lines: list[Line] = []
+        self._lines: list[AsyncPgConnection] = []
 
         def prepare(db: Connection) -> None:
             if db.execute("SELECT to_regnamespace('lcdata')").fetchone() == (None,):
@@ -79,7 +79,7 @@ class Postgres:
             while (line := self._lines.pop() if self._lines else None) and not line.is_open():
                 line.close()
             try:
-                line = line or Line(await trio.to_thread.run_sync(self._connect))
+                line = line or AsyncPgConnection(await trio.to_thread.run_sync(self._connect))
                 row = await line.first_row(_translated(statement), values)
                 self._lines.append(line)
                 line = None
@@ -131,7 +131,7 @@ class Postgres:
                 if used and not done.is_set():
                     _cut(used[-1])
 
-        async with nursery_for_caller() as nursery:
+        async with unwrapping_nursery() as nursery:
             nursery.start_soon(cut_if_stuck)
             try:
                 return await trio.to_thread.run_sync(self._transact, begin, work, used, limiter=self._turns)

@@ -18,7 +18,7 @@ LARGE_RECORD_BYTES = 256_000  # larger ones are handled in a thread
 _SUMMARY_ERROR_CHARS = 1000
 
 
-class Stored(Struct, frozen=True):
+class StoredRun(Struct, frozen=True):
     id: str
     client: str
     node: str
@@ -62,14 +62,14 @@ def summary_of(run: Run) -> bytes:
     return msgspec.json.encode(Summary(**fields, client=encodable(run.client)))
 
 
-def stored_of(run: Run) -> Stored:
+def stored_of(run: Run) -> StoredRun:
     """Encode the run as it stands, with its audio.
 
     If its record cannot be encoded, the fault is reported and the result has the run's outline only.
     """
     record, client = run.record, encodable(run.client)
     ended, started_at = int(record.ended_at is not None), timestamp(record.started_at)
-    stored = Stored(
+    stored = StoredRun(
         run.id, client, record.node, record.status, ended, started_at, b"", record.env, summary_of(run)
     )
     try:
@@ -79,7 +79,7 @@ def stored_of(run: Run) -> Stored:
         return outline(stored, f"they could not be encoded ({type(error).__name__})")
 
 
-async def prepared(run: Run) -> Stored:
+async def prepared(run: Run) -> StoredRun:
     """Encode the run for the store, without its audio. Large work is done in a thread."""
     # The events hold each step's output. The thread is not one of `compute`'s few, which runs may have taken.
     if run.log.dropped or run.log.size + run.output_size > LARGE_RECORD_BYTES or is_large(run.record.input):
@@ -87,14 +87,14 @@ async def prepared(run: Run) -> Stored:
     return await stripped(stored_of(run))
 
 
-async def stripped(stored: Stored) -> Stored:
+async def stripped(stored: StoredRun) -> StoredRun:
     """Return the run without its audio."""
     if len(stored.record) > LARGE_RECORD_BYTES:
         return replace(stored, record=await trio.to_thread.run_sync(without_audio, stored.record))
     return replace(stored, record=without_audio(stored.record))
 
 
-def outline(stored: Stored, reason: str) -> Stored:
+def outline(stored: StoredRun, reason: str) -> StoredRun:
     """Return the run with a record that keeps its state, and says why it has no input, output or steps."""
     summary = _decoded(stored.summary)
     fields: dict[str, Any] = msgspec.structs.asdict(summary) if summary else {}
@@ -106,7 +106,7 @@ def outline(stored: Stored, reason: str) -> Stored:
     return replace(stored, record=msgspec.json.encode(fields))
 
 
-def summarized(stored: Stored) -> Stored:
+def summarized(stored: StoredRun) -> StoredRun:
     """Return the run with `env` and `summary` read from its record. A damaged record gives no summary."""
     if (summary := _decoded(stored.record)) is None:
         return replace(stored, summary=b"")

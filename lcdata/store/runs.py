@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import astuple, replace
 
 from lcdata.store.database import Connection
-from lcdata.store.records import Stored, summarized
+from lcdata.store.records import StoredRun, summarized
 
 _INDEXES = [
     "CREATE INDEX runs_by_start ON runs (started_at, id)",
@@ -54,7 +54,7 @@ FILE_MIGRATIONS = [
         *_INDEXES,
     ],
 ]
-COLUMNS = ", ".join(Stored.__struct_fields__)
+COLUMNS = ", ".join(StoredRun.__struct_fields__)
 _SIZE = "length(record) + length(summary)"
 _BATCH_ROWS, _BATCH_BYTES = 500, 32_000_000
 _INTERRUPTED = {"status": "failed", "error": "the server stopped during the run", "error_code": "interrupted"}
@@ -75,7 +75,7 @@ class Usage(NamedTuple):
         return Usage(self.runs + other.runs, self.size + other.size)
 
 
-def put(db: Connection, batch: list[Stored]) -> Usage:
+def put(db: Connection, batch: list[StoredRun]) -> Usage:
     """Write each run as a new row in the place of its old one. Return by how much the ended runs grew."""
     growth = Usage(0, 0)
     delete = f"DELETE FROM runs WHERE id = ? RETURNING ended, {_SIZE}"
@@ -90,10 +90,10 @@ def put(db: Connection, batch: list[Stored]) -> Usage:
     return growth
 
 
-def find(db: Connection, id: str) -> Stored | None:
+def find(db: Connection, id: str) -> StoredRun | None:
     """Return the run as it is stored. Its summary may be out of date, and its record may be damaged."""
     row = db.execute(f"SELECT {COLUMNS} FROM runs WHERE id = ?", [id]).fetchone()
-    return Stored(*row) if row else None
+    return StoredRun(*row) if row else None
 
 
 def measure(db: Connection) -> Usage:

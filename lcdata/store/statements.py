@@ -14,7 +14,7 @@ from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGresult
 
 
-class Line:
+class AsyncPgConnection:
     """A connection that nothing else uses. Unless a call returns, it must be closed."""
 
     def __init__(self, connection: psycopg.Connection) -> None:

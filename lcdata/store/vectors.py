@@ -25,7 +25,7 @@ MIGRATIONS = [
         )""",
     ]
 ]
-MOST_DIMENSIONS = 8192
+MAX_DIMENSIONS = 8192
 _ROWS_PER_STATEMENT = 500
 
 
@@ -37,8 +37,8 @@ class Entry(NamedTuple):
 
 def create(db: Connection, index: str, dimensions: int) -> bool:
     """False if it is there already."""
-    if not 0 < dimensions <= MOST_DIMENSIONS:
-        raise InputError(f"a vector has 1 to {MOST_DIMENSIONS} dimensions, not {dimensions}")
+    if not 0 < dimensions <= MAX_DIMENSIONS:
+        raise InputError(f"a vector has 1 to {MAX_DIMENSIONS} dimensions, not {dimensions}")
     added = db.execute(
         "INSERT INTO vector_indexes VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING 1", [index, dimensions]
     ).fetchall()

@@ -14,8 +14,8 @@ import msgspec
 import trio
 from msgspec import Struct
 
-from lcdata._core.resources import Shared
-from lcdata.audio.clips import ClipFiles
+from lcdata._core.resources import ResourceCache
+from lcdata.audio.clips import TemporaryClipStore
 from lcdata.catalog import Catalog, NodeType, about
 from lcdata.config.credentials import Environment
 from lcdata.config.documents import Place, read_json, read_struct
@@ -80,7 +80,14 @@ async def scratch(services: Services) -> AsyncIterator[Services]:
     """The same services with an empty store, so that no case touches the project's graphs or vectors."""
     with tempfile.TemporaryDirectory() as folder:
         settings = msgspec.structs.replace(services.settings, store_path=str(Path(folder, "lcdata.db")))
-        own = Services(settings, ClipFiles(folder), Shared(), services.mask, services.root, services.versions)
+        own = Services(
+            settings,
+            TemporaryClipStore(folder),
+            ResourceCache(),
+            services.mask,
+            services.root,
+            services.workspace,
+        )
         try:
             yield own
         finally:

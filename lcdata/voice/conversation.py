@@ -12,12 +12,12 @@ import msgspec
 import trio
 
 from lcdata._core.faults import report_fault
-from lcdata._core.scopes import nursery_for_caller
-from lcdata.audio.clips import Clips
+from lcdata._core.scopes import unwrapping_nursery
+from lcdata.audio.clips import ClipStore
 from lcdata.audio.encoding import Encoder
 from lcdata.catalog import Field, Node, input_checker, reachable
 from lcdata.config.settings import MB
-from lcdata.engine import Said, Session, TurnClips
+from lcdata.engine import Session, TurnClipStore, Utterance
 from lcdata.errors import InputError, LcdataError
 from lcdata.executors.stt import Stt
 from lcdata.executors.tts import Tts
@@ -25,26 +25,26 @@ from lcdata.runtime import Runtime
 from lcdata.voice.protocol import Commit, Interrupt, Message, Outbox, Played, Start, Stop, Text
 from lcdata.voice.turn import Turn
 from lcdata.voice.turn_taking import Signal
-from lcdata.voice.utterances import Ear
+from lcdata.voice.utterances import UtteranceDetector
 
-MOST_TYPED = 20_000  # characters
+MAX_TYPED = 20_000  # characters
 
 _check_history = input_checker("start", {"history": Field(type="[]message")})
 
 
-class Party(msgspec.Struct, frozen=True, kw_only=True):
+class Transport(msgspec.Struct, frozen=True, kw_only=True):
     """The other side."""
 
     receive: Callable[[], Awaitable[bytes | Message]]  # an LcdataError from it is passed back, and no more
     send: Callable[[str | bytes], Awaitable[None]]
-    clips: Clips
+    clips: ClipStore
     client: str = ""
     trusted: bool = False
     # It is given the environment, and how many turns to count against the rate limit. It raises to refuse.
     permit: Callable[[str, int], None] = lambda env, turns: None
 
 
-async def converse(runtime: Runtime, name: str, party: Party) -> bool:
+async def converse(runtime: Runtime, name: str, party: Transport) -> bool:
     """Converse until the party stops, or has been idle or has not read for too long.
 
     An unexpected exception ends the conversation too. It is reported, the party gets an `error` event, and
@@ -62,7 +62,7 @@ async def converse(runtime: Runtime, name: str, party: Party) -> bool:
         await outbox.overflowed.wait()
         both.cancel_scope.cancel()
 
-    async with nursery_for_caller() as both:
+    async with unwrapping_nursery() as both:
         both.start_soon(write)
         both.start_soon(watch)
         try:
@@ -75,7 +75,7 @@ async def converse(runtime: Runtime, name: str, party: Party) -> bool:
     return faulted
 
 
-async def _hold_conversation(runtime: Runtime, name: str, party: Party, outbox: Outbox) -> None:
+async def _hold_conversation(runtime: Runtime, name: str, party: Transport, outbox: Outbox) -> None:
     async with trio.open_nursery() as sockets:
         async with trio.open_nursery() as turns:
             conversation = _Conversation(runtime, name, party, outbox, Session(sockets), turns)
@@ -88,7 +88,13 @@ async def _hold_conversation(runtime: Runtime, name: str, party: Party, outbox: 
 
 class _Conversation:
     def __init__(
-        self, runtime: Runtime, name: str, party: Party, outbox: Outbox, session: Session, turns: trio.Nursery
+        self,
+        runtime: Runtime,
+        name: str,
+        party: Transport,
+        outbox: Outbox,
+        session: Session,
+        turns: trio.Nursery,
     ) -> None:
         self._runtime, self._name, self._party, self._outbox = runtime, name, party, outbox
         self._settings, self._session, self._turns = runtime.settings, session, turns
@@ -158,7 +164,7 @@ class _Conversation:
     async def _begin(self, start: Start) -> None:
         start.env = start.env or self._settings.env
         self._party.permit(start.env, 1)
-        catalog = self._runtime.versions.catalog_of(self._name)
+        catalog = self._runtime.workspace.catalog_for(self._name)
         node, env = catalog.node(self._name), self._runtime.credentials.environment(start.env)
         # The same check as a turn gets, so that a wrong input is found before anyone speaks.
         node.check_input({"audio_url": "-", "message": "-"} | start.input, False)
@@ -170,7 +176,7 @@ class _Conversation:
             self._hearer, self._open_live = hearers[0], await body.live(services, env)
         for body in (node.body for node in called if isinstance(node.body, Tts)):
             await body.live(services, env)
-        self._start, self._ear = start, Ear(start, self._settings, self._on_signal)
+        self._start, self._ear = start, UtteranceDetector(start, self._settings, self._on_signal)
         self._outbox.event("ready", node=self._name, sample_rate=start.sample_rate, encoding=start.encoding)
 
     def _is_permitted(self) -> bool:
@@ -196,8 +202,8 @@ class _Conversation:
         return self._ear.commit()
 
     def _typed(self, text: str) -> None:
-        if not text.strip() or len(text) > MOST_TYPED:
-            raise InputError(f"a typed turn has 1 to {MOST_TYPED} characters")
+        if not text.strip() or len(text) > MAX_TYPED:
+            raise InputError(f"a typed turn has 1 to {MAX_TYPED} characters")
         self._discard_guess()
         if self._ear.live is not None:
             self._ear.live.close()
@@ -206,7 +212,7 @@ class _Conversation:
         self._ear.forget()
         if self._turn is not None:
             self._turn.interrupt()
-        self._confirm(Said(text=text), trio.current_time())
+        self._confirm(Utterance(text=text), trio.current_time())
 
     def _on_signal(self, signal: Signal) -> None:
         ear, self._active_at = self._ear, trio.current_time()
@@ -236,14 +242,14 @@ class _Conversation:
             ear.live = self._open_live(lambda text: self._outbox.event("transcript", text=text, final=False))
             ear.live.feed(bytes(ear.audio))
 
-    def _utterance(self) -> Said:
+    def _utterance(self) -> Utterance:
         live, hearer = self._ear.live, self._hearer
         if live is None or hearer is None:
-            return Said(pcm=bytes(self._ear.audio))
-        return Said(pcm=bytes(self._ear.audio), heard_by=hearer.name, early=live.settle())
+            return Utterance(pcm=bytes(self._ear.audio))
+        return Utterance(pcm=bytes(self._ear.audio), heard_by=hearer.name, early=live.settle())
 
-    def _held_turn(self, said: Said) -> Turn:
-        start, node = self._start, self._runtime.versions.catalog_of(self._name).node(self._name)
+    def _held_turn(self, said: Utterance) -> Turn:
+        start, node = self._start, self._runtime.workspace.catalog_for(self._name).node(self._name)
         assert start is not None
         input = start.input | {"history": self._messages()}
         typed_in = said.text is not None and "message" in node.inputs
@@ -255,14 +261,14 @@ class _Conversation:
         run = self._runtime.prepare(
             self._name, input, env=start.env, trusted=party.trusted, client=party.client
         )
-        clips = TurnClips(party.clips, said, hold)
+        clips = TurnClipStore(party.clips, said, hold)
         run.services = msgspec.structs.replace(run.services, clips=clips, session=self._session, said=said)
         run.hold = hold
         turn = Turn(run, said, self._outbox, Encoder(start.encoding, start.sample_rate))
         self._runtime.launch(run)
         return turn
 
-    def _confirm(self, said: Said | None, speech_ended: float) -> None:
+    def _confirm(self, said: Utterance | None, speech_ended: float) -> None:
         assert self._start is not None
         try:
             self._party.permit(self._start.env, 1)

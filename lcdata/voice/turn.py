@@ -9,7 +9,7 @@ import trio
 
 from lcdata.audio.encoding import Encoder
 from lcdata.audio.pcm import seconds_of
-from lcdata.engine import Event, Run, Said
+from lcdata.engine import Event, Run, Utterance
 from lcdata.errors import EventsLostError
 from lcdata.voice.playback import Playback
 from lcdata.voice.protocol import Outbox
@@ -18,7 +18,7 @@ _decode = msgspec.json.Decoder(Event).decode
 
 
 class Turn:
-    def __init__(self, run: Run, said: Said, outbox: Outbox, encoder: Encoder) -> None:
+    def __init__(self, run: Run, said: Utterance, outbox: Outbox, encoder: Encoder) -> None:
         self.run, self.said, self.playback = run, said, Playback()
         self.interrupted = False
         self._outbox, self._encoder = outbox, encoder

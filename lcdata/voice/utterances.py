@@ -21,7 +21,7 @@ _SLICE = 4096  # of a frame, between checkpoints
 _STALL = 1.0
 
 
-class Ear:
+class UtteranceDetector:
     def __init__(self, start: Start, settings: Settings, on_signal: Callable[[Signal], None]) -> None:
         self.audio = bytearray()  # the utterance so far; between utterances, all that came since the last
         self.in_utterance = False

@@ -8,10 +8,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from lcdata.catalog import NODE_NAME, Catalog, NodeTypes, load_catalog
+from lcdata.catalog import NODE_NAME, Catalog, NodeTypes
 from lcdata.config.settings import Settings, state_folder
 from lcdata.errors import InputError
 from lcdata.workspace import journal
+from lcdata.workspace.loading import load_nodes
 
 Files = Mapping[str, bytes]  # by their path inside a node's folder
 Drafts = Mapping[str, Files | None]  # by node; None deletes it
@@ -63,7 +64,7 @@ def load_with(root: Path, types: NodeTypes, drafts: Drafts) -> Catalog:
                     _write(Path(stage, name), files)
                 except OSError as error:
                     raise InputError(f'cannot write the files of "{name}": {error.strerror}') from None
-        return load_catalog(root, types, instead=instead)
+        return load_nodes(root, types, instead=instead)
 
 
 def replace(

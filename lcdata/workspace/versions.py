@@ -9,14 +9,15 @@ from pathlib import Path
 
 import trio
 
-from lcdata.catalog import Catalog, NodeTypes, load_catalog
+from lcdata.catalog import Catalog, NodeTypes
 from lcdata.config.settings import Settings
 from lcdata.errors import InputError, LcdataError
 from lcdata.workspace import editing
 from lcdata.workspace.editing import Drafts
+from lcdata.workspace.loading import load_nodes
 
 
-class Versions:
+class Workspace:
     def __init__(self, settings: Settings, types: NodeTypes, catalog: Catalog) -> None:
         self.folder, self.types, self.newest = Path(settings.nodes_path), types, catalog
         # The newest catalog in which each node could run. It also holds all that the node calls.
@@ -24,7 +25,7 @@ class Versions:
         self._settings = settings
         self._turn = trio.Lock()
 
-    def catalog_of(self, name: str) -> Catalog:
+    def catalog_for(self, name: str) -> Catalog:
         return self.serving.get(name, self.newest)
 
     async def reload(self) -> Catalog:
@@ -47,9 +48,9 @@ class Versions:
         """
 
         def write() -> None:
-            before = load_catalog(self.folder, self.types)
+            before = load_nodes(self.folder, self.types)
             after = editing.load_with(self.folder, self.types, drafts)
-            require_sound(after, [*(name for name in drafts if drafts[name] is not None), *before.nodes])
+            require_valid(after, [*(name for name in drafts if drafts[name] is not None), *before.nodes])
             if approve is not None:
                 approve(before, after)
             try:
@@ -63,13 +64,13 @@ class Versions:
                 await self._reload()
 
     async def _reload(self) -> Catalog:
-        catalog = await trio.to_thread.run_sync(load_catalog, self.folder, self.types)
+        catalog = await trio.to_thread.run_sync(load_nodes, self.folder, self.types)
         kept = {name: self.serving[name] for name in catalog.broken if name in self.serving}
         self.newest, self.serving = catalog, dict.fromkeys(catalog.nodes, catalog) | kept
         return catalog
 
 
-def require_sound(catalog: Catalog, names: Iterable[str]) -> None:
+def require_valid(catalog: Catalog, names: Iterable[str]) -> None:
     problems = dict.fromkeys(problem for name in names for problem in catalog.broken.get(name, ()))
     if problems:
         raise InputError(

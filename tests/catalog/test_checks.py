@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from lcdata.config.documents import MOST_PROBLEMS
+from lcdata.config.documents import MAX_PROBLEMS
 from tests.projects import call, load, pipeline
 
 NEEDY = {
@@ -247,4 +247,4 @@ def test_mutated_node_files_never_crash_the_loader(tmp_path):
 
 def test_a_file_reports_only_its_first_problems(tmp_path):
     found = problems(tmp_path, pipeline(*[call(f"s{n}", "ecko", typo=1) for n in range(1000)]))
-    assert found[MOST_PROBLEMS:] == ["there are more problems; fix these first"]
+    assert found[MAX_PROBLEMS:] == ["there are more problems; fix these first"]

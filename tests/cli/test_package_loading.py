@@ -34,5 +34,5 @@ async def test_a_reload_waits_for_an_update_to_end(outdated, ending, version):  
             assert await results() == ["1", "1"]
         finally:
             process.send_signal(ending)
-        await server.runtime.versions.reload()
+        await server.runtime.workspace.reload()
         assert await results() == [version, version]

@@ -20,7 +20,7 @@ from lcdata.packages import formats, packing
 from lcdata.packages.permissions import permissions
 from lcdata.runtime import NODE_TYPES, read_project
 from lcdata.workspace.editing import earlier_versions, node_file
-from lcdata.workspace.versions import Versions
+from lcdata.workspace.versions import Workspace
 from tests.loopback import serve
 from tests.projects import call, pipeline, write_project
 
@@ -87,7 +87,7 @@ def test_format_1_opens_with_or_without_a_byte_order_mark(mark):
     [
         (lambda: FORMAT_1.read_bytes().replace(b"Hello", b"Hullo"), "does not match its hash"),
         (lambda: changed(False, version="9.0.0"), "does not match its hash"),
-        (lambda: FORMAT_1.read_bytes() + b" " * formats.MOST_BYTES, "larger than 50 MB"),
+        (lambda: FORMAT_1.read_bytes() + b" " * formats.MAX_BYTES, "larger than 50 MB"),
         (lambda: with_file("../../climbed"), "no plain path"),
         (lambda: with_file("x.json", ".."), "cannot name a node"),
         (lambda: with_file("greet.json/under"), "cannot write the files"),
@@ -281,7 +281,7 @@ async def test_a_disk_error_puts_back_what_a_save_replaced(tmp_path, monkeypatch
     drafts = {name: {f"{name}.json": node_file(node("new"))} for name in "acd"} | {"b": None}
     drafts["a"]["deep/new.md"] = b"x"
     with pytest.raises(LcdataError, match="No space left"):
-        await Versions(files.settings, files.types, files.catalog).save(drafts)
+        await Workspace(files.settings, files.types, files.catalog).save(drafts)
     assert tree(tmp_path / "nodes") == before and earlier_versions(files.settings, "a") == []
 
 

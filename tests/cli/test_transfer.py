@@ -1,6 +1,6 @@
 import json
 
-from lcdata.redstring.reading import MOST_BYTES
+from lcdata.redstring.reading import MAX_BYTES
 from tests.redstring.test_files import PLAIN, pond
 
 INNER = {"name": "inner", "type": "agent", "nodes": [{"id": "say", "description": "Say it."}]}
@@ -63,7 +63,7 @@ def test_what_is_refused_writes_nothing(cli):
     assert "must end in .redstring" in cli.refused("export", "x", "--output", "x.json")
     assert "cannot read" in cli.refused("import", "absent.redstring")
     with (cli.root / "large.redstring").open("wb") as file:
-        file.truncate(MOST_BYTES + 1)
+        file.truncate(MAX_BYTES + 1)
     assert "larger than 50 MB" in cli.refused("import", "large.redstring")
     sensor = {"nodes": [{"id": "a", "agentConfig": {"enabled": True, "type": "sensor"}}]}
     assert '"sensor" is not allowed' in cli.refused("import", put(cli, sensor))

@@ -52,7 +52,7 @@ class Valkey:
         return subprocess.run(client, env=env, capture_output=True, text=True, check=True).stdout.split()
 
 
-class Front(httpx.Client):
+class FrontEnd(httpx.Client):
     def start(self, node, input=None, **keys):
         reply = self.post(f"/api/nodes/{node}/run", json={"input": input or {}, "detach": True, **keys})
         assert reply.status_code == 202, reply.text
@@ -135,7 +135,9 @@ class Cluster:
 
     def _front(self, process):
         url = re.search(r"http://\S+", self._ready(process).greeting)[0]
-        front = self._stack.enter_context(Front(base_url=url, headers=bearer(), timeout=90, trust_env=False))
+        front = self._stack.enter_context(
+            FrontEnd(base_url=url, headers=bearer(), timeout=90, trust_env=False)
+        )
         front.process = process
         return front
 

@@ -4,12 +4,12 @@ import trio
 
 from lcdata.cluster import claims
 from lcdata.errors import BusyError, ConflictError
-from lcdata.store import Stored, history, open_database
+from lcdata.store import StoredRun, history, open_database
 from tests.databases import new_database
 
 
 def waiting(id):
-    return Stored(id, "ada", "echo", "pending", 0, "2026-01-01T00:00:00Z", b"{}")
+    return StoredRun(id, "ada", "echo", "pending", 0, "2026-01-01T00:00:00Z", b"{}")
 
 
 async def opened(stack, url, migrations=claims.MIGRATIONS):

@@ -7,7 +7,14 @@ import pytest
 import trio
 
 from lcdata._core.offload import charge, compute
-from lcdata.config.documents import TooLargeError, check_depth, codec, decode_json, encode_json, json_in
+from lcdata.config.documents import (
+    TooLargeError,
+    check_depth,
+    codec,
+    decode_json,
+    encode_json,
+    parse_fenced_json,
+)
 
 CHARACTERS = 'ab ,:"\\[]{}\n\0é€🎉u'
 
@@ -73,7 +80,7 @@ def test_depth_is_counted_in_containers():
     [("Here:\n```JSON\n[1]\n``` ok", [1]), ('```"```"```', "```"), ('["```1```"]', ["```1```"])],
 )
 def test_json_in_a_fence_is_found(text, value):
-    assert json_in(text) == value
+    assert parse_fenced_json(text) == value
 
 
 async def test_only_large_work_leaves_the_event_loop():
@@ -83,7 +90,11 @@ async def test_only_large_work_leaves_the_event_loop():
 
     for size, leaves in ((10, False), (200_000, True)):
         value = [1] * size
-        for function, argument in ((encode_json, value), (json_in, str(value)), (check_depth, value)):
+        for function, argument in (
+            (encode_json, value),
+            (parse_fenced_json, str(value)),
+            (check_depth, value),
+        ):
             assert await compute(work, function, argument) == leaves
 
 

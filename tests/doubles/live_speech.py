@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 import trio
 from trio_websocket import ConnectionClosed, serve_websocket
 
-from lcdata._core.scopes import nursery_for_caller
+from lcdata._core.scopes import unwrapping_nursery
 from tests.doubles.speech import KEY, RATE, pcm_of
 
 
@@ -18,7 +18,7 @@ class Sockets:
     @asynccontextmanager
     async def serving(self):
         self.connections = self.open = 0
-        async with nursery_for_caller() as nursery:
+        async with unwrapping_nursery() as nursery:
             server = await nursery.start(partial(serve_websocket, self._handle, "127.0.0.1", 0, None))
             self.url = f"http://127.0.0.1:{server.port}"
             yield self

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lcdata._core.masking import LONGEST_SECRET, MOST_SECRETS
+from lcdata._core.masking import MAX_SECRET_LENGTH, MAX_SECRETS
 from lcdata.errors import InputError
 from tests.projects import call, finish, opened, pipeline
 
@@ -44,13 +44,13 @@ async def test_a_value_that_a_loop_nests_never_gets_too_deep_to_mask(tmp_path):
 
 async def test_secrets_past_the_limit_fail_the_step_and_are_not_shown(tmp_path):
     step = each({"token": "secret-{{.item}}."})
-    record = await run(tmp_path, step, {"items": [*range(2 * MOST_SECRETS)]})
+    record = await run(tmp_path, step, {"items": [*range(2 * MAX_SECRETS)]})
     assert '"secret": false' in record.error
-    assert [step.input for step in record.steps[1:]] == [{"token": "***"}] * (MOST_SECRETS + 1)
+    assert [step.input for step in record.steps[1:]] == [{"token": "***"}] * (MAX_SECRETS + 1)
 
 
 @pytest.mark.parametrize(
-    "secret", [[*range(MOST_SECRETS + 1)], "x" * (LONGEST_SECRET + 1)], ids=["many", "long"]
+    "secret", [[*range(MAX_SECRETS + 1)], "x" * (MAX_SECRET_LENGTH + 1)], ids=["many", "long"]
 )
 async def test_a_run_with_too_much_to_mask_is_refused(tmp_path, secret):
     async with opened(tmp_path, {}) as project:

@@ -1,6 +1,6 @@
 import pytest
 
-from lcdata._core.resources import Shared
+from lcdata._core.resources import ResourceCache
 from lcdata.config.credentials import Environment
 from lcdata.errors import StepError
 from lcdata.providers.search.engines import BraveSearcher
@@ -62,7 +62,7 @@ async def test_the_node_chooses_then_the_environment_then_the_key(tmp_path, own,
 async def test_with_no_provider_it_says_so(tmp_path):
     async with project_with(tmp_path, {}, {"type": "search"}) as project:
         record = await project.run("it", {"query": "trio"})
-        body = project._runtime.versions.newest.node("it").body
+        body = project._runtime.workspace.newest.node("it").body
         [need] = await body.needs(project._runtime.services, project.env)
     assert (record.error_code, need.fatal) == ("missing_credentials", False)
     assert "no search provider is set" in need.message
@@ -89,7 +89,7 @@ async def test_a_query_that_brave_would_refuse_is_not_sent(tmp_path, query, code
 )
 async def test_braves_quotas_say_whether_to_wait(limit, left, wait, transient):
     headers = {"x-ratelimit-limit": limit, "x-ratelimit-remaining": left, "x-ratelimit-reset": "2, 90000"}
-    shared = Shared()
+    shared = ResourceCache()
     async with Brave(refusals=[(429, "Request rate limit exceeded", headers)]).serving() as double:
         env = Environment(brave_key=KEY, brave_base_url=double.server.url)
         with pytest.raises(StepError, match="rate limit") as caught:

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from lcdata import providers
-from lcdata._core.resources import Shared
+from lcdata._core.resources import ResourceCache
 from lcdata.config.credentials import Environment
 from lcdata.errors import StepError
 from tests.loopback import serve
@@ -110,7 +110,7 @@ async def test_a_web_page_in_place_of_a_reply_is_an_error(tmp_path, anywhere, ki
 async def test_warming_opens_the_connection_that_a_run_uses(tmp_path, anywhere, kind, name):
     anywhere.answer = lambda request, reply: reply.send({"error": "no such route"}, 404)
     async with project_with(tmp_path, anywhere.credentials, node(kind, name)) as project:
-        services, body = project._runtime.services, project._runtime.versions.newest.node("it").body
+        services, body = project._runtime.services, project._runtime.workspace.newest.node("it").body
         assert await body.needs(services, project.env) == []
         await body.warm(services, project.env)
         warmed = anywhere.connections
@@ -123,7 +123,7 @@ async def test_warming_opens_the_connection_that_a_run_uses(tmp_path, anywhere, 
 @pytest.mark.parametrize(("kind", "name"), [*KEYED, ("search", "searxng")])
 async def test_a_missing_key_is_named_and_nothing_is_sent(tmp_path, kind, name):
     wanted = "searxngEndpoint" if name == "searxng" else f"{name}Key"
-    [need] = providers.PROVIDERS[kind][name](Environment(), Shared()).needs()
+    [need] = providers.PROVIDERS[kind][name](Environment(), ResourceCache()).needs()
     assert need.fatal
     assert wanted in need.message
     with patch("lcdata.net.Http.stream", side_effect=AssertionError("a request was sent")):
@@ -134,7 +134,7 @@ async def test_a_missing_key_is_named_and_nothing_is_sent(tmp_path, kind, name):
 
 @pytest.fixture
 async def speaker(anywhere):
-    shared = Shared()
+    shared = ResourceCache()
     yield providers.PROVIDERS["tts"]["openai"](Environment(openai_base_url=anywhere.url), shared)
     await shared.aclose()
 

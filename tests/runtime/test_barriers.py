@@ -6,10 +6,10 @@ import logging
 import pytest
 import trio
 
-from lcdata._core.faults import report_fault, sole
+from lcdata._core.faults import primary_error, report_fault
 from lcdata._core.masking import Mask
-from lcdata._core.registry import Table
-from lcdata._core.resources import Shared
+from lcdata._core.registry import PluginRegistry
+from lcdata._core.resources import ResourceCache
 from lcdata._core.scopes import FaultBarrier
 from lcdata.engine import Run
 from lcdata.errors import StepError
@@ -91,7 +91,7 @@ def test_expected_errors_of_a_group_are_logged_but_are_no_faults(caplog, new_fau
     caplog.set_level(logging.INFO, "lcdata")
     first = StepError("first")
     group = ExceptionGroup("", [OSError("reset"), ExceptionGroup("", [first, StepError("second")])])
-    assert sole(group, expected=(OSError,)) is first
+    assert primary_error(group, expected=(OSError,)) is first
     assert "reset" in caplog.text and "second" in caplog.text and not new_faults()
 
 
@@ -110,10 +110,10 @@ async def test_a_fault_around_a_run_leaves_it_one_stored_end(
     tmp_path, monkeypatch, new_faults, where, status, kind
 ):
     async with serving(tmp_path) as server:
-        ledger = server.site.ledger
+        run_registry = server.site.run_registry
 
         def raising_once(run):
-            del ledger.keep
+            del run_registry.keep
             raising()
 
         class BrokenTracing:
@@ -122,12 +122,12 @@ async def test_a_fault_around_a_run_leaves_it_one_stored_end(
         target = {
             "conclude": (Run, "conclude", raising),
             "announce": (Run, "announce", raising),
-            "note": (ledger, "note", raising),
+            "note": (run_registry, "note", raising),
             "metrics": (Metrics, "count", raising),
             "tracing": (server.runtime, "tracing", BrokenTracing()),
         }
         if where == "keep":
-            ledger.keep = raising_once
+            run_registry.keep = raising_once
         else:
             monkeypatch.setattr(*target[where])
         assert (await streamed(server, "echo", {"text": "hi"}))["status"] == status
@@ -166,14 +166,14 @@ def test_a_plugin_that_exits_on_import_cannot_be_imported(tmp_path, monkeypatch,
     (info / "entry_points.txt").write_text("[lcdata.test]\nleaving = leaving:Type\n")
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(Exception, match=r"cannot be imported: SystemExit\(3\)"):
-        Table("lcdata.test", {})["leaving"]
+        PluginRegistry("lcdata.test", {})["leaving"]
     assert new_faults() == {"load": 1}
 
 
 async def test_a_server_outlives_a_plugin_that_raises_in_a_reload(tmp_path):
     async with serving(tmp_path) as server:
         write_project(tmp_path, {"late": {"type": "faulty", "raises_in": "__init__"}})
-        await until(lambda: "KeyError" in str(server.runtime.versions.newest.broken.get("late")))
+        await until(lambda: "KeyError" in str(server.runtime.workspace.newest.broken.get("late")))
         assert (await server.run("late")).json()["code"] == "broken_node"
         assert (await server.run("echo", {"text": "hi"})).status_code == 200
 
@@ -185,7 +185,7 @@ async def test_reloading_goes_on_after_a_reload_that_raised(tmp_path, monkeypatc
             write_project(tmp_path, {"first": {"type": "work"}})
             await until(lambda: "reload" in new_faults())
         write_project(tmp_path, {"second": {"type": "work"}})
-        await until(lambda: "second" in server.runtime.versions.serving)
+        await until(lambda: "second" in server.runtime.workspace.serving)
 
 
 async def test_a_server_outlives_a_fault_in_the_thread_that_watches(tmp_path, monkeypatch, new_faults):
@@ -214,7 +214,7 @@ async def test_one_resource_that_fails_to_close_leaves_no_other_open(new_faults)
     class Broken:
         aclose = raising
 
-    shared = Shared()
+    shared = ResourceCache()
     sound, _ = shared.one(Sound), shared.one(Broken)
     await shared.aclose()
     assert sound.closed and new_faults() == {"shutdown": 1}

@@ -79,7 +79,7 @@ async def streamed(client, name, into=None):
 
 async def test_the_models_are_the_nodes_with_a_message_in_and_a_response_out(chatting):
     async with chatting() as (server, client):
-        assert not server.runtime.versions.newest.broken
+        assert not server.runtime.workspace.newest.broken
         assert [found.id for found in (await client.models.list()).data] == sorted(MODELS)
         assert (await client.models.retrieve("piped")).id == "piped"
         with pytest.raises(openai.NotFoundError, match="is no model"):

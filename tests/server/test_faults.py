@@ -8,7 +8,7 @@ from trio_websocket import ConnectionClosed
 from lcdata._core.faults import fault_counts
 from lcdata.engine import EventLog
 from lcdata.errors import InputError
-from lcdata.runtime.registry import Ledger
+from lcdata.runtime.registry import RunRegistry
 from lcdata.server.mcp import tools as mcp_tools
 from lcdata.server.openai import chat
 from lcdata.server.ws import runs as sockets
@@ -33,7 +33,7 @@ def one_fault_is_reported(caplog):
 @pytest.mark.parametrize(
     ("part", "name", "path", "body", "status"),
     [
-        (Ledger, "submit", "/api/nodes/payroll/run", {}, 500),
+        (RunRegistry, "submit", "/api/nodes/payroll/run", {}, 500),
         (EventLog, "read", "/api/nodes/payroll/stream", {}, 200),
         (chat, "_result", "/v1/chat/completions", CHAT | {"env": ""}, 500),
         (chat, "_result", "/v1/chat/completions", CHAT | {"env": "", "stream": True}, 200),
@@ -60,7 +60,7 @@ async def test_a_fault_beside_a_refusal_is_not_dropped(tmp_path, monkeypatch):
         except KeyError as error:
             raise ExceptionGroup("two tasks", [InputError("wrong"), error]) from None
 
-    monkeypatch.setattr(Ledger, "submit", both)
+    monkeypatch.setattr(RunRegistry, "submit", both)
     async with serving(tmp_path) as server:
         assert (await server.run("echo")).json()["code"] == "internal"
 

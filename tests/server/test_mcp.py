@@ -134,7 +134,7 @@ async def test_tools_follow_the_token_and_the_folder(tmp_path):
         with pytest.raises(MCPError, match='no tool "work"'):
             await client.call_tool("work")
         write_project(tmp_path, {"greet": GREET})
-        await until(lambda: "greet" in server.runtime.versions.serving)
+        await until(lambda: "greet" in server.runtime.workspace.serving)
         assert [tool.name for tool in (await client.list_tools()).tools] == ["echo", "greet"]
 
 

@@ -21,7 +21,7 @@ async def said(server):
 
 async def until_it_says(server, text):
     def says():
-        node = server.runtime.versions.newest.nodes.get("say")
+        node = server.runtime.workspace.newest.nodes.get("say")
         return node is not None and node.body._render({}) == text
 
     await until(says)
@@ -39,7 +39,7 @@ async def test_an_edited_prompt_is_used_by_new_runs_only(tmp_path):
 
 async def test_a_broken_edit_leaves_the_last_good_version_serving(tmp_path):
     async with serving(tmp_path, NODES) as server:
-        versions = server.runtime.versions
+        versions = server.runtime.workspace
         write_project(tmp_path, {"say": "{", "new": {"type": "transform", "template": "new"}})
         await until(lambda: "say" in versions.newest.broken and "new" in versions.serving)
         assert await said(server) == "one"

@@ -18,7 +18,7 @@ from tests.soak.client import Connection, websocket
 from tests.soak.host import hosting
 
 USUAL = Settings()
-MOST_MB = 1500
+MAX_MB = 1500
 LONGEST_PAUSE = 2.0  # seconds of the whole process's CPU, so it includes a thread that holds the GIL
 
 
@@ -182,7 +182,7 @@ def cases():
 
 async def measured(host, attempt):
     async def cap_memory():
-        while host.megabytes() < 2 * MOST_MB:
+        while host.megabytes() < 2 * MAX_MB:
             await trio.sleep(0.05)
         host.process.kill()
 
@@ -204,7 +204,7 @@ def main(chosen):
         for name, attempt, expected in cases():
             if not chosen or name in chosen:
                 answer, seconds, pause, stalls, peak = trio.run(measured, host, attempt)
-                bad = expected not in answer or bool(stalls) or pause > LONGEST_PAUSE or peak > MOST_MB
+                bad = expected not in answer or bool(stalls) or pause > LONGEST_PAUSE or peak > MAX_MB
                 faults += bad
                 figures = f"{seconds:5.1f} s, pause {pause:5.2f} s, peak {peak:4.0f} MB"
                 print(f"{'FAULT' if bad else 'ok':5} {name:30} {figures}  {answer:.200}", flush=True)

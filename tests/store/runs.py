@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 
 from lcdata.runtime import open_runtime
-from lcdata.store import RunQuery, Stored
+from lcdata.store import RunQuery, StoredRun
 from lcdata.store.records import summarized, timestamp
 from tests.projects import load
 
@@ -18,7 +18,9 @@ def row(id, second=0, client="ada", node="echo", status="completed", env="defaul
     started_at, ended = timestamp(START + timedelta(seconds=second)), status not in ("pending", "running")
     record = {"run_id": id, "node": node, "status": status, "env": env, "input": {"text": text}}
     record |= {"steps": [], "started_at": started_at}
-    return summarized(Stored(id, client, node, status, int(ended), started_at, msgspec.json.encode(record)))
+    return summarized(
+        StoredRun(id, client, node, status, int(ended), started_at, msgspec.json.encode(record))
+    )
 
 
 @asynccontextmanager

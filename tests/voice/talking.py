@@ -7,7 +7,7 @@ import numpy as np
 import trio
 from trio_websocket import ConnectionClosed
 
-from lcdata._core.scopes import nursery_for_caller
+from lcdata._core.scopes import unwrapping_nursery
 from lcdata.audio.encoding import Encoder
 from lcdata.providers.local.decode import decode
 from tests.models import QUESTION
@@ -91,7 +91,7 @@ class Talker:
 
 @asynccontextmanager
 async def talking(server, node="voice", headers=None, **start):
-    async with server.socket(f"/ws/voice/{node}", headers) as socket, nursery_for_caller() as nursery:
+    async with server.socket(f"/ws/voice/{node}", headers) as socket, unwrapping_nursery() as nursery:
         talker = Talker(socket, start)
         nursery.start_soon(talker.listen)
         await talker.send("start", **start)

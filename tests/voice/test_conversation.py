@@ -16,7 +16,7 @@ from lcdata._core.faults import fault_counts
 from lcdata.engine import Run
 from lcdata.providers.deepgram import live as deepgram_live
 from lcdata.voice.turn import Turn
-from lcdata.voice.utterances import Ear
+from lcdata.voice.utterances import UtteranceDetector
 from tests.doubles.chat import Call, Pause, Status, serve_chat
 from tests.doubles.live_speech import LiveDeepgram, LiveElevenLabs
 from tests.doubles.speech import Deepgram, ElevenLabs, pcm_of
@@ -268,7 +268,7 @@ async def test_typed_text_goes_to_a_message_input_and_history_is_bounded(world, 
         (tmp_path / "nodes/think/think.json").write_text(
             json.dumps(NODES["think"] | {"input": {"message": "string"}})
         )
-        await w.server.runtime.versions.reload()
+        await w.server.runtime.workspace.reload()
         async with talking(w.server, "think", input={"history": given}) as talker:
             ids = [(await typed(talker, f"Turn {n}"))["run_id"] for n in range(3)]
         assert await history_of(w.server, ids[2]) == [
@@ -384,7 +384,7 @@ async def test_speech_past_the_rate_limit_calls_no_provider(world):
 
 @pytest.mark.parametrize(
     ("part", "name"),
-    [(Ear, "hear"), (Turn, "_forward"), (deepgram_live.DeepgramUtterance, "_read")],
+    [(UtteranceDetector, "hear"), (Turn, "_forward"), (deepgram_live.DeepgramUtterance, "_read")],
     ids=["listening", "following_a_turn", "a_providers_socket"],
 )
 async def test_a_fault_ends_one_conversation_and_tells_its_client(world, monkeypatch, caplog, part, name):

@@ -12,8 +12,8 @@ from typing import Any
 from msgspec import Struct
 
 from lcdata.store.graphs.operations import (
-    LONGEST_DESCRIPTION,
-    LONGEST_NAME,
+    MAX_DESCRIPTION_LENGTH,
+    MAX_NAME_LENGTH,
     AddEdge,
     AddNode,
     Evidence,
@@ -40,7 +40,7 @@ class Cycle(Struct, kw_only=True):
 
 
 def goal_name(goal: str) -> str:
-    return f"Goal: {' '.join(goal.split())}"[:LONGEST_NAME]
+    return f"Goal: {' '.join(goal.split())}"[:MAX_NAME_LENGTH]
 
 
 def batch(cycle: Cycle) -> list[Operation]:
@@ -50,17 +50,17 @@ def batch(cycle: Cycle) -> list[Operation]:
         f"Thought {cycle.id}": ("thought", cycle.thought, {}),
         f"Action {cycle.id}": ("action", cycle.outcome, {"action": cycle.action}),
     }
-    text = cycle.goal[:LONGEST_DESCRIPTION]
+    text = cycle.goal[:MAX_DESCRIPTION_LENGTH]
     operations: list[Operation] = [
         AddNode(name=goal, type="goal", description=text, data={"status": cycle.status})
     ]
     before = cycle.after or goal
     for name, (kind, text, data) in chain.items():
-        operations.append(AddNode(name=name, type=kind, description=text[:LONGEST_DESCRIPTION], data=data))
+        operations.append(AddNode(name=name, type=kind, description=text[:MAX_DESCRIPTION_LENGTH], data=data))
         # The earlier node is added too, since an undo may have removed it.
         operations += [AddNode(name=before), AddEdge(source=before, target=name, label=_NEXT)]
         before = name
-    statements = ((" ".join(said.split())[:LONGEST_NAME], holds) for said, holds in cycle.beliefs.items())
+    statements = ((" ".join(said.split())[:MAX_NAME_LENGTH], holds) for said, holds in cycle.beliefs.items())
     for statement, holds in {key_of(said): (said, holds) for said, holds in statements}.values():
         if re.search(r"\w", statement) and not re.match(
             r"goal:|(observation|thought|action) \w{12}$", key_of(statement)

@@ -21,13 +21,13 @@ from lcdata.config.credentials import Choice, Environment
 from lcdata.engine import Context, Services
 from lcdata.errors import LcdataError, Need, NotFoundError, StepError
 from lcdata.executors.llm.tools import answer_only
-from lcdata.executors.provider_node import ProvidedKeys
+from lcdata.executors.provider_node import ProviderNodeKeys
 from lcdata.knowledge.graphs import Graphs, check_graph_name, open_graphs
 from lcdata.templates import to_text
 
 REPLY, EDIT = "reply", "edit_self"
 LONGEST_OBSERVATION = 2000  # in a prompt
-_MOST_BELIEFS, _RECENT_CYCLES, _RECENT_TURNS = 8, 4, 6
+_MAX_BELIEFS, _RECENT_CYCLES, _RECENT_TURNS = 8, 4, 6
 _THINK = """Think about what you observe, and answer in JSON.
 "thought": one sentence.
 "beliefs": the lasting facts that the observation tells you, each as a short "statement" with "holds": true. \
@@ -39,7 +39,7 @@ _EDITING = """- edit_self: only if told to behave differently from now on. \
 Input: {"system_prompt": your new instructions}"""
 
 
-class DruidKeys(ProvidedKeys, kw_only=True):
+class DruidKeys(ProviderNodeKeys, kw_only=True):
     system_prompt: str | None = None
     system_prompt_file: Annotated[str, about("A file in the node's folder; .j2 is Jinja2")] = ""
     temperature: Annotated[float, Meta(ge=0)] | None = None
@@ -198,7 +198,7 @@ class Druid(NodeType):
             cycle.action = REPLY
         if cycle.thought:
             context.tell_thought("reasoning", cycle.thought, number)
-        for belief in answer.beliefs[:_MOST_BELIEFS]:
+        for belief in answer.beliefs[:_MAX_BELIEFS]:
             statement, holds = context.masked(belief.statement), belief.holds
             cycle.beliefs[statement] = holds
             context.tell_thought("belief" if holds else "doubt", statement, number)

@@ -11,7 +11,7 @@ from lcdata.engine import Context
 from lcdata.errors import ConflictError, ForbiddenError, InputError
 from lcdata.testing.cases import CASES_FILE, read_cases, run_case, scratch
 from lcdata.workspace.editing import files_of, node_file
-from lcdata.workspace.versions import require_sound
+from lcdata.workspace.versions import require_valid
 
 LONGEST_PROMPT = 4000
 
@@ -23,7 +23,7 @@ class _Edit(Struct, forbid_unknown_fields=True):
 
 async def edit_self(context: Context, proposal: Any) -> None:
     """Raises with the reason if it is not applied."""
-    node, versions = context.node, context.services.versions
+    node, versions = context.node, context.services.workspace
     if context.in_test:
         raise ForbiddenError("nothing is edited during a test")
     try:
@@ -46,7 +46,7 @@ async def edit_self(context: Context, proposal: Any) -> None:
         raise ForbiddenError(f"there is no case in {CASES_FILE} to check it by")
     drafts = {node.name: before | {f"{node.name}.json": node_file(written)}}
     catalog = await versions.try_out(drafts)
-    require_sound(catalog, [node.name])
+    require_valid(catalog, [node.name])
     async with scratch(context.services) as services:
         for case in cases:
             context.check_budget()

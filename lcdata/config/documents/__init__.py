@@ -7,11 +7,11 @@ from lcdata.config.documents.codec import (
     decode_json,
     encode_json,
     is_large,
-    json_in,
+    parse_fenced_json,
 )
 from lcdata.config.documents.reading import (
     MAX_FILE_BYTES,
-    MOST_PROBLEMS,
+    MAX_PROBLEMS,
     Place,
     Problem,
     read_json,
@@ -23,7 +23,7 @@ from lcdata.config.documents.reading import (
 __all__ = [
     "MAX_DEPTH",
     "MAX_FILE_BYTES",
-    "MOST_PROBLEMS",
+    "MAX_PROBLEMS",
     "Place",
     "Problem",
     "TooLargeError",
@@ -31,7 +31,7 @@ __all__ = [
     "decode_json",
     "encode_json",
     "is_large",
-    "json_in",
+    "parse_fenced_json",
     "read_json",
     "read_request",
     "read_struct",

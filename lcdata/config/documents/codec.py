@@ -237,7 +237,7 @@ def check_depth(value: Any, limit: int = MAX_DEPTH) -> None:
             path.pop()
 
 
-def json_in(text: str) -> Any:
+def parse_fenced_json(text: str) -> Any:
     """Return the JSON value in a model's answer, which may stand in a code fence. Raises ValueError."""
     start, end = text.find("`"), text.rfind("`") - 2
     fenced = 0 <= start <= end - 3 and text.startswith("```", start) and text.startswith("```", end)

@@ -17,8 +17,8 @@ from lcdata.config.durations import Duration, parse_duration
 from lcdata.errors import ConfigError, InputError, did_you_mean
 
 MAX_FILE_BYTES = 5_000_000
-_MOST_KEYS = 32
-MOST_PROBLEMS = 200  # in one file; warnings may take half
+_MAX_KEYS = 32
+MAX_PROBLEMS = 200  # in one file; warnings may take half
 
 S = TypeVar("S", bound=Struct)
 
@@ -46,19 +46,19 @@ class Place(Struct, frozen=True):
         return Place(self.file, self.problems, self.path + step)
 
     def error(self, message: str) -> None:
-        if len(self.problems) < MOST_PROBLEMS:
+        if len(self.problems) < MAX_PROBLEMS:
             self.problems.append(Problem(self.file, self.path, message))
-        elif len(self.problems) == MOST_PROBLEMS:
+        elif len(self.problems) == MAX_PROBLEMS:
             self.problems.append(Problem(self.file, "$", "there are more problems; fix these first"))
 
     def warn(self, message: str) -> None:
-        if len(self.problems) < MOST_PROBLEMS // 2:
+        if len(self.problems) < MAX_PROBLEMS // 2:
             self.problems.append(Problem(self.file, self.path, message, "warning"))
 
     @property
     def clean(self) -> bool:
         """No error so far, here or further in."""
-        if len(self.problems) > MOST_PROBLEMS:
+        if len(self.problems) > MAX_PROBLEMS:
             return False
         return not any(p.severity == "error" and p.path.startswith(self.path) for p in self.problems)
 
@@ -146,7 +146,7 @@ def read_struct(raw: dict[str, Any], shape: type[S], place: Place) -> S:
 
 def read_request(fields: dict[str, Any], shape: type[S]) -> S:
     """As `read_struct`, for what a client sent. Raises `InputError`."""
-    if len(fields) > _MOST_KEYS:
+    if len(fields) > _MAX_KEYS:
         raise InputError(f"the request has {len(fields)} keys; use: {', '.join(shape.__struct_fields__)}")
     place = Place("the request")
     asked = read_struct(fields, shape, place)

@@ -12,7 +12,7 @@ from lcdata.engine import Context
 from lcdata.errors import StepError, TemplateError
 from lcdata.executors.llm.structured import FieldScanner, Structure, read_structure, structure_of_fields
 from lcdata.executors.llm.tools import Toolbox, remembered, to_remember
-from lcdata.executors.provider_node import Provided, ProvidedKeys
+from lcdata.executors.provider_node import ProviderNode, ProviderNodeKeys
 from lcdata.providers.protocols import Chat, ChatReply, ChatRequest, Message, ToolResult
 from lcdata.templates import Template, to_text
 
@@ -20,7 +20,7 @@ _OUTPUTS = {"response": "string", "history": "[]message", "usage": "object", "wa
 CUT_OFF = 'the answer was cut off at the token limit; raise "max_tokens"'
 
 
-class LlmKeys(ProvidedKeys, kw_only=True):
+class LlmKeys(ProviderNodeKeys, kw_only=True):
     system_prompt: str | None = None
     system_prompt_file: Annotated[str, about("A file in the node's folder; .j2 is Jinja2")] = ""
     prompt: Annotated[str | None, about("A template for the user's turn; else the message input")] = None
@@ -36,7 +36,7 @@ class LlmKeys(ProvidedKeys, kw_only=True):
     max_tool_result: Annotated[int, Meta(ge=1), about("How many characters of a result it gets")] = 30_000
 
 
-class Llm(Provided):
+class Llm(ProviderNode):
     Keys = LlmKeys
     kind = "llm"
     example = {

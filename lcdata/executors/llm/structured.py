@@ -9,7 +9,7 @@ import msgspec
 
 from lcdata._core.offload import charge
 from lcdata.catalog import Field, object_schema, read_fields
-from lcdata.config.documents import Place, json_in, read_struct
+from lcdata.config.documents import Place, parse_fenced_json, read_struct
 
 _WHOLE_CHARACTERS = re.compile(
     r'(?:[^"\\]+|\\[^u]|\\u[dD][89abAB]\w\w\\u\w{4}|\\u(?![dD][89abAB])\w{4})*+', re.DOTALL
@@ -41,7 +41,7 @@ class Structure:
         from referencing import Registry
 
         charge(_VALIDATION_COST * len(text))
-        value = json_in(text)
+        value = parse_fenced_json(text)
         kind = validators.validator_for(self.schema, Draft202012Validator)
         # An empty registry: a `$ref` to a URL is never fetched.
         fault = exceptions.best_match(kind(self.schema, registry=Registry()).iter_errors(value))

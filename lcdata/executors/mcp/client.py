@@ -11,7 +11,7 @@ import trio
 from mcp import Client, ConnectionClosedError, MCPError, types
 
 from lcdata import __version__
-from lcdata._core.faults import sole
+from lcdata._core.faults import primary_error
 from lcdata.engine import Context
 from lcdata.errors import StepError
 from lcdata.executors.mcp.transports import Endpoint, Program
@@ -50,7 +50,7 @@ async def call_tool(
                         with suppress(MCPError):  # an answer to this shows that the cancel has arrived
                             await client.session.list_tools()
         except Exception as error:
-            fault = sole(error, expected=(MCPError, ConnectionClosedError, trio.BrokenResourceError))
+            fault = primary_error(error, expected=(MCPError, ConnectionClosedError, trio.BrokenResourceError))
             outcome = outcome or fault
         finally:
             nursery.cancel_scope.cancel()

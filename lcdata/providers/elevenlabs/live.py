@@ -19,10 +19,10 @@ from msgspec import Struct
 from lcdata.audio.pcm import whole_samples
 from lcdata.errors import StepError
 from lcdata.providers.hosted import PCM_RATE, Hosted
-from lcdata.providers.persistent_socket import KeptSocket
+from lcdata.providers.persistent_socket import PersistentSocket
 from lcdata.providers.protocols import Speaker, SpeakRequest
 
-_MOST_CONTEXTS = 5
+_MAX_CONTEXTS = 5
 _IDLE_SECONDS = 180
 
 
@@ -33,7 +33,7 @@ class _Reply(Struct, rename="camel"):
     error: Any = None
 
 
-class _Socket(KeptSocket):
+class _Socket(PersistentSocket):
     def __init__(
         self, provider: Hosted, path: str, nursery: trio.Nursery, after: trio.Event | None = None
     ) -> None:
@@ -68,7 +68,7 @@ class ElevenLabsLine:
     async def speak(self, request: SpeakRequest, on_audio: Callable[[bytes, int], None]) -> None:
         if self._socket.ended.is_set() and self._socket.opened:
             self._socket = self._connect()
-        usable = not self._socket.ended.is_set() and len(self._socket.contexts) < _MOST_CONTEXTS
+        usable = not self._socket.ended.is_set() and len(self._socket.contexts) < _MAX_CONTEXTS
         # Over HTTP the sentence is either spoken after all, or refused with a reason.
         if not (usable and await self._say(self._socket, request, on_audio)):
             await self._fallback.speak(request, on_audio)

@@ -7,7 +7,7 @@ import msgspec
 import openai
 from msgspec import Struct
 
-from lcdata._core.resources import Shared
+from lcdata._core.resources import ResourceCache
 from lcdata.config.credentials import Environment
 from lcdata.errors import StepError
 from lcdata.providers.protocols import ChatReply, ChatRequest, Message, ToolCall
@@ -115,7 +115,7 @@ class OpenAIChat(SdkChat):
     model_advice = 'check "model", and that the base URL ends in /v1'
     vendor_url, chat_path, models_path = "https://api.openai.com/v1", "/chat/completions", "/models"
 
-    def __init__(self, env: Environment, shared: Shared) -> None:
+    def __init__(self, env: Environment, shared: ResourceCache) -> None:
         super().__init__(env, shared)
         self._want_new_limit: set[str] = set()
 

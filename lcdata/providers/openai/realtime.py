@@ -18,7 +18,7 @@ from msgspec import Struct, field
 from lcdata.audio.pcm import whole_samples
 from lcdata.errors import StepError
 from lcdata.providers.hosted import PCM_RATE, Hosted
-from lcdata.providers.persistent_socket import KeptSocket
+from lcdata.providers.persistent_socket import PersistentSocket
 from lcdata.providers.protocols import SpeakRequest
 
 _INSTRUCTIONS = (
@@ -51,7 +51,7 @@ class _Event(Struct):
     response: _Response = field(default_factory=_Response)
 
 
-class _Socket(KeptSocket):
+class _Socket(PersistentSocket):
     def __init__(
         self, provider: Hosted, model: str, voice: Any, nursery: trio.Nursery, after: trio.Event | None = None
     ) -> None:

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import trio
 
-from lcdata._core.scopes import nursery_for_caller
+from lcdata._core.scopes import unwrapping_nursery
 from lcdata.providers.hosted import OpenAIHosted
 from lcdata.providers.openai.realtime import RealtimeLine
 from lcdata.providers.protocols import Speaker, SpeakRequest
@@ -29,7 +29,7 @@ class OpenAISpeaker(OpenAIHosted):
 
     @asynccontextmanager
     async def for_step(self, model: str, voice: str) -> AsyncIterator[Speaker]:
-        async with nursery_for_caller() as nursery:
+        async with unwrapping_nursery() as nursery:
             yield self.live(model, voice, nursery)
             nursery.cancel_scope.cancel()
 

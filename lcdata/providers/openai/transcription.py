@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
-from lcdata._core.resources import Shared
+from lcdata._core.resources import ResourceCache
 from lcdata.config.credentials import Environment
 from lcdata.providers.hosted import Hosted, OpenAIHosted, RefusalError
 from lcdata.providers.protocols import TranscribeRequest, Transcript, Word
@@ -68,7 +68,7 @@ class _Transcriber(Hosted):
     default_model: ClassVar[str]
     max_mib: ClassVar[int | None] = None
 
-    def __init__(self, env: Environment, shared: Shared) -> None:
+    def __init__(self, env: Environment, shared: ResourceCache) -> None:
         super().__init__(env, shared)
         self._terse: set[str] = set()  # models that have refused `verbose_json`
 

@@ -16,7 +16,7 @@ from lcdata._core.masking import MASK, Mask
 from lcdata.errors import encodable
 
 _TOKEN = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]*")
-_MOST_LINES = 10_000
+_MAX_LINES = 10_000
 _GATHER = 0.02  # on a busy server, waking the thread for each line costs more than the line
 
 
@@ -29,7 +29,7 @@ class _Lines(logging.Handler):
         self._mask = mask
 
     def emit(self, record: logging.LogRecord) -> None:
-        if self.waiting.qsize() < _MOST_LINES:
+        if self.waiting.qsize() < _MAX_LINES:
             try:
                 self.waiting.put(self._line(record))
             except Exception:  # logging must not raise in its caller, which may be handling a fault

@@ -12,26 +12,26 @@ from prometheus_client.utils import floatToGoString
 
 from lcdata._core.faults import fault_counts
 from lcdata.engine import Run
-from lcdata.runtime.registry import Ledger
+from lcdata.runtime.registry import RunRegistry
 from lcdata.runtime.runtime import Runtime
 from lcdata.runtime.telemetry.stalls import StallMonitor
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, float("inf"))
 _STEPS_AT_ONCE = 1000
-_MOST_NODES = 1000
+_MAX_NODES = 1000
 
 
-def measure(runtime: Runtime, ledger: Ledger) -> CollectorRegistry:
+def measure(runtime: Runtime, run_registry: RunRegistry) -> CollectorRegistry:
     """Measure the runtime from now on, unless that is being done. Any thread may read the registry."""
     if runtime.metrics is None:
-        runtime.metrics = Metrics(runtime, ledger)
+        runtime.metrics = Metrics(runtime, run_registry)
     return runtime.metrics.registry
 
 
 class Metrics:
-    def __init__(self, runtime: Runtime, ledger: Ledger) -> None:
+    def __init__(self, runtime: Runtime, run_registry: RunRegistry) -> None:
         self.registry = registry = CollectorRegistry()
-        self._versions = runtime.versions
+        self._versions = runtime.workspace
         self._named: set[str] = set()
 
         def seconds(name: str, what: str, *labels: str) -> Histogram:
@@ -45,9 +45,9 @@ class Metrics:
         self._steps = _StepDurations()
         registry.register(self._steps)
         running = Gauge("lcdata_runs_running", "Runs that are going", registry=registry)
-        running.set_function(lambda: ledger.load()[0])
+        running.set_function(lambda: run_registry.load()[0])
         waiting = Gauge("lcdata_queue_depth", "Runs that wait for their turn", registry=registry)
-        waiting.set_function(lambda: ledger.load()[1])
+        waiting.set_function(lambda: run_registry.load()[1])
         held = Gauge("lcdata_queue_bytes", "Estimated memory of waiting runs' inputs", registry=registry)
         held.set_function(lambda: runtime.admission.waiting_bytes)
         registry.register(_FaultsAndStalls(runtime.stalls))
@@ -76,7 +76,7 @@ class Metrics:
     def _label(self, node: str) -> str:
         """Drafts and models can make up any number of names. An agent's member is "agent/member"."""
         if node not in self._named:
-            if node.partition("/")[0] not in self._versions.serving or len(self._named) >= _MOST_NODES:
+            if node.partition("/")[0] not in self._versions.serving or len(self._named) >= _MAX_NODES:
                 return "(other)"
             self._named.add(node)
         return node

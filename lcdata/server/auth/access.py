@@ -13,7 +13,7 @@ from lcdata.config.settings import Settings
 from lcdata.errors import AuthError, BusyError, ForbiddenError
 from lcdata.server.auth.tokens import Caller, OpenCaller, verify
 
-_MOST_CLIENTS = 100_000
+_MAX_CLIENTS = 100_000
 
 
 class Access:
@@ -49,7 +49,7 @@ class Access:
         left, then = self._buckets.pop(client, (burst, now))
         left = min(burst, left + (now - then) * rate)
         self._buckets[client] = left - count * (left >= 1), now
-        if len(self._buckets) > _MOST_CLIENTS:
+        if len(self._buckets) > _MAX_CLIENTS:
             self._buckets.popitem(last=False)
         if left < 1:
             raise BusyError(f"more than {rate:g} requests a second (rate_limit_rps)", (1 - left) / rate)

@@ -18,10 +18,10 @@ from lcdata._core.offload import compute
 from lcdata.config.documents import decode_json, encode_json
 from lcdata.errors import ForbiddenError
 from lcdata.executors.mcp.node import import_with_sdk
-from lcdata.runtime.registry import Handle
+from lcdata.runtime.registry import RunHandle
 from lcdata.server.auth.rights import authorize
 from lcdata.server.requests import LARGE_BODY, RunRequest, read_body, start_run
-from lcdata.server.state import Site, answer, current, unmetered
+from lcdata.server.state import ServerState, answer, current, unmetered
 
 _REPLY = "lcdata.mcp_reply"
 _SESSION = "Mcp-Session-Id"
@@ -59,7 +59,7 @@ class _Reply:
 
 
 @asynccontextmanager
-async def with_mcp(app: Any, site: Site) -> AsyncIterator[Any]:
+async def with_mcp(app: Any, site: ServerState) -> AsyncIterator[Any]:
     calls: dict[tuple[object, ...], trio.CancelScope] = {}  # by rights, session and request id
 
     @unmetered  # a cancel is; anything else is counted here
@@ -122,7 +122,7 @@ async def _hand_over(app: Any, body: bytes, arguments: dict[str, Any] | None, op
     await import_with_sdk("lcdata.server.mcp.tools", "/mcp")
     from lcdata.server.mcp.tools import answer_request, tool_input, tool_server
 
-    async def start(name: str, input: dict[str, Any]) -> Handle:
+    async def start(name: str, input: dict[str, Any]) -> RunHandle:
         if arguments is not None:
             input = await trio.to_thread.run_sync(tool_input, arguments)
         return await start_run(visit, name, RunRequest(input=input, env=env))

@@ -8,15 +8,15 @@ from mcp import types
 from mcp.server import NotificationOptions, ServerRequestContext
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 
-from lcdata._core.scopes import nursery_for_caller
+from lcdata._core.scopes import unwrapping_nursery
 from lcdata.executors.mcp.transports import over_pipes
 from lcdata.runtime import ProjectFiles, open_runtime
-from lcdata.runtime.registry import Handle
+from lcdata.runtime.registry import RunHandle
 from lcdata.runtime.reload import watch
 from lcdata.runtime.telemetry.logs import json_logs
 from lcdata.server.auth.tokens import Caller
 from lcdata.server.mcp.tools import tool_server
-from lcdata.workspace.versions import Versions
+from lcdata.workspace.versions import Workspace
 
 _LOOK_EVERY = 0.5
 
@@ -27,16 +27,16 @@ async def serve_pipes(
     """Serve until the input ends. Runs that are left are cancelled, and waited for."""
     settings, news = files.settings, InMemorySubscriptionBus()
 
-    async def start(name: str, input: dict[str, Any]) -> Handle:
+    async def start(name: str, input: dict[str, Any]) -> RunHandle:
         await trio.to_thread.run_sync(runtime.checked, name, input)
         return runtime.launch(runtime.prepare(name, input, env=env))
 
     async def tell_older_client(context: ServerRequestContext[Any], _: object) -> None:
-        await _on_reload(runtime.versions, context.session.send_tool_list_changed)
+        await _on_reload(runtime.workspace, context.session.send_tool_list_changed)
 
-    async with open_runtime(files) as runtime, nursery_for_caller() as chores:
-        await chores.start(watch, runtime.versions)
-        chores.start_soon(_on_reload, runtime.versions, lambda: news.publish(ToolsListChanged()))
+    async with open_runtime(files) as runtime, unwrapping_nursery() as chores:
+        await chores.start(watch, runtime.workspace)
+        chores.start_soon(_on_reload, runtime.workspace, lambda: news.publish(ToolsListChanged()))
         server = tool_server(runtime, caller, start, on_subscriptions_listen=ListenHandler(news))
         server.add_notification_handler(
             "notifications/initialized", types.NotificationParams, tell_older_client
@@ -48,7 +48,7 @@ async def serve_pipes(
         chores.cancel_scope.cancel()
 
 
-async def _on_reload(versions: Versions, tell: Callable[[], Awaitable[None]]) -> None:
+async def _on_reload(versions: Workspace, tell: Callable[[], Awaitable[None]]) -> None:
     told = versions.newest
     while True:
         await trio.sleep(_LOOK_EVERY)

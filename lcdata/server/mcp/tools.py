@@ -20,11 +20,11 @@ from lcdata.engine import Event, EventLog
 from lcdata.errors import InputError, LcdataError, did_you_mean
 from lcdata.executors.llm.tools import tool_name
 from lcdata.runtime import Runtime
-from lcdata.runtime.registry import Handle, committed_record
+from lcdata.runtime.registry import RunHandle, committed_record
 from lcdata.server.auth.rights import permits
 from lcdata.server.auth.tokens import Caller
 
-Start = Callable[[str, dict[str, Any]], Awaitable[Handle]]
+Start = Callable[[str, dict[str, Any]], Awaitable[RunHandle]]
 
 
 class _Ending(msgspec.Struct):
@@ -35,7 +35,7 @@ class _Ending(msgspec.Struct):
 
 def tool_server(runtime: Runtime, caller: Caller, start: Start, **options: Any) -> Server[Any]:
     """A server of the nodes that the caller may use, as they are at each request."""
-    versions, mask = runtime.versions, runtime.services.mask
+    versions, mask = runtime.workspace, runtime.services.mask
 
     def may_use(name: str) -> bool:
         return permits(caller, node=name)
@@ -64,7 +64,7 @@ def tool_server(runtime: Runtime, caller: Caller, start: Start, **options: Any) 
         if (name := names.get(asked.name)) is None:
             hint = did_you_mean(asked.name, names)
             raise MCPError(types.INVALID_PARAMS, f'there is no tool "{asked.name:.100}"{hint}')
-        catalog = versions.catalog_of(name)
+        catalog = versions.catalog_for(name)
         try:
             run = await start(name, await trio.to_thread.run_sync(tool_input, asked.arguments or {}))
         except LcdataError as error:

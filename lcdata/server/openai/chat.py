@@ -14,13 +14,13 @@ from lcdata.config.documents import decode_json, encode_json, is_large
 from lcdata.engine import Event
 from lcdata.errors import EventsLostError, NotFoundError, did_you_mean
 from lcdata.executors.llm.node import CUT_OFF
-from lcdata.runtime.registry import Handle, committed_record
+from lcdata.runtime.registry import RunHandle, committed_record
 from lcdata.server import streams
 from lcdata.server.auth.rights import authorize, permits
 from lcdata.server.connections import AT_END
 from lcdata.server.openai.requests import message_input, read_chat
 from lcdata.server.requests import RunRequest, json_object, read_run_body, start_run
-from lcdata.server.state import Visit, answer, current
+from lcdata.server.state import RequestContext, answer, current
 from lcdata.templates import to_text
 
 Json = dict[str, Any]
@@ -77,8 +77,8 @@ async def complete() -> Response:
     return answer(await compute(encode_json, completion), 200, headers)
 
 
-def _models(visit: Visit) -> list[str]:
-    serving = sorted(visit.site.runtime.versions.serving.items())
+def _models(visit: RequestContext) -> list[str]:
+    serving = sorted(visit.site.runtime.workspace.serving.items())
     return [name for name, its in serving if permits(visit.caller, node=name) and message_input(its, name)]
 
 
@@ -86,9 +86,9 @@ def _model(name: str) -> Json:
     return {"id": name, "object": "model", "created": 0, "owned_by": "lcdata"}
 
 
-def _input_of(visit: Visit, name: str) -> str:
+def _input_of(visit: RequestContext, name: str) -> str:
     authorize(visit.caller, node=name)
-    catalog = visit.site.runtime.versions.catalog_of(name)
+    catalog = visit.site.runtime.workspace.catalog_for(name)
     if name not in catalog.nodes and name not in catalog.broken:
         raise NotFoundError(f'unknown model "{name:.100}"{did_you_mean(name, _models(visit))}')
     catalog.node(name)
@@ -130,7 +130,7 @@ class _Result(Struct):
         return {"prompt_tokens": given, "completion_tokens": made, "total_tokens": given + made}
 
 
-async def _result(run: Handle) -> _Result:
+async def _result(run: RunHandle) -> _Result:
     record = await committed_record(run)
     if len(record) <= _SKIMMED_BYTES:
         return msgspec.json.decode(record, type=_Result)
@@ -144,7 +144,7 @@ def _choices(reason: str | None, **said: Json) -> list[Json]:
 class _Answers:
     """Reads the text of a run's `answer` events."""
 
-    def __init__(self, run: Handle) -> None:
+    def __init__(self, run: RunHandle) -> None:
         self._run, self._seq = run, 0
 
     async def read(self) -> str:
@@ -161,7 +161,7 @@ class _Answers:
         return ""
 
 
-async def _chunks(run: Handle, head: Json, with_usage: bool) -> AsyncGenerator[bytes, None]:
+async def _chunks(run: RunHandle, head: Json, with_usage: bool) -> AsyncGenerator[bytes, None]:
     head = head | {"object": "chat.completion.chunk"} | ({"usage": None} if with_usage else {})
 
     def chunk(reason: str | None = None, **delta: str) -> bytes:

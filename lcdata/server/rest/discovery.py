@@ -12,7 +12,7 @@ from lcdata.config.documents import Problem, encode_json
 from lcdata.providers import PROVIDERS
 from lcdata.server.auth.rights import authorize, permits
 from lcdata.server.rest.openapi import openapi_document
-from lcdata.server.state import Visit, answer, current, open_to_all
+from lcdata.server.state import RequestContext, answer, current, open_to_all
 
 routes = Blueprint("discovery", __name__)
 
@@ -39,7 +39,7 @@ CAPABILITIES = [
 @open_to_all
 async def health() -> Response:
     site = current().site
-    problems = site.ledger.faults() + [f"audio is kept in memory: {site.shelf.fault}"] * bool(
+    problems = site.run_registry.faults() + [f"audio is kept in memory: {site.shelf.fault}"] * bool(
         site.shelf.fault
     )
     if not site.runtime.accepting:
@@ -55,7 +55,7 @@ async def info() -> Response:
         {
             "name": "lcdata",
             "version": lcdata.__version__,
-            "node_types": sorted([*runtime.versions.types, "pipeline"]),
+            "node_types": sorted([*runtime.workspace.types, "pipeline"]),
             "providers": {kind: sorted(names) for kind, names in PROVIDERS.items()},
             "capabilities": CAPABILITIES,
             "environments": [
@@ -63,7 +63,7 @@ async def info() -> Response:
             ],
             "client": visit.caller.name,
             "admin": visit.caller.admin,
-            **dict(zip(("running", "queued"), visit.site.ledger.load(), strict=True)),
+            **dict(zip(("running", "queued"), visit.site.run_registry.load(), strict=True)),
         }
     )
 
@@ -72,7 +72,7 @@ async def info() -> Response:
 async def list_nodes() -> Response:
     visit = current()
     nodes = await _summaries(visit)
-    problems = [_problem(visit, problem) for problem in visit.site.runtime.versions.newest.problems]
+    problems = [_problem(visit, problem) for problem in visit.site.runtime.workspace.newest.problems]
     shown = [problem for problem in problems if permits(visit.caller, node=problem["node"])]
     return answer(await compute(encode_json, {"count": len(nodes), "nodes": nodes, "problems": shown}))
 
@@ -82,7 +82,7 @@ async def show_node(name: str) -> Response:
     visit = current()
     authorize(visit.caller, node=name)
     runtime = visit.site.runtime
-    return answer(detail(runtime.versions.catalog_of(name), name, runtime.services.mask))
+    return answer(detail(runtime.workspace.catalog_for(name), name, runtime.services.mask))
 
 
 @routes.get("/api/openapi.json")
@@ -92,18 +92,18 @@ async def openapi() -> Response:
     return answer(await compute_in_thread(lambda: encode_json(openapi_document(nodes, secured))))
 
 
-async def _summaries(visit: Visit) -> list[dict[str, Any]]:
+async def _summaries(visit: RequestContext) -> list[dict[str, Any]]:
     runtime = visit.site.runtime
-    serving = sorted(runtime.versions.serving.items())
+    serving = sorted(runtime.workspace.serving.items())
     permitted = [(name, catalog) for name, catalog in serving if permits(visit.caller, node=name)]
     return await compute_in_thread(
         lambda: [summary(catalog, name, runtime.services.mask) for name, catalog in permitted]
     )
 
 
-def _problem(visit: Visit, problem: Problem) -> dict[str, str]:
+def _problem(visit: RequestContext, problem: Problem) -> dict[str, str]:
     runtime = visit.site.runtime
-    file = Path(problem.file).relative_to(runtime.versions.folder)
+    file = Path(problem.file).relative_to(runtime.workspace.folder)
     return {
         "node": file.parts[0],
         "file": str(file),

@@ -13,9 +13,9 @@ from lcdata.errors import ConflictError, InputError, NotFoundError
 from lcdata.packages.starters import STARTER_AGENTS, starter_folder
 from lcdata.server.auth.rights import authorize
 from lcdata.server.requests import RunRequest, json_body, start_run
-from lcdata.server.state import Visit, accepted, answer, current
+from lcdata.server.state import RequestContext, accepted, answer, current
 from lcdata.workspace.editing import Files, check_name, files_of, node_file
-from lcdata.workspace.versions import require_sound
+from lcdata.workspace.versions import require_valid
 
 routes = Blueprint("editing", __name__)
 
@@ -49,7 +49,7 @@ async def source(name: str) -> Response:
     visit, files = await _editing(name)
     if f"{name}.json" not in files:
         raise NotFoundError(f'unknown node "{name}"')
-    file, place = visit.site.runtime.versions.folder / name / f"{name}.json", Place(f"{name}.json")
+    file, place = visit.site.runtime.workspace.folder / name / f"{name}.json", Place(f"{name}.json")
     if (config := await trio.to_thread.run_sync(read_json, file, place)) is None:
         raise InputError(str(place.problems[0]))
     return answer({"name": name, "config": config, "etag": _etag(files, name)})
@@ -63,7 +63,7 @@ async def save(name: str) -> Response:
     files = before | {f"{name}.json": node_file(asked.config)}
 
     def approve(*_: Catalog) -> None:
-        now = files_of(runtime.versions.folder / name)
+        now = files_of(runtime.workspace.folder / name)
         if not asked.etag and _etag(now, name):
             raise ConflictError(f'there is a node "{name}" already; choose another name')
         if _etag(now, name) != asked.etag or now != before:
@@ -71,7 +71,7 @@ async def save(name: str) -> Response:
                 f'"{name}" has been changed since you opened it; open it again, or use another name'
             )
 
-    await runtime.versions.save({name: files}, approve)
+    await runtime.workspace.save({name: files}, approve)
     return answer({"name": name, "etag": _etag(files, name)})
 
 
@@ -80,7 +80,7 @@ async def check(name: str) -> Response:
     visit, files = await _editing(name)
     runtime = visit.site.runtime
     catalog = await _with_draft(visit, name, files, (await json_body(Draft, runtime.settings)).config)
-    own = str(runtime.versions.folder / name / f"{name}.json")
+    own = str(runtime.workspace.folder / name / f"{name}.json")
     problems = [
         {"path": p.path, "severity": p.severity, "message": p.message}
         for p in catalog.problems
@@ -98,21 +98,23 @@ async def try_out(name: str) -> Response:
     visit, files = await _editing(name)
     asked = await json_body(Trial, visit.site.runtime.settings)
     catalog = await _with_draft(visit, name, files, asked.config)
-    require_sound(catalog, [name])
+    require_valid(catalog, [name])
     asked.detach = True
     return await accepted(await start_run(visit, name, asked, catalog))
 
 
-async def _editing(name: str) -> tuple[Visit, dict[str, bytes]]:
+async def _editing(name: str) -> tuple[RequestContext, dict[str, bytes]]:
     visit = current()
     authorize(visit.caller, node=name, admin_for="editing a node")
     return visit, await trio.to_thread.run_sync(
-        files_of, visit.site.runtime.versions.folder / check_name(name)
+        files_of, visit.site.runtime.workspace.folder / check_name(name)
     )
 
 
-async def _with_draft(visit: Visit, name: str, files: dict[str, bytes], config: dict[str, Any]) -> Catalog:
-    return await visit.site.runtime.versions.try_out({name: files | {f"{name}.json": node_file(config)}})
+async def _with_draft(
+    visit: RequestContext, name: str, files: dict[str, bytes], config: dict[str, Any]
+) -> Catalog:
+    return await visit.site.runtime.workspace.try_out({name: files | {f"{name}.json": node_file(config)}})
 
 
 def _etag(files: Files, name: str) -> str:

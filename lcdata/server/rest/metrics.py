@@ -17,5 +17,5 @@ async def metrics() -> Response:
     visit = current()
     authorize(visit.caller, all_nodes_for="reading metrics")  # they name every node
     encode, content_type = choose_encoder(request.headers.get("Accept", ""))
-    text = await trio.to_thread.run_sync(encode, measure(visit.site.runtime, visit.site.ledger))
+    text = await trio.to_thread.run_sync(encode, measure(visit.site.runtime, visit.site.run_registry))
     return TrioResponse(text, content_type=content_type)

@@ -6,7 +6,7 @@ import msgspec
 from quart import Blueprint, Response, request
 
 from lcdata.errors import ConflictError, InputError
-from lcdata.runtime.registry import Handle, committed_record, status_in
+from lcdata.runtime.registry import RunHandle, committed_record, status_in
 from lcdata.server.auth.rights import authorize
 from lcdata.server.connections import AT_END
 from lcdata.server.requests import (
@@ -49,11 +49,11 @@ async def stream_on_audio(name: str) -> Response:
     return event_stream(run.log, run.id, sse=False)
 
 
-async def _start(name: str, upload: bool) -> tuple[Handle, bool]:
+async def _start(name: str, upload: bool) -> tuple[RunHandle, bool]:
     visit = current()
     runtime = visit.site.runtime
     authorize(visit.caller, node=name)
-    runtime.versions.catalog_of(name).node(name)  # no body is read for a node that cannot run
+    runtime.workspace.catalog_for(name).node(name)  # no body is read for a node that cannot run
     if upload:
         audio, asked = await audio_upload(visit)
     else:
@@ -65,7 +65,7 @@ async def _start(name: str, upload: bool) -> tuple[Handle, bool]:
     return run, asked.detach
 
 
-async def _result(run: Handle, detached: bool) -> Response:
+async def _result(run: RunHandle, detached: bool) -> Response:
     if detached:
         return await accepted(run)
     await run.finished.wait()
@@ -75,12 +75,12 @@ async def _result(run: Handle, detached: bool) -> Response:
 @routes.get("/api/runs")
 async def list_runs() -> Response:
     visit = current()
-    page = await visit.site.ledger.page(read_query(request.args, visit.caller))
+    page = await visit.site.run_registry.page(read_query(request.args, visit.caller))
     listing: dict[str, Any] = {"count": len(page.rows)}
     if page.total is not None:
         listing["total"] = page.total
     if page.total != 0:
-        retention = await visit.site.ledger.history.retention()
+        retention = await visit.site.run_registry.history.retention()
         listing |= {"next_cursor": page.next_cursor, "damaged": page.damaged, "retention": retention}
     return answer(listing | {"runs": [msgspec.Raw(encoded) for _, encoded in page.rows]})
 
@@ -88,7 +88,7 @@ async def list_runs() -> Response:
 @routes.get("/api/runs/<id>")
 async def show_run(id: str) -> Response:
     visit = current()
-    return answer(await visit.site.ledger.record(id, visit.may_see))
+    return answer(await visit.site.run_registry.record(id, visit.may_see))
 
 
 @routes.get("/api/runs/<id>/events")
@@ -97,7 +97,7 @@ async def follow_run(id: str) -> Response:
     after = whole_number(
         "Last-Event-ID", request.headers.get("Last-Event-ID") or request.args.get("after"), 0
     )
-    log = await visit.site.ledger.events(id, visit.may_see)
+    log = await visit.site.run_registry.events(id, visit.may_see)
     log.check(after)
     if after > log.count:
         raise InputError(f"the run has only {log.count} events so far")
@@ -111,7 +111,7 @@ async def follow_run(id: str) -> Response:
 async def cancel_run(id: str) -> Response:
     visit = current()
     path = (await json_body(CancelRequest, visit.site.runtime.settings)).path
-    record = await visit.site.ledger.cancel(id, path, visit.may_see)
+    record = await visit.site.run_registry.cancel(id, path, visit.may_see)
     if path is None and (status := status_in(record)) != "cancelled":
         raise ConflictError(f'run "{id}" had already {status}')
     return answer(b"".join([memoryview(record)[:-1], b',"cancelled":%b}' % msgspec.json.encode(id)]))

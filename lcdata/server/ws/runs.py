@@ -14,7 +14,7 @@ from quart import Blueprint, websocket
 from lcdata._core.faults import report_fault
 from lcdata.config.documents import read_request
 from lcdata.errors import BusyError, EventsLostError, InputError, LcdataError, NotFoundError
-from lcdata.runtime.registry import Handle
+from lcdata.runtime.registry import RunHandle
 from lcdata.server.auth.rights import authorize
 from lcdata.server.requests import (
     CancelRequest,
@@ -24,13 +24,13 @@ from lcdata.server.requests import (
     require_room_for,
     start_run,
 )
-from lcdata.server.state import Visit, current
+from lcdata.server.state import RequestContext, current
 from lcdata.server.streams import error_event, fault_event
 
 routes = Blueprint("sockets", __name__)
 
-MOST_RUNS = 100
-_MOST_UNSENT_ERRORS = 100
+MAX_RUNS = 100
+_MAX_UNSENT_ERRORS = 100
 GOING_AWAY, _POLICY_VIOLATION, INTERNAL_ERROR = 1001, 1008, 1011
 
 
@@ -38,7 +38,7 @@ GOING_AWAY, _POLICY_VIOLATION, INTERNAL_ERROR = 1001, 1008, 1011
 async def node_socket(name: str) -> None:
     visit = current()
     authorize(visit.caller, node=name)
-    visit.site.runtime.versions.catalog_of(name).node(name)
+    visit.site.runtime.workspace.catalog_for(name).node(name)
     await websocket.accept()
     async with fault_barrier("request"), trio.open_nursery() as nursery:
         socket = _Socket(visit, name, nursery)
@@ -64,10 +64,10 @@ async def fault_barrier(kind: str) -> AsyncIterator[None]:
 
 
 class _Socket:
-    def __init__(self, visit: Visit, name: str, nursery: trio.Nursery) -> None:
+    def __init__(self, visit: RequestContext, name: str, nursery: trio.Nursery) -> None:
         self._visit, self._name, self._nursery = visit, name, nursery
-        self._runs: dict[str, Handle] = {}  # until their last event is sent
-        self._attached: set[Handle] = set()
+        self._runs: dict[str, RunHandle] = {}  # until their last event is sent
+        self._attached: set[RunHandle] = set()
         self._sent_one = trio.lowlevel.ParkingLot()
         self._errands = 0
 
@@ -106,8 +106,8 @@ class _Socket:
                     self._errand(run.cancel_step, path)
         elif kind == "run":
             asked = await read_as(RunRequest, fields)
-            if len(self._runs) >= MOST_RUNS:
-                raise BusyError(f"a socket carries at most {MOST_RUNS} runs at once")
+            if len(self._runs) >= MAX_RUNS:
+                raise BusyError(f"a socket carries at most {MAX_RUNS} runs at once")
             self._visit.spend()
             run = await start_run(self._visit, self._name, asked)
             self._runs[run.id] = run
@@ -117,7 +117,7 @@ class _Socket:
         else:
             raise InputError('"type" must be "run" or "cancel"')
 
-    async def _follow(self, run: Handle) -> None:
+    async def _follow(self, run: RunHandle) -> None:
         seq = 0
         try:
             while batch := await run.log.read(seq):
@@ -146,6 +146,6 @@ class _Socket:
                 await self._tell(error)
             self._errands -= 1
 
-        if self._errands < _MOST_UNSENT_ERRORS:
+        if self._errands < _MAX_UNSENT_ERRORS:
             self._errands += 1
             self._nursery.start_soon(errand)

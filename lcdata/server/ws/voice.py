@@ -9,7 +9,7 @@ from lcdata.server.auth.rights import authorize
 from lcdata.server.requests import json_object
 from lcdata.server.state import current
 from lcdata.server.ws.runs import GOING_AWAY, INTERNAL_ERROR, fault_barrier
-from lcdata.voice.conversation import Party, converse
+from lcdata.voice.conversation import Transport, converse
 from lcdata.voice.protocol import Message, Stop, read_message
 
 routes = Blueprint("voice", __name__)
@@ -20,7 +20,7 @@ async def voice_socket(name: str) -> None:
     visit, socket = current(), websocket._get_current_object()  # type: ignore[attr-defined]
     site, runtime = visit.site, visit.site.runtime
     authorize(visit.caller, node=name)
-    runtime.versions.catalog_of(name).node(name)
+    runtime.workspace.catalog_for(name).node(name)
     if not runtime.accepting:
         raise ClosingError("lcdata is shutting down")
     if len(site.conversations) >= (most := runtime.settings.max_conversations):
@@ -53,7 +53,7 @@ async def voice_socket(name: str) -> None:
         await socket.accept()
         async with fault_barrier("conversation"), trio.open_nursery() as nursery:
             nursery.start_soon(stop_with_the_server)
-            party = Party(
+            party = Transport(
                 receive=receive, send=socket.send, clips=visit.links, client=visit.caller.name, permit=permit
             )
             faulted = await converse(runtime, name, party)

@@ -9,7 +9,7 @@ Position = tuple[float, float]
 
 SPACING = 180
 # Springs cost the square of the nodes, so a large batch stays on the spiral that they start from.
-_MOST_SPRUNG, _MOST_FIXED = 200, 200
+_MAX_SPRUNG, _MAX_FIXED = 200, 200
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 
 
@@ -20,7 +20,7 @@ def on_spiral(total: int, new: list[int]) -> dict[int, Position]:
 
 def refined(rows: Rows, new: list[int]) -> dict[int, Position]:
     """Positions near their neighbours for `new` nodes that are saved. It is empty for a large batch."""
-    if 0 < len(new) <= _MOST_SPRUNG and rows.graph.nodes > 1:
+    if 0 < len(new) <= _MAX_SPRUNG and rows.graph.nodes > 1:
         return _scaled(_sprung(rows, _starts(rows.graph.nodes, new)))
     return {}
 
@@ -43,7 +43,7 @@ def _sprung(rows: Rows, start: dict[int, Position]) -> dict[int, Position]:
         import networkx
 
     links = [(edge.source, edge.target) for id in start for edge in rows.touching(id, 20)]
-    near = [end for link in links for end in link if end not in start][:_MOST_FIXED]
+    near = [end for link in links for end in link if end not in start][:_MAX_FIXED]
     recent = rows.nodes("AND id < ? ORDER BY id DESC LIMIT 60", min(start))
     fixed = {n.id: (n.x / SPACING, n.y / SPACING) for n in (*rows.by_id(near).values(), *recent)}
     # Without a pull to somewhere, a node that has no edge would be pushed far away.

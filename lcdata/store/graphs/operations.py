@@ -8,10 +8,10 @@ from msgspec import Meta, Struct
 from lcdata.errors import InputError, did_you_mean
 from lcdata.store.graphs.rows import Direction
 
-MOST_OPERATIONS = 10_000
-LONGEST_NAME, LONGEST_DESCRIPTION = 200, 20_000
+MAX_OPERATIONS = 10_000
+MAX_NAME_LENGTH, MAX_DESCRIPTION_LENGTH = 200, 20_000
 
-Name = Annotated[str, Meta(max_length=LONGEST_NAME)]
+Name = Annotated[str, Meta(max_length=MAX_NAME_LENGTH)]
 
 
 class _Operation(Struct, tag_field="op", kw_only=True, forbid_unknown_fields=True):
@@ -21,7 +21,7 @@ class _Operation(Struct, tag_field="op", kw_only=True, forbid_unknown_fields=Tru
 class _Described(_Operation, kw_only=True):
     name: Name
     type: Name | None = None
-    description: Annotated[str, Meta(max_length=LONGEST_DESCRIPTION)] | None = None
+    description: Annotated[str, Meta(max_length=MAX_DESCRIPTION_LENGTH)] | None = None
     confidence: Annotated[float, Meta(ge=0, le=1)] | None = None
     definition: Name | None = None
     data: dict[str, Any] = {}
@@ -69,8 +69,8 @@ NAMES = [str(kind.__struct_config__.tag) for kind in Operation.__args__]
 
 
 def read_operations(written: list[Any]) -> list[Operation]:
-    if len(written) > MOST_OPERATIONS:
-        raise InputError(f"a batch has up to {MOST_OPERATIONS} operations, and this has {len(written)}")
+    if len(written) > MAX_OPERATIONS:
+        raise InputError(f"a batch has up to {MAX_OPERATIONS} operations, and this has {len(written)}")
     operations: list[Operation] = []
     for index, one in enumerate(written):
         if isinstance(one, dict) and (op := str(one.get("op", ""))) not in NAMES:

@@ -12,8 +12,8 @@ from lcdata.store.graphs.rows import Edge, Node, Rows, key_of
 
 Json = dict[str, Any]
 
-MOST_TRIPLES = 8
-_MOST_VISITS = 200_000
+MAX_TRIPLES = 8
+_MAX_VISITS = 200_000
 _LONGEST_TEXT, _LONGEST_LINE = 4000, 400
 
 
@@ -79,7 +79,7 @@ def paths(rows: Rows, source: str, target: str, depth: int, limit: int) -> Json:
             break
         fresh: dict[int, list[Edge]] = {}
         for id in level:
-            for edge in visits.of(rows.touching(id, _MOST_VISITS)):
+            for edge in visits.of(rows.touching(id, _MAX_VISITS)):
                 if (other := edge.target if edge.source == id else edge.source) not in came:
                     fresh.setdefault(other, []).append(edge)
         came, level = came | fresh, list(fresh)
@@ -101,8 +101,8 @@ def paths(rows: Rows, source: str, target: str, depth: int, limit: int) -> Json:
 
 
 def patterns(rows: Rows, triples: Sequence[Triple], limit: int) -> Json:
-    if not 0 < len(triples) <= MOST_TRIPLES:
-        raise InputError(f"a pattern has 1 to {MOST_TRIPLES} edges")
+    if not 0 < len(triples) <= MAX_TRIPLES:
+        raise InputError(f"a pattern has 1 to {MAX_TRIPLES} edges")
     ends = {end for triple in triples for end in (triple.source, triple.target) if end}
     if clash := ends & {triple.label for triple in triples if triple.label.startswith("?")}:
         raise InputError(f'"{min(clash):.60}" stands for both a node and a label')
@@ -116,11 +116,11 @@ def patterns(rows: Rows, triples: Sequence[Triple], limit: int) -> Json:
         triple, *rest = sorted(rest, key=lambda t: t.source not in bound and t.target not in bound)
         label = bound.get(triple.label) if triple.label[:1] == "?" else triple.label or None
         if (anchor := bound.get(triple.source, bound.get(triple.target))) is not None:
-            edges = rows.touching(anchor, _MOST_VISITS + 1)
+            edges = rows.touching(anchor, _MAX_VISITS + 1)
         elif label is not None:
-            edges = rows.edges("AND key = ? LIMIT ?", key_of(label), _MOST_VISITS + 1)
+            edges = rows.edges("AND key = ? LIMIT ?", key_of(label), _MAX_VISITS + 1)
         else:
-            edges = rows.edges("LIMIT ?", _MOST_VISITS + 1)
+            edges = rows.edges("LIMIT ?", _MAX_VISITS + 1)
         for edge in visits.of(edges):
             if edge in used or (label is not None and key_of(label) != key_of(edge.label)):
                 continue
@@ -173,11 +173,11 @@ def revisions(rows: Rows, limit: int) -> Json:
 
 class _Visits:
     def __init__(self) -> None:
-        self._left = _MOST_VISITS
+        self._left = _MAX_VISITS
 
     def of(self, edges: Iterable[Edge]) -> Iterator[Edge]:
         for edge in edges:
             self._left -= 1
             if self._left < 0:
-                raise InputError(f"the search would visit more than {_MOST_VISITS} edges; narrow it")
+                raise InputError(f"the search would visit more than {_MAX_VISITS} edges; narrow it")
             yield edge

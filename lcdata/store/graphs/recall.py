@@ -17,7 +17,7 @@ from lcdata.store.graphs.rows import Node, Rows, chunks, marks
 
 _PAGE = 256
 _CANDIDATES = 400
-_MOST_WORDS, _MOST_POSTINGS = 24, 1000
+_MAX_WORDS, _MAX_POSTINGS = 24, 1000
 _LEAST_SIMILAR = 0.2
 _SIGN_LOSS = math.sqrt(2 / math.pi)  # what taking signs leaves of a cosine
 
@@ -82,14 +82,14 @@ def _by_words(rows: Rows, query: str, near: list[int]) -> dict[int, float]:
     scores: dict[int, float] = defaultdict(float)
     total = 0.0
     crowded = []
-    for word in words.words_in(query[:2000])[:_MOST_WORDS]:
-        found = words.newest_with(rows, word, _MOST_POSTINGS)
+    for word in words.words_in(query[:2000])[:_MAX_WORDS]:
+        found = words.newest_with(rows, word, _MAX_POSTINGS)
         # How far back a common word's newest nodes reach tells how common it is.
-        among = rows.graph.nodes if len(found) < _MOST_POSTINGS else rows.graph.last_id - found[-1]
+        among = rows.graph.nodes if len(found) < _MAX_POSTINGS else rows.graph.last_id - found[-1]
         total += (rarity := math.log(1 + min(among, rows.graph.nodes) / (len(found) or 1)))
         for id in found:
             scores[id] += rarity
-        if len(found) == _MOST_POSTINGS:
+        if len(found) == _MAX_POSTINGS:
             crowded.append((word, rarity, found[-1]))
     # Only the newest nodes of a common word were read, so old nodes that were found otherwise are asked too.
     best = {*heapq.nlargest(100, scores, key=scores.__getitem__), *near}

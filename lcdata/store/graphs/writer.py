@@ -193,7 +193,7 @@ class _Revision(Draft):
                 self._join(replace(edge, source=source, target=target))
         self.put_node(node.id, None)
         texts = dict.fromkeys(filter(None, (into.description, node.description)))
-        if len(description := "\n".join(texts)) > (most := operations.LONGEST_DESCRIPTION):
+        if len(description := "\n".join(texts)) > (most := operations.MAX_DESCRIPTION_LENGTH):
             raise InputError(f"together, the two descriptions have more than {most} characters; shorten one")
         merged = replace(
             into,

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import msgspec
 import pytest
 
-from lcdata._core.resources import Shared
+from lcdata._core.resources import ResourceCache
 from lcdata.config.credentials import Environment
 from lcdata.providers import connect
 from tests.doubles.chat import PROVIDERS
@@ -65,7 +65,7 @@ def client():
 
     @asynccontextmanager
     async def client(provider, environment):
-        shared = Shared()
+        shared = ResourceCache()
         try:
             yield await connect("llm", provider, msgspec.convert(environment, Environment), shared)
         finally:

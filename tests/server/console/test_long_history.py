@@ -6,7 +6,7 @@ import trio
 from playwright.sync_api import expect
 
 from lcdata.engine import Record
-from lcdata.store import Stored, runs
+from lcdata.store import StoredRun, runs
 from lcdata.store.opening import open_runs
 from lcdata.store.records import summarized, timestamp
 
@@ -17,7 +17,7 @@ def stored(n):
     record = Record(
         run_id=f"r{n}", node=node, status=status, env="default", input={}, started_at=at, ended_at=at
     )
-    return summarized(Stored(f"r{n}", "ada", node, status, 1, timestamp(at), msgspec.json.encode(record)))
+    return summarized(StoredRun(f"r{n}", "ada", node, status, 1, timestamp(at), msgspec.json.encode(record)))
 
 
 def test_the_runs_page_of_a_full_history(console):
