@@ -69,18 +69,10 @@ class FrontEnd(RunRegistry):
             raise ClosingError("lcdata is shutting down, and takes no more runs")
         links, ticket = run.services.clips, uuid.uuid4().hex
         job = Job(
-            id=run.id,
+            **msgspec.structs.asdict(run.spec),
             ticket=ticket,
-            node=run.node.name,
             digest=await self._digests.of(run.catalog, run.node.name),
-            input=run.record.input,
-            env=run.record.env,
-            timeout=float(run.timeout),
-            client=run.client,
             origin=links.origin if isinstance(links, AudioLinks) else "",
-            accepted_at=run.record.started_at,
-            answering=run.answering,
-            traceparent=run.traceparent,
         )
         if is_large(job.input):  # the run has not started, so a thread may read it
             stored = await trio.to_thread.run_sync(history.stored_of, run)

@@ -1,24 +1,18 @@
 """What the processes of a cluster send each other."""
 
-from datetime import datetime
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct
 
+from lcdata.engine import RunSpec
 
-class Job(Struct, kw_only=True):
-    id: str
+
+class Job(RunSpec, frozen=True, kw_only=True):
+    """A run's specification, with what a worker needs in order to take it."""
+
     ticket: str  # an id can be used again once history has dropped it, and this cannot
-    node: str
     digest: str
-    input: dict[str, Any]
-    env: str
-    timeout: float
-    client: str
     origin: str  # of its audio links
-    accepted_at: datetime
-    answering: bool
-    traceparent: str
 
 
 class Events(Struct, tag=True):

@@ -4,10 +4,10 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
-from functools import partial
 
 import msgspec
 import trio
+from msgspec.structs import replace
 
 from lcdata._core.scopes import FaultBarrier
 from lcdata.cluster import claims, finalization
@@ -112,8 +112,6 @@ class Worker:
         if not self.runtime.accepting:
             await carrier.end(claim._replace(owner=name), None)
             return None
-        if not claim.idempotent:
-            run.before_write = partial(self._forbid_handover, run)
         carrier.carry(run, entry, sent)
         return self.runtime.launch(run)
 
@@ -122,7 +120,6 @@ class Worker:
         while True:
             with suppress(StoreError):
                 if await self._carrier.execute(claims.BEGIN_WRITING, [run.id, self._broker.name]):
-                    run.before_write = None
                     return
                 run.stop()  # it was taken for dead, and may be running elsewhere
             await trio.sleep(RETRY)
@@ -142,19 +139,16 @@ class Worker:
                     "end's; give both the same files",
                     "version_mismatch",
                 )
-        clips = AudioLinks(self._member.shelf, job.origin)
-        run = self.runtime.prepare(
-            job.node,
-            job.input,
-            env=job.env,
-            run_id=job.id,
-            timeout=job.timeout,
-            client=job.client,
-            clips=clips,
+        runtime, catalog = self.runtime, self.runtime.workspace.catalog_for(job.node)
+        run: Run = Run(
+            replace(job, input=runtime.checked(job.node, job.input, catalog), trusted=False),
+            catalog,
+            runtime.credentials.environment(job.env),
+            replace(runtime.services, clips=AudioLinks(self._member.shelf, job.origin)),
+            before_write=None if catalog.node(job.node).idempotent else lambda: self._forbid_handover(run),
+            waited=max(0, (datetime.now(UTC) - job.accepted_at).total_seconds()),
         )
-        run.answering, run.traceparent = job.answering, job.traceparent
-        run.record.status, run.record.started_at = "running", job.accepted_at
-        run.started -= max(0, (datetime.now(UTC) - job.accepted_at).total_seconds())
+        run.begin()  # its claim is taken with this record
         return run
 
     async def _has(self, job: Job) -> bool:

@@ -1,14 +1,15 @@
 """Runs, flow steps, events and live values. It knows no vendor and no concrete node type."""
 
-from lcdata.engine import flow  # noqa: F401 (it fills in the table of step kinds)
 from lcdata.engine.choices import holds, label_of
 from lcdata.engine.context import Context
 from lcdata.engine.events import Event, EventLog
 from lcdata.engine.execution import execute
+from lcdata.engine.failures import announce_status, fail_open_steps, mark_failed
 from lcdata.engine.live import TextReader
 from lcdata.engine.records import Record, Status, StepRecord
-from lcdata.engine.run import Frame, Run, Services
+from lcdata.engine.run import Frame, Run
 from lcdata.engine.session import RATE, Session, TurnClipStore, Utterance
+from lcdata.engine.spec import RunSpec, Services
 from lcdata.engine.writes import Writes
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "Frame",
     "Record",
     "Run",
+    "RunSpec",
     "Services",
     "Session",
     "Status",
@@ -27,7 +29,10 @@ __all__ = [
     "TurnClipStore",
     "Utterance",
     "Writes",
+    "announce_status",
     "execute",
+    "fail_open_steps",
     "holds",
     "label_of",
+    "mark_failed",
 ]

@@ -105,11 +105,9 @@ def _declared_secret(pipeline: Node) -> frozenset[str]:
 
 async def _begin_effect(frame: Frame, node: Node, body: NodeType) -> None:
     run = frame.run
-    if run.hold is not None:
-        await run.hold.wait()
+    await run.wait_while_held()
     if node.effect == "write":
-        if run.before_write is not None:
-            await run.before_write()
+        await run.wait_to_write()
         frame.record.write = None if body.marks_writes else "begun"
 
 

@@ -14,11 +14,12 @@ _LABEL_KEYS = ("intent", "value", "category", "class", "result", "label")
 
 
 def holds(value: Any) -> bool:
+    """Return whether the value of an `if` condition is true."""
     return value.strip()[:6].lower() not in _FALSE_WORDS if isinstance(value, str) else truthy(value)
 
 
 def satisfied(value: Any) -> bool:
-    """Stricter than `holds`: a status such as "pending" does not end a loop."""
+    """Return whether `until` ends a loop. Of all texts only "true" does, so "pending" does not."""
     return value.strip()[:5].lower() == "true" if isinstance(value, str) else truthy(value)
 
 
@@ -39,6 +40,7 @@ def choose_case(value: Any, cases: Collection[str]) -> str:
 
 
 def label_of(value: Any) -> str:
+    """Return the label that a switch's value names, looking inside JSON and quotes."""
     if isinstance(value, str) and "{" in value:
         with suppress(ValueError):
             value = parse_fenced_json(value)

@@ -1,4 +1,4 @@
-"""What a node type can do while it executes."""
+"""The engine's interface for a node type while it executes."""
 
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -14,8 +14,9 @@ from lcdata.config.credentials import Environment
 from lcdata.config.documents import Place
 from lcdata.config.settings import Settings
 from lcdata.engine.chunks import ChunkWriter
-from lcdata.engine.run import Arguments, Frame, Services, T
-from lcdata.engine.steps import describe_call, perform
+from lcdata.engine.run import Arguments, Frame, T
+from lcdata.engine.spec import Services
+from lcdata.engine.steps import describe_call, run_unhandled
 from lcdata.engine.writes import Recovery, Writes
 from lcdata.errors import StepError
 
@@ -50,7 +51,7 @@ class Context:
     @property
     def trusted(self) -> bool:
         """Whether the input is the operator's own, and so may name local files and private hosts."""
-        return self._frame.run.trusted
+        return self._frame.run.spec.trusted
 
     @property
     def live_fields(self) -> set[str]:
@@ -62,7 +63,7 @@ class Context:
     def emit(self, kind: ChunkKind, data: Any, **details: Any) -> None:
         """Send a chunk. From then on the step is not retried. A large one leaves at the next `breathe`."""
         frame, run = self._frame, self._frame.run
-        if run.cancel_requested or (run.muted and not run.muted.isdisjoint(frame.lineage())):
+        if run.cancel_requested or frame.muted:
             return
         if frame.record.first_chunk_ms is None:
             frame.record.first_chunk_ms = round((trio.current_time() - frame.started) * 1000, 3)
@@ -86,32 +87,32 @@ class Context:
         run = self._frame.run
         run.record.input_tokens += input_tokens
         run.record.output_tokens += output_tokens
-        for frame in run.budgets.keys() & self._frame.lineage() if run.budgets else ():
-            run.budgets[frame] -= input_tokens + output_tokens
+        for frame in self._frame.lineage():
+            if frame.token_budget is not None:
+                frame.token_budget -= input_tokens + output_tokens
 
     @contextmanager
     def budget(self, tokens: int | None) -> Iterator[None]:
-        """Inside, no model is asked once this step and those under it have spent so many tokens."""
-        budgets = self._frame.run.budgets
-        if tokens is not None:
-            budgets[self._frame] = tokens
+        """Limit the tokens that this step and those under it may spend inside the block."""
+        self._frame.token_budget = tokens
         try:
             yield
         finally:
-            budgets.pop(self._frame, None)
+            self._frame.token_budget = None
 
     def check_budget(self) -> None:
-        """Call it before asking a model."""
-        budgets = self._frame.run.budgets
-        for frame in self._frame.lineage() if budgets else ():
-            if budgets.get(frame, 1) <= 0:
+        """Raise `StepError` if a token budget is spent. Call it before each request to a model."""
+        for frame in self._frame.lineage():
+            if frame.token_budget is not None and frame.token_budget <= 0:
                 raise StepError(f'"{frame.record.node}" has spent its tokens (token_budget)', "token_budget")
 
     @property
     def in_test(self) -> bool:
+        """Whether the run is a case of `lcdata test`."""
         return self._frame.run.mock is not None
 
     def tell_thought(self, kind: str, text: str, cycle: int) -> None:
+        """Send a `thought` event."""
         text = MASK if self._frame.concealed else text
         self._frame.run.emit("thought", self._frame, kind=kind, text=text, iteration=cycle)
 
@@ -120,7 +121,7 @@ class Context:
         self._frame.run.check_size(size)
 
     def forbid_retry(self) -> None:
-        """Something is about to happen that must not happen twice: no step above is retried either."""
+        """Prevent any retry of this step, and of the steps around it."""
         for frame in self._frame.lineage():
             frame.retry_forbidden = True
 
@@ -142,7 +143,7 @@ class Context:
         return [describe_call(self._frame.run, call) for call in recovery.calls(nodes)] if recovery else []
 
     def masked(self, text: str) -> str:
-        """For text that is about to be cut short or to leave the run another way."""
+        """Return `text` with secrets masked. Do this before truncating it or sending it out of the run."""
         return self._frame.run.mask.text(text, charge)
 
     def compute(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> Awaitable[T]:
@@ -154,7 +155,7 @@ class Context:
         return self._frame.compute(function, *arguments)
 
     async def breathe(self) -> None:
-        """Call it in a long loop. It yields only if the run has had its share of time."""
+        """Yield to other tasks if the run has used up its time slice. Call it in a long loop."""
         if self.chunks is not None and self.chunks.queue:
             await self.chunks.flush()
         if perf_counter() > self._frame.run.slice_end:
@@ -176,21 +177,18 @@ class Context:
         With `text` "ours", its live outputs are this step's too. With "muted", its chunks are dropped.
         Calls that are attempts at one task share a list of `attempts`, so that none repeats another's write.
         """
-        run = self._frame.run
-        parent = Frame(run, self._frame, self._frame.path)
+        parent = self._frame.child(self._frame.path)
         parent.catalog = catalog or parent.catalog
         callee = parent.catalog.node(node) if isinstance(node, str) else node
         given, id = Value(None, lambda scope: dict(input)), id or callee.name
         step = Call(id=id, place=Place(""), limits=limits, node=callee.name, input=given, inline=callee)
-        if text == "muted":
-            run.muted.add(parent)
+        parent.muted |= text == "muted"
         if attempts:
             parent.recovery = Recovery(attempts, parent.recovery)
         try:
             subscriptions = self._frame.subscriptions if text == "ours" else ()
-            output: dict[str, Any] = await perform(parent, step, {}, parent.below(id), subscriptions)
+            output: dict[str, Any] = await run_unhandled(parent, step, {}, parent.below(id), subscriptions)
         finally:
-            run.muted.discard(parent)
             self._frame.restreams |= parent.streamed
             for writes in parent.writes.parts.values() if parent.writes else ():
                 self._frame.add_writes(writes, writes)

@@ -55,7 +55,7 @@ class EventLog:
         self.closed = False
         self._max_bytes = max_bytes
         self._events: list[bytes] = []
-        self._news: trio.Event | None = None
+        self._appended: trio.Event | None = None
 
     def append(self, encoded: bytes) -> None:
         self._events.append(encoded)
@@ -63,9 +63,9 @@ class EventLog:
         self.size += len(encoded)
         if self.size > self._max_bytes:
             self._drop_oldest()
-        if self._news is not None:
-            self._news.set()
-            self._news = None
+        if self._appended is not None:
+            self._appended.set()
+            self._appended = None
 
     def close(self, final: bytes) -> None:
         self.closed = True
@@ -76,14 +76,14 @@ class EventLog:
         return self.count - len(self._events)
 
     def skip_to(self, count: int) -> None:
-        """In a copy of a log: the events up to that `seq` are gone."""
+        """In a copy of a log, drop the events up to that `seq`."""
         self.count, self.size, self._events = count, 0, []
 
     def decoded(self) -> list[Event]:
         return [msgspec.json.decode(event, type=Event) for event in self._events]
 
     def check(self, after: int) -> None:
-        """Raise if some of the events after that `seq` are gone."""
+        """Raise `EventsLostError` if some events after that `seq` have been dropped."""
         if after < (dropped := self.dropped):
             raise EventsLostError(
                 f"the reader fell too far behind: events up to {dropped} have left the log, which keeps "
@@ -91,7 +91,7 @@ class EventLog:
             )
 
     async def read(self, after: int) -> list[bytes]:
-        """The next events after that `seq`, as soon as there are any; an empty list at the end."""
+        """Return the next events after that `seq`, waiting for some. At the end, return an empty list."""
         if after < self.count or self.closed:
             await trio.lowlevel.checkpoint()
         await self.wait(after)
@@ -99,12 +99,12 @@ class EventLog:
 
     async def wait(self, after: int) -> None:
         while after >= self.count and not self.closed:
-            if self._news is None:
-                self._news = trio.Event()
-            await self._news.wait()
+            if self._appended is None:
+                self._appended = trio.Event()
+            await self._appended.wait()
 
     def take(self, after: int) -> list[bytes]:
-        """The next of the events that are there now."""
+        """Return the next batch of events after that `seq`, without waiting."""
         self.check(after)
         batch, size = [], 0
         for position in range(after - self.count + len(self._events), len(self._events)):

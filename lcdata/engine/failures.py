@@ -6,11 +6,12 @@ from typing import Any
 import msgspec
 
 from lcdata._core.faults import describe
-from lcdata.engine import Event, Run
+from lcdata.engine.events import Event
+from lcdata.engine.run import Run
 from lcdata.errors import encodable
 
 
-def fail(run: Run, error: BaseException) -> None:
+def mark_failed(run: Run, error: BaseException) -> None:
     """Mark the run as failed by an unexpected exception."""
     record = run.record
     record.status, record.output = "failed", None

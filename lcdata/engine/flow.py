@@ -7,14 +7,14 @@ from typing import Any
 import trio
 
 from lcdata._core.offload import compute
-from lcdata.catalog import Call, Loop, Map, Parallel, Race, Sequence
+from lcdata.catalog import Call, Loop, Map, Parallel, Race, Sequence, Step
 from lcdata.config.documents import parse_fenced_json
 from lcdata.engine.calls import call
 from lcdata.engine.choices import satisfied
 from lcdata.engine.live import subscriptions_under
-from lcdata.engine.run import Frame
+from lcdata.engine.run import Frame, StepBody
 from lcdata.engine.sequences import run_steps, sequence
-from lcdata.engine.steps import BODIES, exported, run_step
+from lcdata.engine.steps import exported, run_step
 from lcdata.engine.writes import Scope
 from lcdata.errors import StepError
 
@@ -149,4 +149,11 @@ def _items(over: Any, limit: int) -> list[Any]:
     return over
 
 
-BODIES.update({Call: call, Sequence: sequence, Parallel: parallel, Race: race, Loop: loop, Map: map_over})
+STEP_BODIES: dict[type[Step], StepBody] = {
+    Call: call,
+    Sequence: sequence,
+    Parallel: parallel,
+    Race: race,
+    Loop: loop,
+    Map: map_over,
+}

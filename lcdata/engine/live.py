@@ -43,7 +43,7 @@ class LiveText(Unfinished):
             self._at_end.append(callback)
 
     async def wait(self, known: int) -> None:
-        """Until there are more than `known` pieces, or the text has ended."""
+        """Wait until there are more than `known` pieces, or the text has ended."""
         await trio.lowlevel.checkpoint_if_cancelled()
         while len(self.pieces) <= known and not self.ended:
             await self._changed.park()
@@ -65,14 +65,14 @@ class TextReader:
         self._live, self._known = text, 0
 
     async def read(self) -> str:
-        """All that has arrived since the last call, waiting if there is nothing; "" at the end."""
+        """Return the text that has arrived since the last call, waiting for some. At the end, return ""."""
         await self._live.wait(self._known)
         start, self._known = self._known, len(self._live.pieces)
         return "".join(self._live.pieces[start:])
 
 
 class OutputSubscription(Struct, frozen=True):
-    """A request to a step: write the text at this path of your output here, as it comes."""
+    """Asks a step to write the text at `path` of its output to `live` while it streams."""
 
     path: tuple[str, ...]
     live: LiveText
@@ -81,6 +81,7 @@ class OutputSubscription(Struct, frozen=True):
 def subscriptions_under(
     name: str, subscriptions: tuple[OutputSubscription, ...]
 ) -> tuple[OutputSubscription, ...]:
+    """Return the subscriptions to the member `name` of an output, relative to that member."""
     return tuple(
         OutputSubscription(subscription.path[1:], subscription.live)
         for subscription in subscriptions

@@ -1,30 +1,28 @@
-"""One run's state: its record, its log, and the steps that are alive.
+"""One run: its state, its record, its event log, and the steps that are running.
 
+- A run moves only along `_TRANSITIONS`, and only through its own methods.
 - Every started step ends exactly once, before its parent does. The final event comes last.
 - Nothing here waits for a reader, and nothing leaves unmasked.
-- `cancel` returns only when the work under the cancelled scope has ended.
+- `cancel_step` returns only when the work under the cancelled scope has ended.
 """
 
 import copy
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from datetime import UTC, datetime
 from itertools import islice
-from pathlib import Path
 from time import perf_counter
-from typing import Any, Protocol, TypeVar, TypeVarTuple
+from typing import Any, Literal, Protocol, TypeVar, TypeVarTuple, cast
 
 import msgspec
 import trio
 from msgspec import Struct
 
-from lcdata._core.masking import MASK, MAX_SECRET_LENGTH, MAX_SECRETS, Mask
+from lcdata._core.masking import MASK, MAX_SECRET_LENGTH, MAX_SECRETS
 from lcdata._core.offload import AllowanceSpent, compute_in_thread, compute_on_loop
-from lcdata._core.resources import ResourceCache
-from lcdata.audio.clips import ClipStore
-from lcdata.catalog import Catalog, Node, misspelt_inputs
+from lcdata.catalog import Catalog, Step, misspelt_inputs
 from lcdata.config.credentials import Environment
 from lcdata.config.documents import TooLargeError, encode_json, is_large
-from lcdata.config.settings import MB, Settings
+from lcdata.config.settings import MB
 from lcdata.engine.encoding import (
     DEEPEST,
     SMALL_STEP_BYTES,
@@ -37,84 +35,75 @@ from lcdata.engine.encoding import (
 from lcdata.engine.events import Event, EventLog
 from lcdata.engine.live import LiveText, OutputSubscription
 from lcdata.engine.records import Record, Status, StepRecord
-from lcdata.engine.session import Session, Utterance
+from lcdata.engine.spec import RunSpec, Services
 from lcdata.engine.writes import Recovery, Writes
 from lcdata.errors import ConflictError, InputError, NotFoundError, StepError, did_you_mean
-from lcdata.workspace.versions import Workspace
 
-# How long a run may compute before it lets other tasks, timers and cancels have a turn.
-SLICE = 0.0005
+# How long a run may compute before it yields to other tasks, timers and cancels.
+TIME_SLICE = 0.0005
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 
 def concealed(value: Any) -> Any:
-    """What an event shows of a value that may turn out to be a secret."""
+    """Return the placeholder that an event shows for a value that may be a secret."""
     return dict.fromkeys(islice(value, 1000), MASK) if isinstance(value, dict) else MASK
 
 
-class Services(Struct, frozen=True):
-    """What all runs of one runtime share."""
+RunState = Literal["prepared", "queued", "running", "concluded", "finished"]
+# A concluded run has its result, which is stored before the final event makes it "finished".
+_TRANSITIONS: dict[RunState, tuple[RunState, ...]] = {
+    "prepared": ("queued", "running", "concluded"),
+    "queued": ("running", "concluded"),
+    "running": ("concluded",),
+    "concluded": ("finished",),
+    "finished": (),
+}
+# In a test case: returns the output that replaces the call at a path, or None to make the call.
+Mock = Callable[[str], dict[str, Any] | None]
+StepBody = Callable[["Frame", Any, dict[str, Any]], Awaitable[Any]]
 
-    settings: Settings
-    clips: ClipStore
-    shared: ResourceCache
-    mask: Mask
-    root: Path  # the project's folder
-    workspace: Workspace
-    session: Session | None = None
-    said: Utterance | None = None
 
+class Frame(Struct, eq=False):
+    """A step while it runs. The root node has a frame too, and so has a call that a node type makes."""
 
-class Frame:
-    """A step while it runs. The run's root node has one too, without a record."""
+    run: "Run"
+    parent: "Frame | None"
+    path: str
+    subscriptions: tuple[OutputSubscription, ...]
+    # These are inherited by the steps under it.
+    bodies: Mapping[type[Step], StepBody]  # what each kind of step does
+    catalog: Catalog
+    depth: int = 0
+    awaited: LiveText | None = None  # the unfinished text on which it started early
+    concealed: bool = False  # it is in a node with a secret output, which cannot be masked until that ends
+    muted: bool = False  # its chunks are dropped
+    recovery: Recovery | None = None
+    # These are its own.
+    record: StepRecord = cast(StepRecord, None)  # `Run.start_step` sets it; other frames have none
+    started: float = 0
+    scope: trio.CancelScope | None = None
+    token_budget: int | None = None  # what it and the steps under it may still spend
+    streamed: bool = False  # text or chunks have left this step, or one under it
+    restreams: bool = False  # another attempt would send some of them again
+    retry_forbidden: bool = False
+    writes: Writes | None = None
 
-    __slots__ = (
-        "awaited",
-        "catalog",
-        "concealed",
-        "depth",
-        "parent",
-        "path",
-        "record",
-        "recovery",
-        "restreams",
-        "retry_forbidden",
-        "run",
-        "scope",
-        "started",
-        "streamed",
-        "subscriptions",
-        "writes",
-    )
-    record: StepRecord
-    started: float
-
-    def __init__(
-        self,
-        run: "Run",
-        parent: "Frame | None",
-        path: str,
-        subscriptions: tuple[OutputSubscription, ...] = (),
-    ) -> None:
-        self.run = run
-        self.parent = parent
-        self.path = path
-        self.subscriptions = subscriptions
-        self.catalog: Catalog = parent.catalog if parent else run.catalog
-        self.depth: int = parent.depth if parent else 0
-        self.awaited: LiveText | None = (
-            parent.awaited if parent else None
-        )  # the text that it started early on
-        # It is, or is under, a node with a secret output, whose value is not known until that node has ended.
-        self.concealed: bool = parent.concealed if parent else False
-        self.scope: trio.CancelScope | None = None
-        self.streamed = False  # text or chunks have left this step, or one under it
-        self.restreams = False  # another attempt would send some of them again
-        self.retry_forbidden = False
-        self.writes: Writes | None = None
-        self.recovery: Recovery | None = parent.recovery if parent else None
+    def child(self, path: str, subscriptions: tuple[OutputSubscription, ...] = ()) -> "Frame":
+        return Frame(
+            self.run,
+            self,
+            path,
+            subscriptions,
+            self.bodies,
+            self.catalog,
+            self.depth,
+            self.awaited,
+            self.concealed,
+            self.muted,
+            self.recovery,
+        )
 
     def below(self, name: str) -> str:
         return f"{self.path}/{name}" if self.path else name
@@ -160,7 +149,7 @@ class Frame:
 
 
 class StepObserver(Protocol):
-    """Is told of each step, in the task that runs it."""
+    """Is notified of each step, in the task that runs the step."""
 
     def step_started(self, frame: Frame) -> None: ...
 
@@ -170,70 +159,115 @@ class StepObserver(Protocol):
 class Run:
     def __init__(
         self,
-        *,
-        id: str,
+        spec: RunSpec,
         catalog: Catalog,
-        node: Node,
-        input: dict[str, Any],
-        env_name: str,
         env: Environment,
         services: Services,
-        trusted: bool,
-        timeout: float,
-        client: str = "",
+        *,
+        mock: Mock | None = None,
+        before_write: Callable[[], Awaitable[None]] | None = None,
+        waited: float = 0,
     ) -> None:
-        self.id = id
-        self.client = client
-        self.output_size = 0
-        self.catalog = catalog
-        self.node = node
-        self.env = env
-        self.services = services
-        self.trusted = trusted
-        self.timeout = timeout
+        """`before_write` is awaited before each write begins, until it has returned once.
+
+        `waited` is how many seconds ago another process accepted the run, and counts towards its duration.
+        Raises `InputError` if the input holds too many secrets.
+        """
+        self.spec, self.id, self.node = spec, spec.id, catalog.node(spec.node)
+        self.catalog, self.env, self.services, self.mock = catalog, env, services, mock
         self.mask = copy.copy(services.mask)
-        self.register_secrets(input, node.secret_inputs)
+        self.register_secrets(spec.input, self.node.secret_inputs)
         self.record = Record(
-            run_id=id, node=node.name, env=env_name, input=input, started_at=datetime.now(UTC)
+            run_id=spec.id,
+            node=spec.node,
+            env=spec.env,
+            input=spec.input,
+            started_at=spec.accepted_at,
+            warnings=[self.mask.text(warning) for warning in misspelt_inputs(self.node, spec.input)],
         )
-        self.record.warnings = [self.mask.text(warning) for warning in misspelt_inputs(node, input)]
         self.log = EventLog(int(services.settings.event_buffer_mb * MB))
         self.scope = trio.CancelScope()
-        self.cancel_requested = False
-        # While this is there, the run is only a guess: it waits at its first side effect, and is not stored.
-        self.hold: trio.Event | None = None
-        # Awaited before each write begins, so that a cluster can record that the run must not start again.
-        self.before_write: Callable[[], Awaitable[None]] | None = None
-        # In a test case: gives the output that stands in for the call at a path, if there is one.
-        self.mock: Callable[[str], dict[str, Any] | None] | None = None
-        self.muted: set[Frame] = set()  # no text leaves the steps under these
-        self.budgets: dict[Frame, int] = {}  # the tokens that the steps under these may still spend
-        self.answering = False  # the text of its `response` is also sent as `answer` events, as it is written
-        self.traceparent = ""  # the caller's, in W3C's form
-        self.watcher: StepObserver | None = None
-        self.stops: list[tuple[str, float]] = []  # each cancel, of the "run" or a "step", and its seconds
         self.finished = trio.Event()
-        self.started = trio.current_time()
+        self.output_size = 0
+        self.cancel_durations: list[tuple[str, float]] = []  # of the "run" or a "step", in seconds
         self.slice_end = 0.0
+        self._state: RunState = "prepared"
+        self._confirmation: trio.Event | None = None
+        self._before_write = before_write
+        self._observer: StepObserver | None = None
+        self._started = trio.current_time() - waited
         self._max_output = int(services.settings.max_output_mb * MB)
-        self._room = services.settings.max_record_mb * MB
+        self._record_room = services.settings.max_record_mb * MB
         self._frames: dict[str, Frame | None] = {}  # every path so far; None once its step has ended
         self._large_steps: set[str] = set()  # their paths
         self._encoded_output: bytes | None = None  # the run's output, masked, if it is large
-        self._stop_asked: float | None = None
+        self._cancel_requested_at: float | None = None
         self._repeats: dict[str, int] = {}
-        self._watched: dict[str, tuple[trio.Event, float]] = {}  # steps asked to stop, and when
+        self._cancelled_steps: dict[str, tuple[trio.Event, float]] = {}  # by path, with when that was asked
+
+    @property
+    def state(self) -> RunState:
+        return self._state
 
     @property
     def status(self) -> Status:
         return self.record.status
 
+    @property
+    def client(self) -> str:
+        return self.spec.client
+
+    @property
+    def cancel_requested(self) -> bool:
+        return self._cancel_requested_at is not None
+
+    @property
+    def provisional(self) -> bool:
+        """Whether the run is held: it waits at its first side effect, and is not stored."""
+        return self._confirmation is not None
+
+    def hold(self, confirmation: trio.Event) -> None:
+        """Make a prepared run provisional. `confirm` or `stop` sets the event."""
+        assert self._state == "prepared"
+        self._confirmation = confirmation
+
+    def confirm(self) -> None:
+        """Let a provisional run go on as an ordinary one."""
+        assert self._confirmation is not None
+        self._confirmation.set()
+        self._confirmation = None
+
+    async def wait_while_held(self) -> None:
+        if self._confirmation is not None:
+            await self._confirmation.wait()
+
+    async def wait_to_write(self) -> None:
+        if self._before_write is not None:
+            await self._before_write()
+            self._before_write = None
+
+    def observe(self, observer: StepObserver) -> None:
+        self._observer = observer
+
+    def enqueue(self) -> None:
+        self._move_to("queued")
+
+    def begin(self) -> None:
+        """Mark the run as running, unless it is so already."""
+        self._move_to("running")
+        self.record.status = "running"
+
+    def _move_to(self, state: RunState) -> None:
+        assert state == self._state or state in _TRANSITIONS[self._state], f"{self._state} -> {state}"
+        self._state = state
+
     def resume(self, earlier: EventLog) -> None:
-        """Go on after the events of an attempt that was lost, all of whose steps have been ended."""
+        """Continue the log of a lost attempt, all of whose steps have been ended."""
         self.log = earlier
         self._frames = dict.fromkeys(event.path for event in earlier.decoded() if event.path)
 
     def register_secrets(self, values: dict[str, Any], secret: frozenset[str]) -> None:
+        """Add the `secret` members of `values` to the mask. Raises `InputError` past the limits."""
         names = sorted(secret.intersection(values))
         if refused := [name for name in names if not self.mask.add(values[name], bounded=True)]:
             values.update(dict.fromkeys(refused, MASK))
@@ -243,11 +277,11 @@ class Run:
             )
 
     async def breathe(self) -> None:
-        """Yield once. However many of the run's tasks do, they share one new slice."""
+        """Yield to other tasks once. All tasks of the run share the next time slice."""
         ended = self.slice_end
         await trio.lowlevel.checkpoint()
         if self.slice_end == ended:
-            self.slice_end = perf_counter() + SLICE
+            self.slice_end = perf_counter() + TIME_SLICE
 
     def emit(self, name: str, frame: Frame | None = None, masked: bool = False, **fields: Any) -> None:
         """Append an event to the log. With `masked`, its data is masked already."""
@@ -273,13 +307,13 @@ class Run:
         if len(self._frames) >= (limit := self.services.settings.max_steps):
             raise StepError(f"the run has more than {limit} steps (max_steps)", "limit")
         now = datetime.now(UTC)
-        frame = self._frames[path] = Frame(self, parent, path, subscriptions)
+        frame = self._frames[path] = parent.child(path, subscriptions)
         frame.started = trio.current_time()
         frame.record = StepRecord(id, node, path, "running", now)
         self.record.steps.append(frame.record)
         self.log.append(encode(Event("step_started", self.id, self.log.count + 1, now, id, node, path)))
-        if self.watcher is not None:
-            self.watcher.step_started(frame)
+        if self._observer is not None:
+            self._observer.step_started(frame)
         return frame
 
     def end_step(
@@ -290,7 +324,7 @@ class Run:
         error: StepError | None = None,
         large: bytes | None = None,
     ) -> None:
-        """Raises, with the step still running, if the output cannot be carried.
+        """Record the end of a step. If the output is too large, raise `StepError` and leave it running.
 
         For an output that `is_large`, `large` is what `encode_output` gave.
         """
@@ -313,20 +347,20 @@ class Run:
                 self.check_size(size)
             if large is None and size > 2 * DEEPEST:
                 check_nesting(output, encoded)
-            if size > self._room:
+            if size > self._record_room:
                 raise self._record_too_large()
-            self._room -= size
+            self._record_room -= size
             if frame.parent is not None and frame.parent.concealed:
                 event.output = concealed(output)
                 encoded = masked_struct(event, self.mask)
         self.log.append(encoded)
         step.status, step.duration_ms, step.output = status, taken, output
         self._frames[path] = None
-        if self.watcher is not None:
-            self.watcher.step_ended(frame)
-        if path in self._watched:
-            stopped, asked = self._watched.pop(path)
-            self.stops.append(("step", trio.current_time() - asked))
+        if self._observer is not None:
+            self._observer.step_ended(frame)
+        if path in self._cancelled_steps:
+            stopped, asked = self._cancelled_steps.pop(path)
+            self.cancel_durations.append(("step", trio.current_time() - asked))
             stopped.set()
 
     def encode_output(self, output: Any) -> bytes:
@@ -348,7 +382,7 @@ class Run:
     def measure_input(self, input: dict[str, Any]) -> int:
         """Return its size as JSON. Raises `StepError` if it is too large or deep. Use it with `compute`."""
         try:
-            encoded = encode_json(input, encode, int(self._room))
+            encoded = encode_json(input, encode, int(self._record_room))
         except TooLargeError:
             raise self._record_too_large() from None
         if (size := len(encoded)) > 2 * DEEPEST:
@@ -357,9 +391,9 @@ class Run:
 
     def record_input(self, frame: Frame, input: dict[str, Any], size: int, secret: frozenset[str]) -> None:
         """Put a step's input in the record, and its `secret` members in the mask."""
-        if size > self._room:  # steps share values in memory, but not once encoded
+        if size > self._record_room:  # steps share values in memory, but not once encoded
             raise self._record_too_large()
-        self._room -= size
+        self._record_room -= size
         if size > SMALL_STEP_BYTES:
             self._large_steps.add(frame.path)
         try:
@@ -380,19 +414,22 @@ class Run:
             raise self._output_too_large()
 
     def conclude(self, status: Status, output: Any = None, error: StepError | None = None) -> None:
-        """Fix the run's result. It is not announced yet, so that it can be stored first."""
+        """Set the run's result. The final event is not sent yet, so that the result can be stored first."""
         record = self.record
+        if self._state != "finished":  # a run that could not be stored is marked as failed afterwards
+            self._move_to("concluded")
         if status != "completed":
             self._encoded_output = None
         record.status, record.output, record.ended_at = status, output, datetime.now(UTC)
         record.duration_ms = self.elapsed_ms()
-        if self._stop_asked is not None:
-            self.stops.append(("run", trio.current_time() - self._stop_asked))
+        if self._cancel_requested_at is not None:
+            self.cancel_durations.append(("run", trio.current_time() - self._cancel_requested_at))
         if error is not None:
             record.error = f'step "{error.path}": {error}' if error.path else str(error)
             record.error_code = error.code
 
     def announce(self) -> None:
+        """Close the log with the final event."""
         record = self.record
         event = Event(
             f"run_{record.status}", self.id, self.log.count + 1, datetime.now(UTC), node=record.node
@@ -404,10 +441,15 @@ class Run:
         else:
             event.output = msgspec.Raw(self._encoded_output)
             self.log.close(encode(event))
+        self.finish()
+
+    def finish(self) -> None:
+        """Wake those who wait for the run. Its log must have the final event."""
+        self._state = "finished"  # from any state, since a fault may have prevented the conclusion
         self.finished.set()
 
     def elapsed_ms(self) -> float:
-        return round((trio.current_time() - self.started) * 1000, 3)
+        return round((trio.current_time() - self._started) * 1000, 3)
 
     def record_json(self) -> bytes:
         """Return the record as it stands, masked. On the event loop, call it through `compute`."""
@@ -416,11 +458,11 @@ class Run:
 
     def stop(self) -> None:
         """Ask the run to stop, without waiting for it."""
-        if not self.cancel_requested:
-            self.cancel_requested, self._stop_asked = True, trio.current_time()
+        if self._cancel_requested_at is None:
+            self._cancel_requested_at = trio.current_time()
         self.scope.cancel()
-        if self.hold is not None:
-            self.hold.set()
+        if self._confirmation is not None:
+            self._confirmation.set()
 
     async def cancel_step(self, path: str) -> None:
         if path not in self._frames:
@@ -430,5 +472,5 @@ class Run:
         if frame is None or frame.scope is None:
             raise ConflictError(f'step "{path}" has already ended')
         frame.scope.cancel()
-        stopped, _ = self._watched.setdefault(path, (trio.Event(), trio.current_time()))
+        stopped, _ = self._cancelled_steps.setdefault(path, (trio.Event(), trio.current_time()))
         await stopped.wait()

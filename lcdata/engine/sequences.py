@@ -8,14 +8,14 @@ from lcdata._core.offload import compute
 from lcdata.catalog import Sequence, Step
 from lcdata.engine.live import LiveText, OutputSubscription, subscriptions_under
 from lcdata.engine.run import Frame
-from lcdata.engine.steps import exported, perform, recover, run_step
+from lcdata.engine.steps import exported, run_handler, run_step, run_unhandled
 from lcdata.engine.writes import ResumePoint, Scope, Writes
 from lcdata.errors import StepError
 
 
 async def sequence(frame: Frame, step: Sequence, outer: Scope) -> Any:
     scope = dict(outer)
-    subscriptions = _sources(step, frame.subscriptions) if frame.subscriptions else ()
+    subscriptions = _source_subscriptions(step, frame.subscriptions) if frame.subscriptions else ()
     await run_steps(frame, step.steps, scope, f"{frame.path}/" if frame.path else "", subscriptions)
     if step.output is not None:
         return await compute(step.output.get, scope)
@@ -24,8 +24,10 @@ async def sequence(frame: Frame, step: Sequence, outer: Scope) -> Any:
     return scope[step.steps[-1].id]
 
 
-def _sources(step: Sequence, subscriptions: tuple[OutputSubscription, ...]) -> tuple[OutputSubscription, ...]:
-    """Turn taps on the sequence's output into taps on the steps that the text comes from."""
+def _source_subscriptions(
+    step: Sequence, subscriptions: tuple[OutputSubscription, ...]
+) -> tuple[OutputSubscription, ...]:
+    """Redirect subscriptions to the sequence's output to the steps that the text comes from."""
     if step.output is None:
         return (
             subscriptions
@@ -70,10 +72,10 @@ async def run_steps(
             if overlap is not None:  # it started with the step before
                 scope[step.id], overlap = await overlap.finish(), None
             elif position < last and steps[position + 1].live_source is not None:
-                overlap = _Overlap(frame, steps[position + 1], scope, prefix)
+                overlap = _EarlyStart(frame, steps[position + 1], scope, prefix)
                 await overlap.start_with(step, own)
             elif step.on_error is None:
-                scope[step.id] = await perform(frame, step, scope, prefix + step.id, own)
+                scope[step.id] = await run_unhandled(frame, step, scope, prefix + step.id, own)
             else:
                 scope[step.id] = await run_step(frame, step, scope, prefix + step.id, own)
         finally:
@@ -97,7 +99,7 @@ def _resume(writes: Writes, steps: list[Step], scope: Scope, iteration: int) -> 
     return point.position
 
 
-class _Overlap:
+class _EarlyStart:
     """A consumer that starts at its producer's first text.
 
     Its early work counts only if the producer's output turns out to be exactly the text that it read.
@@ -120,11 +122,13 @@ class _Overlap:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._consume, producer.id, nursery.cancel_scope)
             try:
-                tapped = (*subscriptions, OutputSubscription(self.field, live))
-                scope[producer.id] = await run_step(frame, producer, scope, self.prefix + producer.id, tapped)
+                subscribed = (*subscriptions, OutputSubscription(self.field, live))
+                scope[producer.id] = await run_step(
+                    frame, producer, scope, self.prefix + producer.id, subscribed
+                )
             except StepError as error:
                 fatal = error
-            if fatal is None and live.pieces and _dig(scope[producer.id], self.field) == str(live):
+            if fatal is None and live.pieces and _value_at(scope[producer.id], self.field) == str(live):
                 live.end()
             else:
                 live.withdraw()
@@ -139,7 +143,7 @@ class _Overlap:
         if self.live.reading.cancel_called:
             return await run_step(self.frame, self.consumer, self.scope, path)
         if self.failure is not None:
-            return await recover(self.frame, self.consumer, self.failure, self.scope, path)
+            return await run_handler(self.frame, self.consumer, self.failure, self.scope, path)
         return self.output
 
     async def _consume(self, producer_id: str, both: trio.CancelScope) -> None:
@@ -148,11 +152,11 @@ class _Overlap:
             stand_in: Any = self.live
             for name in reversed(self.field):
                 stand_in = {name: stand_in}
-            early = Frame(self.frame.run, self.frame, self.frame.path)
+            early = self.frame.child(self.frame.path)
             early.awaited = self.live
             try:
                 scope = self.scope | {producer_id: stand_in}
-                self.output = await perform(early, self.consumer, scope, self.prefix + self.consumer.id)
+                self.output = await run_unhandled(early, self.consumer, scope, self.prefix + self.consumer.id)
             except StepError as error:
                 if not self.live.reading.cancel_called:
                     self.failure = error
@@ -163,7 +167,7 @@ class _Overlap:
                 self.frame.restreams |= early.streamed
 
 
-def _dig(value: Any, path: tuple[str, ...]) -> Any:
+def _value_at(value: Any, path: tuple[str, ...]) -> Any:
     for name in path:
         value = value.get(name) if isinstance(value, dict) else None
     return value

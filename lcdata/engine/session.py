@@ -1,4 +1,4 @@
-"""What a run that is a turn of a live conversation has, and other runs lack."""
+"""The connections and the utterance that a conversation hands to the run of one turn."""
 
 import uuid
 from collections.abc import Awaitable, Callable, Hashable

@@ -1,6 +1,6 @@
-"""The life of one step, whatever its kind: condition, cancel scope, timeout, retries and handler.
+"""Runs one step of any kind: condition, cancel scope, timeout, retries and handler.
 
-A step leaves `perform` in one of three ways: with its output, with a `StepError`, or with the `Cancelled` of
+A step ends in one of three ways: with its output, with a `StepError`, or with the `Cancelled` of
 a scope outside it. Its end event is written on each of them.
 """
 
@@ -15,7 +15,7 @@ from trio.lowlevel import checkpoint_if_cancelled
 
 from lcdata._core.faults import describe, primary_error, report_fault
 from lcdata._core.offload import charge, compute
-from lcdata.catalog import Call, Limits, Step, Switch, Value, combine, exports
+from lcdata.catalog import Call, Limits, Sequence, Step, Switch, Value, combine, exports
 from lcdata.config.documents import is_large
 from lcdata.engine.choices import choose_case, holds
 from lcdata.engine.live import OutputSubscription
@@ -23,28 +23,23 @@ from lcdata.engine.run import Frame, Run
 from lcdata.engine.writes import Recovery, Scope, Writes
 from lcdata.errors import LcdataError, StepError
 
-Body = Callable[[Frame, Any, Scope], Awaitable[Any]]
-
-# What each kind of step does. The modules that define the kinds fill this in.
-BODIES: dict[type[Step], Body] = {}
-
-_FIRST_DELAY = 1.0
-_LONGEST_DELAY = 60.0
+_DEFAULT_RETRY_DELAY = 1.0
+_MAX_RETRY_DELAY = 60.0
 
 
 async def run_step(
     parent: Frame, step: Step, scope: Scope, path: str, subscriptions: tuple[OutputSubscription, ...] = ()
 ) -> Any:
     try:
-        return await perform(parent, step, scope, path, subscriptions)
+        return await run_unhandled(parent, step, scope, path, subscriptions)
     except StepError as error:
         if step.on_error is None:
             raise
         failure = error
-    return await recover(parent, step, failure, scope, path, subscriptions)
+    return await run_handler(parent, step, failure, scope, path, subscriptions)
 
 
-async def recover(
+async def run_handler(
     parent: Frame,
     step: Step,
     error: StepError,
@@ -52,7 +47,7 @@ async def recover(
     path: str,
     subscriptions: tuple[OutputSubscription, ...] = (),
 ) -> Any:
-    """Run the step's handler, whose output stands in for the step's."""
+    """Run the step's handler, whose output replaces the step's."""
     handler = step.on_error
     assert handler is not None
     report: dict[str, Any] = {"error": parent.run.mask.text(str(error)), "step_id": step.id}
@@ -60,8 +55,8 @@ async def recover(
     if attempts := _writes_of(parent, step, path):
         recovery = Recovery(attempts, parent.recovery)
     if "calls" in parent.catalog.nodes[handler.node].inputs:
-        made = list(recovery.calls()) if recovery else []
-        report["calls"] = await compute(lambda: [describe_call(parent.run, call) for call in made])
+        attempts_made = list(recovery.calls()) if recovery else []
+        report["calls"] = await compute(lambda: [describe_call(parent.run, call) for call in attempts_made])
     call = Call(
         id=handler.id,
         place=handler.place,
@@ -70,7 +65,7 @@ async def recover(
         input=Value(None, lambda scope: report | handler.input.get(scope)),
     )
     handler_path = f"{path}/{handler.id}"
-    output = await perform(parent, call, scope, handler_path, subscriptions, recovery)
+    output = await run_unhandled(parent, call, scope, handler_path, subscriptions, recovery)
     if attempts := _writes_of(parent, step, path) + _writes_of(parent, call, handler_path):
         _reuse_handled(parent, step, path, attempts).reuse(output, exported(step, scope))
     return output
@@ -118,7 +113,7 @@ def _reuse_handled(parent: Frame, step: Step, path: str, attempts: list[Writes])
     return handled
 
 
-async def perform(
+async def run_unhandled(
     parent: Frame,
     step: Step,
     scope: Scope,
@@ -126,7 +121,7 @@ async def perform(
     subscriptions: tuple[OutputSubscription, ...] = (),
     recovery: Recovery | None = None,
 ) -> Any:
-    """Run a step without its handler. A skipped step gives None."""
+    """Run a step without its handler. A skipped step returns None."""
     run = parent.run
     if perf_counter() > run.slice_end:
         await run.breathe()
@@ -152,7 +147,7 @@ async def perform(
     if isinstance(step, Call):
         name = step.node
         node = step.inline or parent.catalog.nodes[name]
-        instant = getattr(node.body, "instant", False)
+        instant = not isinstance(node.body, Sequence) and node.body.instant
         if node.limits is not None:
             limits = combine(limits, node.limits)
     frame = run.start_step(parent, step.id, name, path, subscriptions)
@@ -162,7 +157,7 @@ async def perform(
     try:
         if fault is not None:
             raise fault
-        body = BODIES[type(step)]
+        body = frame.bodies[type(step)]
         if instant and limits is None:  # it waits only in `frame.compute`, which makes a scope if needed
             output = await body(frame, step, scope)
         else:
@@ -183,10 +178,10 @@ async def perform(
         failure = as_step_error(error, run)  # which logs an unexpected one, even if the cancel wins
         if frame.scope is None or not frame.scope.cancel_called:
             failure.path = failure.path or frame.path
-            _abandon(frame, "failed", failure)
+            _end_without_output(frame, "failed", failure)
             raise failure from None
     except BaseException as error:
-        _abandon(frame, "cancelled")
+        _end_without_output(frame, "cancelled")
         if isinstance(error, BaseExceptionGroup):  # a fault while stopping does not undo the cancel
             faults, rest = error.split(Exception)
             if faults is not None:
@@ -198,7 +193,7 @@ async def perform(
             parent.add_writes(_key(parent, step, path), frame.writes)
         if frame.restreams and not (frame.writes is not None and frame.writes.reusable):
             parent.restreams = True
-    _abandon(frame, "cancelled")
+    _end_without_output(frame, "cancelled")
     failure = StepError("the step was cancelled", "step_cancelled")
     failure.path = frame.path
     raise failure
@@ -212,7 +207,7 @@ def _choose(step: Switch, scope: Scope) -> str:
     return choose_case(step.selector.get(scope), step.cases)
 
 
-def _abandon(frame: Frame, status: Any, error: StepError | None = None) -> None:
+def _end_without_output(frame: Frame, status: Any, error: StepError | None = None) -> None:
     for subscription in frame.subscriptions:
         if subscription.live.pieces:
             subscription.live.withdraw()
@@ -221,16 +216,16 @@ def _abandon(frame: Frame, status: Any, error: StepError | None = None) -> None:
 
 async def run_with_retries(limits: Limits, frame: Frame, attempt: Callable[[], Awaitable[Any]]) -> Any:
     """Make attempts, each under the timeout, until one succeeds or a fault is final."""
-    delay = _FIRST_DELAY if limits.retry_delay is None else limits.retry_delay
-    longest = max(delay, _LONGEST_DELAY)
-    made = 0
+    delay = _DEFAULT_RETRY_DELAY if limits.retry_delay is None else limits.retry_delay
+    longest = max(delay, _MAX_RETRY_DELAY)
+    attempts_made = 0
     while True:
-        made += 1
+        attempts_made += 1
         try:
-            return await _timed(limits.timeout, frame, attempt)
+            return await _run_with_timeout(limits.timeout, frame, attempt)
         except Exception as error:
             failure = as_step_error(error, frame.run)
-        if made > (limits.retry_count or 0) or not failure.transient or frame.retry_forbidden:
+        if attempts_made > (limits.retry_count or 0) or not failure.transient or frame.retry_forbidden:
             raise failure
         if frame.writes is not None and (obstacle := frame.writes.obstacle()):
             refusal = StepError(f"{failure} (not retried: {obstacle})", failure.code, transient=True)
@@ -242,11 +237,13 @@ async def run_with_retries(limits: Limits, frame: Frame, attempt: Callable[[], A
         wait = max(delay * random.uniform(1, 1.25), failure.retry_after or 0)
         delay = min(delay * 2, longest)
         reason: dict[str, Any] = {"error": str(failure), "error_code": failure.code}
-        frame.run.emit("retry", frame, attempt=made + 1, delay_ms=round(wait * 1000, 3), **reason)
+        frame.run.emit("retry", frame, attempt=attempts_made + 1, delay_ms=round(wait * 1000, 3), **reason)
         await trio.sleep(wait)
 
 
-async def _timed(timeout: float | None, frame: Frame, attempt: Callable[[], Awaitable[Any]]) -> Any:
+async def _run_with_timeout(
+    timeout: float | None, frame: Frame, attempt: Callable[[], Awaitable[Any]]
+) -> Any:
     if timeout is None:
         return await attempt()
     with trio.CancelScope() as scope:
@@ -264,6 +261,7 @@ async def _timed(timeout: float | None, frame: Frame, attempt: Callable[[], Awai
 
 
 def as_step_error(error: BaseException, run: Run) -> StepError:
+    """Convert any exception to a step's failure. An unexpected one is logged and counted."""
     error = primary_error(error)
     if isinstance(error, StepError):
         return error

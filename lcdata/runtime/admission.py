@@ -1,4 +1,4 @@
-"""How many runs work at once. The others wait in the order in which they came."""
+"""Limits how many runs execute at once. The others wait in a first-in, first-out queue."""
 
 from typing import Any
 
@@ -16,9 +16,9 @@ _encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
 class Admission:
-    def __init__(self, most_running: int, most_waiting: int, most_waiting_mb: float) -> None:
-        self._most_running, self._most_waiting = most_running, most_waiting
-        self._most_waiting_mb = most_waiting_mb
+    def __init__(self, max_running: int, max_waiting: int, max_waiting_mb: float) -> None:
+        self._max_running, self._max_waiting = max_running, max_waiting
+        self._max_waiting_mb = max_waiting_mb
         self.running = 0
         # Not a CapacityLimiter: a place must be taken when the run is accepted, not when its task first runs.
         self.waiting: dict[str, trio.Event] = {}
@@ -28,7 +28,7 @@ class Admission:
     @property
     def is_saturated(self) -> bool:
         """Whether a new run would have to wait."""
-        return self.running >= self._most_running
+        return self.running >= self._max_running
 
     def enter(self, id: str, input: dict[str, Any], size: int | None = None) -> trio.Event | None:
         """Take a place. If it is one in the queue, the event is set when the run may start.
@@ -39,12 +39,12 @@ class Admission:
         if not self.is_saturated:
             self.running += 1
             return None
-        if len(self.waiting) >= self._most_waiting:
+        if len(self.waiting) >= self._max_waiting:
             raise self._busy(f"{len(self.waiting)} are waiting (max_queued_runs)")
         size = memory_of(input) if size is None else size
-        if self.waiting and self.waiting_bytes + size > self._most_waiting_mb * MB:
+        if self.waiting and self.waiting_bytes + size > self._max_waiting_mb * MB:
             raise self._busy(
-                f"the inputs of those that wait would take over {self._most_waiting_mb:g} MB of memory "
+                f"the inputs of those that wait would take over {self._max_waiting_mb:g} MB of memory "
                 "(max_queued_mb)"
             )
         self._sizes[id] = size

@@ -1,4 +1,4 @@
-"""Runs by id, whether they are going, have just ended, or are in history."""
+"""Finds runs by id, whether they are active, have just ended, or are in history."""
 
 import logging
 import re
@@ -24,7 +24,7 @@ from lcdata.store.records import LARGE_RECORD_BYTES
 REPLAY_SECONDS = 300
 _STATUS = re.compile(rb'"status":\s*("\w+")')
 _NOT_ACCEPTED = "not_accepted"
-_OVERHEAD = 80  # bytes that Python adds to each event
+_EVENT_OVERHEAD_BYTES = 80  # bytes that Python adds to each event
 
 logger = logging.getLogger("lcdata")
 
@@ -43,12 +43,12 @@ class RunOrigin(NamedTuple):
         return cls(run.client, run.record.node, run.record.env)
 
 
-# Whether the caller may see a run. Any other run is, to them, not there.
+# Whether the caller may see a run. Any other run is reported as not found.
 VisibilityCheck = Callable[[RunOrigin], bool]
 
 
 class RunHandle(Protocol):
-    """A run that has been submitted. It may be going in another process."""
+    """A run that has been submitted. It may be running in another process."""
 
     id: str
     log: EventLog
@@ -58,7 +58,7 @@ class RunHandle(Protocol):
     def status(self) -> Status: ...
 
     def record_json(self) -> bytes:
-        """Masked. Once `finished` is set, it is final."""
+        """Return the masked record, which is final once `finished` is set."""
 
     def stop(self) -> None: ...
 
@@ -101,7 +101,7 @@ def status_in(record: bytes) -> Status:
     return msgspec.json.decode(found[1], type=Status)
 
 
-class _Ended(NamedTuple):
+class _ReplayEntry(NamedTuple):
     origin: RunOrigin
     log: EventLog
     expires: float
@@ -112,12 +112,12 @@ class RunRegistry:
     def __init__(self, runtime: Runtime, history: History) -> None:
         self.runtime, self.history = runtime, history
         runtime.recorder = self
-        self._ended: OrderedDict[str, _Ended] = OrderedDict()
+        self._ended: OrderedDict[str, _ReplayEntry] = OrderedDict()
         self._size = 0
         self._claimed: set[str] = set()
 
     def load(self) -> tuple[int, int]:
-        """How many runs are going, and how many are waiting."""
+        """Return how many runs are running, and how many are queued."""
         return self.runtime.admission.running, len(self.runtime.admission.waiting)
 
     def faults(self) -> list[str]:
@@ -139,11 +139,11 @@ class RunRegistry:
         )
 
     async def drain(self) -> None:
-        """Take no more runs, and wait for those that a client is waiting for here."""
+        """Reject new runs, and wait for those that a client of this process is waiting for."""
         await self.runtime.drain()
 
     def close(self) -> None:
-        """Cancel those."""
+        """Reject new runs, and cancel this process's active ones."""
         self.runtime.close()
 
     async def submit(
@@ -156,7 +156,7 @@ class RunRegistry:
         """
         if chosen_id:
             taken = ConflictError(f'the run id "{run.id}" is already in use')
-            self._forget()
+            self._expire_logs()
             if run.id in self._claimed or run.id in self.runtime.active or run.id in self._ended:
                 raise taken
             self._claimed.add(run.id)
@@ -167,7 +167,7 @@ class RunRegistry:
                 self._claimed.remove(run.id)
         if not detached:
             return await self.runtime.submit(run)
-        run.hold = trio.Event()
+        run.hold(trio.Event())
         await self.runtime.submit(run)
         # A client that leaves now must not leave a stored run that is held for ever.
         with trio.CancelScope(shield=True):
@@ -209,10 +209,12 @@ class RunRegistry:
     async def keep(self, run: Run) -> None:
         await self.history.keep(run)
         # The final event is still to come, with the run's output.
-        size = run.log.size + run.output_size + _OVERHEAD * (run.log.count + 15)
-        self._ended[run.id] = _Ended(RunOrigin.of(run), run.log, trio.current_time() + REPLAY_SECONDS, size)
+        size = run.log.size + run.output_size + _EVENT_OVERHEAD_BYTES * (run.log.count + 15)
+        self._ended[run.id] = _ReplayEntry(
+            RunOrigin.of(run), run.log, trio.current_time() + REPLAY_SECONDS, size
+        )
         self._size += size
-        self._forget()
+        self._expire_logs()
         record = run.record
         fields = {"run_id": run.id, "node": record.node, "client": run.client, "ms": record.duration_ms}
         if record.error is not None:
@@ -220,7 +222,7 @@ class RunRegistry:
         logger.info("run %s", record.status, extra={"fields": fields})
 
     async def record(self, id: str, may_see: VisibilityCheck) -> bytes:
-        if (run := self._going(id, may_see)) is not None:
+        if (run := self._active(id, may_see)) is not None:
             return await committed_record(run)
         stored = await self.history.get(id)
         if stored is None or not may_see(RunOrigin.of(stored)):
@@ -230,8 +232,8 @@ class RunRegistry:
         return stored.record
 
     async def events(self, id: str, may_see: VisibilityCheck) -> EventLog:
-        self._forget()
-        if (run := self._going(id, may_see)) is not None:
+        self._expire_logs()
+        if (run := self._active(id, may_see)) is not None:
             return run.log
         if (ended := self._ended.get(id)) is not None and may_see(ended.origin):
             return ended.log
@@ -239,8 +241,8 @@ class RunRegistry:
         raise EventsLostError(f'the events of run "{id}" are no longer kept; its record is')
 
     async def cancel(self, id: str, path: str | None, may_see: VisibilityCheck) -> bytes:
-        """Stop the run or one step, unless the run has ended. Gives the record once that work has stopped."""
-        run = self._going(id, may_see)
+        """Stop the run or one step, unless the run has ended. Return the record once that has stopped."""
+        run = self._active(id, may_see)
         if run is None:
             record = await self.record(id, may_see)
             if path is not None:
@@ -254,7 +256,7 @@ class RunRegistry:
         return await committed_record(run)
 
     async def page(self, query: RunQuery) -> RunPage:
-        """Return a page of history, with the runs that are going here as they now stand."""
+        """Return a page of history, with the runs that are active here as they now stand."""
         room = int(self.runtime.settings.max_output_mb * MB)
         page, rows = await self.history.search(replace(query, max_bytes=room)), list[tuple[str, bytes]]()
         for id, encoded in page.rows:
@@ -267,14 +269,14 @@ class RunRegistry:
             room -= 0 if query.summary else len(encoded)
         return replace(page, rows=rows)
 
-    def _going(self, id: str, may_see: VisibilityCheck) -> Run | None:
+    def _active(self, id: str, may_see: VisibilityCheck) -> Run | None:
         run = self.runtime.active.get(id)
         return run if run is not None and may_see(RunOrigin.of(run)) else None
 
-    def _forget(self) -> None:
-        now, most = trio.current_time(), self.runtime.settings.replay_buffer_mb * MB
+    def _expire_logs(self) -> None:
+        now, max_bytes = trio.current_time(), self.runtime.settings.replay_buffer_mb * MB
         while self._ended:
             id = next(iter(self._ended))
-            if self._ended[id].expires > now and self._size <= most:
+            if self._ended[id].expires > now and self._size <= max_bytes:
                 break
             self._size -= self._ended.pop(id).size

@@ -1,10 +1,11 @@
-"""The object that the command line, the server and the library all drive."""
+"""Starts, admits and supervises runs, for the command line, the server, the cluster and the library alike."""
 
 import os
 import re
 import uuid
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
@@ -17,35 +18,52 @@ from lcdata._core.scopes import FaultBarrier, unwrapping_nursery
 from lcdata.audio.clips import ClipStore, TemporaryClipStore
 from lcdata.catalog import Catalog
 from lcdata.config.documents import check_depth
-from lcdata.engine import Run, Services, Status, execute
+from lcdata.engine import (
+    Run,
+    RunSpec,
+    Services,
+    announce_status,
+    execute,
+    fail_open_steps,
+    mark_failed,
+)
 from lcdata.errors import ClosingError, ConfigError, ConflictError, InputError, missing_extra
-from lcdata.runtime import failures
 from lcdata.runtime.admission import Admission, memory_of
 from lcdata.runtime.project import ProjectFiles
 from lcdata.runtime.telemetry.stalls import StallMonitor, attribute_stalls_to, monitor_stalls
 from lcdata.workspace.versions import Workspace
 
 if TYPE_CHECKING:
-    from lcdata.runtime.telemetry.metrics import Metrics
     from lcdata.runtime.telemetry.tracing import Tracing
 
-_ENDPOINTS = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
+_OTLP_VARIABLES = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
 RUN_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:@-]{0,127}")
 
 
 class RunRecorder(Protocol):
-    """Follows every run, to store it."""
+    """Stores every run as it progresses."""
 
     def note(self, run: Run) -> None:
-        """The run was accepted, or has left the queue."""
+        """Record that the run was accepted, or has left the queue."""
 
     async def keep(self, run: Run) -> None:
-        """The run has its result, which is announced when this returns."""
+        """Store the run's result. The final event is sent when this returns."""
+
+
+class RunCounter(Protocol):
+    """Counts each run once it has ended, for the metrics."""
+
+    async def count(self, run: Run) -> None: ...
 
 
 class Runtime:
     def __init__(
-        self, files: ProjectFiles, nursery: trio.Nursery, clips: ClipStore, stalls: StallMonitor
+        self,
+        files: ProjectFiles,
+        nursery: trio.Nursery,
+        clips: ClipStore,
+        stalls: StallMonitor,
+        tracing: "Tracing | None",
     ) -> None:
         self.settings, self.credentials = files.settings, files.credentials
         self.workspace = Workspace(files.settings, files.types, files.catalog)
@@ -56,8 +74,8 @@ class Runtime:
         )
         self.stalls = stalls
         self.recorder: RunRecorder | None = None
-        self.metrics: Metrics | None = None
-        self.tracing: Tracing | None = None
+        self.metrics: RunCounter | None = None
+        self.tracing = tracing
         self.active: dict[str, Run] = {}
         self.accepting = True
         self._nursery = nursery
@@ -74,35 +92,35 @@ class Runtime:
         env: str | None = None,
         run_id: str | None = None,
         timeout: float | None = None,
-        trusted: bool = False,
-        client: str = "",
         clips: ClipStore | None = None,
+        services: Services | None = None,
         catalog: Catalog | None = None,
         input_checked: bool = False,
+        **fields: Any,
     ) -> Run:
-        """A checked run that has not started. It takes over `input`, which holds only JSON values.
+        """Check a request, and return a run that has not started. It takes over `input`, which is JSON.
 
-        With `input_checked`, the caller has already passed the input through `checked` for this `catalog`.
+        `fields` are further fields of its `RunSpec`. With `input_checked`, the caller has already passed the
+        input through `checked` for this `catalog`.
         """
-        catalog = catalog or self.workspace.catalog_for(name)
-        node, env = catalog.node(name), env or self.settings.env
+        catalog, services = catalog or self.workspace.catalog_for(name), services or self.services
+        catalog.node(name)  # an unknown node is reported before anything else
         if run_id and not RUN_ID.fullmatch(run_id):
             raise InputError('a run id has up to 128 letters, digits and "_.:@-", and starts with no mark')
-        return Run(
+        spec = RunSpec(
             id=run_id or uuid.uuid4().hex,
-            catalog=catalog,
-            node=node,
+            node=name,
             input=input if input_checked else self.checked(name, input, catalog),
-            env_name=env,
-            env=self.credentials.environment(env),
-            services=self.services if clips is None else msgspec.structs.replace(self.services, clips=clips),
-            trusted=trusted,
-            timeout=self.settings.run_timeout if timeout is None else timeout,
-            client=client,
+            env=env or self.settings.env,
+            timeout=float(self.settings.run_timeout if timeout is None else timeout),
+            accepted_at=datetime.now(UTC),
+            **fields,
         )
+        services = services if clips is None else msgspec.structs.replace(services, clips=clips)
+        return Run(spec, catalog, self.credentials.environment(spec.env), services)
 
     def checked(self, name: str, input: dict[str, Any], catalog: Catalog | None = None) -> dict[str, Any]:
-        """The input, converted in place. It may be called in a thread."""
+        """Check and convert the input in place, and return it. It may be called in a thread."""
         try:
             return (catalog or self.workspace.catalog_for(name)).node(name).check_input(input, False)
         except InputError as error:
@@ -119,39 +137,40 @@ class Runtime:
             raise ClosingError("lcdata is shutting down, and takes no more runs")
         if run.id in self.active:
             raise ConflictError(f'the run id "{run.id}" is already in use')
-        turn = self.admission.enter(run.id, run.record.input, input_size)
+        admitted = self.admission.enter(run.id, run.record.input, input_size)
         self.active[run.id] = run
-        self._note(run, "running" if turn is None else "pending")
-        self._nursery.start_soon(self._carry, run, turn, name=f"run {run.id}")
+        if admitted is None:
+            run.begin()
+        else:
+            run.enqueue()
+        self._record_progress(run)
+        self._nursery.start_soon(self._supervise, run, admitted, name=f"run {run.id}")
         return run
 
     def confirm(self, run: Run) -> None:
-        """Let a held run go on, as an ordinary one. `run.stop` is what discards it."""
-        assert run.hold is not None
-        run.hold.set()
-        run.hold = None
-        if run.record.ended_at is None:
-            self._note(run, run.record.status)
+        """Let a provisional run go on as an ordinary one. To discard it, call `run.stop`."""
+        run.confirm()
+        if run.state in ("queued", "running"):
+            self._record_progress(run)
 
     async def drain(self) -> None:
-        """Take no more runs, and wait for those that are left."""
+        """Reject new runs, and wait for the active ones."""
         self.accepting = False
         while self.active:
             await next(iter(self.active.values())).finished.wait()
 
     def close(self) -> None:
-        """Take no more runs, and cancel those that are left."""
+        """Reject new runs, and cancel the active ones."""
         self.accepting = False
         for run in self.active.values():
             run.stop()
 
-    def _note(self, run: Run, status: Status) -> None:
-        run.record.status = status
-        if self.recorder is not None and run.hold is None:
+    def _record_progress(self, run: Run) -> None:
+        if self.recorder is not None and not run.provisional:
             with FaultBarrier("store", mask=run.mask, run_id=run.id):
                 self.recorder.note(run)
 
-    async def _carry(self, run: Run, turn: trio.Event | None) -> None:
+    async def _supervise(self, run: Run, admitted: trio.Event | None) -> None:
         """Take a run from its admission to its final event. No fault in it reaches the nursery."""
         CURRENT_RUN.set(RunContext(run.id, run.node.name, run.mask))
         attribute_stalls_to(run)
@@ -163,14 +182,13 @@ class Runtime:
             stored = False
             try:
                 try:
-                    await self._execute(run, turn)
+                    await self._execute(run, admitted)
                 finally:
                     if spans is not None:
                         with FaultBarrier("telemetry"):
                             spans.end()
-                    if run.hold is not None:
-                        await run.hold.wait()
-                    if self.recorder is not None and run.hold is None:
+                    await run.wait_while_held()
+                    if self.recorder is not None and not run.provisional:
                         stored = await _store(self.recorder, run)
             finally:
                 del self.active[run.id]
@@ -179,23 +197,24 @@ class Runtime:
             with FaultBarrier("telemetry"):
                 await self.metrics.count(run)
 
-    async def _execute(self, run: Run, turn: trio.Event | None) -> None:
+    async def _execute(self, run: Run, admitted: trio.Event | None) -> None:
         """Wait for the run's place and do its work. However this ends, the run has a result."""
         barrier = FaultBarrier("run")
         try:
             with barrier, run.scope:
-                if turn is not None:
-                    await turn.wait()
-                    self._note(run, "running")
+                if admitted is not None:
+                    await admitted.wait()
+                    run.begin()
+                    self._record_progress(run)
                 await execute(run)
         finally:
             self.admission.leave(run.id)
-            failures.fail_open_steps(run)
+            fail_open_steps(run)
             if run.record.ended_at is None and (barrier.error is None or run.cancel_requested):
                 with barrier:
                     run.conclude("cancelled")
             if barrier.error is not None and run.record.status != "cancelled":
-                failures.fail(run, barrier.error)
+                mark_failed(run, barrier.error)
 
 
 async def _store(recorder: RunRecorder, run: Run) -> bool:
@@ -215,23 +234,22 @@ def _announce(run: Run, stored: bool) -> None:
             run.announce()
         if barrier.error is not None:
             if not stored:
-                failures.fail(run, barrier.error)
-            failures.announce_status(run)
+                mark_failed(run, barrier.error)
+            announce_status(run)
     finally:
-        run.finished.set()
+        run.finish()
 
 
 @asynccontextmanager
 async def open_runtime(files: ProjectFiles, clips: ClipStore | None = None) -> AsyncIterator[Runtime]:
-    """On the way out, runs that are still going are cancelled and waited for, and spans are sent."""
+    """On the way out, runs that are still active are cancelled and waited for, and spans are sent."""
     runtime = None
-    endpoint = next(filter(os.environ.get, _ENDPOINTS), None)
+    endpoint = next(filter(os.environ.get, _OTLP_VARIABLES), None)
     tracing = await trio.to_thread.run_sync(_start_tracing, endpoint) if endpoint else None
     try:
         with monitor_stalls() as stalls:
             async with unwrapping_nursery() as nursery:
-                runtime = Runtime(files, nursery, clips or TemporaryClipStore(), stalls)
-                runtime.tracing = tracing
+                runtime = Runtime(files, nursery, clips or TemporaryClipStore(), stalls, tracing)
                 try:
                     yield runtime
                 finally:
@@ -259,7 +277,7 @@ def _start_tracing(variable: str) -> "Tracing":
 
 
 def _as_json(input: Mapping[str, Any]) -> dict[str, Any]:
-    """A private copy that holds only JSON values."""
+    """Return a private copy of the input that holds only JSON values."""
     try:
         copied = msgspec.json.decode(msgspec.json.encode(dict(input), enc_hook=os.fspath))
         check_depth(copied)

@@ -11,7 +11,7 @@ from lcdata.config.credentials import Environment
 from lcdata.errors import LcdataError, Need
 from lcdata.runtime.runtime import Runtime
 
-_PATIENCE = 30
+_WARM_UP_TIMEOUT = 30
 
 logger = logging.getLogger("lcdata")
 
@@ -23,7 +23,7 @@ async def warm_and_log(runtime: Runtime) -> None:
 
 
 async def warm(runtime: Runtime, env: Environment, only: str | None = None) -> dict[str, list[Need]]:
-    """What each node needs, or `only` one and those that it calls. Nothing is downloaded or paid for."""
+    """Warm up every node, or `only` one and its callees, and return what each lacks. Nothing is billed."""
     needs: dict[str, list[Need]] = {}
     catalog = runtime.workspace.newest
 
@@ -31,12 +31,12 @@ async def warm(runtime: Runtime, env: Environment, only: str | None = None) -> d
         mask = runtime.services.mask
         with FaultBarrier("warm", mask=mask, node=name) as barrier:
             try:
-                with trio.fail_after(_PATIENCE):
+                with trio.fail_after(_WARM_UP_TIMEOUT):
                     needs[name] = await body.needs(runtime.services, env)
                     if not needs[name]:
                         await body.warm(runtime.services, env)
             except trio.TooSlowError:
-                needs[name] = [Need(f"it was not ready within {_PATIENCE} s")]
+                needs[name] = [Need(f"it was not ready within {_WARM_UP_TIMEOUT} s")]
             except LcdataError as error:
                 needs[name] = [Need(mask.text(str(error)))]
         if barrier.error is not None:
@@ -46,4 +46,4 @@ async def warm(runtime: Runtime, env: Environment, only: str | None = None) -> d
         for node in catalog.nodes.values() if only is None else reachable(catalog, catalog.node(only)):
             if isinstance(node.body, NodeType):
                 nursery.start_soon(warm_one, node.name, node.body)
-    return {name: lacking for name, lacking in sorted(needs.items()) if lacking}
+    return {name: missing for name, missing in sorted(needs.items()) if missing}

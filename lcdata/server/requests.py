@@ -75,8 +75,9 @@ async def start_run(
         clips=visit.links,
         catalog=catalog,
         input_checked=large,
+        answering=answering,
+        traceparent=visit.request.headers.get("traceparent", "")[:200],
     )
-    run.answering, run.traceparent = answering, visit.request.headers.get("traceparent", "")[:200]
     async with nullcontext() if audio is None else shelf.upload(upload, audio, run.id):
         handle = await visit.site.run_registry.submit(
             run, bool(asked.run_id), asked.detach, here=draft is not None

@@ -19,7 +19,7 @@ from lcdata.audio.clips import TemporaryClipStore
 from lcdata.catalog import Catalog, NodeType, about
 from lcdata.config.credentials import Environment
 from lcdata.config.documents import Place, read_json, read_struct
-from lcdata.engine import Record, Run, Services, execute
+from lcdata.engine import Record, Run, RunSpec, Services, execute
 from lcdata.errors import InputError, LcdataError, StepError
 from lcdata.templates import to_text
 
@@ -117,18 +117,18 @@ async def run_case(
     services: Services, catalog: Catalog, name: str, case: Case, env: Environment, trusted: bool
 ) -> Verdict:
     node = catalog.node(name)
+    mocks = _Mocks(case.mocks, inside := f"{name}/" if isinstance(node.body, NodeType) else "")
     try:
-        run = Run(
+        spec = RunSpec(
             id=uuid.uuid4().hex,
-            catalog=catalog,
-            node=node,
+            node=name,
             input=node.check_input(dict(case.input), False),
-            env_name="",
-            env=env,
-            services=services,
-            trusted=trusted,
+            env="",
             timeout=services.settings.run_timeout,
+            accepted_at=datetime.now(UTC),
+            trusted=trusted,
         )
+        run = Run(spec, catalog, env, services, mock=mocks)
     except InputError as error:
         refused = Record(
             run_id="", node=name, status="failed", env="", input={}, started_at=datetime.now(UTC)
@@ -136,8 +136,6 @@ async def run_case(
         refused.error = str(error)
         faults = list(_faults(case.expect, refused, [], False))
         return Verdict(name, case.name, not faults, faults)
-    inside = f"{name}/" if isinstance(node.body, NodeType) else ""
-    run.mock = mocks = _Mocks(case.mocks, inside)
     await execute(run)
     record = msgspec.json.decode(run.record_json(), type=Record)
     faults = list(_faults(case.expect, record, _route(record, inside, node.type), node.type == "agent"))

@@ -258,12 +258,14 @@ class _Conversation:
         if not typed_in or ("audio_url" in node.inputs and node.inputs["audio_url"].required):
             input["audio_url"] = said.url
         party, hold = self._party, trio.Event()
-        run = self._runtime.prepare(
-            self._name, input, env=start.env, trusted=party.trusted, client=party.client
-        )
         clips = TurnClipStore(party.clips, said, hold)
-        run.services = msgspec.structs.replace(run.services, clips=clips, session=self._session, said=said)
-        run.hold = hold
+        services = msgspec.structs.replace(
+            self._runtime.services, clips=clips, session=self._session, said=said
+        )
+        run = self._runtime.prepare(
+            self._name, input, env=start.env, services=services, trusted=party.trusted, client=party.client
+        )
+        run.hold(hold)
         turn = Turn(run, said, self._outbox, Encoder(start.encoding, start.sample_rate))
         self._runtime.launch(run)
         return turn

@@ -1,5 +1,6 @@
 import pytest
 
+import lcdata
 from tests.projects import call, finish, opened, pipeline
 
 KEY = "-----BEGIN-----\nhush-first\nhush-second\n-----END-----\n"
@@ -59,8 +60,7 @@ async def test_secret_text_reaches_neither_the_answer_nor_an_early_reader(tmp_pa
         ),
     }
     async with opened(tmp_path, nodes) as project:
-        run = project.start("main", {})
-        run._run.answering = True
+        run = lcdata.Run(project._runtime.start("main", {}, answering=True))
         record, events = await finish(run)
     assert record.output == {"response": "***"}
     assert {event.data for event in events if event.event in ("chunk", "answer")} == {"***"}

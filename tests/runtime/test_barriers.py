@@ -181,7 +181,7 @@ async def test_a_server_outlives_a_plugin_that_raises_in_a_reload(tmp_path):
 async def test_reloading_goes_on_after_a_reload_that_raised(tmp_path, monkeypatch, new_faults):
     async with serving(tmp_path) as server:
         with monkeypatch.context() as patch:
-            patch.setattr(versions, "load_catalog", raising)
+            patch.setattr(versions, "load_nodes", raising)
             write_project(tmp_path, {"first": {"type": "work"}})
             await until(lambda: "reload" in new_faults())
         write_project(tmp_path, {"second": {"type": "work"}})

@@ -22,8 +22,8 @@ _MAX_NODES = 1000
 
 
 def measure(runtime: Runtime, run_registry: RunRegistry) -> CollectorRegistry:
-    """Measure the runtime from now on, unless that is being done. Any thread may read the registry."""
-    if runtime.metrics is None:
+    """Start collecting the runtime's metrics, once, and return their registry, which any thread may read."""
+    if not isinstance(runtime.metrics, Metrics):
         runtime.metrics = Metrics(runtime, run_registry)
     return runtime.metrics.registry
 
@@ -58,13 +58,13 @@ class Metrics:
         for kind, tokens in (("input", record.input_tokens), ("output", record.output_tokens)):
             if tokens > 0:
                 self._tokens.labels(node, kind).inc(tokens)
-        if run.hold is not None:  # a guess that was thrown away has only cost tokens
+        if run.provisional:  # a discarded speculative run counts only towards token usage
             return
         self._runs.labels(node, record.status).inc()
         self._durations.labels(node, record.status).observe((record.duration_ms or 0) / 1000)
         for kind, ms in record.first_chunk_ms.items():
             self._chunks.labels(node, kind).observe(ms / 1000)
-        for kind, taken in run.stops:
+        for kind, taken in run.cancel_durations:
             self._cancels.labels(kind).observe(taken)
         for start in range(0, len(record.steps), _STEPS_AT_ONCE):
             if start:

@@ -135,6 +135,6 @@ def _open_steps(task: Task | None) -> Iterator[StepRecord]:
         for frame in reversed(stack):
             if frame.f_globals.get("__package__") == Frame.__module__.rpartition(".")[0]:
                 local = frame.f_locals.get("frame")
-                if isinstance(local, Frame) and (step := getattr(local, "record", None)):
-                    yield step
+                if isinstance(local, Frame) and local.record is not None:
+                    yield local.record
         task = task.parent_nursery.parent_task if task.parent_nursery else None

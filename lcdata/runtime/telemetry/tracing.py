@@ -32,7 +32,7 @@ class Tracing:
         self._tracer = self._provider.get_tracer("lcdata", lcdata.__version__)
 
     def follow(self, run: Run) -> "RunSpans":
-        run.watcher = spans = RunSpans(self._tracer, run)
+        run.observe(spans := RunSpans(self._tracer, run))
         return spans
 
     def flush(self) -> None:
@@ -46,7 +46,7 @@ class RunSpans:
         self._steps: dict[Frame, trace.Span] = {}
         self._root = tracer.start_span(
             f"run {run.node.name}",
-            _W3C.extract({"traceparent": run.traceparent}, Context()),
+            _W3C.extract({"traceparent": run.spec.traceparent}, Context()),
             trace.SpanKind.SERVER,
             {"lcdata.run_id": run.id, "lcdata.node": run.node.name, "lcdata.env": run.record.env},
         )

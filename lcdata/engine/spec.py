@@ -1,0 +1,65 @@
+"""What a run is built from: an immutable specification, and the services that it shares with other runs."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from lcdata._core.masking import Mask
+from lcdata._core.resources import ResourceCache
+from lcdata.audio.clips import ClipStore
+from lcdata.catalog import Catalog
+from lcdata.config.settings import Settings
+from lcdata.engine.session import Session, Utterance
+
+# By node name: its files by path, or None to delete the node.
+Drafts = Mapping[str, dict[str, bytes] | None]
+
+
+class RunSpec(Struct, frozen=True, kw_only=True):
+    """A checked request for a run. It holds only JSON values, so a cluster can send it to a worker."""
+
+    id: str
+    node: str
+    input: dict[str, Any]
+    env: str
+    timeout: float  # in seconds; 0 for none
+    accepted_at: datetime
+    client: str = ""
+    trusted: bool = False  # the input is the operator's own, so it may name local files and private hosts
+    answering: bool = False  # the text of `response` is also sent as `answer` events while it is written
+    traceparent: str = ""  # the caller's trace, in W3C's format
+
+
+class NodeEditor(Protocol):
+    """The project's nodes folder, for the node types that read and change it."""
+
+    folder: Path
+
+    async def reload(self) -> Catalog: ...
+
+    async def try_out(self, drafts: Drafts) -> Catalog: ...
+
+    async def save(
+        self, drafts: Drafts, approve: Callable[[Catalog, Catalog], None] | None = None
+    ) -> None: ...
+
+
+class Services(Struct, frozen=True):
+    """What the runs of one runtime share. Only a turn of a conversation has `session` and `said`."""
+
+    settings: Settings
+    clips: ClipStore
+    shared: ResourceCache
+    mask: Mask
+    root: Path  # the project's folder
+    workspace: NodeEditor
+    session: Session | None = None
+    said: Utterance | None = None
+
+    @property
+    def versions(self) -> NodeEditor:
+        """An alias of `workspace`, for released plugins."""
+        return self.workspace
