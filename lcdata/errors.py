@@ -94,7 +94,7 @@ class StoreError(LcdataError):
 
 
 class StepError(LcdataError):
-    """Only a `transient` fault is retried, and no sooner than `retry_after` seconds."""
+    """A step failed. Only a `transient` fault is retried, and no sooner than `retry_after` seconds."""
 
     def __init__(
         self, message: str, code: str = "failed", *, transient: bool = False, retry_after: float | None = None
@@ -107,7 +107,7 @@ class StepError(LcdataError):
 
 
 class Need(NamedTuple):
-    """Something that a node lacks, in words that say how to get it. A run may get it by itself."""
+    """A missing requirement of a node, and how to supply it. Unless `fatal`, a run can fetch it itself."""
 
     message: str
     fatal: bool = True
@@ -126,7 +126,7 @@ def encodable(text: str) -> str:
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """The end of a message about an unknown `word`: the nearest choice, else a short list of them."""
+    """Return a message's suffix that suggests the nearest choice to `word`, or lists the choices."""
     known = {choice.lower(): choice for choice in islice(choices, 2000)}
     if near := get_close_matches(word[:100].lower(), known, n=1):
         return f'; did you mean "{known[near[0]]}"?'

@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import pytest
 import trio
 
 import lcdata
 from tests.projects import opened, write_project
+from tests.released_surface import surface
 
 GREET = {"type": "transform", "template": "Hello, {{.input.name}}!", "input": {"name": {"required": True}}}
 
@@ -59,3 +62,8 @@ async def test_cancelling_the_caller_or_leaving_the_block_stops_the_run(tmp_path
         left = project.start("work", {"seconds": 99})
         await trio.sleep(1)
     assert (left.record.status, project.seen.alive) == ("cancelled", 0)
+
+
+def test_everything_that_the_release_offered_is_still_there():
+    released = Path(__file__).with_name("released_surface.txt").read_text().splitlines()
+    assert sorted(set(released) - set(surface())) == []

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import trio
 
-_PATIENCE = 2.0  # a process that is stuck inside the kernel cannot be waited for
+_KILL_TIMEOUT = 2.0  # a process that is stuck inside the kernel cannot be waited for
 
 
 @asynccontextmanager
 async def process_tree(
     command: Sequence[str], cwd: Path, env: Mapping[str, str]
 ) -> AsyncIterator[trio.Process]:
-    """It gets pipes and a session of its own. However the block ends, nothing in that session outlives it."""
+    """Start a process with pipes and its own session, and kill that whole session when the block ends."""
     pipe = subprocess.PIPE
     process = await trio.lowlevel.open_process(
         command, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
@@ -27,7 +27,7 @@ async def process_tree(
     finally:
         with suppress(OSError):
             os.killpg(process.pid, signal.SIGKILL)
-        with trio.move_on_after(2 * _PATIENCE, shield=True):
+        with trio.move_on_after(2 * _KILL_TIMEOUT, shield=True):
             for stream in (process.stdin, process.stdout, process.stderr):
                 assert stream is not None
                 await stream.aclose()
@@ -37,8 +37,8 @@ async def process_tree(
 
 
 def _end_session(session: int) -> None:
-    """`timeout`, and a shell with job control, start groups of their own. Linux lets us find those too."""
-    deadline = time.monotonic() + _PATIENCE
+    """On Linux, kill the session's other process groups, such as those of `timeout` or of job control."""
+    deadline = time.monotonic() + _KILL_TIMEOUT
     while time.monotonic() < deadline and os.path.isdir("/proc/self"):
         alive = False
         for name in filter(str.isdecimal, os.listdir("/proc")):

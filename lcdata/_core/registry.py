@@ -16,21 +16,21 @@ def _resolve(target: str) -> Any:
 
 
 class PluginRegistry(Mapping[str, Any]):
-    """A class is imported on first use, and packages are searched only for a name that is not lcdata's."""
+    """Maps names to classes, imported on first use. Entry points are read only for a name not built in."""
 
-    def __init__(self, group: str, own: Mapping[str, str]) -> None:
-        self._group, self._own = group, own
+    def __init__(self, group: str, built_in: Mapping[str, str]) -> None:
+        self._group, self._built_in = group, built_in
 
     @cached_property
     def _all(self) -> dict[str, str]:
         from importlib.metadata import entry_points
 
         added = {entry.name: entry.value for entry in entry_points(group=self._group)}
-        return {**self._own, **added, **self._own}
+        return {**self._built_in, **added, **self._built_in}
 
     def __getitem__(self, name: str) -> Any:
-        if name in self._own:
-            return _resolve(self._own[name])
+        if name in self._built_in:
+            return _resolve(self._built_in[name])
         target = self._all[name]
         try:
             return _resolve(target)
@@ -40,7 +40,7 @@ class PluginRegistry(Mapping[str, Any]):
             raise ConfigError(f'the plugin "{name}" ({target}) cannot be imported: {error!r}') from None
 
     def __contains__(self, name: object) -> bool:
-        return name in self._own or name in self._all
+        return name in self._built_in or name in self._all
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._all)

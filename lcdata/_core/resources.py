@@ -1,7 +1,7 @@
 """Long-lived objects that runs share, such as clients and connection pools."""
 
 from collections.abc import Awaitable, Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import trio
 
@@ -10,32 +10,37 @@ from lcdata._core.faults import report_fault
 T = TypeVar("T")
 
 
+@runtime_checkable
+class _Closeable(Protocol):
+    async def aclose(self) -> None: ...
+
+
 class ResourceCache:
     def __init__(self) -> None:
-        self._made: dict[Hashable, Any] = {}
+        self._resources: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, trio.Lock] = {}
 
     def one(self, kind: Callable[[], T]) -> T:
-        """The one instance of a class that is cheap to make."""
-        if kind not in self._made:
-            self._made[kind] = kind()
-        made: T = self._made[kind]
-        return made
+        """Return the shared instance of a class that is cheap to construct."""
+        if kind not in self._resources:
+            self._resources[kind] = kind()
+        resource: T = self._resources[kind]
+        return resource
 
     async def get(self, key: Hashable, make: Callable[[], Awaitable[T]]) -> T:
-        """The object under `key`, made once however many callers ask at the same time."""
-        if key not in self._made:
+        """Return the object under `key`. It is created once, however many callers ask at the same time."""
+        if key not in self._resources:
             async with self._locks.setdefault(key, trio.Lock()):
-                if key not in self._made:
-                    self._made[key] = await make()
-        made: T = self._made[key]
-        return made
+                if key not in self._resources:
+                    self._resources[key] = await make()
+        resource: T = self._resources[key]
+        return resource
 
     async def aclose(self) -> None:
-        while self._made:
-            _, made = self._made.popitem()
-            if hasattr(made, "aclose"):
+        while self._resources:
+            _, resource = self._resources.popitem()
+            if isinstance(resource, _Closeable):
                 try:
-                    await made.aclose()
+                    await resource.aclose()
                 except Exception as error:
                     report_fault("shutdown", error)

@@ -22,7 +22,7 @@ class ChunkWriter:
 
     def __init__(self, frame: Frame) -> None:
         self._frame = frame
-        self._text, self._lines = StreamMask(frame.run.mask), LineMask(frame.run.mask)
+        self.text_mask, self._lines = StreamMask(frame.run.mask), LineMask(frame.run.mask)
         self._flushing = False
         self.queue: deque[tuple[str, Any, dict[str, Any]]] = deque()
 
@@ -63,13 +63,13 @@ class ChunkWriter:
             await self.flush()
         for line in self._lines.last_lines():
             self._emit("line", line, {})
-        if completed and (held := self._text.rest()):
+        if completed and (held := self.text_mask.rest()):
             self._emit("text", held, {})
 
     def _ready(self, kind: str, data: Any) -> list[Any]:
         """Return what may leave now, since the rest may turn out to be a secret."""
         if kind == "text":
-            return [ready] if (ready := self._text.feed(data, False, charge)) else []
+            return [ready] if (ready := self.text_mask.feed(data, False, charge)) else []
         return self._lines.lines(data, charge) if kind == "line" and isinstance(data, str) else [data]
 
     def _encoded(self, kind: str, data: Any) -> list[bytes]:

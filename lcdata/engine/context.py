@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import trio
 
-from lcdata._core.masking import MASK
+from lcdata._core.masking import MASK, StreamMask
 from lcdata._core.offload import charge
 from lcdata.catalog import Call, Catalog, Limits, Node, Value
 from lcdata.config.credentials import Environment
@@ -47,6 +47,11 @@ class Context:
     @property
     def catalog(self) -> Catalog:
         return self._frame.catalog
+
+    @property
+    def text_mask(self) -> StreamMask | None:
+        """The mask of this step's text chunks, once it has sent a chunk."""
+        return None if self.chunks is None else self.chunks.text_mask
 
     @property
     def trusted(self) -> bool:

@@ -1,4 +1,4 @@
-"""Puts the parts together."""
+"""Starts, admits and records runs, and reloads nodes."""
 
 from lcdata.runtime.node_types import NODE_TYPES
 from lcdata.runtime.project import ProjectFiles, read_project

@@ -76,7 +76,7 @@ class AudioStore(Protocol):
 
 class FileAudioStore:
     def __init__(self, settings: Settings, is_active: Callable[[str], bool]) -> None:
-        """Blocks, to take over what an earlier server left. `is_active` says whether a run has yet to end."""
+        """Index the clips that an earlier server left. Blocks. `is_active` tells if a run is unfinished."""
         self.fault = ""
         self._settings, self._folder = settings, Path(settings.state_path, "audio")
         found = [(file.name, file.stat()) for file in self._folder.glob("*") if NAME.fullmatch(file.name)]
@@ -186,7 +186,7 @@ class FileAudioStore:
 
 
 class AudioLinks(NamedTuple):
-    """A run's `ClipStore`: the shelf, under the address by which the client knows this server."""
+    """A run's `ClipStore`: the audio store, under the address by which the client knows this server."""
 
     shelf: AudioStore
     origin: str

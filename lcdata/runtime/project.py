@@ -25,7 +25,7 @@ class ProjectFiles(Struct, frozen=True):
 
 
 def read_project(root: Path, types: NodeTypes = NODE_TYPES, only: str | None = None) -> ProjectFiles:
-    """Blocks. Raises `ConfigError` for settings and credentials; faulty nodes are in the catalog."""
+    """Read a project. Blocks. Faulty settings or credentials raise `ConfigError`; faulty nodes do not."""
     settings = load_settings(root)
     credentials = load_credentials(settings.credentials_path, settings.nodes_path)
     for name, env in credentials.environments.items():

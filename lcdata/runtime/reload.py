@@ -78,7 +78,7 @@ def _keep_watching(folder: Path, notify: Callable[[], None], stop: threading.Eve
 def _watch(folder: Path, notify: Callable[[], None], stop: threading.Event) -> None:
     import watchfiles
 
-    # What nodes write while they work is no edit.
+    # Files that nodes write while they run are not edits.
     usual = watchfiles.DefaultFilter.ignore_entity_patterns
     edits = watchfiles.DefaultFilter(
         ignore_dirs=["__pycache__"], ignore_entity_patterns=[*usual, r"(\.db|\.log|-wal|-shm|-journal)$"]
@@ -108,7 +108,7 @@ def _watch(folder: Path, notify: Callable[[], None], stop: threading.Event) -> N
 
 
 def _identity(folder: Path) -> tuple[int, int] | None:
-    """Changes when the folder is replaced, as a deployment may do, which ends a watch without a word."""
+    """Return a value that changes when the folder is replaced, which would end a watch silently."""
     try:
         return (found := folder.stat()).st_ino, found.st_ctime_ns
     except OSError:

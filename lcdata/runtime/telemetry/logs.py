@@ -17,11 +17,11 @@ from lcdata.errors import encodable
 
 _TOKEN = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]*")
 _MAX_LINES = 10_000
-_GATHER = 0.02  # on a busy server, waking the thread for each line costs more than the line
+_BATCH_DELAY = 0.02  # on a busy server, waking the thread for each line costs more than the line
 
 
-class _Lines(logging.Handler):
-    """Drops lines that stderr will not take, since waiting for it would stop every run."""
+class _JsonHandler(logging.Handler):
+    """Queues log lines for a writer thread, and drops them if stderr is too slow, so no run waits."""
 
     def __init__(self, mask: Mask) -> None:
         super().__init__()
@@ -47,12 +47,12 @@ class _Lines(logging.Handler):
                 while line:
                     line = line[os.write(2, line) :]
             if self.waiting.empty():
-                time.sleep(_GATHER)
+                time.sleep(_BATCH_DELAY)
 
 
 @contextmanager
 def json_logs(level: str, mask: Mask) -> Iterator[None]:
-    lines, root = _Lines(mask), logging.getLogger()
+    lines, root = _JsonHandler(mask), logging.getLogger()
     writer = threading.Thread(target=lines.write_all, name="log", daemon=True)
     writer.start()
     root.addHandler(lines)

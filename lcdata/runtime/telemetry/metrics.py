@@ -74,7 +74,7 @@ class Metrics:
                     self._steps.observe(self._label(step.node), step.status, step.duration_ms / 1000)
 
     def _label(self, node: str) -> str:
-        """Drafts and models can make up any number of names. An agent's member is "agent/member"."""
+        """Return a node's label, from a bounded set: drafts and models can invent any number of names."""
         if node not in self._named:
             if node.partition("/")[0] not in self._versions.serving or len(self._named) >= _MAX_NODES:
                 return "(other)"
