@@ -18,6 +18,7 @@ from lcdata.server.auth.rights import authorize
 from lcdata.server.auth.tokens import Caller
 from lcdata.server.openai import chat
 from lcdata.server.rest import audio, discovery, editing, knowledge, metrics, runs
+from lcdata.server.routing import add_route, routes_of
 from lcdata.server.state import RequestContext, ServerState, answer
 from lcdata.server.streams import UNEXPECTED
 from lcdata.server.ws import runs as sockets
@@ -59,19 +60,20 @@ def create_app(site: ServerState) -> QuartTrio:
     app.url_map.merge_slashes = False
     measure(site.runtime, site.run_registry)
     for module in (discovery, runs, chat, metrics, sockets, voice, audio, knowledge, editing, console):
-        app.register_blueprint(module.routes)
+        for route in module.routes:
+            add_route(app, route)
 
     @app.before_request
     @app.before_websocket
     async def admit() -> None:
         asked: Any = (request if has_request_context() else websocket)._get_current_object()  # type: ignore[union-attr]
-        route = app.view_functions.get(asked.endpoint)
-        if hasattr(route, "open_to_all") or asked.method == "OPTIONS":
+        route = routes_of(app).get(asked.endpoint)
+        if (route is not None and route.public) or asked.method == "OPTIONS":
             g.visit = RequestContext(site, Caller(), asked)
             return
         g.visit = visit = RequestContext(site, site.access.identify(asked), asked)
         authorize(visit.caller)
-        if not hasattr(route, "unmetered"):
+        if route is None or route.rate_limited:
             visit.spend()
 
     @app.after_request

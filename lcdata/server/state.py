@@ -1,12 +1,11 @@
 """What every route needs: the server's parts, and the caller's view of them."""
 
-from collections.abc import Callable
 from typing import Any
 
 import msgspec
 import trio
 from msgspec import Struct
-from quart import Response, g
+from quart import Response
 from quart.wrappers.base import BaseRequestWebsocket
 from quart_trio.wrappers import TrioResponse
 
@@ -45,23 +44,6 @@ class RequestContext(Struct, frozen=True):
     @property
     def links(self) -> AudioLinks:
         return AudioLinks(self.site.shelf, self.origin)
-
-
-def current() -> RequestContext:
-    visit: RequestContext = g.visit
-    return visit
-
-
-def marked(mark: str) -> Callable[[Any], Any]:
-    def decorate(route: Any) -> Any:
-        setattr(route, mark, True)
-        return route
-
-    return decorate
-
-
-open_to_all = marked("open_to_all")
-unmetered = marked("unmetered")  # outside the rate limit
 
 
 def answer(body: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:

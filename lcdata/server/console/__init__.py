@@ -5,14 +5,13 @@ from functools import cache
 from pathlib import Path
 
 import trio
-from quart import Blueprint, Response, request
+from quart import Response, request
 from quart_trio.wrappers import TrioResponse
 
 import lcdata
 from lcdata.errors import NotFoundError
-from lcdata.server.state import open_to_all
-
-routes = Blueprint("console", __name__)
+from lcdata.server.routing import Route
+from lcdata.server.state import RequestContext
 
 PAGES = {"/": "nodes", "/runs": "runs", "/talk": "talk", "/builder": "builder", "/graphs": "graphs"}
 _TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml", "": "text/html"}
@@ -23,8 +22,7 @@ _POLICY = (
 )
 
 
-@open_to_all
-async def serve_file(name: str = "") -> Response:
+async def serve_file(visit: RequestContext, name: str = "") -> Response:
     files = await trio.to_thread.run_sync(_files)
     if request.path not in files:
         raise NotFoundError("the console has no such file")
@@ -40,8 +38,7 @@ async def serve_file(name: str = "") -> Response:
     return TrioResponse(body, 200, headers, content_type=f"{_TYPES[Path(name).suffix]}; charset=utf-8")
 
 
-for _path in (*PAGES, "/console/<name>"):
-    routes.add_url_rule(_path, view_func=serve_file)
+routes = [Route(serve_file, "GET", path, public=True) for path in (*PAGES, "/console/<name>")]
 
 
 @cache

@@ -21,7 +21,8 @@ from lcdata.executors.mcp.node import import_with_sdk
 from lcdata.runtime.registry import RunHandle
 from lcdata.server.auth.rights import authorize
 from lcdata.server.requests import LARGE_BODY, RunRequest, read_body, start_run
-from lcdata.server.state import ServerState, answer, current, unmetered
+from lcdata.server.routing import Route, add_route
+from lcdata.server.state import RequestContext, ServerState, answer
 
 _REPLY = "lcdata.mcp_reply"
 _SESSION = "Mcp-Session-Id"
@@ -62,9 +63,8 @@ class _Reply:
 async def with_mcp(app: Any, site: ServerState) -> AsyncIterator[Any]:
     calls: dict[tuple[object, ...], trio.CancelScope] = {}  # by rights, session and request id
 
-    @unmetered  # a cancel is; anything else is counted here
-    async def mcp() -> Response:
-        visit, session = current(), request.headers.get(_SESSION, "")
+    async def mcp(visit: RequestContext) -> Response:
+        session = request.headers.get(_SESSION, "")
         body, arguments, message = b"", None, _Message()
         # Only a token with the rights of the one that made a call can cancel it.
         rights = visit.caller.name, visit.caller.nodes, visit.caller.envs
@@ -86,7 +86,7 @@ async def with_mcp(app: Any, site: ServerState) -> AsyncIterator[Any]:
             if session and message.id is not None:
                 calls[key] = call
             try:
-                await _hand_over(app, body, arguments, opening=message.method == "initialize")
+                await _hand_over(visit, app, body, arguments, opening=message.method == "initialize")
             finally:
                 if calls.get(key) is call:
                     del calls[key]
@@ -98,7 +98,8 @@ async def with_mcp(app: Any, site: ServerState) -> AsyncIterator[Any]:
             send = scope[_REPLY].from_quart
         await app(scope, receive, send)
 
-    app.add_url_rule("/mcp", view_func=mcp, methods=["POST"])
+    # The handler applies the rate limit itself, to everything but a cancel.
+    add_route(app, Route(mcp, "POST", "/mcp", rate_limited=False))
     yield wrapped
 
 
@@ -110,8 +111,9 @@ def _split_arguments(body: bytes) -> tuple[bytes, dict[str, Any] | None]:
     return body, None
 
 
-async def _hand_over(app: Any, body: bytes, arguments: dict[str, Any] | None, opening: bool) -> None:
-    visit = current()
+async def _hand_over(
+    visit: RequestContext, app: Any, body: bytes, arguments: dict[str, Any] | None, opening: bool
+) -> None:
     runtime, scope = visit.site.runtime, dict[str, Any](request.scope)
     env = request.args.get("env") or runtime.settings.env
     try:

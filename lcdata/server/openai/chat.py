@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import trio
 from msgspec import Struct
-from quart import Blueprint, Response, request
+from quart import Response, request
 
 from lcdata._core.offload import compute
 from lcdata.config.documents import decode_json, encode_json, is_large
@@ -18,15 +18,23 @@ from lcdata.runtime.registry import RunHandle, committed_record
 from lcdata.server import streams
 from lcdata.server.auth.rights import authorize, permits
 from lcdata.server.connections import AT_END
-from lcdata.server.openai.requests import message_input, read_chat
+from lcdata.server.openai.requests import ChatRequest, message_input, read_chat
 from lcdata.server.requests import RunRequest, json_object, read_run_body, start_run
-from lcdata.server.state import RequestContext, answer, current
+from lcdata.server.routing import COUNT, STRING, Reply, Router, array_of, json_reply, object_of
+from lcdata.server.state import RequestContext, answer
 from lcdata.templates import to_text
 
 Json = dict[str, Any]
 
-routes = Blueprint("chat", __name__, url_prefix="/v1")
+routes = Router()
 
+_MODEL = object_of(id=STRING, object=STRING, created=COUNT, owned_by=STRING)
+_MODELS = object_of(object=STRING, data=array_of(_MODEL))
+_CHOICE = object_of(index=COUNT, message=object_of(role=STRING, content=STRING), finish_reason=STRING)
+_USAGE = object_of(prompt_tokens=COUNT, completion_tokens=COUNT, total_tokens=COUNT)
+_COMPLETION = object_of(
+    id=STRING, object=STRING, created=COUNT, model=STRING, choices=array_of(_CHOICE), usage=_USAGE
+)
 # OpenAI's clients repeat a request after any 5xx, and a run may have had side effects.
 NO_RETRY = {"X-Should-Retry": "false"}
 _SKIMMED_BYTES = 2_000_000  # of a record that one call may read on the event loop
@@ -38,20 +46,31 @@ def openai_error(message: str, code: str, status: int = 500) -> Json:
     return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
 
-@routes.get("/models")
-async def list_models() -> Response:
-    return answer({"object": "list", "data": [_model(name) for name in _models(current())]})
+@routes.get("/v1/models", "list_models", "The nodes that are chat models", returns=_MODELS)
+async def list_models(visit: RequestContext) -> Response:
+    return answer({"object": "list", "data": [_model(name) for name in _models(visit)]})
 
 
-@routes.get("/models/<name>")
-async def show_model(name: str) -> Response:
-    _input_of(current(), name)
+@routes.get("/v1/models/<name>", "get_model", "A chat model", returns=_MODEL, errors=(404, 422))
+async def show_model(visit: RequestContext, name: str) -> Response:
+    _input_of(visit, name)
     return answer(_model(name))
 
 
-@routes.post("/chat/completions")
-async def complete() -> Response:
-    visit = current()
+@routes.post(
+    "/v1/chat/completions",
+    "chat",
+    "Run a node as a chat model",
+    body=ChatRequest,
+    replies={
+        200: Reply(
+            "The completion, or its chunks", {"application/json": _COMPLETION, "text/event-stream": None}
+        ),
+        500: json_reply({"$ref": "#/components/schemas/OpenAIError"}, "The run failed or was cancelled"),
+    },
+    errors=(400, 404, 413, 422, 503),
+)
+async def complete(visit: RequestContext) -> Response:
     fields = await json_object(await read_run_body(visit))
     large = is_large(fields)
     asked, message, history = await trio.to_thread.run_sync(read_chat, fields) if large else read_chat(fields)

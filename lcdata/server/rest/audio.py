@@ -2,23 +2,26 @@
 
 from collections.abc import AsyncIterator
 
-from quart import Blueprint, Response, request
+from quart import Response, request
 from quart_trio.wrappers import TrioResponse
 from werkzeug.exceptions import RequestedRangeNotSatisfiable
 
 from lcdata.errors import NotFoundError
 from lcdata.runtime.audio_store import NAME, ROUTE
-from lcdata.server.state import current, open_to_all
+from lcdata.server.routing import Reply, Router
+from lcdata.server.state import RequestContext
 
-routes = Blueprint("audio", __name__)
+routes = Router()
 
+_CLIP = Reply("The audio", {"audio/wav": None, "application/octet-stream": None})
 _BLOCK = 1_000_000  # each block costs a thread hop and a write, and Quart's own are 8 kB
 
 
-@routes.get(f"{ROUTE}<name>")
-@open_to_all
-async def play(name: str) -> Response:
-    shelf = current().site.shelf
+@routes.get(
+    f"{ROUTE}<name>", "play", "A clip", replies={200: _CLIP, 206: _CLIP}, errors=(404, 416), public=True
+)
+async def play(visit: RequestContext, name: str) -> Response:
+    shelf = visit.site.shelf
     if not NAME.fullmatch(name) or (size := await shelf.size(name)) is None:
         raise NotFoundError("there is no such audio, or its link has expired")
     start, stop, status = 0, size, 200

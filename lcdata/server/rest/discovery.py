@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from quart import Blueprint, Response
+from quart import Response, current_app
 
 import lcdata
 from lcdata._core.offload import compute, compute_in_thread
@@ -12,10 +12,21 @@ from lcdata.config.documents import Problem, encode_json
 from lcdata.providers import PROVIDERS
 from lcdata.server.auth.rights import authorize, permits
 from lcdata.server.rest.openapi import openapi_document
-from lcdata.server.state import RequestContext, answer, current, open_to_all
+from lcdata.server.routing import (
+    OBJECT,
+    STRING,
+    Router,
+    array_of,
+    json_reply,
+    listing_of,
+    object_of,
+    routes_of,
+)
+from lcdata.server.state import RequestContext, answer
 
-routes = Blueprint("discovery", __name__)
+routes = Router()
 
+_HEALTH = object_of(status=STRING, problems=array_of(STRING))
 CAPABILITIES = [
     "sync",
     "sse",
@@ -35,10 +46,15 @@ CAPABILITIES = [
 ]
 
 
-@routes.get("/api/health")
-@open_to_all
-async def health() -> Response:
-    site = current().site
+@routes.get(
+    "/api/health",
+    "health",
+    "How the server is doing",
+    replies={200: json_reply(_HEALTH, "Serving"), 503: json_reply(_HEALTH, "Stopping")},
+    public=True,
+)
+async def health(visit: RequestContext) -> Response:
+    site = visit.site
     problems = site.run_registry.faults() + [f"audio is kept in memory: {site.shelf.fault}"] * bool(
         site.shelf.fault
     )
@@ -47,9 +63,8 @@ async def health() -> Response:
     return answer({"status": "degraded" if problems else "ok", "problems": problems})
 
 
-@routes.get("/api/info")
-async def info() -> Response:
-    visit = current()
+@routes.get("/api/info", "info", "Version, node types and capabilities", returns=OBJECT)
+async def info(visit: RequestContext) -> Response:
     runtime = visit.site.runtime
     return answer(
         {
@@ -68,28 +83,26 @@ async def info() -> Response:
     )
 
 
-@routes.get("/api/nodes")
-async def list_nodes() -> Response:
-    visit = current()
+@routes.get("/api/nodes", "list_nodes", "The nodes", returns=listing_of("nodes"))
+async def list_nodes(visit: RequestContext) -> Response:
     nodes = await _summaries(visit)
     problems = [_problem(visit, problem) for problem in visit.site.runtime.workspace.newest.problems]
     shown = [problem for problem in problems if permits(visit.caller, node=problem["node"])]
     return answer(await compute(encode_json, {"count": len(nodes), "nodes": nodes, "problems": shown}))
 
 
-@routes.get("/api/nodes/<name>")
-async def show_node(name: str) -> Response:
-    visit = current()
+@routes.get("/api/nodes/<name>", "get_node", "A node, with its steps", returns=OBJECT, errors=(404, 422))
+async def show_node(visit: RequestContext, name: str) -> Response:
     authorize(visit.caller, node=name)
     runtime = visit.site.runtime
     return answer(detail(runtime.workspace.catalog_for(name), name, runtime.services.mask))
 
 
 @routes.get("/api/openapi.json")
-async def openapi() -> Response:
-    visit = current()
+async def openapi(visit: RequestContext) -> Response:
     nodes, secured = await _summaries(visit), visit.site.runtime.settings.require_jwt
-    return answer(await compute_in_thread(lambda: encode_json(openapi_document(nodes, secured))))
+    declared = routes_of(current_app).values()
+    return answer(await compute_in_thread(lambda: encode_json(openapi_document(declared, nodes, secured))))
 
 
 async def _summaries(visit: RequestContext) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import trio
 from msgspec import Struct
-from quart import Blueprint, Response
+from quart import Response
 
 from lcdata.catalog import Catalog, NodeType
 from lcdata.config.documents import Place, read_json
@@ -13,11 +13,13 @@ from lcdata.errors import ConflictError, InputError, NotFoundError
 from lcdata.packages.starters import STARTER_AGENTS, starter_folder
 from lcdata.server.auth.rights import authorize
 from lcdata.server.requests import RunRequest, json_body, start_run
-from lcdata.server.state import RequestContext, accepted, answer, current
+from lcdata.server.rest.runs import DETACHED, START_ERRORS
+from lcdata.server.routing import OBJECT, Router, listing_of
+from lcdata.server.state import RequestContext, accepted, answer
 from lcdata.workspace.editing import Files, check_name, files_of, node_file
 from lcdata.workspace.versions import require_valid
 
-routes = Blueprint("editing", __name__)
+routes = Router()
 
 
 class Draft(Struct, kw_only=True):
@@ -32,8 +34,8 @@ class Trial(RunRequest, kw_only=True):
     config: dict[str, Any]
 
 
-@routes.get("/api/templates")
-async def templates() -> Response:
+@routes.get("/api/templates", "templates", "The starter agents", returns=listing_of("templates"))
+async def templates(visit: RequestContext) -> Response:
     def read(name: str) -> dict[str, Any]:
         return {
             "name": name,
@@ -44,9 +46,9 @@ async def templates() -> Response:
     return answer({"count": len(found), "templates": found})
 
 
-@routes.get("/api/nodes/<name>/source")
-async def source(name: str) -> Response:
-    visit, files = await _editing(name)
+@routes.get("/api/nodes/<name>/source", "get_source", "A node's file", returns=OBJECT, errors=(400, 404))
+async def source(visit: RequestContext, name: str) -> Response:
+    files = await _editable_files(visit, name)
     if f"{name}.json" not in files:
         raise NotFoundError(f'unknown node "{name}"')
     file, place = visit.site.runtime.workspace.folder / name / f"{name}.json", Place(f"{name}.json")
@@ -55,9 +57,16 @@ async def source(name: str) -> Response:
     return answer({"name": name, "config": config, "etag": _etag(files, name)})
 
 
-@routes.put("/api/nodes/<name>/source")
-async def save(name: str) -> Response:
-    visit, before = await _editing(name)
+@routes.put(
+    "/api/nodes/<name>/source",
+    "save_source",
+    "Save a node's file",
+    body=Saving,
+    returns=OBJECT,
+    errors=(400, 404, 409, 413),
+)
+async def save(visit: RequestContext, name: str) -> Response:
+    before = await _editable_files(visit, name)
     runtime = visit.site.runtime
     asked = await json_body(Saving, runtime.settings)
     files = before | {f"{name}.json": node_file(asked.config)}
@@ -75,9 +84,16 @@ async def save(name: str) -> Response:
     return answer({"name": name, "etag": _etag(files, name)})
 
 
-@routes.post("/api/nodes/<name>/draft/check")
-async def check(name: str) -> Response:
-    visit, files = await _editing(name)
+@routes.post(
+    "/api/nodes/<name>/draft/check",
+    "check_draft",
+    "Check a file that is not saved",
+    body=Draft,
+    returns=OBJECT,
+    errors=(400, 404, 413),
+)
+async def check(visit: RequestContext, name: str) -> Response:
+    files = await _editable_files(visit, name)
     runtime = visit.site.runtime
     catalog = await _with_draft(visit, name, files, (await json_body(Draft, runtime.settings)).config)
     own = str(runtime.workspace.folder / name / f"{name}.json")
@@ -93,9 +109,16 @@ async def check(name: str) -> Response:
     )
 
 
-@routes.post("/api/nodes/<name>/draft/run")
-async def try_out(name: str) -> Response:
-    visit, files = await _editing(name)
+@routes.post(
+    "/api/nodes/<name>/draft/run",
+    "try_draft",
+    "Run a file that is not saved",
+    body=Trial,
+    replies={202: DETACHED},
+    errors=START_ERRORS,
+)
+async def try_out(visit: RequestContext, name: str) -> Response:
+    files = await _editable_files(visit, name)
     asked = await json_body(Trial, visit.site.runtime.settings)
     catalog = await _with_draft(visit, name, files, asked.config)
     require_valid(catalog, [name])
@@ -103,12 +126,10 @@ async def try_out(name: str) -> Response:
     return await accepted(await start_run(visit, name, asked, catalog))
 
 
-async def _editing(name: str) -> tuple[RequestContext, dict[str, bytes]]:
-    visit = current()
+async def _editable_files(visit: RequestContext, name: str) -> dict[str, bytes]:
+    """Return the files in the node's folder. Raises ForbiddenError unless the caller may edit it."""
     authorize(visit.caller, node=name, admin_for="editing a node")
-    return visit, await trio.to_thread.run_sync(
-        files_of, visit.site.runtime.workspace.folder / check_name(name)
-    )
+    return await trio.to_thread.run_sync(files_of, visit.site.runtime.workspace.folder / check_name(name))
 
 
 async def _with_draft(

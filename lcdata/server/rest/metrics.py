@@ -2,19 +2,21 @@
 
 import trio
 from prometheus_client.exposition import choose_encoder
-from quart import Blueprint, Response, request
+from quart import Response, request
 from quart_trio.wrappers import TrioResponse
 
 from lcdata.runtime.telemetry.metrics import measure
 from lcdata.server.auth.rights import authorize
-from lcdata.server.state import current
+from lcdata.server.routing import Reply, Router
+from lcdata.server.state import RequestContext
 
-routes = Blueprint("metrics", __name__)
+routes = Router()
+
+_EXPOSITION = Reply("OK", {"text/plain": None, "application/openmetrics-text": None})
 
 
-@routes.get("/metrics")
-async def metrics() -> Response:
-    visit = current()
+@routes.get("/metrics", "metrics", "Metrics for Prometheus", replies={200: _EXPOSITION})
+async def metrics(visit: RequestContext) -> Response:
     authorize(visit.caller, all_nodes_for="reading metrics")  # they name every node
     encode, content_type = choose_encoder(request.headers.get("Accept", ""))
     text = await trio.to_thread.run_sync(encode, measure(visit.site.runtime, visit.site.run_registry))

@@ -1,21 +1,20 @@
-"""The OpenAPI document, with typed operations for each node."""
+"""Generates the OpenAPI document from the route declarations, with typed operations for each node."""
 
 import re
-from typing import Any, get_args
+from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 
 import lcdata
-from lcdata.engine import Event, Record, Status
-from lcdata.server.openai.requests import ChatRequest
-from lcdata.server.requests import CancelRequest, RunRequest
-from lcdata.server.rest.editing import Draft, Saving, Trial
-from lcdata.store import Retention
-from lcdata.store.records import Summary
+from lcdata.engine import Event, Record
+from lcdata.server.routing import STRING, Reply, Route, Schema, json_reply, object_of
 
 Json = dict[str, Any]
 
-_REFUSALS = {
+_REF = "#/components/schemas/{name}"
+_PATH_PARAMETER = re.compile(r"<(\w+)>")
+_ERROR_DESCRIPTIONS = {
     400: "The request or its input is wrong",
     401: "No valid token",
     403: "The token or the origin does not allow this",
@@ -28,258 +27,118 @@ _REFUSALS = {
     429: "Too many runs or requests; see Retry-After",
     503: "The server is shutting down, or its store cannot be used",
 }
-_STARTING = (400, 404, 409, 413, 422, 503)
-_TEXT, _OBJECT, _WHOLE = {"type": "string"}, {"type": "object"}, {"type": "integer", "minimum": 0}
+_ERROR_SCHEMAS = {
+    "Error": object_of(error=STRING, code=STRING),
+    "OpenAIError": object_of(error=object_of(message=STRING, type=STRING, code=STRING)),
+}
 
 
-def openapi_document(nodes: list[Json], require_jwt: bool) -> Json:
-    """`nodes` are summaries."""
+def openapi_document(routes: Iterable[Route], nodes: list[Json], require_jwt: bool) -> Json:
+    """Return the document for the routes that have an operation id. `nodes` are the catalog's summaries."""
+    structs: list[type] = [Event, Record]  # OpenAPI 3.1 cannot refer to the items of a stream
+    documented = [route for route in routes if route.operation_id]
+    paths: Json = {}
+    for route in documented:
+        if not route.per_node:
+            names = _PATH_PARAMETER.findall(route.path)
+            parameters = [{"name": n, "in": "path", "required": True, "schema": STRING} for n in names]
+            item = paths.setdefault(_PATH_PARAMETER.sub(r"{\1}", route.path), {"parameters": parameters})
+            item[route.method.lower()] = _operation(route)
+    paths = _with_references(paths, structs)
+    templates = [
+        (route, _with_references(_operation(route), structs)) for route in documented if route.per_node
+    ]
     _, schemas = msgspec.json.schema_components(
-        [Record, Event, RunRequest, CancelRequest, Draft, Saving, Trial, ChatRequest, Summary, Retention],
-        ref_template="#/components/schemas/{name}",
-        schema_hook=lambda _duration: {"type": ["string", "number"]},
+        structs, ref_template=_REF, schema_hook=lambda _duration: {"type": ["string", "number"]}
     )
-    schemas["Error"] = _object(error=_TEXT, code=_TEXT)
-    schemas["OpenAIError"] = _object(error=_object(message=_TEXT, type=_TEXT, code=_TEXT))
-    paths = _fixed_paths()
     for node in nodes:
-        paths |= _node_paths(node, schemas["RunRequest"])
+        for route, template in templates:
+            if route.form is None or "audio_url" in node["input_schema"]["properties"]:
+                operation = _node_operation(route, template, node, schemas)
+                paths[route.path.replace("<name>", node["name"])] = {route.method.lower(): operation}
     return {
         "openapi": "3.1.0",
         "info": {"title": "lcdata", "version": lcdata.__version__},
         "paths": paths,
         "components": {
-            "schemas": schemas,
+            "schemas": schemas | _ERROR_SCHEMAS,
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"}},
         },
         "security": [{"token": []}] if require_jwt else [],
     }
 
 
-def _node_paths(node: Json, request: Json) -> Json:
-    name, given = node["name"], node["input_schema"]
-    body = {"type": "object", "properties": request["properties"] | {"input": given}}
-    asks: Json = {"requestBody": {"required": bool(given["required"]), "content": _json(body)}}
-    if given["required"]:
-        body["required"] = ["input"]
-    # Any output may be null, as that of a step which was skipped.
-    outputs = {key: {"anyOf": [schema, {"type": "null"}]} for key, schema in _members(node["output_schema"])}
-    typed = {"properties": {"output": {"type": ["object", "null"], "properties": outputs}}}
-    result = {
-        200: ("The run completed or was cancelled", _json({"allOf": [_ref("Record"), typed]})),
-        202: ("The run is detached", _json(_ref("Record"))),
-        500: ("The run failed", _json(_ref("Record"))),
-    }
-    operations = {"run": (result, asks), "stream": ({200: _events("text/event-stream")}, asks)}
-    if "audio_url" in given["properties"]:
-        fields = dict.fromkeys(("env", "history", "input", "run_id", "timeout", "detach"), _TEXT)
-        form = _object(audio={"type": "string", "format": "binary"})
-        form["properties"] |= fields
-        upload: Json = {
-            "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": form}}}
-        }
-        operations["audio"] = result, upload
-        operations["audio/stream"] = {200: _events("application/x-ndjson")}, upload
-    summary = node["description"] or name
-    return {
-        f"/api/nodes/{name}/{how}": {
-            "post": _operation(
-                f"{how.replace('/', '_')}_{name}", summary, answers, _STARTING, tags=[name], **more
-            )
-        }
-        for how, (answers, more) in operations.items()
-    }
-
-
-def _members(schema: Json) -> list[tuple[str, Json]]:
-    return [
-        (key, {k: v for k, v in part.items() if k != "properties"})
-        for key, part in schema.get("properties", {}).items()
-    ]
-
-
-def _fixed_paths() -> Json:
-    def ok(schema: Json) -> dict[int, tuple[str, Json]]:
-        return {200: ("OK", _json(schema))}
-
-    def listed(name: str, item: Json) -> dict[int, tuple[str, Json]]:
-        return ok(_object(count=_WHOLE, **{name: {"type": "array", "items": item}}))
-
-    def draft(schema: str) -> Json:
-        return {"required": True, "content": _json(_ref(schema))}
-
-    state = _json(_object(status=_TEXT, problems={"type": "array", "items": _TEXT}))
-    page = {
-        "node": _TEXT,
-        "status": {"enum": [*get_args(Status)]},
-        "limit": _WHOLE | {"maximum": 1000},
-        "offset": _WHOLE,
-        "client": _TEXT,
-        "since": _TEXT | {"description": "Runs that started then or later: an ISO 8601 date or time"},
-        "until": _TEXT | {"description": "Runs that started before then"},
-        "summary": {"type": "boolean", "description": "Summaries instead of records, and no total"},
-        "cursor": _TEXT | {"description": "The next_cursor of the page before"},
-    }
-    runs = _object(
-        count=_WHOLE, runs={"type": "array", "items": {"anyOf": [_ref("Record"), _ref("Summary")]}}
-    )
-    runs["properties"] |= {
-        "total": _WHOLE,
-        "next_cursor": {"type": ["string", "null"]},
-        "damaged": {"type": "array", "items": _TEXT, "description": "The ids of runs that cannot be read"},
-        "retention": _ref("Retention"),
-    }
-    some = _query({"limit": page["limit"]})
-    clip: tuple[str, Json] = "The audio", {"audio/wav": {}, "application/octet-stream": {}}
-    model = _object(id=_TEXT, object=_TEXT, created=_WHOLE, owned_by=_TEXT)
-    choice = _object(index=_WHOLE, message=_object(role=_TEXT, content=_TEXT), finish_reason=_TEXT)
-    usage = _object(prompt_tokens=_WHOLE, completion_tokens=_WHOLE, total_tokens=_WHOLE)
-    choices = {"type": "array", "items": choice}
-    completion = _object(id=_TEXT, object=_TEXT, created=_WHOLE, model=_TEXT, choices=choices, usage=usage)
-    operations = {
-        "get /api/health": _operation(
-            "health",
-            "How the server is doing",
-            {200: ("Serving", state), 503: ("Stopping", state)},
-            security=[],
-        ),
-        "get /api/info": _operation("info", "Version, node types and capabilities", ok(_OBJECT)),
-        "get /api/nodes": _operation("list_nodes", "The nodes", listed("nodes", _OBJECT)),
-        "get /api/nodes/{name}": _operation("get_node", "A node, with its steps", ok(_OBJECT), (404, 422)),
-        "get /api/templates": _operation("templates", "The starter agents", listed("templates", _OBJECT)),
-        "get /api/nodes/{name}/source": _operation("get_source", "A node's file", ok(_OBJECT), (400, 404)),
-        "put /api/nodes/{name}/source": _operation(
-            "save_source",
-            "Save a node's file",
-            ok(_OBJECT),
-            (400, 404, 409, 413),
-            requestBody=draft("Saving"),
-        ),
-        "post /api/nodes/{name}/draft/check": _operation(
-            "check_draft",
-            "Check a file that is not saved",
-            ok(_OBJECT),
-            (400, 404, 413),
-            requestBody=draft("Draft"),
-        ),
-        "post /api/nodes/{name}/draft/run": _operation(
-            "try_draft",
-            "Run a file that is not saved",
-            {202: ("The run is detached", _json(_ref("Record")))},
-            _STARTING,
-            requestBody=draft("Trial"),
-        ),
-        "get /api/runs": _operation(
-            "list_runs",
-            "Runs, newest first",
-            ok(runs),
-            (400, 503),
-            parameters=_query(page),
-        ),
-        "get /api/runs/{id}": _operation("get_record", "A run's record", ok(_ref("Record")), (404, 503)),
-        "get /api/runs/{id}/events": _operation(
-            "follow_events",
-            "Replay a run's events, then follow them",
-            {200: _events("text/event-stream"), 204: ("The final event has been read", {})},
-            (400, 404, 410, 503),
-            parameters=[
-                *_query({"after": _WHOLE}),
-                {"name": "Last-Event-ID", "in": "header", "schema": _WHOLE},
-            ],
-        ),
-        "post /api/runs/{id}/cancel": _operation(
-            "cancel",
-            "Cancel a run or a step, and wait until it has stopped",
-            ok({"allOf": [_ref("Record"), _object(cancelled=_TEXT)]}),
-            (400, 404, 409, 413, 503),
-            requestBody={"content": _json(_ref("CancelRequest"))},
-        ),
-        "get /api/graphs": _operation(
-            "list_graphs", "The knowledge graphs", listed("graphs", _OBJECT), (503,)
-        ),
-        "get /api/graphs/{name}": _operation(
-            "get_graph",
-            "A graph's newest nodes, with their edges",
-            ok(_OBJECT),
-            (400, 404, 503),
-            parameters=some,
-        ),
-        "post /api/graphs/{name}/undo": _operation(
-            "undo", "Take back a graph's last change", ok(_OBJECT), (400, 404, 409, 503)
-        ),
-        "get /api/minds/{name}": _operation(
-            "get_mind", "A Druid's goals, beliefs and thoughts", ok(_OBJECT), (400, 404, 503), parameters=some
-        ),
-        "get /api/audio/{name}": _operation(
-            "play", "A clip", {200: clip, 206: clip}, (404, 416), security=[]
-        ),
-        "get /metrics": _operation(
-            "metrics",
-            "Metrics for Prometheus",
-            {200: ("OK", {"text/plain": {}, "application/openmetrics-text": {}})},
-        ),
-        "get /v1/models": _operation(
-            "list_models",
-            "The nodes that are chat models",
-            ok(_object(object=_TEXT, data={"type": "array", "items": model})),
-            error="OpenAIError",
-        ),
-        "get /v1/models/{name}": _operation(
-            "get_model", "A chat model", ok(model), (404, 422), error="OpenAIError"
-        ),
-        "post /v1/chat/completions": _operation(
-            "chat",
-            "Run a node as a chat model",
-            {
-                200: ("The completion, or its chunks", _json(completion) | {"text/event-stream": {}}),
-                500: ("The run failed or was cancelled", _json(_ref("OpenAIError"))),
-            },
-            (400, 404, 413, 422, 503),
-            error="OpenAIError",
-            requestBody=draft("ChatRequest"),
-        ),
-    }
-    paths: Json = {}
-    for route, operation in operations.items():
-        method, path = route.split()
-        named = [
-            {"name": n, "in": "path", "required": True, "schema": _TEXT} for n in re.findall(r"{(\w+)}", path)
+def _operation(route: Route) -> Json:
+    error = {"$ref": _REF.format(name="OpenAIError" if route.path.startswith("/v1/") else "Error")}
+    statuses = route.errors + (() if route.public else (401, 403, 429))
+    replies = {status: json_reply(error, _ERROR_DESCRIPTIONS[status]) for status in statuses} | route.replies
+    if route.returns is not None:
+        replies[200] = json_reply(route.returns)
+    responses = {str(status): _response(replies[status]) for status in sorted(replies)}
+    operation: Json = {"operationId": route.operation_id, "summary": route.summary, "responses": responses}
+    if route.public:
+        operation["security"] = []
+    if route.query or route.headers:
+        operation["parameters"] = [
+            {"name": name, "in": location, "schema": schema}
+            for location, schemas in (("query", route.query), ("header", route.headers))
+            for name, schema in schemas.items()
         ]
-        paths.setdefault(path, {"parameters": named})[method] = operation
-    return paths
+    if route.body is not None:
+        operation["requestBody"] = {"content": _content({"application/json": route.body})}
+        if any(field.required for field in msgspec.structs.fields(route.body)):
+            operation["requestBody"]["required"] = True
+    elif route.form is not None:
+        operation["requestBody"] = {
+            "required": True,
+            "content": _content({"multipart/form-data": route.form}),
+        }
+    return operation
 
 
-def _operation(
-    id: str,
-    summary: str,
-    answers: dict[int, tuple[str, Json]],
-    refusals: tuple[int, ...] = (),
-    error: str = "Error",
-    **more: Any,
-) -> Json:
-    refusals += () if "security" in more else (401, 403, 429)
-    every = {status: (_REFUSALS[status], _json(_ref(error))) for status in refusals} | answers
-    responses = {
-        str(status): {"description": why, "content": body} for status, (why, body) in sorted(every.items())
+def _node_operation(route: Route, template: Json, node: Json, schemas: Json) -> Json:
+    """Return a per-node route's operation, with the node's input in its body and its outputs in its 200."""
+    name, inputs = node["name"], node["input_schema"]
+    operation = template | {
+        "operationId": f"{route.operation_id}_{name}",
+        "summary": node["description"] or name,
+        "tags": [name],
     }
-    return {"operationId": id, "summary": summary, "responses": responses, **more}
+    if route.body is not None:
+        body = {
+            "type": "object",
+            "properties": schemas[route.body.__name__]["properties"] | {"input": inputs},
+        }
+        if required := bool(inputs["required"]):
+            body["required"] = ["input"]
+        operation["requestBody"] = {"required": required, "content": _content({"application/json": body})}
+    if record := template["responses"]["200"]["content"].get("application/json"):
+        # Any output may be null, as that of a skipped step is.
+        outputs = {
+            key: {"anyOf": [{k: v for k, v in schema.items() if k != "properties"}, {"type": "null"}]}
+            for key, schema in node["output_schema"].get("properties", {}).items()
+        }
+        typed = {"properties": {"output": {"type": ["object", "null"], "properties": outputs}}}
+        reply = json_reply({"allOf": [record["schema"], typed]}, route.replies[200].description)
+        operation["responses"] = template["responses"] | {"200": _response(reply)}
+    return operation
 
 
-def _query(schemas: Json) -> list[Json]:
-    return [{"name": name, "in": "query", "schema": schema} for name, schema in schemas.items()]
+def _response(reply: Reply) -> Json:
+    return {"description": reply.description, "content": _content(reply.content)}
 
 
-def _events(content_type: str) -> tuple[str, Json]:
-    return "The run's events, each an Event in JSON", {content_type: {}}
+def _content(schemas: dict[str, Schema | None]) -> Json:
+    return {
+        media_type: {} if schema is None else {"schema": schema} for media_type, schema in schemas.items()
+    }
 
 
-def _object(**properties: Json) -> Json:
-    return {"type": "object", "properties": properties, "required": list(properties)}
-
-
-def _json(schema: Json) -> Json:
-    return {"application/json": {"schema": schema}}
-
-
-def _ref(name: str) -> Json:
-    return {"$ref": f"#/components/schemas/{name}"}
+def _with_references(value: Any, structs: list[type]) -> Any:
+    """Return a copy in which each struct class is a `$ref`, and append those classes to `structs`."""
+    if isinstance(value, type):
+        structs.append(value)
+        return {"$ref": _REF.format(name=value.__name__)}
+    if isinstance(value, dict):
+        return {key: _with_references(item, structs) for key, item in value.items()}
+    return [_with_references(item, structs) for item in value] if isinstance(value, list) else value

@@ -10,9 +10,20 @@ from lcdata.errors import InputError, did_you_mean
 from lcdata.server.auth.rights import authorize
 from lcdata.server.auth.tokens import Caller
 from lcdata.server.requests import whole_number
+from lcdata.server.routing import COUNT, MAX_PAGE_SIZE, PAGE_SIZE, STRING
 from lcdata.store import RunQuery
 
-MAX_PAGE_SIZE = 1000
+QUERY_PARAMETERS = {
+    "node": STRING,
+    "status": {"enum": [*get_args(Status)]},
+    "limit": PAGE_SIZE,
+    "offset": COUNT,
+    "client": STRING,
+    "since": STRING | {"description": "Runs that started then or later: an ISO 8601 date or time"},
+    "until": STRING | {"description": "Runs that started before then"},
+    "summary": {"type": "boolean", "description": "Summaries instead of records, and no total"},
+    "cursor": STRING | {"description": "The next_cursor of the page before"},
+}
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 # In a query string, the "+" of an offset that was not escaped arrives as a space.
 _UNESCAPED_OFFSET = re.compile(r"([T ]\d\d:[\d:.,]+) (\d\d(?::?\d\d)?)$")

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 import trio
-from quart import Blueprint, websocket
+from quart import websocket
 
 from lcdata._core.faults import report_fault
 from lcdata.config.documents import read_request
@@ -24,10 +24,11 @@ from lcdata.server.requests import (
     require_room_for,
     start_run,
 )
-from lcdata.server.state import RequestContext, current
+from lcdata.server.routing import Router
+from lcdata.server.state import RequestContext
 from lcdata.server.streams import error_event, fault_event
 
-routes = Blueprint("sockets", __name__)
+routes = Router()
 
 MAX_RUNS = 100
 _MAX_UNSENT_ERRORS = 100
@@ -35,8 +36,7 @@ GOING_AWAY, _POLICY_VIOLATION, INTERNAL_ERROR = 1001, 1008, 1011
 
 
 @routes.websocket("/ws/nodes/<name>")
-async def node_socket(name: str) -> None:
-    visit = current()
+async def node_socket(visit: RequestContext, name: str) -> None:
     authorize(visit.caller, node=name)
     visit.site.runtime.workspace.catalog_for(name).node(name)
     await websocket.accept()

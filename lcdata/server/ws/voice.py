@@ -1,23 +1,24 @@
 """A live conversation over a WebSocket."""
 
 import trio
-from quart import Blueprint, websocket
+from quart import websocket
 
 from lcdata.config.documents import is_large
 from lcdata.errors import BusyError, ClosingError
 from lcdata.server.auth.rights import authorize
 from lcdata.server.requests import json_object
-from lcdata.server.state import current
+from lcdata.server.routing import Router
+from lcdata.server.state import RequestContext
 from lcdata.server.ws.runs import GOING_AWAY, INTERNAL_ERROR, fault_barrier
 from lcdata.voice.conversation import Transport, converse
 from lcdata.voice.protocol import Message, Stop, read_message
 
-routes = Blueprint("voice", __name__)
+routes = Router()
 
 
 @routes.websocket("/ws/voice/<name>")
-async def voice_socket(name: str) -> None:
-    visit, socket = current(), websocket._get_current_object()  # type: ignore[attr-defined]
+async def voice_socket(visit: RequestContext, name: str) -> None:
+    socket = websocket._get_current_object()  # type: ignore[attr-defined]
     site, runtime = visit.site, visit.site.runtime
     authorize(visit.caller, node=name)
     runtime.workspace.catalog_for(name).node(name)

@@ -1,0 +1,104 @@
+"""Route declarations. The app's URL map, its access checks and the OpenAPI document are built from them."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from msgspec import Struct
+from quart import Quart, Response, g
+
+# A JSON Schema. At any depth, a struct class stands for a reference to that struct's schema.
+Schema = dict[str, Any] | type[Struct]
+# A handler takes the RequestContext, then the path's parameters by name.
+Handler = Callable[..., Awaitable[Response | None]]
+Decorator = Callable[[Handler], Handler]
+
+STRING: dict[str, Any] = {"type": "string"}
+OBJECT: dict[str, Any] = {"type": "object"}
+COUNT: dict[str, Any] = {"type": "integer", "minimum": 0}
+MAX_PAGE_SIZE = 1000
+PAGE_SIZE = COUNT | {"maximum": MAX_PAGE_SIZE}
+
+
+def object_of(optional: dict[str, Schema] | None = None, /, **required: Schema) -> dict[str, Any]:
+    return {"type": "object", "properties": required | (optional or {}), "required": list(required)}
+
+
+def array_of(item: Schema) -> dict[str, Any]:
+    return {"type": "array", "items": item}
+
+
+def listing_of(key: str) -> dict[str, Any]:
+    """Return the schema of `{"count": n, key: [objects]}`."""
+    return object_of(count=COUNT, **{key: array_of(OBJECT)})
+
+
+class Reply(Struct, frozen=True):
+    """One response of a route. `content` maps each media type to its schema, or to None if it has none."""
+
+    description: str
+    content: dict[str, Schema | None] = {}
+
+
+def json_reply(schema: Schema, description: str = "OK") -> Reply:
+    return Reply(description, {"application/json": schema})
+
+
+class Route(Struct, frozen=True):
+    """An HTTP or WebSocket route. Its handler reads the query and body, after checking the caller's scope."""
+
+    handler: Handler
+    method: str  # or "WEBSOCKET"
+    path: str
+    operation_id: str = ""  # a route without one is left out of the OpenAPI document
+    summary: str = ""
+    returns: Schema | None = None  # the JSON body of a plain 200
+    replies: dict[int, Reply] = {}
+    errors: tuple[int, ...] = ()  # besides 401, 403 and 429, which any route that is not public can return
+    query: dict[str, Schema] = {}
+    headers: dict[str, Schema] = {}
+    body: type[Struct] | None = None
+    form: Schema | None = None  # a multipart body
+    per_node: bool = False  # documented once for each node that it fits, with that node's inputs and outputs
+    public: bool = False  # needs no token, and is not rate limited
+    rate_limited: bool = True
+
+
+class Router(list[Route]):
+    """One module's routes. `get`, `post`, `put` and `websocket` are decorators that take Route's fields."""
+
+    def _declare(self, *args: Any, **fields: Any) -> Decorator:
+        def decorate(handler: Handler) -> Handler:
+            self.append(Route(handler, *args, **fields))
+            return handler
+
+        return decorate
+
+    def get(self, *args: Any, **fields: Any) -> Decorator:
+        return self._declare("GET", *args, **fields)
+
+    def post(self, *args: Any, **fields: Any) -> Decorator:
+        return self._declare("POST", *args, **fields)
+
+    def put(self, *args: Any, **fields: Any) -> Decorator:
+        return self._declare("PUT", *args, **fields)
+
+    def websocket(self, *args: Any, **fields: Any) -> Decorator:
+        return self._declare("WEBSOCKET", *args, **fields)
+
+
+def add_route(app: Quart, route: Route) -> None:
+    async def view(**parameters: str) -> Any:
+        return await route.handler(g.visit, **parameters)
+
+    endpoint = f"{route.method} {route.path}"
+    routes_of(app)[endpoint] = route
+    if route.method == "WEBSOCKET":
+        app.add_websocket(route.path, endpoint, view)
+    else:
+        app.add_url_rule(route.path, endpoint, view, methods=[route.method])
+
+
+def routes_of(app: Quart) -> dict[str, Route]:
+    """Return the routes that were added to the app, by Quart's endpoint name."""
+    routes: dict[str, Route] = app.extensions.setdefault("lcdata.routes", {})
+    return routes
