@@ -1,5 +1,9 @@
+import functools
+import itertools
 import json
 import os
+import tempfile
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -7,16 +11,23 @@ import trio
 
 from lcdata.config.credentials import VARIABLES
 from lcdata.providers.local import piper
+from tests.forkserver import ForkServer
 
 PREFIXES = tuple({variable.partition("_")[0] + "_" for variable in VARIABLES.values()})
 
 
+@pytest.fixture(scope="session")
+def credentials_folders(tmp_path_factory):
+    """Keeps a folder for each test out of pytest's own, all of which every `mktemp` lists."""
+    return tmp_path_factory.mktemp("credentials")
+
+
 @pytest.fixture(autouse=True)
-def no_real_credentials(monkeypatch, tmp_path_factory):
+def no_real_credentials(monkeypatch, credentials_folders):
     for name in list(os.environ):
         if name.startswith((*PREFIXES, "LCDATA_", "OTEL_")) and name != "LCDATA_CACHE_DIR":
             monkeypatch.delenv(name)
-    scratch = tmp_path_factory.mktemp("credentials") / "lcdataenv.json"
+    scratch = Path(tempfile.mkdtemp(dir=credentials_folders)) / "lcdataenv.json"
     scratch.write_text('{"environments": {}}')
     monkeypatch.setenv("LCDATA_CREDENTIALS_PATH", str(scratch))
     return scratch
@@ -31,6 +42,27 @@ def steady_voice(tmp_path_factory):
     config["inference"] |= {"noise_scale": 0, "noise_w": 0}
     Path(f"{voice}.json").write_text(json.dumps(config))
     return str(voice)
+
+
+@pytest.fixture(scope="session")
+def database_server():
+    """A function that returns this process's one server of a kind, which it starts on first use.
+
+    A fixture that test files import is set up once for each file, so it cannot own a shared server.
+    """
+    from tests.databases import serving  # the drivers are slow to import
+
+    with ExitStack() as stack:
+        yield functools.cache(lambda kind: stack.enter_context(serving(kind)))
+
+
+@pytest.fixture(scope="session")
+def popen():
+    """A faster `subprocess.Popen` for Python programs: see `tests.forkserver`."""
+    # Forks share their server's hash seed. With two servers, a result that depends on it still varies.
+    with closing(ForkServer()) as first, closing(ForkServer()) as second:
+        servers = itertools.cycle([first, second])
+        yield lambda command, **options: next(servers).popen(command, **options)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -77,6 +77,7 @@ class Postgres(Server):
 
     def _command(self):
         settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "fsync=off", "timezone=UTC"]
+        settings += ["full_page_writes=off", "autovacuum=off"]  # tests leave hundreds of databases behind
         return [program("postgres"), "-D", self.data, "-p", str(self.port), *(f"--{s}" for s in settings)]
 
     def _signal(self, process):
@@ -166,9 +167,8 @@ def serving(kind):
 
 
 @pytest.fixture(scope="session")
-def postgres():
-    with serving(Postgres) as server:
-        yield server
+def postgres(database_server):
+    return database_server(Postgres)
 
 
 def new_database(postgres):
@@ -188,6 +188,5 @@ def store(request, tmp_path, monkeypatch, no_real_credentials):
 
 
 @pytest.fixture(scope="session")
-def mariadb():
-    with serving(MariaDb) as server:
-        yield server
+def mariadb(database_server):
+    return database_server(MariaDb)

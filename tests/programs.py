@@ -2,6 +2,7 @@
 
 import glob
 import os
+import random
 import shutil
 import socket
 import subprocess
@@ -16,6 +17,7 @@ FOLDERS = [
     *glob.glob("/usr/lib/postgresql/*/bin"),
     "/usr/sbin",
 ]
+_reservations = []
 
 
 def program(name):
@@ -25,8 +27,22 @@ def program(name):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """A loopback port that stays free until the caller uses it, though other tests run at the same time.
+
+    It is below the range from which the system assigns ports. This process holds the UDP port of the same
+    number until it exits, which keeps other callers from choosing it.
+    """
+    for port in random.SystemRandom().sample(range(20_000, 32_768), 100):
+        reservation = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            reservation.bind(("127.0.0.1", port))
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            reservation.close()
+        else:
+            _reservations.append(reservation)
+            return port
+    raise OSError("no loopback port is free")
 
 
 @contextmanager

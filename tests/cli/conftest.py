@@ -25,8 +25,9 @@ GIVE_UP = 120  # only so that a hang is a failure
 class Cli:
     """Runs lcdata in a process of its own, in the folder `root`."""
 
-    def __init__(self, root):
+    def __init__(self, root, popen=subprocess.Popen):
         self.root, self.program, self.started = root, [sys.executable, "-m", "lcdata"], []
+        self._popen = popen
 
     def write(self, nodes, settings=None):
         write_project(self.root, nodes, settings)
@@ -36,10 +37,9 @@ class Cli:
         self.program = [sys.executable, "-c", WITH_PROBES]
 
     def __call__(self, *arguments, stdin=b"", status=0):
-        done = subprocess.run(
-            [*self.program, *arguments], cwd=self.root, input=stdin, capture_output=True, timeout=GIVE_UP
-        )
-        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        process = self.start(*arguments, stdin=subprocess.PIPE)
+        stdout, stderr = process.communicate(stdin, GIVE_UP)
+        done = subprocess.CompletedProcess(process.args, process.returncode, stdout.decode(), stderr.decode())
         assert "Traceback" not in done.stderr, done.stderr
         assert done.returncode == status, done
         return done
@@ -51,7 +51,7 @@ class Cli:
 
     def start(self, *arguments, **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        self.started.append(subprocess.Popen([*self.program, *arguments], cwd=self.root, **pipes | options))
+        self.started.append(self._popen([*self.program, *arguments], cwd=self.root, **pipes | options))
         return self.started[-1]
 
 
@@ -100,8 +100,8 @@ class Terminal:
 
 
 @pytest.fixture
-def cli(tmp_path):
-    cli = Cli(tmp_path)
+def cli(tmp_path, popen):
+    cli = Cli(tmp_path, popen)
     yield cli
     for process in cli.started:
         with process:

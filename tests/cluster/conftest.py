@@ -13,7 +13,7 @@ import psycopg
 import pytest
 
 from tests.cli.conftest import WITH_PROBES
-from tests.databases import Postgres, new_database, serving
+from tests.databases import Postgres, new_database
 from tests.programs import free_port, program, running
 from tests.projects import PROBES, write_project
 from tests.servers import SECRET, bearer, sse
@@ -89,11 +89,11 @@ def until(condition):
 
 
 class Cluster:
-    def __init__(self, root, postgres, valkey, stack):
+    def __init__(self, root, postgres, valkey, stack, popen):
         self.root, self.postgres, self.valkey, self._stack = root, postgres, valkey, stack
         self.settings = {"port": 0, "jwt_secret": SECRET, "cluster_lease": LEASE, "run_history": 1000}
         self.settings |= {"store_path": new_database(postgres), "cluster_url": valkey.url}
-        self.logs = []
+        self.logs, self._popen = [], popen
 
     def start(self, nodes=None, fronts=2, workers=2, **settings):
         write_project(self.root, PROBES | (nodes or {}), self.settings | settings)
@@ -117,9 +117,10 @@ class Cluster:
     def _spawn(self, command, *options, root=None):
         self.logs.append(log := self.root / f"{command}-{len(self.logs)}.log")
         with log.open("w") as errors:
-            process = subprocess.Popen(
+            process = self._popen(
                 [sys.executable, "-c", WITH_PROBES, command, *options],
                 cwd=root or self.root,
+                stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=errors,
             )
@@ -142,19 +143,19 @@ class Cluster:
         return front
 
 
-@pytest.fixture(scope="module")
-def own_postgres():
-    with serving(Postgres) as server:
-        yield server
+@pytest.fixture
+def own_postgres(database_server):
+    """A test may stop or freeze it, and must then bring it back."""
+    return database_server(Postgres)
 
 
 @pytest.fixture
-def cluster(tmp_path, own_postgres):
+def cluster(tmp_path, own_postgres, popen):
     """The test fails if a process logs a traceback or a password."""
     with ExitStack() as stack:
         (valkey := Valkey(tmp_path)).start()
         stack.callback(valkey.stop)
-        yield (cluster := Cluster(tmp_path, own_postgres, valkey, stack))
+        yield (cluster := Cluster(tmp_path, own_postgres, valkey, stack, popen))
     for log in cluster.logs:
         for line in log.read_text().splitlines():
             assert "Traceback" not in line and "Pa55word" not in line and json.loads(line), log.read_text()
