@@ -1,7 +1,9 @@
 import functools
+import gc
 import itertools
 import json
 import os
+import sys
 import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -14,6 +16,22 @@ from lcdata.providers.local import piper
 from tests.forkserver import ForkServer
 
 PREFIXES = tuple({variable.partition("_")[0] + "_" for variable in VARIABLES.values()})
+
+
+def pytest_configure():
+    # Without cached bytecode, each of the hundreds of processes that tests start would compile lcdata again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    gc.disable()  # importing the tests makes many objects and little garbage
+    try:
+        return (yield)
+    finally:
+        gc.freeze()  # else every full collection would walk all imported modules
+        gc.enable()
 
 
 @pytest.fixture(scope="session")
@@ -31,6 +49,13 @@ def no_real_credentials(monkeypatch, credentials_folders):
     scratch.write_text('{"environments": {}}')
     monkeypatch.setenv("LCDATA_CREDENTIALS_PATH", str(scratch))
     return scratch
+
+
+@pytest.fixture(autouse=True)
+def one_thread_for_each_model(no_real_credentials, monkeypatch):
+    """The workers of a parallel run fill the cores, and llama.cpp's threads spin while they wait for one."""
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        monkeypatch.setenv("LCDATA_LOCAL_THREADS", "1")
 
 
 @pytest.fixture(scope="session")

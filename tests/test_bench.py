@@ -5,9 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 BENCH = Path(__file__).parent.parent / "bench"
 
 
+@pytest.mark.slow
 def test_every_row_runs(tmp_path):
     printed = subprocess.check_output(
         [sys.executable, BENCH / "run.py", "--quick", "--out", tmp_path], text=True

@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-import sysconfig
 import wave
 from pathlib import Path
 
@@ -50,11 +49,13 @@ def as_git_url(source):
     return f"git+{source.as_uri()}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("package", [as_wheel, as_git_url])
 def test_an_installed_copy_starts_a_project_that_speaks(
     package, source, tmp_path, no_real_credentials, monkeypatch
 ):
     monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.delenv("LCDATA_LOCAL_THREADS", raising=False)  # the models get as many as a user's would
     venv, project = tmp_path / "venv", tmp_path / "project"
     python, lcdata = venv / "bin/python", venv / "bin/lcdata"
     project.mkdir()
@@ -63,7 +64,7 @@ def test_an_installed_copy_starts_a_project_that_speaks(
     shutil.rmtree(source)
     # The dependencies are borrowed. They come last in the path, and their own .pth files are not read.
     [installed] = venv.glob("lib/*/site-packages")
-    (installed / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (installed / "borrowed.pth").write_text(str(Path(pytest.__file__).parents[1]))
     origin = run(python, "-c", "import lcdata; print(lcdata.__file__)", cwd=project)
     assert Path(origin.strip()).is_relative_to(installed)
     assert not list(installed.rglob("env.json"))

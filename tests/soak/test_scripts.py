@@ -23,12 +23,14 @@ def script(module, *arguments):
     return done.stdout + done.stderr
 
 
+@pytest.mark.slow
 @on_linux
 def test_a_quick_soak_loses_and_leaks_nothing():
     program("postgres")
     assert "Nothing was lost or leaked." in script("tests.soak", "--quick")
 
 
+@pytest.mark.slow
 @on_linux
 def test_the_limits_script_tries_a_limit():
     said = script("tests.soak.limits", "depth")
