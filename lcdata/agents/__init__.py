@@ -1,1 +1,1 @@
-"""Agent graphs, knowledge graphs, the Druid, test cases and packages."""
+"""Agents: graphs of members that work on a task together, and the Druid."""

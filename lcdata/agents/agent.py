@@ -6,7 +6,7 @@ from typing import Any
 from lcdata.agents.execution import AgentExecution
 from lcdata.agents.formats import AgentKeys
 from lcdata.agents.graph import AgentGraph
-from lcdata.agents.scheduling import Order
+from lcdata.agents.scheduling import Schedule
 from lcdata.agents.tasks import text_of
 from lcdata.catalog import Field, Node, NodeType, Source
 from lcdata.config.credentials import Environment
@@ -37,45 +37,33 @@ class Agent(NodeType):
             self.inputs = _MESSAGE | _HISTORY
             source = Source(source.name, source.folder, source.place, dict(self.inputs), source.outputs)
         self.description = keys.meta.description or keys.meta.name
-        self._keys, self._wiring = keys, AgentGraph(keys, source)
-        self._declared = source.outputs.keys() - self.outputs.keys()
-        members = self._wiring.members
-        self._models = [
-            m.model.body for m in members.values() if m.model and isinstance(m.model.body, NodeType)
-        ]
+        self._keys, self._graph = keys, AgentGraph(keys, source)
+        self._extra_outputs = source.outputs.keys() - self.outputs.keys()
+        members = self._graph.members
+        bodies = (member.model.body for member in members.values() if member.model)
+        self._models = [body for body in bodies if isinstance(body, NodeType)]
         calls: dict[str, Place] = {m.node: m.node_place / "node" for m in members.values() if m.node}
         self.calls = {name: place for model in self._models for name, place in model.calls.items()} | calls
-        if self._wiring.entry:
-            self._order = Order(self._wiring)
-            if name := members[self._wiring.entry].node:
+        if self._graph.entry:
+            self._schedule = Schedule(self._graph)
+            if name := members[self._graph.entry].node:
                 self.always_calls = {name: calls[name]}
 
     def link(self, nodes: Mapping[str, Node]) -> None:
-        for member in self._wiring.members.values():
+        for member in self._graph.members.values():
             member.link(nodes)
 
     def outline(self) -> dict[str, Any]:
         members = [
-            {
-                "id": m.id,
-                "name": m.keys.name or m.id,
-                "type": m.kind,
-                "node": m.node,
-                "x": m.keys.x,
-                "y": m.keys.y,
-            }
-            for m in self._wiring.members.values()
+            {"id": m.id, "name": m.keys.name or m.id, "type": m.kind, "node": m.node}
+            | {"x": m.keys.x, "y": m.keys.y}
+            for m in self._graph.members.values()
         ]
         edges = [
-            {
-                "source": edge.source,
-                "target": edge.target,
-                "type": edge.type,
-                "condition": edge.condition.written,
-            }
-            for edge in self._wiring.edges
+            {"source": e.source, "target": e.target, "type": e.type, "condition": e.condition.written}
+            for e in self._graph.edges
         ]
-        return {"entry": self._wiring.entry, "members": members, "edges": edges}
+        return {"entry": self._graph.entry, "members": members, "edges": edges}
 
     async def needs(self, services: Services, env: Environment) -> list[Need]:
         return list({need: None for model in self._models for need in await model.needs(services, env)})
@@ -85,17 +73,20 @@ class Agent(NodeType):
             await model.warm(services, env)
 
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
-        walk = AgentExecution(self._wiring, self._order, self._keys, context, input)
+        execution = AgentExecution(self._graph, self._schedule, self._keys, context, input)
         with context.budget(self._keys.token_budget):
-            await walk.run()
-        answer = walk.answer or {"response": ""}
+            await execution.run()
+        answer = execution.answer or {"response": ""}
         response = text_of(answer)
-        if not walk.streamed:
+        if not execution.streamed:
             context.emit("text", response)
-        turns = [{"role": "user", "content": walk.first.text}, {"role": "assistant", "content": response}]
-        return {name: answer.get(name) for name in self._declared} | {
+        turns = [
+            {"role": "user", "content": execution.initial_task.text},
+            {"role": "assistant", "content": response},
+        ]
+        return {name: answer.get(name) for name in self._extra_outputs} | {
             "response": response,
-            "results": walk.results,
-            "route": walk.route,
+            "results": execution.results,
+            "route": execution.route,
             "history": [*input.get("history", ()), *turns],
         }

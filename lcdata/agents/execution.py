@@ -1,8 +1,8 @@
-"""One run of an agent: the turns that are due, the turns that are going, and what each leaves behind.
+"""One run of an agent: its pending and running activations, and their outcomes.
 
-- Turns are tasks of one nursery. The first failure that no fallback takes cancels the others.
-- A dependency's failure is held for as long as a member that depends on it could still take it to a fallback.
-- A member's dependencies, validators and fallbacks work inside its turn, so its result is final when it ends.
+- Activations are tasks of one nursery. The first failure that no fallback handles cancels the others.
+- A dependency's failure is deferred while a member that depends on it could still pass it to a fallback.
+- A member's dependencies, validators and fallbacks run inside its activation, so its result is then final.
 """
 
 from collections.abc import Iterable
@@ -14,46 +14,41 @@ from msgspec.structs import replace
 from lcdata.agents.conditions import Result
 from lcdata.agents.formats import DELEGATES, DEPENDS, FALLBACK, REPORTS, AgentKeys
 from lcdata.agents.graph import AgentGraph, Edge
-from lcdata.agents.members import Member, Text
-from lcdata.agents.scheduling import Order, Turn
-from lcdata.agents.tasks import Task, first_task, joined, text_of
+from lcdata.agents.members import Member, TextMode
+from lcdata.agents.scheduling import Activation, Schedule
+from lcdata.agents.tasks import Task, initial_task, merge_tasks, text_of
 from lcdata.engine import Context, Writes
 from lcdata.errors import LcdataError, StepError
 
 
-class _Done(NamedTuple):
-    member: Member  # a fallback, if one had to stand in
+class _Outcome(NamedTuple):
+    member: Member  # the fallback, if one replaced the member
     task: Task
     result: Result
-    verdicts: dict[str, Result]  # of the validators that passed it
+    verdicts: dict[str, Result]  # from the validators that accepted the result
 
 
 class AgentExecution:
     def __init__(
-        self, wiring: AgentGraph, order: Order, keys: AgentKeys, context: Context, input: dict[str, Any]
+        self, graph: AgentGraph, schedule: Schedule, keys: AgentKeys, context: Context, input: dict[str, Any]
     ) -> None:
-        self._wiring, self._order, self._keys, self._context, self._input = (
-            wiring,
-            order,
-            keys,
-            context,
-            input,
-        )
-        self.first = first_task(input, context.node.secret_inputs)
+        self._graph, self._schedule, self._keys = graph, schedule, keys
+        self._members, self._context, self._input = graph.members, context, input
+        self.initial_task = initial_task(input, context.node.secret_inputs)
         self.results: dict[str, Result] = {}
         self.route: list[str] = []
         self.answer: Result | None = None
-        self.streamed = False  # whether the answer has left as chunks
-        self._due: dict[Turn, list[Task]] = {Turn(wiring.entry): [self.first]}
-        self._going: dict[Turn, trio.Event] = {}
-        self._starting: list[tuple[Turn, Task]] = []
-        self._done: dict[str, _Done] = {}
-        self._awaiting: set[tuple[str, str]] = set()  # members, each with a dependency that it has started
-        self._awaited: set[str] = set()  # those that a going turn waits for, whose own turn must go through
-        self._given = {wiring.entry}  # those that an edge has brought a task
-        self._failed: dict[str, StepError] = {}  # by member, if its last turn failed
-        self._held: dict[str, StepError] = {}  # the failures that no dependent has taken yet
-        self._relayed = 0  # closing turns that only hand reports on, which are not in the route
+        self.streamed = False  # whether the answer was already emitted as chunks
+        self._pending: dict[Activation, list[Task]] = {Activation(graph.entry): [self.initial_task]}
+        self._running: dict[Activation, trio.Event] = {}
+        self._starting: list[tuple[Activation, Task]] = []
+        self._outcomes: dict[str, _Outcome] = {}
+        self._awaiting: set[tuple[str, str]] = set()  # (member, a dependency that it started)
+        self._awaited: set[str] = set()  # dependencies being waited for, which must not be postponed
+        self._assigned = {graph.entry}  # members that have received a task along an edge
+        self._failed: dict[str, StepError] = {}  # by member, if its last activation failed
+        self._unhandled: dict[str, StepError] = {}  # failures that no dependent has handled yet
+        self._relayed = 0  # closing activations that only forward reports; the route omits them
         self._failure: StepError | None = None
 
     async def run(self) -> None:
@@ -63,34 +58,34 @@ class AgentExecution:
             raise self._failure
 
     def _advance(self) -> None:
-        for turn in list(self._due):
-            others = (*self._due, *self._going)
-            if turn not in self._going and not any(self._order.precedes(other, turn) for other in others):
-                self._start(turn, joined(self._due.pop(turn), self._wiring.members))
-        if self._due and not self._going:  # cycles that cross can leave no turn first
-            turn = next(iter(self._due))
-            self._start(turn, joined(self._due.pop(turn), self._wiring.members))
+        for activation in list(self._pending):
+            blocked = (self._schedule.precedes(a, activation) for a in (*self._pending, *self._running))
+            if activation not in self._running and not any(blocked):
+                self._start(activation)
+        if self._pending and not self._running:  # overlapping cycles can block every activation
+            self._start(next(iter(self._pending)))
 
-    def _start(self, turn: Turn, task: Task) -> None:
-        self._going[turn] = trio.Event()
-        self._starting.append((turn, task))
-        self._nursery.start_soon(self._carry)
+    def _start(self, activation: Activation) -> None:
+        task = merge_tasks(self._pending.pop(activation, [self.initial_task]), self._members)
+        self._running[activation] = trio.Event()
+        self._starting.append((activation, task))
+        self._nursery.start_soon(self._run_next)
 
-    async def _carry(self) -> None:
-        turn, task = self._starting.pop(0)  # new tasks run in any order, and the route should not
+    async def _run_next(self) -> None:
+        activation, task = self._starting.pop(0)  # Trio starts tasks in any order; keep the route stable
         try:
-            await (self._close if turn.closing else self._open)(task, turn)
+            await (self._run_closing if activation.closing else self._run_opening)(task, activation)
         except LcdataError as error:
             if not isinstance(error, StepError) or error.code == "max_steps":
                 self._stop(error)
                 return
-            self._failed[turn.member] = self._held[turn.member] = error
-        others = [*self._due, *(other for other in self._going if other != turn)]
-        for id, failure in self._held.items():
-            if not any(self._order.may_take(other, id) for other in others):
+            self._failed[activation.member] = self._unhandled[activation.member] = error
+        others = [*self._pending, *(other for other in self._running if other != activation)]
+        for id, failure in self._unhandled.items():
+            if not any(self._schedule.may_recover(other, id) for other in others):
                 self._stop(failure)
                 return
-        self._going.pop(turn).set()
+        self._running.pop(activation).set()
         self._advance()
 
     def _stop(self, error: LcdataError) -> None:
@@ -98,74 +93,79 @@ class AgentExecution:
             self._failure = error if isinstance(error, StepError) else StepError(str(error), error.code)
         self._nursery.cancel_scope.cancel()
 
-    async def _open(self, task: Task, turn: Turn) -> None:
-        needed = self._dependencies(self._wiring.members[turn.member], task)
-        # A long dependency takes several turns, so this one goes back to being due.
-        long = [] if turn.member in self._awaited else [id for id in needed if id in self._order.long]
-        going = [id for id in long if Turn(id) in self._going and self._order.precedes(Turn(id), turn)]
-        left = [id for id in long if id not in self._done]
-        first = [id for id in left if not any(self._order.feeds(other, id) for other in left)]
-        if [id for id in first if self._start_dependency(id)] or going:
-            self._due.setdefault(turn, []).insert(0, task)
+    async def _run_opening(self, task: Task, activation: Activation) -> None:
+        needed = self._dependencies(self._members[activation.member], task)
+        # A multi-step dependency takes several activations, so this one is postponed until they end.
+        multi_step = [id for id in needed if id in self._schedule.multi_step]
+        if activation.member in self._awaited:
+            multi_step = []
+        running = [Activation(id) for id in multi_step if self._is_running(id)]
+        blocked = any(self._schedule.precedes(other, activation) for other in running)
+        left = [id for id in multi_step if id not in self._outcomes]
+        first = [id for id in left if not any(self._schedule.feeds(other, id) for other in left)]
+        if [id for id in first if self._start_dependency(id)] or blocked:
+            self._pending.setdefault(activation, []).insert(0, task)
         else:
-            self._go_on(turn, await self._settle(turn, task))
+            self._continue(activation, await self._complete(activation, task))
 
-    async def _close(self, reports: Task, turn: Turn) -> None:
-        member, done = self._wiring.members[turn.member], self._done.get(turn.member)
-        if done is None:  # those who report got their task from another
-            done = await self._settle(turn, reports)
+    async def _run_closing(self, reports: Task, activation: Activation) -> None:
+        member, outcome = self._members[activation.member], self._outcomes.get(activation.member)
+        if outcome is None:  # the reporting members were not delegated to by this one
+            outcome = await self._complete(activation, reports)
         elif reports.parts and not member.answers:
             self._check_steps(self._relayed)
             self._relayed += 1
-            self._deliver(self._wiring.leaving(member.id, REPORTS), done.result, reports)
+            self._deliver(self._graph.edges_from(member.id, REPORTS), outcome.result, reports)
             return
         elif reports.parts:
-            done = await self._settle(turn, replace(done.task, seen=done.task.seen | reports.parts))
-        self._go_on(turn, done)
+            task = replace(outcome.task, seen=outcome.task.seen | reports.parts)
+            outcome = await self._complete(activation, task)
+        self._continue(activation, outcome)
 
-    def _go_on(self, turn: Turn, done: _Done) -> None:
-        id = done.member.id
-        if id != turn.member and self._wiring.leaving(id, DELEGATES, REPORTS):  # a fallback with its own way
-            turn, self._done[id] = Turn(id, turn.closing and id in self._done), done
-        if turn.closing:
-            self._pass_on(turn, done, REPORTS)
-        elif turn.member in self._order.closers:
-            self._due.setdefault(Turn(turn.member, True), []).append(Task(parts={}))
-            self._pass_on(turn, done, DELEGATES)
+    def _continue(self, activation: Activation, outcome: _Outcome) -> None:
+        id = outcome.member.id
+        # A fallback that has edges of its own continues along those.
+        if id != activation.member and self._graph.edges_from(id, DELEGATES, REPORTS):
+            activation = Activation(id, activation.closing and id in self._outcomes)
+            self._outcomes[id] = outcome
+        if activation.closing:
+            self._forward(activation, outcome, REPORTS)
+        elif activation.member in self._schedule.closers:
+            self._pending.setdefault(Activation(activation.member, True), []).append(Task(parts={}))
+            self._forward(activation, outcome, DELEGATES)
         else:
-            self._pass_on(turn, done, DELEGATES, REPORTS)
+            self._forward(activation, outcome, DELEGATES, REPORTS)
 
-    def _pass_on(self, turn: Turn, done: _Done, *types: str) -> None:
-        member, result = done.member, done.result
-        # Under the name of the member that it stands for, since one fallback may stand for several.
-        onward = Task(parts={turn.member: result}, verdicts=done.verdicts | {member.id: result})
-        if not member.answers:  # it hands on what it was given
-            onward = Task(parts=done.task.parts, verdicts=done.task.verdicts | {member.id: result})
+    def _forward(self, activation: Activation, outcome: _Outcome, *types: str) -> None:
+        member, result = outcome.member, outcome.result
+        # Use the id of the member that was replaced, since one fallback may replace several.
+        onward = Task(parts={activation.member: result}, verdicts=outcome.verdicts | {member.id: result})
+        if not member.answers:  # a router or validator forwards its own task
+            onward = Task(parts=outcome.task.parts, verdicts=outcome.task.verdicts | {member.id: result})
         if member.kind == "validator" and not result["valid"]:
             onward = replace(onward, seen={member.id: result})
-        self._deliver((e for e in self._ways(turn, member, result) if e.type in types), result, onward)
-        for id, verdict in done.verdicts.items():
-            self._deliver(self._wiring.leaving(id, *types), verdict, onward)
+        edges = self._open_edges(activation, member, result)
+        self._deliver((edge for edge in edges if edge.type in types), result, onward)
+        for id, verdict in outcome.verdicts.items():
+            self._deliver(self._graph.edges_from(id, *types), verdict, onward)
 
-    def _edges(self, turn: Turn, member: Member) -> list[Edge]:
-        edges, first = self._wiring.leaving(member.id, DELEGATES, REPORTS), self._wiring.members[turn.member]
-        if not edges and (first.answers or first.kind == member.kind):  # a fallback takes the member's place
-            return self._wiring.leaving(first.id, DELEGATES, REPORTS)
+    def _outgoing(self, activation: Activation, member: Member) -> list[Edge]:
+        edges, first = self._graph.edges_from(member.id, DELEGATES, REPORTS), self._members[activation.member]
+        if not edges and (first.answers or first.kind == member.kind):
+            return self._graph.edges_from(first.id, DELEGATES, REPORTS)  # a fallback inherits the edges
         return edges
 
-    def _feeds_validator(self, turn: Turn, member: Member) -> bool:
-        return any(self._wiring.members[e.target].kind == "validator" for e in self._edges(turn, member))
+    def _feeds_validator(self, activation: Activation, member: Member) -> bool:
+        return any(self._members[e.target].kind == "validator" for e in self._outgoing(activation, member))
 
-    def _ways(self, turn: Turn, member: Member, result: Result) -> list[Edge]:
-        """The edges that are open to a result. Raises if a router or a validator is left with none."""
-        edges = self._edges(turn, member)
+    def _open_edges(self, activation: Activation, member: Member, result: Result) -> list[Edge]:
+        """Return the edges that a result may follow. Raises StepError if a router or validator has none."""
+        edges = self._outgoing(activation, member)
         if member.kind == "router":
             taken = next((e for e in edges if e.type == DELEGATES and e.condition.holds(result)), None)
             if taken is None:
-                said = f'"{result["intent"]!s:.100}"'
-                raise StepError(
-                    f'no route of "{member.id}" fits {said}; give it a "defaultRoute"', "no_route"
-                )
+                message = f'no route of "{member.id}" fits "{result["intent"]!s:.100}"'
+                raise StepError(f'{message}; give it a "defaultRoute"', "no_route")
             edges = [taken, *(edge for edge in edges if edge.type == REPORTS)]
         if member.kind == "validator" and not result["valid"]:
             edges = [edge for edge in edges if edge.condition.written and edge.condition.holds(result)]
@@ -176,127 +176,122 @@ class AgentExecution:
     def _deliver(self, edges: Iterable[Edge], result: Result, task: Task) -> None:
         for edge in edges:
             if (edge.target, edge.source) not in self._awaiting and edge.condition.holds(result):
-                self._due.setdefault(self._order.target(edge), []).append(task)
-                self._given.add(edge.target)
+                self._pending.setdefault(self._schedule.target(edge), []).append(task)
+                self._assigned.add(edge.target)
 
-    async def _settle(self, turn: Turn, task: Task) -> _Done:
-        done = await self._or_fall_back(self._wiring.members[turn.member], task, turn, None)
-        self._done[turn.member] = done
-        self._failed.pop(turn.member, None)
-        if done.member.answers:
-            self.answer = done.result
-        return done
+    async def _complete(self, activation: Activation, task: Task) -> _Outcome:
+        outcome = await self._with_fallbacks(self._members[activation.member], task, activation, None)
+        self._outcomes[activation.member] = outcome
+        self._failed.pop(activation.member, None)
+        if outcome.member.answers:
+            self.answer = outcome.result
+        return outcome
 
-    async def _or_fall_back(
-        self, member: Member, task: Task, turn: Turn | None, judged: Task | None
-    ) -> _Done:
+    async def _with_fallbacks(
+        self, member: Member, task: Task, activation: Activation | None, judged: Task | None
+    ) -> _Outcome:
         tried = []
         attempts: list[Writes] = []  # so that no fallback repeats a write
         while True:
             try:
-                return await self._until_valid(
-                    member, await self._with_dependencies(member, task), turn, judged, attempts
-                )
+                ready = await self._with_dependencies(member, task)
+                return await self._run_until_valid(member, ready, activation, judged, attempts)
             except StepError as error:
                 tried.append(member.id)
-                fault = {"error": self._context.masked(str(error)), "code": error.code}
-                edges = self._wiring.leaving(member.id, FALLBACK)
-                if member.kind == "validator" and error.code == "rejected":  # no spare validator overrules it
-                    edges = [e for e in edges if self._wiring.members[e.target].kind != "validator"]
-                taken = next((e for e in edges if e.target not in tried and e.condition.holds(fault)), None)
+                failure = {"error": self._context.masked(str(error)), "code": error.code}
+                edges = self._graph.edges_from(member.id, FALLBACK)
+                if member.kind == "validator" and error.code == "rejected":  # no other may overrule it
+                    edges = [e for e in edges if self._members[e.target].kind != "validator"]
+                taken = next((e for e in edges if e.target not in tried and e.condition.holds(failure)), None)
                 if taken is None or error.code == "max_steps":
                     raise
-                member, task = (
-                    self._wiring.members[taken.target],
-                    replace(task, verdicts=task.verdicts | {member.id: fault}),
-                )
+                task = replace(task, verdicts=task.verdicts | {member.id: failure})
+                member = self._members[taken.target]
 
     def _dependencies(self, member: Member, task: Task) -> list[str]:
         given = task.scope(self._input)["result"]
-        ids = [e.target for e in self._wiring.leaving(member.id, DEPENDS) if e.condition.holds(given)]
-        checked = [id for id in ids if any(e.source == member.id for e in self._wiring.checks_of(id))]
-        ids = [id for id in ids if id not in task.parts and (id in self._done or id not in checked)]
-        return [id for id in ids if not self._is_passed_over(id)]
+        ids = [e.target for e in self._graph.edges_from(member.id, DEPENDS) if e.condition.holds(given)]
+        checked = [id for id in ids if any(e.source == member.id for e in self._graph.validations_of(id))]
+        ids = [id for id in ids if id not in task.parts and (id in self._outcomes or id not in checked)]
+        return [id for id in ids if not self._is_unrouted(id)]
 
-    def _is_passed_over(self, id: str) -> bool:
-        return id in self._order.routes_to and not self._order.routes_to[id] & self._given
+    def _is_running(self, id: str) -> bool:
+        return Activation(id) in self._running
+
+    def _is_unrouted(self, id: str) -> bool:
+        return id in self._schedule.routes_to and not self._schedule.routes_to[id] & self._assigned
 
     def _failure_of(self, id: str) -> StepError | None:
-        """Its own, or that of a member that would have given it its task."""
-        if id in self._failed or id in self._given or id in self._done or Turn(id) in self._going:
+        """Return the member's own failure, or that of a member that would have sent it its task."""
+        if id in self._failed or id in self._assigned or id in self._outcomes or self._is_running(id):
             return self._failed.get(id)
-        return next((error for other, error in self._failed.items() if self._order.follows(id, other)), None)
+        return next((e for other, e in self._failed.items() if self._schedule.follows(id, other)), None)
 
     def _start_dependency(self, id: str) -> bool:
-        if fresh := id not in self._done and Turn(id) not in self._going and not self._failure_of(id):
-            self._start(Turn(id), joined(self._due.pop(Turn(id), [self.first]), self._wiring.members))
+        if fresh := id not in self._outcomes and not self._is_running(id) and not self._failure_of(id):
+            self._start(Activation(id))
         return fresh
 
     async def _with_dependencies(self, member: Member, task: Task) -> Task:
         ids = self._dependencies(member, task)
         self._awaited.update(ids)
         self._awaiting |= {(member.id, id) for id in ids if self._start_dependency(id)}
-        failures = [self._failure_of(id) for id in ids if Turn(id) not in self._going]
+        failures = [self._failure_of(id) for id in ids if not self._is_running(id)]
         for id in ids:
-            if id not in self._done and Turn(id) in self._going:
-                await self._going[Turn(id)].wait()
+            if id not in self._outcomes and self._is_running(id):
+                await self._running[Activation(id)].wait()
             self._awaiting.discard((member.id, id))
-        # Only once all have ended, or a late one would be the last to end and so give the response.
+        # Raise only after all have ended, or a late one would finish last and become the response.
         if failure := next(filter(None, [*failures, *map(self._failure_of, ids)]), None):
-            self._held = {id: error for id, error in self._held.items() if id not in ids}
+            self._unhandled = {id: error for id, error in self._unhandled.items() if id not in ids}
             raise failure
         if set(self._dependencies(member, task)) - set(ids):  # a router among them has chosen one more
             return await self._with_dependencies(member, task)
-        return replace(task, seen=task.seen | {id: self._done[id].result for id in ids})
+        return replace(task, seen=task.seen | {id: self._outcomes[id].result for id in ids})
 
-    async def _until_valid(
-        self, member: Member, task: Task, turn: Turn | None, judged: Task | None, attempts: list[Writes]
-    ) -> _Done:
-        checks, asked = self._wiring.checks_of(member.id) if judged is None else [], task
-        muted = bool(checks) or (turn is not None and self._feeds_validator(turn, member))
-        inherited = len(attempts)
+    async def _run_until_valid(
+        self, member: Member, task: Task, current: Activation | None, judged: Task | None, tries: list[Writes]
+    ) -> _Outcome:
+        checks, request = self._graph.validations_of(member.id) if judged is None else [], task
+        muted = bool(checks) or (current is not None and self._feeds_validator(current, member))
+        inherited = len(tries)
         for _ in range(self._keys.max_revisions + 1):
-            text: Text = "muted" if muted else "ours" if turn and self._is_last(member, turn) else "own"
+            is_last = not muted and current is not None and self._is_last(member, current)
+            text: TextMode = "muted" if muted else "ours" if is_last else "own"
             self._check_steps(len(self.route))
             self.route.append(member.id)
             # A node that must revise runs again, as in a loop. A model is told what it has already done.
-            earlier = attempts[: inherited if member.node else None]
+            earlier = tries[: inherited if member.node else None]
             known = len(earlier)
             try:
-                result = await member.work(self._context, asked, self._input, text, judged, earlier)
+                result = await member.activate(self._context, request, self._input, text, judged, earlier)
             finally:
-                attempts += earlier[known:]
+                tries += earlier[known:]
             verdicts, shown = {}, Task(parts={member.id: result})
             for check in (check for check in checks if check.condition.holds(result)):
-                judge = await self._or_fall_back(self._wiring.members[check.source], shown, None, task)
-                verdicts[check.source] = verdict = judge.result
+                validation = await self._with_fallbacks(self._members[check.source], shown, None, task)
+                verdicts[check.source] = verdict = validation.result
                 if verdict.get("valid") is not True:
                     reason = verdict.get("reason") or "no reason was given"
-                    asked = replace(task, rejected=text_of(result), reason=reason)
+                    request = replace(task, rejected=text_of(result), reason=reason)
                     break
             else:
-                if turn is not None:
-                    self._ways(turn, member, result)  # here, so that a fallback can take the failure
-                if member.answers and turn is not None:
+                if current is not None:
+                    self._open_edges(current, member, result)  # raises while a fallback can still run
+                if member.answers and current is not None:
                     self.streamed = not muted and (member.model is not None or bool(member.node))
                 self.results[member.id] = result
-                return _Done(member, task, result, verdicts)
-        count = self._keys.max_revisions
-        raise StepError(
-            f'"{member.id}" was still rejected after {count} revisions: {asked.reason}', "rejected"
-        )
+                return _Outcome(member, task, result, verdicts)
+        message = f'"{member.id}" was still rejected after {self._keys.max_revisions} revisions'
+        raise StepError(f"{message}: {request.reason}", "rejected")
 
     def _check_steps(self, taken: int) -> None:
         if taken >= (limit := self._keys.max_steps):
             raise StepError(f"the agent's members have taken {limit} turns (max_steps)", "max_steps")
 
-    def _is_last(self, member: Member, turn: Turn) -> bool:
-        others = (other for other in (*self._due, *self._going) if other != turn)
-        return (
-            member.answers
-            and {turn, Turn(member.id, turn.closing)} <= self._order.last
-            and all(
-                other in self._order.last and not self._wiring.members[other.member].answers
-                for other in others
-            )
-        )
+    def _is_last(self, member: Member, activation: Activation) -> bool:
+        others = (other for other in (*self._pending, *self._running) if other != activation)
+        last = self._schedule.last
+        if not member.answers or not {activation, Activation(member.id, activation.closing)} <= last:
+            return False
+        return all(other in last and not self._members[other.member].answers for other in others)

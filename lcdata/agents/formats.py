@@ -19,7 +19,7 @@ DELEGATES, REPORTS, DEPENDS, VALIDATES, FALLBACK = EDGE_TYPES = (
 
 
 def edge_type(written: str) -> str | None:
-    """In any letter case, with any separator, and with or without Redstring's prefix."""
+    """Return the canonical edge type or None, ignoring case, separators and Redstring's prefix."""
     letters = "".join(filter(str.isalpha, written.lower())).removeprefix("agent")
     return next((name for name in EDGE_TYPES if name.lower().replace(" ", "") == letters), None)
 

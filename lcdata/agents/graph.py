@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lcdata.agents.conditions import Condition, Result, compile_condition
+from lcdata.agents.conditions import Condition, compile_condition
 from lcdata.agents.formats import (
     DELEGATES,
     DEPENDS,
@@ -43,33 +43,33 @@ class AgentGraph:
         if len(keys.nodes) > MAX_MEMBERS or len(keys.edges) > MAX_EDGES:
             place.error(f"an agent has up to {MAX_MEMBERS} members and {MAX_EDGES} edges; nest agents")
             return
-        self._left_out = {member.id for member in keys.nodes if not member.config.enabled}
+        self._disabled = {member.id for member in keys.nodes if not member.config.enabled}
         self._read_members(keys, source)
         for index, written in enumerate(keys.edges):
             self.edges += self._read_edge(written, place / "edges" / index)
         checks = {frozenset((edge.source, edge.target)) for edge in self.edges if edge.type == VALIDATES}
-        # The check already carries the result there, and a rejection back.
-        self.edges = [
-            edge
-            for edge in self.edges
-            if edge.type not in (DELEGATES, REPORTS) or frozenset((edge.source, edge.target)) not in checks
-        ]
+        # A Validates edge already carries the result to the validator, and a rejection back.
+        flow = (DELEGATES, REPORTS)
+        self.edges = [e for e in self.edges if e.type not in flow or {e.source, e.target} not in checks]
         for member in self.members.values():
             if member.kind == "router":
                 self._add_routes(member)
             member.add_model(keys)
-        self._from: dict[str, list[Edge]] = {id: [] for id in self.members}
-        self._checks: dict[str, list[Edge]] = {id: [] for id in self.members}
+        self._outgoing: dict[str, list[Edge]] = {id: [] for id in self.members}
+        self._validations: dict[str, list[Edge]] = {id: [] for id in self.members}
         for edge in self.edges:
-            (self._checks[edge.target] if edge.type == VALIDATES else self._from[edge.source]).append(edge)
+            if edge.type == VALIDATES:
+                self._validations[edge.target].append(edge)
+            else:
+                self._outgoing[edge.source].append(edge)
             self._check_fields(edge)
         self._find_entry(keys.meta.entry_point, place)
 
-    def leaving(self, id: str, *types: str) -> list[Edge]:
-        return [edge for edge in self._from[id] if edge.type in types]
+    def edges_from(self, id: str, *types: str) -> list[Edge]:
+        return [edge for edge in self._outgoing[id] if edge.type in types]
 
-    def checks_of(self, id: str) -> list[Edge]:
-        return self._checks[id]
+    def validations_of(self, id: str) -> list[Edge]:
+        return self._validations[id]
 
     def _read_members(self, keys: AgentKeys, source: Source) -> None:
         ids = [member.id for member in keys.nodes]
@@ -81,28 +81,27 @@ class AgentGraph:
                     (place / "id").error('an id has up to 100 letters, digits, spaces and "_.:-"')
             elif written.id in self.members:
                 (place / "id").error(f'another member has the id "{written.id}"')
-            elif written.id not in self._left_out:
+            elif written.id not in self._disabled:
                 if written.id in validators:
                     written.agent_type = written.agent_type or "validator"
                 self.members[written.id] = Member(written, place, source, ids)
 
-    def _find(self, name: str, place: Place) -> str | None:
-        """A member, by its id or its name."""
+    def _find_member(self, name: str, place: Place) -> str | None:
+        """Return the id of the member with this id or name. Reports an unknown one, and returns None."""
         named = [id for id, member in self.members.items() if name and member.keys.name == name]
         if name in self.members or len(named) == 1:
             return name if name in self.members else named[0]
-        if name not in self._left_out:
+        if name not in self._disabled:
             place.error(f'there is no member "{name:.100}"{did_you_mean(name, self.members)}')
         return None
 
     def _read_edge(self, keys: EdgeKeys, place: Place) -> Iterator[Edge]:
-        source = self._find(keys.source or keys.source_id, place / "source")
-        target = self._find(keys.target or keys.destination_id, place / "target")
+        source = self._find_member(keys.source or keys.source_id, place / "source")
+        target = self._find_member(keys.target or keys.destination_id, place / "target")
         condition = compile_condition(keys.condition, place / "condition")
         if (kind := _type_of(keys)) is None:
-            (place / "type").error(
-                f'unknown edge type "{keys.type:.60}"{did_you_mean(keys.type, EDGE_TYPES)}'
-            )
+            hint = did_you_mean(keys.type, EDGE_TYPES)
+            (place / "type").error(f'unknown edge type "{keys.type:.60}"{hint}')
         elif source and target:
             if source == target and kind != DELEGATES:
                 place.error(f'"{kind}" cannot lead from "{source}" to itself')
@@ -112,12 +111,12 @@ class AgentGraph:
                 yield Edge(source, target, kind, place, condition, keys.name)
 
     def _add_routes(self, router: Member) -> None:
-        config, at = router.keys.config, router.at
+        config, at = router.keys.config, router.config_place
         own = [edge for edge in self.edges if edge.source == router.id and edge.type == DELEGATES]
-        routes = {label: self._find(id, at / "routes" / label) for label, id in config.routes.items()}
+        routes = {label: self._find_member(id, at / "routes" / label) for label, id in config.routes.items()}
         default = None
         if wanted := config.default_route:
-            default = routes[wanted] if wanted in routes else self._find(wanted, at / "defaultRoute")
+            default = routes[wanted] if wanted in routes else self._find_member(wanted, at / "defaultRoute")
         tried = [edge for edge in own if edge.condition.written]
         for edge in tried:
             for label in edge.condition.labels:
@@ -130,12 +129,11 @@ class AgentGraph:
         for edge in own:
             if not edge.condition.written and edge.target not in (*routes.values(), default):
                 label = edge.name if edge.name and not edge_type(edge.name) else ""
-                labelled.append(
-                    (label or self.members[edge.target].keys.name or edge.target, edge.target, edge.place)
-                )
+                label = label or self.members[edge.target].keys.name or edge.target
+                labelled.append((label, edge.target, edge.place))
         for label, id, place in labelled:
             if (label, id) not in named:
-                tried.append(Edge(router.id, id, DELEGATES, place, _intent(label)))
+                tried.append(Edge(router.id, id, DELEGATES, place, _intent_condition(label)))
         if default:
             # The model needs a way to say that nothing fits.
             labels = () if any(default == e.target and e.condition.labels for e in tried) else ("other",)
@@ -144,8 +142,8 @@ class AgentGraph:
         for edge in tried:
             target = self.members[edge.target].keys
             for label in edge.condition.labels:
-                use = target.description if target.config.prompt or target.node else ""
-                router.labels.setdefault(label, " ".join(use.split())[:200])
+                purpose = target.description if target.config.prompt or target.node else ""
+                router.labels.setdefault(label, " ".join(purpose.split())[:200])
         if not router.labels and router.place.clean and not (router.node and tried):
             router.place.error('a router needs "routes", or edges that name an intent')
         self.edges = [edge for edge in self.edges if not any(edge is mine for mine in own)] + tried
@@ -162,51 +160,56 @@ class AgentGraph:
         if not place.clean and not named:
             return
         if named:
-            self.entry = self._find(named, place / "agentMeta" / "entryPoint") or ""
-            if named in self._left_out:
+            self.entry = self._find_member(named, place / "agentMeta" / "entryPoint") or ""
+            if named in self._disabled:
                 (place / "agentMeta" / "entryPoint").error(f'"{named}" is not enabled')
         else:
             # A later member may depend on the first one.
-            free = self._not_led_to(REPORTS) or self._not_led_to(REPORTS, DEPENDS)
-            if len(free) > 1:
-                free = [id for id in free if len(self._reached(id)) == len(self.members)] or free
-            if len(free) == 1:
-                self.entry = free[0]
+            roots = self._without_incoming(REPORTS) or self._without_incoming(REPORTS, DEPENDS)
+            if len(roots) > 1:
+                roots = [id for id in roots if len(self._reachable_from(id)) == len(self.members)] or roots
+            if len(roots) == 1:
+                self.entry = roots[0]
             elif not self.members:
                 (place / "nodes").error("an agent needs at least one member")
             else:
-                why = f"it could be {' or '.join(free[:8])}" if free else "an edge leads to every member"
+                why = f"it could be {' or '.join(roots[:8])}" if roots else "an edge leads to every member"
                 place.error(f'the entry is unclear: {why}; name it in "agentMeta": {{"entryPoint": ...}}')
         if self.entry and place.clean:
-            reached = self._reached(self.entry)
+            reached = self._reachable_from(self.entry)
             for id in (id for id in self.members if id not in reached):
                 self.members[id].place.error(f'nothing leads from "{self.entry}" to "{id}"; add an edge')
 
-    def _not_led_to(self, *ignored: str) -> list[str]:
-        led_to = {e.source if e.type == VALIDATES else e.target for e in self.edges if e.type not in ignored}
-        return [id for id in self.members if id not in led_to]
+    def _without_incoming(self, *ignored: str) -> list[str]:
+        targets = {e.source if e.type == VALIDATES else e.target for e in self.edges if e.type not in ignored}
+        return [id for id in self.members if id not in targets]
 
-    def _reached(self, start: str) -> list[str]:
+    def _reachable_from(self, start: str) -> list[str]:
         found = [start]
         for id in found:
-            nearby = [*(edge.target for edge in self._from[id]), *(edge.source for edge in self._checks[id])]
+            nearby = [
+                *(edge.target for edge in self._outgoing[id]),
+                *(edge.source for edge in self._validations[id]),
+            ]
             found += [other for other in dict.fromkeys(nearby) if other not in found]
         return found
 
 
 def _implied_validators(keys: AgentKeys) -> set[str]:
-    """The sources of Validates edges, and members that ask a model and only ever stand in for those."""
+    """Return the sources of Validates edges, and the model members that serve only as their fallbacks."""
     ids = {m.name: m.id for m in keys.nodes} | {m.id: m.id for m in keys.nodes}
     edges = [
         (ids.get(e.source or e.source_id, ""), ids.get(e.target or e.destination_id, ""), _type_of(e))
         for e in keys.edges
     ]
     found = {source for source, _, kind in edges if kind == VALIDATES}
-    asking = {m.id for m in keys.nodes if not (m.node or m.config.node) and implied_kind(m) == "executor"}
+    model_members = {
+        m.id for m in keys.nodes if not (m.node or m.config.node) and implied_kind(m) == "executor"
+    }
     while True:
-        spares = {(s, t, kind) for s, t, kind in edges if kind == FALLBACK and s in found}
-        others = {edge[1] for edge in edges if edge not in spares}
-        if not (more := {target for _, target, _ in spares if target in asking} - others - found):
+        fallbacks = {(s, t, kind) for s, t, kind in edges if kind == FALLBACK and s in found}
+        others = {edge[1] for edge in edges if edge not in fallbacks}
+        if not (more := {target for _, target, _ in fallbacks if target in model_members} - others - found):
             return found
         found |= more
 
@@ -217,8 +220,5 @@ def _type_of(keys: EdgeKeys) -> str | None:
     return edge_type(keys.type_node_id) or edge_type(keys.name) or DELEGATES
 
 
-def _intent(label: str) -> Condition:
-    def holds(result: Result) -> bool:
-        return bool(result.get("intent") == label)
-
-    return Condition(label, holds, (label,))
+def _intent_condition(label: str) -> Condition:
+    return Condition(label, lambda result: result.get("intent") == label, (label,))

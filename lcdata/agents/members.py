@@ -1,4 +1,4 @@
-"""One member of an agent: what it is made of, and one turn of it. Each turn is a step of the run."""
+"""One member of an agent: how it is compiled and activated. Each activation is a step of the run."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from lcdata._core.offload import compute
-from lcdata.agents.conditions import Result, dig
+from lcdata.agents.conditions import Result, lookup_path
 from lcdata.agents.formats import AgentKeys, MemberKeys
 from lcdata.agents.models import inline_model
 from lcdata.agents.tasks import Task, text_of
@@ -31,16 +31,19 @@ from lcdata.errors import StepError, TemplateError, did_you_mean
 from lcdata.executors.llm.tools import answer_only
 from lcdata.templates import Template, compile_template, opens_json, to_text
 
-Text = Literal["own", "ours", "muted"]
+TextMode = Literal["own", "ours", "muted"]
 
-UNREADABLE = ("structured_output", "cut_off")
-_VERDICT = {"type": "object", "properties": {"valid": {"type": "boolean"}, "reason": {"type": "string"}}}
-_JUDGE = 'Reply in JSON: "valid" is true or false, and "reason" says why in one sentence.'
-_JOIN = "Combine these results into one answer."
+UNREADABLE_CODES = ("structured_output", "cut_off")
+_VERDICT_SCHEMA = {
+    "type": "object",
+    "properties": {"valid": {"type": "boolean"}, "reason": {"type": "string"}},
+}
+_VALIDATOR_PROMPT = 'Reply in JSON: "valid" is true or false, and "reason" says why in one sentence.'
+_AGGREGATOR_PROMPT = "Combine these results into one answer."
 
 
 class _Computed(NodeType):
-    """The step of a member that needs no model, whose output is worked out by a function."""
+    """The step of a member that needs no model, because a function computes its output."""
 
     instant = pure = True
 
@@ -53,12 +56,12 @@ class _Computed(NodeType):
 
 class Member:
     def __init__(self, keys: MemberKeys, place: Place, source: Source, ids: Iterable[str]) -> None:
-        config, self.at = keys.config, place / "agentConfig"
+        config, self.config_place = keys.config, place / "agentConfig"
         self.id, self.keys, self.place, self._source = keys.id, keys, place, source
         self.kind = config.type or config.agent_type or keys.agent_type or implied_kind(keys)
         self.node = keys.node or config.node
-        self.node_place = place if keys.node else self.at
-        self.labels: dict[str, str] = {}  # a router's intents, each with what it is for
+        self.node_place = place if keys.node else self.config_place
+        self.labels: dict[str, str] = {}  # a router's intents, each with its description
         self.has_default = bool(config.default_route)
         self.model: Node | None = None
         self._limits = read_limits(keys)
@@ -71,14 +74,14 @@ class Member:
         }
         self._prompt = self._read_prompt()
         written = config.input if keys.input is None else keys.input
-        self._input = None if written is None else self._value(written, self.node_place / "input")
+        self._input = None if written is None else self._compile_value(written, self.node_place / "input")
         self._template: Template | None = None
         if config.template is not None:
             escape: Any = "json" if opens_json(config.template) else "none"
-            self._template = checked_template(config.template, self.at / "template", escape)
-            self._check((read, self.at / "template") for read in self._template.references)
+            self._template = checked_template(config.template, self.config_place / "template", escape)
+            self._check_reads((read, self.config_place / "template") for read in self._template.references)
         self._mapping = {
-            name: _path(how) or self._value(how, self.at / "fieldMapping" / name)
+            name: _plain_path(how) or self._compile_value(how, self.config_place / "fieldMapping" / name)
             for name, how in (config.field_mapping or {}).items()
         }
         prompted = config.prompt or config.agent_prompt or keys.agent_prompt
@@ -92,7 +95,7 @@ class Member:
 
     @property
     def fields(self) -> set[str] | None:
-        """Those of its result, if they are all known."""
+        """The names of its result's fields, or None if they are not all known."""
         if self.kind == "router":
             return {"intent", "confidence"}
         if self.model is None or not isinstance(self.model.body, NodeType) or self.model.body.open_outputs:
@@ -100,7 +103,7 @@ class Member:
         return set(answer_only(self.model.body.outputs))
 
     def add_model(self, agent: AgentKeys) -> None:
-        """Call it once the routes are known."""
+        """Compile the member's `llm` node, if it needs one. A router's labels must be set first."""
         config, joins = self.keys.config, self.kind == "aggregator" and self._mode != "synthesize"
         if self.node or self.kind == "transformer" or joins:
             return
@@ -109,12 +112,12 @@ class Member:
             intent = {"type": "string", "enum": list(self.labels) or [""]}
             schema = {"properties": {"intent": intent, "confidence": {"type": ["number", "null"]}}}
         elif self.kind == "validator":
-            schema = _VERDICT
+            schema = _VERDICT_SCHEMA
         own_provider = config.provider not in ("", agent.provider)
         self.model = inline_model(
             self._source,
             self.id,
-            self.at,
+            self.config_place,
             unchecked="confidence" if self.kind == "router" else "",
             provider=config.provider or agent.provider,
             model=config.model or ("" if own_provider else agent.model),
@@ -132,16 +135,16 @@ class Member:
             if field.required and field.default is None and name not in self._input.members:
                 (self.node_place / "input").error(f'"{self.node}" needs the input "{name}"')
 
-    async def work(
+    async def activate(
         self,
         context: Context,
         task: Task,
         input: dict[str, Any],
-        text: Text,
+        text: TextMode,
         judged: Task | None,
         attempts: list[Writes],
     ) -> Result:
-        """`judged` is the task whose answer a validator is given. `attempts` is as for `Context.call`."""
+        """Run the member once. `judged` is the task that a validator checks the answer to."""
         scope = task.scope(input)
         history = input.get("history", []) if "" in task.parts else []
         given: dict[str, Any] = {"message": task.message}
@@ -150,16 +153,15 @@ class Member:
             chosen = (await compute(self._template.render, scope)).strip()
         callee: Node | str
         if chosen:
-            callee = self._computed(context, lambda: {"intent": chosen})
+            callee = self._computed_node(context, lambda: {"intent": chosen})
         elif self.node:
             callee = self.node
-            given = (
-                await compute(self._input.get, scope)
-                if self._input
-                else _fitted(context, self.node, task, scope, history)
-            )
+            if self._input:
+                given = await compute(self._input.get, scope)
+            else:
+                given = _default_input(context, self.node, task, scope, history)
         elif self.model is None:
-            callee = self._computed(context, lambda: self._compute(task, scope))
+            callee = self._computed_node(context, lambda: self._compute(task, scope))
         else:
             callee, given["instructions"] = self.model, await compute(self._instructions, scope)
             if judged is not None:
@@ -171,24 +173,26 @@ class Member:
                 callee, given, id=self.id, limits=self._limits, text=text, attempts=attempts
             )
         except StepError as error:
-            if self.kind == "router" and self.has_default and error.code in UNREADABLE:
+            if self.kind == "router" and self.has_default and error.code in UNREADABLE_CODES:
                 return {"intent": None, "confidence": None}
             raise
-        return self._result(output)
+        return self._normalize_result(output)
 
-    def _result(self, output: Result) -> Result:
+    def _normalize_result(self, output: Result) -> Result:
         result = answer_only(output)
         if isinstance(result.get("json"), dict):
             result = result["json"] | result
         if self.kind == "router":
-            said = label_of(result if "intent" in result else text_of(result))
-            same = (label for label in self.labels if label.casefold() == said.casefold())
-            intent = said if said in self.labels else next(same, said)
+            raw = label_of(result if "intent" in result else text_of(result))
+            same = (label for label in self.labels if label.casefold() == raw.casefold())
+            intent = raw if raw in self.labels else next(same, raw)
             confidence = result.get("confidence")
-            return {"intent": intent, "confidence": confidence if self.node else _number(confidence)}
+            return {"intent": intent, "confidence": confidence if self.node else _finite_number(confidence)}
         if self.kind == "validator":
             if not isinstance(result.get("valid"), bool):
-                raise StepError(f'"{self.id}" gave no verdict: "valid" must be true or false', UNREADABLE[0])
+                raise StepError(
+                    f'"{self.id}" gave no verdict: "valid" must be true or false', UNREADABLE_CODES[0]
+                )
             verdict = {"valid": result["valid"], "reason": to_text(result.get("reason"))}
             return result | verdict if self.node else verdict
         return result
@@ -196,11 +200,11 @@ class Member:
     def _instructions(self, scope: dict[str, Any]) -> str:
         prompt = self._prompt if isinstance(self._prompt, str) else self._prompt.render(scope)
         if self.kind == "router":
-            routes = "\n".join(f"- {label}: {use}".rstrip(": ") for label, use in self.labels.items())
+            routes = "\n".join(f"- {label}: {purpose}".rstrip(": ") for label, purpose in self.labels.items())
             return f'{prompt}\n\nReply in JSON with "confidence", from 0 to 1, and one "intent":\n{routes}'
         if self.kind == "validator":
-            return f"{prompt}\n\n{_JUDGE}"
-        return prompt or _JOIN * (self.kind == "aggregator")
+            return f"{prompt}\n\n{_VALIDATOR_PROMPT}"
+        return prompt or _AGGREGATOR_PROMPT * (self.kind == "aggregator")
 
     def _compute(self, task: Task, scope: dict[str, Any]) -> Result:
         if self.kind == "aggregator":
@@ -212,7 +216,7 @@ class Member:
             return merged | {"response": to_text(merged)}
         if self._template is None:
             fields = {
-                name: dig(scope["result"], how) if isinstance(how, str) else how.get(scope)
+                name: lookup_path(scope["result"], how) if isinstance(how, str) else how.get(scope)
                 for name, how in self._mapping.items()
             }
             return {"response": to_text(fields)} | fields
@@ -222,20 +226,15 @@ class Member:
         except ValueError as error:
             raise StepError(f"the template did not give valid JSON ({error})", "template") from None
 
-    def _computed(self, context: Context, work: Callable[[], Result]) -> Node:
-        return msgspec.structs.replace(
-            context.node,
-            name=f"{context.node.name}/{self.id}",
-            check_input=lambda given, _: given,
-            limits=None,
-            body=_Computed(work),
-        )
+    def _computed_node(self, context: Context, work: Callable[[], Result]) -> Node:
+        node = msgspec.structs.replace(context.node, limits=None, check_input=lambda given, _: given)
+        return msgspec.structs.replace(node, name=f"{node.name}/{self.id}", body=_Computed(work))
 
     def _read_prompt(self) -> Template | str:
         keys = self.keys
         choices = (
-            (keys.config.prompt, self.at / "prompt"),
-            (keys.config.agent_prompt, self.at / "agentPrompt"),
+            (keys.config.prompt, self.config_place / "prompt"),
+            (keys.config.agent_prompt, self.config_place / "agentPrompt"),
             (keys.agent_prompt, self.place / "agentPrompt"),
             (keys.description, self.place / "description"),
         )
@@ -245,15 +244,15 @@ class Member:
         except TemplateError as error:
             place.warn(f"is sent as it is, because it is not a valid template: {error}")
             return text
-        self._check((read, place) for read in template.references)
+        self._check_reads((read, place) for read in template.references)
         return template
 
-    def _value(self, written: Any, place: Place) -> Value:
+    def _compile_value(self, written: Any, place: Place) -> Value:
         value = compile_value(written, place)
-        self._check(value.reads)
+        self._check_reads(value.reads)
         return value
 
-    def _check(self, reads: Iterable[tuple[Reference, Place]]) -> None:
+    def _check_reads(self, reads: Iterable[tuple[Reference, Place]]) -> None:
         for reference, place in reads:
             if reference and reference[0] not in self._shapes:
                 place.error(f".{reference[0]} is unknown here{did_you_mean(reference[0], self._shapes)}")
@@ -267,7 +266,9 @@ class Member:
         if has_input and not self.node:
             (self.node_place / "input").error('is the input of a "node", and the member names none')
         if config.api_key_override:
-            (self.at / "apiKeyOverride").warn("is never used; delete it, and put the key in the credentials")
+            (self.config_place / "apiKeyOverride").warn(
+                "is never used; delete it, and put the key in the credentials"
+            )
         owners = {
             "routes": (config.routes, ("router",)),
             "defaultRoute": (config.default_route, ("router",)),
@@ -277,9 +278,8 @@ class Member:
         }
         for key, (value, kinds) in owners.items():
             if value and self.kind not in kinds:
-                (self.at / key).warn(
-                    f'is not used: it belongs to a {kinds[0]}, and the type is "{self.kind}"'
-                )
+                message = f'is not used: it belongs to a {kinds[0]}, and the type is "{self.kind}"'
+                (self.config_place / key).warn(message)
 
 
 def implied_kind(keys: MemberKeys) -> str:
@@ -288,25 +288,27 @@ def implied_kind(keys: MemberKeys) -> str:
     return "transformer" if keys.config.template is not None or keys.config.field_mapping else "executor"
 
 
-def _number(said: Any) -> float | None:
+def _finite_number(raw: Any) -> float | None:
     try:
-        number: float = msgspec.convert(said, int | float, strict=False)
+        number: float = msgspec.convert(raw, int | float, strict=False)
     except msgspec.ValidationError:
         return None
     return number if abs(number) < math.inf else None
 
 
-def _path(written: Any) -> str:
+def _plain_path(written: Any) -> str:
     return written if isinstance(written, str) and "{{" not in written else ""
 
 
-def _fitted(context: Context, name: str, task: Task, scope: dict[str, Any], history: Any) -> dict[str, Any]:
-    """The fields that the node declares, and the task as its `message` or as the one input that it lacks."""
+def _default_input(
+    context: Context, name: str, task: Task, scope: dict[str, Any], history: Any
+) -> dict[str, Any]:
+    """Build a node's input from the fields it declares. The task fills `message` or the one missing input."""
     fields = context.catalog.nodes[name].inputs
     given = {key: value for key, value in scope["result"].items() if key in fields}
-    lacking = [key for key, f in fields.items() if f.required and f.default is None and key not in given]
+    missing = [key for key, f in fields.items() if f.required and f.default is None and key not in given]
     if "message" in fields or not fields:
         given["message"] = task.message
-    elif len(lacking) == 1:
-        given[lacking[0]] = task.message
+    elif len(missing) == 1:
+        given[missing[0]] = task.message
     return given | ({"history": history} if history and "history" in fields else {})

@@ -9,13 +9,16 @@ from lcdata.config.documents import Place
 from lcdata.executors.llm.node import Llm
 
 # The instructions come as an input, so that nothing in them is read as a template again.
-_FILE = {"type": "llm", "system_prompt": "{{.input.instructions}}", "prompt": "{{.input.message}}"}
+_LLM_KEYS = {"type": "llm", "system_prompt": "{{.input.instructions}}", "prompt": "{{.input.message}}"}
 
 
 def inline_model(source: Source, id: str, place: Place, unchecked: str = "", **keys: Any) -> Node:
-    """It takes `instructions`, `message` and `history`. `keys` are an llm's; `place` is blamed for them."""
+    """Compile an `llm` node from `keys`. Its inputs are `instructions`, `message` and `history`.
+
+    Problems are reported at `place`. The output field `unchecked` is not validated against the schema.
+    """
     own = Place(place.file, [], place.path)
-    node = compile_node(_FILE | keys, source.folder, own, {"llm": Llm})
+    node = compile_node(_LLM_KEYS | keys, source.folder, own, {"llm": Llm})
     assert node is not None and isinstance(node.body, Llm)
     if unchecked and node.body.structure:
         node.body.structure.overlook(unchecked)

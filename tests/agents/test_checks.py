@@ -62,7 +62,7 @@ ENTRY = {"agentMeta": {"entryPoint": "a"}}
         ),
     ],
 )
-def test_a_fault_is_found_at_its_place(tmp_path, graph, path, message):
+def test_a_problem_is_reported_at_its_path(tmp_path, graph, path, message):
     needy = {"type": "work", "input": {"x": {"required": True}}}
     problems = load(tmp_path, {"g": graph, "needy": needy}).catalog.broken["g"]
     assert [problem for problem in problems if problem.path == path and message in problem.message], problems

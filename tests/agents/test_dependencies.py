@@ -60,7 +60,7 @@ async def test_the_fallback_is_chosen_by_the_dependencys_error_and_sees_it(tmp_p
         ("a > slow, a > bad, b d bad, b f s", [edge("a", "b", condition="false")]),
     ],
 )
-async def test_a_failure_that_no_dependent_can_take_stops_the_agent(tmp_path, autojump_clock, edges, more):
+async def test_a_failure_that_no_dependent_can_handle_stops_the_agent(tmp_path, autojump_clock, edges, more):
     record, *_ = await run(tmp_path, team(edges, *more))
     assert (record.error, trio.current_time()) == ('step "a/bad": bad broke', 1)
 

@@ -26,18 +26,18 @@ def always(thought):
     return lambda asked: thought if "Think about" in asked.system else "Yes."
 
 
-async def mind_of(project, name="d"):
+async def read_mind(project, name="d"):
     return await (await open_graphs(project._runtime.services)).read(name, lambda rows: introspect(rows, 100))
 
 
-async def test_it_goes_on_by_itself_until_it_replies(tmp_path, no_real_credentials):
+async def test_it_runs_cycles_until_it_replies(tmp_path, no_real_credentials):
     async with serve_chat(
         thinks("echo", {"text": "7 geese"}), thinks(There_are_7_geese=True), "Seven."
     ) as model:
         model.use(no_real_credentials, "anthropic")
         async with opened(tmp_path, {"d": DRUID}) as project:
             record, events = await finish(project.start("d", {"message": "Count the geese"}))
-            mind = await mind_of(project)
+            mind = await read_mind(project)
     assert [record.output[key] for key in ("response", "cycles", "goal_met", "revision")] == [
         "Seven.",
         2,
@@ -119,7 +119,7 @@ async def test_runs_at_once_on_one_mind_lose_nothing(tmp_path, no_real_credentia
             await until(lambda: len(model.asked) == 4)
             go.set()
             assert sorted([(await run.wait()).output["revision"] for run in runs]) == [1, 2, 3, 4]
-            mind = await mind_of(one)
+            mind = await read_mind(one)
     [belief] = mind["beliefs"]
     assert (len(mind["goals"]), len(mind["thoughts"]), len(belief["evidence"])) == (1, 4, 4)
     assert belief["confidence"] == pytest.approx(0.98, abs=0.01)
@@ -155,7 +155,7 @@ async def test_an_edit_of_itself_is_guarded(tmp_path, no_real_credentials, allow
         model.use(no_real_credentials, "openai")
         async with opened(tmp_path, {"d": written, "d/tests.json": {"cases": cases}}) as project:
             await project.run("d", {"message": "Change"})
-            mind = await mind_of(project)
+            mind = await read_mind(project)
     assert outcome in mind["thoughts"][0]["observation"]
     assert len(mind["thoughts"]) == 2  # the cases ran on a store of their own
     applied = outcome == "is applied"

@@ -9,7 +9,7 @@ from tests.agents.graphs import agent, drawn, edge, run, worker
 from tests.projects import finish, load, opened
 
 
-def judge(id, valid):
+def validator(id, valid):
     return worker(id, valid=valid, reason="too short") | {"agentType": "validator"}
 
 
@@ -69,7 +69,7 @@ async def test_a_dependency_runs_once_before_all_who_need_it(tmp_path, autojump_
     assert record.output["results"]["b"]["saw"]["facts"]["response"] == "facts(m)"
 
 
-async def test_a_dependency_that_is_on_its_way_is_waited_for_and_not_started(tmp_path, autojump_clock):
+async def test_a_pending_dependency_is_waited_for_and_not_started_again(tmp_path, autojump_clock):
     members = worker("a"), worker("slow", 2), worker("facts", 1), worker("b")
     edges = [edge("a", "slow"), edge("slow", "facts"), edge("a", "b"), edge("b", "facts", "Depends On")]
     record, _, seen = await run(tmp_path, agent(*members, edges=edges))
@@ -77,8 +77,8 @@ async def test_a_dependency_that_is_on_its_way_is_waited_for_and_not_started(tmp
     assert record.output["results"]["b"]["saw"]["facts"]["response"] == "facts(slow(a(m)))"
 
 
-async def test_only_a_result_that_passed_goes_on(tmp_path, autojump_clock):
-    members = worker("w", response="w{{.reason}}"), judge("v", '{{ne .task "w"}}'), worker("next")
+async def test_only_a_validated_result_is_forwarded(tmp_path, autojump_clock):
+    members = worker("w", response="w{{.reason}}"), validator("v", '{{ne .task "w"}}'), worker("next")
     record, _, seen = await run(
         tmp_path, agent(*members, edges=[edge("v", "w", "Validates"), edge("w", "next")])
     )
@@ -89,26 +89,28 @@ async def test_only_a_result_that_passed_goes_on(tmp_path, autojump_clock):
 @pytest.mark.parametrize(
     ("valid", "turns", "code"), [(False, 4, "rejected"), ("yes", 2, "structured_output")]
 )
-async def test_a_result_that_never_passes_fails(tmp_path, valid, turns, code):
-    members = worker("w"), judge("v", valid), worker("next")
+async def test_a_result_that_never_passes_fails(tmp_path, valid, activations, code):
+    members = worker("w"), validator("v", valid), worker("next")
     edges = [edge("v", "w", "Validates"), edge("w", "next")]
     record, _, seen = await run(tmp_path, agent(*members, edges=edges, max_revisions=1))
-    assert (record.error_code, seen.tags) == (code, ["w", "v", "w", "v"][:turns])
+    assert (record.error_code, seen.tags) == (code, ["w", "v", "w", "v"][:activations])
 
 
 async def test_a_validator_that_is_also_delegated_to_checks_once(tmp_path, autojump_clock):
     edges = [edge("w", "v"), edge("v", "w", "Validates"), edge("v", "next")]
-    record, *_ = await run(tmp_path, agent(worker("w"), judge("v", True), worker("next"), edges=edges))
+    record, *_ = await run(tmp_path, agent(worker("w"), validator("v", True), worker("next"), edges=edges))
     assert (record.output["route"], record.output["response"]) == (["w", "v", "next"], "next(w(m))")
 
 
 async def test_a_validator_in_the_flow_stops_what_it_rejects(tmp_path, autojump_clock):
     edges = [edge("w", "v"), edge("v", "next")]
-    record, _, seen = await run(tmp_path, agent(worker("w"), judge("v", False), worker("next"), edges=edges))
+    record, _, seen = await run(
+        tmp_path, agent(worker("w"), validator("v", False), worker("next"), edges=edges)
+    )
     assert (record.error_code, seen.tags) == ("rejected", ["w", "v"])
 
 
-async def test_a_fallback_gets_the_task_and_takes_the_place(tmp_path, autojump_clock):
+async def test_a_fallback_gets_the_task_and_replaces_the_member(tmp_path, autojump_clock):
     members = worker("a"), worker("b", 9) | {"timeout": 2}, worker("no"), worker("spare"), worker("c")
     edges = [edge("a", "b"), edge("b", "c"), edge("b", "no", "Fallback To", "code === 'input'")]
     record, _, seen = await run(tmp_path, agent(*members, edges=[*edges, edge("b", "spare", "Fallback To")]))
@@ -135,9 +137,9 @@ async def test_a_fallback_gets_the_task_and_takes_the_place(tmp_path, autojump_c
 async def test_edge_types_mix(tmp_path, autojump_clock, edges, route, response):
     special = {
         "bad": worker("bad", fail=9),
-        "yes": judge("yes", True),
-        "no": judge("no", False),
-        "mute": judge("mute", None),
+        "yes": validator("yes", True),
+        "no": validator("no", False),
+        "mute": validator("mute", None),
         "lost": {"id": "lost", "agentConfig": {"template": "elsewhere", "routes": {"here": "s"}}},
     }
     ids = dict.fromkeys(link[end] for link in drawn(edges) for end in ("source", "target"))
@@ -232,7 +234,7 @@ async def test_any_graph_that_loads_ends_and_a_cancel_stops_all_its_members(tmp_
         kinds = ("Delegates To", "Reports To", "Depends On", "Fallback To")
         edges += [edge(*rng.sample(ids, 2), rng.choice(kinds)) for _ in range(rng.randint(0, 5))]
         if rng.random() < 0.4:
-            members.append(judge("v", rng.random() < 0.8))
+            members.append(validator("v", rng.random() < 0.8))
             edges += [edge("v", rng.choice(ids), "Validates"), edge("v", rng.choice(ids), "Depends On")]
         if rng.random() < 0.4:
             routes = dict(zip("xy", rng.sample(ids, 2), strict=True))

@@ -153,7 +153,9 @@ async def test_the_final_answer_streams_to_speech_unless_it_is_checked(
 
 
 @pytest.mark.parametrize("valid", [False, True])
-async def test_a_validator_in_the_flow_sees_a_text_before_it_leaves(tmp_path, no_real_credentials, valid):
+async def test_a_validator_in_the_flow_sees_a_text_before_it_is_streamed(
+    tmp_path, no_real_credentials, valid
+):
     graph = agent(asks("w"), asks("v", type="validator"), edges=[edge("w", "v")])
     async with serve_chat(by_prompt(w="Text.", v={"valid": valid})) as model:
         model.use(no_real_credentials, "openai")
@@ -170,7 +172,7 @@ async def test_a_validators_fallback_is_a_validator(tmp_path, no_real_credential
     assert (record.output["route"], record.output["response"]) == (["w", "v", "spare"], "Text.")
 
 
-async def test_a_secret_input_is_not_told_to_a_model(tmp_path, no_real_credentials):
+async def test_a_secret_input_is_not_sent_to_a_model(tmp_path, no_real_credentials):
     fields = {"topic": {"type": "string"}, "pin": {"type": "string", "secret": True}}
     async with serve_chat() as model:
         model.use(no_real_credentials, "openai")
@@ -186,7 +188,7 @@ async def test_no_model_is_asked_once_the_budget_is_spent(tmp_path, no_real_cred
     assert (record.error_code, len(model.asked)) == ("token_budget", 3)
 
 
-async def test_an_agent_is_a_tool_and_a_cancel_hangs_up_on_every_member(tmp_path, no_real_credentials):
+async def test_an_agent_is_a_tool_and_a_cancel_disconnects_every_member(tmp_path, no_real_credentials):
     team = agent(asks("a"), asks("b"), asks("c"), edges=[edge("a", "b"), edge("a", "c")])
     user = {"type": "llm", "system_prompt": "You are user.", "tools": ["team"]}
     async with serve_chat(

@@ -3,7 +3,7 @@
     goal -led to-> observation -led to-> thought -led to-> action -led to-> the next observation
     observation -supports or contradicts-> belief
 
-Everything is named, and evidence is relative, so the cycles of two runs can be committed in any order.
+Nodes are addressed by name and evidence is relative, so cycles of two runs can be committed in any order.
 """
 
 import re
@@ -21,15 +21,15 @@ from lcdata.store.graphs.operations import (
 )
 from lcdata.store.graphs.rows import Node, Rows, key_of
 
-RECALLED = ("belief", "observation")
-_LONGEST_MEMORY = 300
-_NEXT = "led to"
+RECALLED_TYPES = ("belief", "observation")
+_MAX_MEMORY_LENGTH = 300
+_CHAIN_LABEL = "led to"
 
 
 class Cycle(Struct, kw_only=True):
     id: str
     goal: str
-    after: str  # the node that this cycle's chain goes on from
+    after: str  # the name of the graph node that this cycle's chain continues from
     observation: str
     source: str  # "user", or the tool
     thought: str = ""
@@ -43,10 +43,10 @@ def goal_name(goal: str) -> str:
     return f"Goal: {' '.join(goal.split())}"[:MAX_NAME_LENGTH]
 
 
-def batch(cycle: Cycle) -> list[Operation]:
-    goal, seen = goal_name(cycle.goal), f"Observation {cycle.id}"
+def cycle_operations(cycle: Cycle) -> list[Operation]:
+    goal, observation = goal_name(cycle.goal), f"Observation {cycle.id}"
     chain = {
-        seen: ("observation", cycle.observation, {"source": cycle.source}),
+        observation: ("observation", cycle.observation, {"source": cycle.source}),
         f"Thought {cycle.id}": ("thought", cycle.thought, {}),
         f"Action {cycle.id}": ("action", cycle.outcome, {"action": cycle.action}),
     }
@@ -58,45 +58,44 @@ def batch(cycle: Cycle) -> list[Operation]:
     for name, (kind, text, data) in chain.items():
         operations.append(AddNode(name=name, type=kind, description=text[:MAX_DESCRIPTION_LENGTH], data=data))
         # The earlier node is added too, since an undo may have removed it.
-        operations += [AddNode(name=before), AddEdge(source=before, target=name, label=_NEXT)]
+        operations += [AddNode(name=before), AddEdge(source=before, target=name, label=_CHAIN_LABEL)]
         before = name
-    statements = ((" ".join(said.split())[:MAX_NAME_LENGTH], holds) for said, holds in cycle.beliefs.items())
-    for statement, holds in {key_of(said): (said, holds) for said, holds in statements}.values():
-        if re.search(r"\w", statement) and not re.match(
-            r"goal:|(observation|thought|action) \w{12}$", key_of(statement)
-        ):
+    statements = ((" ".join(s.split())[:MAX_NAME_LENGTH], holds) for s, holds in cycle.beliefs.items())
+    for statement, holds in {key_of(claim): (claim, holds) for claim, holds in statements}.values():
+        reserved = re.match(r"goal:|(observation|thought|action) \w{12}$", key_of(statement))
+        if re.search(r"\w", statement) and not reserved:
             operations += [
                 AddNode(name=statement, type="belief"),
                 Evidence(name=statement, supports=holds),
-                AddEdge(source=seen, target=statement, label="supports" if holds else "contradicts"),
+                AddEdge(source=observation, target=statement, label="supports" if holds else "contradicts"),
             ]
     return operations
 
 
 def as_memory(node: Node) -> str:
-    """One bounded line of a prompt."""
+    """Format a belief or an observation as one prompt line of bounded length."""
     if node.type == "belief":
         confidence = node.confidence or 0
         return f"{node.name} ({'doubtful, ' * (confidence < 0.5)}{confidence:.0%} sure)"
     source = node.data.get("source", "user")
-    told = "The user said" if source == "user" else f"{source:.100} gave"
-    return f"{told}: {' '.join(node.description[:_LONGEST_MEMORY].split())}"
+    prefix = "The user said" if source == "user" else f"{source:.100} gave"
+    return f"{prefix}: {' '.join(node.description[:_MAX_MEMORY_LENGTH].split())}"
 
 
 def introspect(rows: Rows, limit: int) -> dict[str, Any]:
-    """The newest of each kind, newest first."""
+    """Return the mind's latest `limit` goals, beliefs and thoughts, newest first."""
 
     def newest(kind: str) -> list[Node]:
         return rows.nodes("AND type = ? ORDER BY id DESC LIMIT ?", kind, limit)
 
-    def joined(node: Node, coming: bool) -> list[tuple[str, Node]]:
-        edges = rows.edges(f"AND {'target' if coming else 'source'} = ? ORDER BY id DESC LIMIT 10", node.id)
-        ends = [(edge.label, edge.source if coming else edge.target) for edge in edges]
+    def neighbours(node: Node, incoming: bool) -> list[tuple[str, Node]]:
+        edges = rows.edges(f"AND {'target' if incoming else 'source'} = ? ORDER BY id DESC LIMIT 10", node.id)
+        ends = [(edge.label, edge.source if incoming else edge.target) for edge in edges]
         others = rows.by_id(id for _, id in ends)
         return [(label, others[id]) for label, id in ends]
 
     def thought(node: Node) -> dict[str, Any]:
-        before, after = (next((n for _, n in joined(node, coming)), Node(0, "")) for coming in (True, False))
+        before, after = (next((n for _, n in neighbours(node, side)), Node(0, "")) for side in (True, False))
         return {
             "observation": before.description[:1000],
             "thought": node.description[:1000],
@@ -107,7 +106,7 @@ def introspect(rows: Rows, limit: int) -> dict[str, Any]:
     def belief(node: Node) -> dict[str, Any]:
         evidence = [
             {"observation": other.description[:1000], "supports": label == "supports"}
-            for label, other in joined(node, True)
+            for label, other in neighbours(node, True)
             if label in ("supports", "contradicts")
         ]
         return {"belief": node.name, "confidence": node.confidence, "evidence": evidence}

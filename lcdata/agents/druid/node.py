@@ -1,6 +1,6 @@
 """The `druid` node: an agent whose whole state is a knowledge graph.
 
-The model decides what it believes and what to do. What it observed is stored as it came, so a weak answer
+The model decides what it believes and what to do. Observations are stored verbatim, so a weak answer
 loses no memory. Nothing is written until a cycle ends, and then as one batch.
 """
 
@@ -14,7 +14,7 @@ from msgspec import Meta, Struct
 from lcdata.agents.druid import mind as minds
 from lcdata.agents.druid.mind import Cycle
 from lcdata.agents.druid.self_edit import edit_self
-from lcdata.agents.members import UNREADABLE
+from lcdata.agents.members import UNREADABLE_CODES
 from lcdata.agents.models import inline_model
 from lcdata.catalog import Field, Node, NodeType, Source, about, object_schema
 from lcdata.config.credentials import Choice, Environment
@@ -26,16 +26,16 @@ from lcdata.knowledge.graphs import Graphs, check_graph_name, open_graphs
 from lcdata.templates import to_text
 
 REPLY, EDIT = "reply", "edit_self"
-LONGEST_OBSERVATION = 2000  # in a prompt
+MAX_OBSERVATION = 2000  # characters of an observation that go into a prompt
 _MAX_BELIEFS, _RECENT_CYCLES, _RECENT_TURNS = 8, 4, 6
-_THINK = """Think about what you observe, and answer in JSON.
+_THINK_PROMPT = """Think about what you observe, and answer in JSON.
 "thought": one sentence.
 "beliefs": the lasting facts that the observation tells you, each as a short "statement" with "holds": true. \
 For a remembered belief that it shows to be wrong, repeat its words with "holds": false. \
 A question tells none.
 "action": one of these, with its "input":
 - reply: answer the user, once the goal is met or nothing else would help."""
-_EDITING = """- edit_self: only if told to behave differently from now on. \
+_EDIT_PROMPT = """- edit_self: only if told to behave differently from now on. \
 Input: {"system_prompt": your new instructions}"""
 
 
@@ -57,7 +57,7 @@ class _Belief(Struct):
     holds: bool = True
 
 
-class _Thinking(Struct):
+class _Reasoning(Struct):
     thought: str = ""
     beliefs: list[_Belief] = []
     action: str = REPLY
@@ -95,14 +95,14 @@ class Druid(NodeType):
         shared = {key: getattr(keys, key) for key in ("provider", "model", "temperature", "max_tokens")}
         self._reply = inline_model(source, REPLY, place, **shared)
         self._think = inline_model(
-            source, "think", place, **shared, stream=False, structured_output=_schema(keys.tools)
+            source, "think", place, **shared, stream=False, structured_output=_reasoning_schema(keys.tools)
         )
         self._actions = ""
 
     def link(self, nodes: Mapping[str, Node]) -> None:
         tools = [nodes[name] for name in self.calls if name in nodes]
         lines = [f"- {n.name}: {n.description} Input: {to_text(object_schema(n.inputs))}" for n in tools]
-        self._actions = "\n".join([_THINK, *lines, _EDITING])
+        self._actions = "\n".join([_THINK_PROMPT, *lines, _EDIT_PROMPT])
 
     async def needs(self, services: Services, env: Environment) -> list[Need]:
         assert isinstance(self._reply.body, NodeType)
@@ -113,16 +113,12 @@ class Druid(NodeType):
         await self._reply.body.warm(services, env)
 
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
-        mind, message = (
-            check_graph_name(input.get("mind") or context.node.name),
-            context.masked(input["message"]),
-        )
+        mind = check_graph_name(input.get("mind") or context.node.name)
+        message = context.masked(input["message"])
         if not message.strip():
             raise StepError("there is nothing to think about: the message is empty", "empty_input")
-        graphs, goal = (
-            await open_graphs(context.services),
-            context.masked(input.get("goal", "")).strip() or message,
-        )
+        graphs = await open_graphs(context.services)
+        goal = context.masked(input.get("goal", "")).strip() or message
         prompt = (await context.compute(self._prompt.render, {"input": input})).strip()
         past: list[Cycle] = []
         cycle = Cycle(id=_new_id(), goal=goal, after="", observation=message, source="user")
@@ -130,7 +126,7 @@ class Druid(NodeType):
         with context.budget(self._keys.token_budget):
             while True:
                 number = len(past) + 1
-                context.tell_thought("observation", cycle.observation[:LONGEST_OBSERVATION], number)
+                context.tell_thought("observation", cycle.observation[:MAX_OBSERVATION], number)
                 recalled = await self._recall(context, graphs, mind, cycle, past)
                 memory = _working_memory(recalled, past)
                 arguments = await self._reason(context, cycle, f"{prompt}\n\n{self._actions}", memory, number)
@@ -141,7 +137,9 @@ class Druid(NodeType):
                 else:
                     await self._answer(context, cycle, f"{prompt}\n\n{memory}", input, past)
                 context.write_sent()
-                written = await graphs.apply(mind, minds.batch(cycle), f"cycle {number}: {cycle.action}")
+                written = await graphs.apply(
+                    mind, minds.cycle_operations(cycle), f"cycle {number}: {cycle.action}"
+                )
                 if cycle.status != "open":
                     break
                 past.append(cycle)
@@ -161,37 +159,33 @@ class Druid(NodeType):
     async def _recall(
         self, context: Context, graphs: Graphs, mind: str, cycle: Cycle, past: list[Cycle]
     ) -> list[str]:
-        most, choice = self._keys.working_memory, Choice() if self._keys.meaning else None
+        limit, choice = self._keys.working_memory, Choice() if self._keys.meaning else None
         query = " ".join(dict.fromkeys((cycle.observation[:500], cycle.goal[:500])))
         try:
-            found = await graphs.search(mind, query, most * 4, context.env, choice, minds.RECALLED)
+            found = await graphs.search(mind, query, limit * 4, context.env, choice, minds.RECALLED_TYPES)
         except NotFoundError:
             return []
-        # Having been asked the same thing before is no help, and this run's own cycles are in view already.
+        # Skip earlier copies of this observation, and this run's own cycles, which the prompt has already.
         own = {f"Observation {earlier.id}" for earlier in past}
-        nodes = [
-            node
-            for node, _ in found
-            if node.name not in own and node.description != cycle.observation.strip()
-        ]
-        best = list({minds.as_memory(node): node.id for node in nodes}.items())[:most]
+        nodes = [n for n, _ in found if n.name not in own and n.description != cycle.observation.strip()]
+        best = list({minds.as_memory(node): node.id for node in nodes}.items())[:limit]
         return [memory for memory, _ in sorted(best, key=lambda pair: pair[1])]
 
     async def _reason(
         self, context: Context, cycle: Cycle, instructions: str, memory: str, number: int
     ) -> Any:
-        """Fills in the cycle's thought, beliefs and action, and gives the action's input."""
-        goal = f"Goal: {cycle.goal[:LONGEST_OBSERVATION]}" * (cycle.goal != cycle.observation)
-        seen = f"Observation, from {cycle.source}: {cycle.observation[:LONGEST_OBSERVATION]}"
-        asked = {"instructions": instructions, "message": "\n\n".join(filter(None, (memory, goal, seen)))}
-        answer = _Thinking()
+        """Fill in the cycle's thought, beliefs and action, and return the action's input."""
+        goal = f"Goal: {cycle.goal[:MAX_OBSERVATION]}" * (cycle.goal != cycle.observation)
+        seen = f"Observation, from {cycle.source}: {cycle.observation[:MAX_OBSERVATION]}"
+        request = {"instructions": instructions, "message": "\n\n".join(filter(None, (memory, goal, seen)))}
+        answer = _Reasoning()
         try:
             if _has_tokens(context):
-                answer = msgspec.convert(await context.call(self._think, asked, id="think"), _Thinking)
-        except msgspec.ValidationError as error:  # a mock is not held to the schema
-            raise StepError(f'the output of "think" does not fit: {error}', UNREADABLE[0]) from None
+                answer = msgspec.convert(await context.call(self._think, request, id="think"), _Reasoning)
+        except msgspec.ValidationError as error:  # a mock's output is not checked against the schema
+            raise StepError(f'the output of "think" does not fit: {error}', UNREADABLE_CODES[0]) from None
         except StepError as error:
-            if error.code not in (*UNREADABLE, "token_budget"):
+            if error.code not in (*UNREADABLE_CODES, "token_budget"):
                 raise
         cycle.thought, cycle.action = context.masked(answer.thought), answer.action
         if cycle.action == EDIT and not answer.input:  # a small model picks it with nothing to propose
@@ -205,7 +199,7 @@ class Druid(NodeType):
         return answer.input or {}
 
     async def _act(self, context: Context, cycle: Cycle, arguments: dict[str, Any]) -> str:
-        """Gives the next observation. Whatever goes wrong is observed too."""
+        """Run the cycle's action and return the next observation, which is the error text if it fails."""
         cycle.outcome = context.masked(to_text(arguments))
         try:
             if cycle.action in self.calls:
@@ -217,9 +211,8 @@ class Druid(NodeType):
             await edit_self(context, arguments)
             return "The edit is applied, from the next run on. Now reply."
         except LcdataError as error:
-            return context.masked(
-                f"{'The edit is not applied' if cycle.action == EDIT else 'Error'}: {error}"
-            )
+            prefix = "The edit is not applied" if cycle.action == EDIT else "Error"
+            return context.masked(f"{prefix}: {error}")
 
     async def _answer(
         self, context: Context, cycle: Cycle, instructions: str, input: dict[str, Any], past: list[Cycle]
@@ -230,10 +223,13 @@ class Druid(NodeType):
             context.emit("text", cycle.outcome)
             return
         if past:
-            instructions += f"\n\n{cycle.source} gave: {cycle.observation[:LONGEST_OBSERVATION]}"
-        asked = {"instructions": instructions, "message": input["message"]}
+            instructions += f"\n\n{cycle.source} gave: {cycle.observation[:MAX_OBSERVATION]}"
+        request = {"instructions": instructions, "message": input["message"]}
         output = await context.call(
-            self._reply, asked | {"history": input.get("history", [])[-_RECENT_TURNS:]}, id=REPLY, text="ours"
+            self._reply,
+            request | {"history": input.get("history", [])[-_RECENT_TURNS:]},
+            id=REPLY,
+            text="ours",
         )
         cycle.outcome = context.masked(to_text(output.get("response")))
 
@@ -244,7 +240,7 @@ def _working_memory(recalled: list[str], past: list[Cycle]) -> str:
     return "\n\n".join("\n- ".join([title, *lines]) for title, lines in sections.items() if lines)
 
 
-def _schema(tools: list[str]) -> dict[str, Any]:
+def _reasoning_schema(tools: list[str]) -> dict[str, Any]:
     parts = {"statement": {"type": "string"}, "holds": {"type": "boolean"}}
     belief = {"type": "object", "properties": parts, "required": list(parts)}
     fields = {
