@@ -1,4 +1,4 @@
-"""Node files in, a checked, compiled and immutable catalog out."""
+"""Checks node files and compiles them into an immutable catalog."""
 
 from lcdata.catalog.describe import detail, summary
 from lcdata.catalog.fields import Field, Unfinished, input_checker, object_schema, read_fields

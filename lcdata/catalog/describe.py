@@ -1,6 +1,6 @@
-"""What a node takes, gives and does, as JSON values that anyone who may run it can be shown.
+"""Describes a node's inputs, outputs and steps as JSON that is safe to show to anyone who may run it.
 
-Nothing that a file's author wrote leaves here except through `_Censor`.
+All text from the node's file passes through `_Redactor`.
 """
 
 import copy
@@ -18,7 +18,7 @@ from lcdata.config.credentials import passwords_in
 
 # Pipelines that share pipelines can expand to exponentially many steps.
 _MAX_STEPS = 2000
-_DEEPEST = 64
+_MAX_DEPTH = 64
 
 _SECRET_WORD = r"(?:authorization|cookie|token|secret|passw(?:or)?d|(?:api|access|secret|private)[-_]?key)"
 _SECRET_KEY = re.compile(rf"{_SECRET_WORD}(?:override)?$", re.I)
@@ -28,45 +28,45 @@ _HEADER = re.compile(r"((?:authorization|api[-_]?key): *)((?:\{\{.*?\}\}|[^\"'\n
 _MEMBER = re.compile(rf'({_SECRET_WORD}" *: *")((?:\{{\{{.*?\}}\}}|\\.|[^"\\])+)', re.I)
 _PARAMETER = re.compile(rf"({_SECRET_WORD}=|[?&]key=)('[^']*'|(?:\{{\{{.*?\}}\}}|[^&\s\"'])+)", re.I)
 _URL = re.compile(r"(?<![\w+])\w[\w+]*://\S+")
-# Says where a secret comes from, and holds none.
+# Matches a reference to a secret, such as a template or $VARIABLE, which is safe to show.
 _REFERENCE = re.compile(r"(?i:(?:bearer|basic|token) +)?(?:\{\{[^\"`{}]*\}\}|\$\{?[A-Z_]+\}?)?")
 
 
 def summary(catalog: Catalog, name: str, mask: Mask | None = None) -> dict[str, Any]:
-    """Raises as `Catalog.node` does."""
+    """Return a node's name, type, description, inputs and outputs. Raises as `Catalog.node` does."""
     node, shape = catalog.node(name), catalog.outputs[name]
-    censor = _Censor(catalog, node, mask or Mask())
-    inputs = censor.fields(node.inputs)
-    outputs = censor.fields({key: member.field for key, member in (shape.members or {}).items()})
+    redactor = _Redactor(catalog, node, mask or Mask())
+    inputs = redactor.fields(node.inputs)
+    outputs = redactor.fields({key: member.field for key, member in (shape.members or {}).items()})
     return {
         "name": name,
         "type": node.type,
-        "description": censor.text(node.description),
-        "input": {key: _field(field) for key, field in inputs.items()},
-        "output": {key: _field(field) for key, field in outputs.items()},
+        "description": redactor.text(node.description),
+        "input": {key: _describe_field(field) for key, field in inputs.items()},
+        "output": {key: _describe_field(field) for key, field in outputs.items()},
         "input_schema": object_schema(inputs),
-        "output_schema": censor.schema(shape.schema()),
+        "output_schema": redactor.schema(shape.schema()),
     }
 
 
 def detail(catalog: Catalog, name: str, mask: Mask) -> dict[str, Any]:
-    """The summary, the file as `config`, and `steps`, which is empty unless the node is a pipeline.
+    """Return the summary, the file as `config`, and `steps`, which is empty unless the node is a pipeline.
 
     A step has `id`, `kind` and the keys of that kind. A call of a pipeline has that pipeline's `steps`,
     or else `cut`, which is "recursion" or "size". `calls` lists the nodes that any other node may call.
     An agent, and a call of one, has its `graph`.
     """
     node = catalog.node(name)
-    expansion = _Expansion(catalog, mask)
+    expander = _StepExpander(catalog, mask)
     return summary(catalog, name, mask) | {
-        "config": _Censor(catalog, node, mask).file(),
-        "steps": expansion.pipeline(node, (), 0),
-        "calls": expansion.callees(node),
-        **expansion.graph(node),
+        "config": _Redactor(catalog, node, mask).file(),
+        "steps": expander.pipeline(node, (), 0),
+        "calls": expander.callees(node),
+        **expander.graph(node),
     }
 
 
-def _field(field: Field) -> dict[str, Any]:
+def _describe_field(field: Field) -> dict[str, Any]:
     return {
         "type": field.type,
         "required": field.required and field.default is None,
@@ -76,8 +76,8 @@ def _field(field: Field) -> dict[str, Any]:
     }
 
 
-class _Censor:
-    """Hides the secrets in what one node's file says."""
+class _Redactor:
+    """Masks the secrets in one node's file."""
 
     def __init__(self, catalog: Catalog, node: Node, mask: Mask) -> None:
         self._catalog, self._node, self._mask = catalog, node, copy.copy(mask)
@@ -85,9 +85,9 @@ class _Censor:
 
     def file(self) -> dict[str, Any]:
         node = self._node
-        declared = {"input": node.inputs} | (
-            {} if node.type == "pipeline" else {"output": node.declared_outputs}
-        )
+        declared = {"input": node.inputs}
+        if node.type != "pipeline":
+            declared["output"] = node.declared_outputs
         shown = {}
         for key, value in node.written.items():
             if key in declared and isinstance(value, dict):
@@ -111,7 +111,7 @@ class _Censor:
         }
 
     def schema(self, schema: Any) -> Any:
-        """Here a key such as `token` names a field, and its value is no secret."""
+        """Redact a JSON Schema, in which a key such as `token` names a field and holds no secret."""
         if isinstance(schema, dict):
             return {key: self.schema(item) for key, item in schema.items()}
         return self.value(schema)
@@ -170,70 +170,68 @@ def _without_password(address: str) -> str:
     return address
 
 
-class _Expansion:
+class _StepExpander:
     def __init__(self, catalog: Catalog, mask: Mask) -> None:
         self._catalog, self._mask, self._count = catalog, mask, 0
 
     def pipeline(self, node: Node, callers: tuple[str, ...], depth: int) -> list[dict[str, Any]]:
-        censor, trail = _Censor(self._catalog, node, self._mask), (*callers, node.name)
+        redactor, stack = _Redactor(self._catalog, node, self._mask), (*callers, node.name)
         steps = node.body.steps if isinstance(node.body, Sequence) else []
-        return [self._step(step, censor, trail, depth) for step in steps]
+        return [self._step(step, redactor, stack, depth) for step in steps]
 
     def callees(self, node: Node) -> list[dict[str, Any]]:
         names = () if isinstance(node.body, Sequence) else node.body.calls
-        return [self._named(self._catalog.nodes[name]) for name in names]
+        return [self._node_summary(self._catalog.nodes[name]) for name in names]
 
     def graph(self, node: Node) -> dict[str, Any]:
         outline = None if isinstance(node.body, Sequence) else node.body.outline()
-        return {"graph": _Censor(self._catalog, node, self._mask).value(outline)} if outline else {}
+        return {"graph": _Redactor(self._catalog, node, self._mask).value(outline)} if outline else {}
 
-    def _named(self, node: Node) -> dict[str, Any]:
-        description = _Censor(self._catalog, node, self._mask).text(node.description)
+    def _node_summary(self, node: Node) -> dict[str, Any]:
+        description = _Redactor(self._catalog, node, self._mask).text(node.description)
         return {"kind": "node", "node": node.name, "type": node.type, "description": description}
 
-    def _step(self, step: Step, censor: _Censor, trail: tuple[str, ...], depth: int) -> dict[str, Any]:
+    def _step(self, step: Step, redactor: _Redactor, callers: tuple[str, ...], depth: int) -> dict[str, Any]:
         self._count += 1
 
         def inner(part: Step) -> dict[str, Any]:
-            return self._step(part, censor, trail, depth + 1)
+            return self._step(part, redactor, callers, depth + 1)
 
         shown: dict[str, Any] = {"id": step.id}
         if isinstance(step, Call):
-            shown |= self._call(step, censor, trail, depth)
+            shown |= self._call(step, redactor, callers, depth)
         elif isinstance(step, Switch):
             cases = {label: inner(case) for label, case in step.cases.items()}
-            shown |= {"kind": "switch", "switch": censor.value(step.selector.written), "cases": cases}
+            shown |= {"kind": "switch", "switch": redactor.value(step.selector.written), "cases": cases}
         elif isinstance(step, Branches):
             kind = "race" if isinstance(step, Race) else "parallel"
             shown |= {"kind": kind, "concurrency": step.concurrency, "steps": [*map(inner, step.branches)]}
         elif isinstance(step, Loop):
-            until = step.until and censor.value(step.until.written)
+            until = step.until and redactor.value(step.until.written)
             shown |= {"kind": "loop", "max_iterations": step.max_iterations, "until": until}
             shown["steps"] = [*map(inner, step.steps)]
         elif isinstance(step, Map):
-            shown |= {"kind": "map", "over": censor.value(step.over.written), "as": step.name}
+            shown |= {"kind": "map", "over": redactor.value(step.over.written), "as": step.name}
             shown |= {"collect_as": step.collect_as, "concurrency": step.concurrency}
             shown["steps"] = [inner(step.body)]
         else:
             shown |= {"kind": "steps", "steps": [*map(inner, step.parts())]}
         if step.when is not None:
-            shown["if"] = censor.value(step.when.written)
+            shown["if"] = redactor.value(step.when.written)
         if step.limits is not None:
             limits = msgspec.structs.asdict(step.limits)
-            shown |= {
-                key: float(v) if isinstance(v, float) else v for key, v in limits.items() if v is not None
-            }
+            shown |= {k: float(v) if isinstance(v, float) else v for k, v in limits.items() if v is not None}
         if step.on_error is not None:
             shown["on_error"] = inner(step.on_error)
         return shown
 
-    def _call(self, step: Call, censor: _Censor, trail: tuple[str, ...], depth: int) -> dict[str, Any]:
+    def _call(self, step: Call, redactor: _Redactor, callers: tuple[str, ...], depth: int) -> dict[str, Any]:
         node = self._catalog.nodes[step.node]
-        shown = self._named(node) | {"input": censor.arguments(node.name, step.input.written)}
+        shown = self._node_summary(node) | {"input": redactor.arguments(node.name, step.input.written)}
         if not isinstance(node.body, Sequence):
             return shown | self.graph(node) | ({"calls": self.callees(node)} if node.body.calls else {})
-        if node.name in trail:
+        if node.name in callers:
             return shown | {"cut": "recursion"}
-        if self._count > _MAX_STEPS or depth > _DEEPEST:
+        if self._count > _MAX_STEPS or depth > _MAX_DEPTH:
             return shown | {"cut": "size"}
-        return shown | {"steps": self.pipeline(node, trail, depth + 1)}
+        return shown | {"steps": self.pipeline(node, callers, depth + 1)}

@@ -38,16 +38,16 @@ class Field(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Unfinished:
-    """Text that is still being written. It passes for a string."""
+    """Marks text that is still being streamed. It is accepted wherever a string is."""
 
 
 class _MismatchError(Exception):
-    def __init__(self, wanted: str, value: Any) -> None:
-        self.wanted, self.value, self.inside = wanted, value, ""
+    def __init__(self, expected: str, value: Any) -> None:
+        self.expected, self.value, self.path = expected, value, ""
 
 
 def read_fields(declared: Mapping[str, str | Field], place: Place) -> dict[str, Field]:
-    """Check declarations. A bare string is short for a field of that type."""
+    """Return the declared fields, reporting errors at `place`. A bare string is short for a field's type."""
     fields = {}
     for name, given in declared.items():
         field = Field(type=given) if isinstance(given, str) else given
@@ -72,8 +72,8 @@ def is_field_type(name: Any) -> bool:
     return isinstance(name, str) and name.lstrip("[]") in _TYPES
 
 
-def with_implied(declared: Mapping[str, Field], implied: Mapping[str, Field]) -> dict[str, Field]:
-    """A file may describe an input that its type reads, but cannot loosen it."""
+def merge_implied_inputs(declared: Mapping[str, Field], implied: Mapping[str, Field]) -> dict[str, Field]:
+    """Add the inputs that a node's type reads. The file may describe those, but cannot loosen them."""
     fields = {**declared, **{name: field for name, field in implied.items() if name not in declared}}
     for name in declared.keys() & implied.keys():
         own, needed = declared[name], implied[name]
@@ -95,27 +95,19 @@ def secret_names(fields: Mapping[str, Field]) -> frozenset[str]:
 
 
 def input_checker(node: str, fields: Mapping[str, Field]) -> Callable[[dict[str, Any], bool], dict[str, Any]]:
-    """A function that converts and completes an input in place.
+    """Return a function that converts an input and fills in its defaults in place, or raises InputError.
 
-    Its flag says that templates built the input. There, a list or object given to a string field is printed
-    as it would be inside any longer template.
+    Its second argument says that templates built the input. Then a list or object given to a string field is
+    converted to text, as it would be inside a longer template.
     """
     secrets = secret_names(fields)
-    plan = [
-        (
-            name,
-            field,
-            () if field.enum else _CLASSES.get(_ALIASES.get(field.type, field.type), ()),
-            _checker(field),
-        )
-        for name, field in fields.items()
-    ]
+    plan = [(name, f, () if f.enum else _classes_of(f.type), _checker(f)) for name, f in fields.items()]
 
-    def check(values: dict[str, Any], wired: bool) -> dict[str, Any]:
-        faults = []
-        for name, field, fitting, convert in plan:
+    def check(values: dict[str, Any], from_templates: bool) -> dict[str, Any]:
+        errors = []
+        for name, field, exact_types, convert in plan:
             value = values.get(name)
-            if type(value) in fitting:
+            if type(value) in exact_types:
                 continue
             if value is None:
                 values.pop(name, None)
@@ -124,15 +116,15 @@ def input_checker(node: str, fields: Mapping[str, Field]) -> Callable[[dict[str,
                 elif field.required:
                     hint = did_you_mean(name, values.keys() - fields.keys())
                     typo = f" (there is {hint[15:-1]}; is that a typo?)" if hint.endswith("?") else ""
-                    faults.append(f'input "{name}" is required{typo}')
+                    errors.append(f'input "{name}" is required{typo}')
                 continue
             try:
-                printed = wired and field.type == "string" and isinstance(value, dict | list)
+                printed = from_templates and field.type == "string" and isinstance(value, dict | list)
                 values[name] = convert(to_text(value) if printed else value)
             except _MismatchError as error:
-                faults.append(f'input "{name}{error.inside}": {_explain(error, name in secrets)}')
-        if faults:
-            raise InputError(f"{node}: {'; '.join(faults)}")
+                errors.append(f'input "{name}{error.path}": {_explain(error, name in secrets)}')
+        if errors:
+            raise InputError(f"{node}: {'; '.join(errors)}")
         return values
 
     return check
@@ -152,7 +144,7 @@ def json_schema(field: Field) -> dict[str, Any]:
 
 
 def object_schema(fields: Mapping[str, Field]) -> dict[str, Any]:
-    shown = {name: masked(name, fields) for name in fields}
+    shown = {name: _without_secret_default(name, fields) for name in fields}
     return {
         "type": "object",
         "properties": {name: json_schema(field) for name, field in shown.items()},
@@ -160,8 +152,8 @@ def object_schema(fields: Mapping[str, Field]) -> dict[str, Any]:
     }
 
 
-def masked(name: str, fields: Mapping[str, Field]) -> Field:
-    """The field as it may be shown: without its default, if that is a secret."""
+def _without_secret_default(name: str, fields: Mapping[str, Field]) -> Field:
+    """Return the named field, without its default if that is a secret."""
     field = fields[name]
     if field.default is not None and name in secret_names(fields):
         return msgspec.structs.replace(field, default=None, required=False)
@@ -170,9 +162,13 @@ def masked(name: str, fields: Mapping[str, Field]) -> Field:
 
 def _explain(error: _MismatchError, secret: bool) -> str:
     shown = msgspec.json.encode(error.value).decode()
-    # A value that is cut short could hold the start of a secret, which the mask would not know.
+    # A truncated value could hold the start of a secret, which the mask would not recognize.
     got = f"a value of {len(shown)} characters" if secret or len(shown) > 80 else shown
-    return f"expected {error.wanted}, got {got}"
+    return f"expected {error.expected}, got {got}"
+
+
+def _classes_of(type_name: str) -> tuple[type, ...]:
+    return _CLASSES.get(_ALIASES.get(type_name, type_name), ())
 
 
 def _checker(field: Field) -> Callable[[Any], Any]:
@@ -190,39 +186,39 @@ def _checker(field: Field) -> Callable[[Any], Any]:
 
 def _converter(name: str) -> Callable[[Any], Any]:
     if name.startswith("[]"):
-        element, fitting = _converter(name[2:]), set(_CLASSES.get(_ALIASES.get(name[2:], name[2:]), ()))
+        element, exact_types = _converter(name[2:]), set(_classes_of(name[2:]))
 
         def convert(value: Any) -> list[Any]:
             items: list[Any] = _convert("array", value)
-            if name == "[]any" or fitting.issuperset(map(type, items)):  # a long list must not hold the loop
-                return items
-            return [_at(index, element, item) for index, item in enumerate(items)]
+            if name == "[]any" or exact_types.issuperset(map(type, items)):
+                return items  # a shortcut, so that a long list does not block the event loop
+            return [_convert_at(index, element, item) for index, item in enumerate(items)]
 
         return convert
     if name == "message":
-        return _message
+        return _convert_message
     name = _ALIASES.get(name, name)
     return (lambda value: value) if name == "any" else lambda value: _convert(name, value)
 
 
-def _at(position: str | int, convert: Callable[[Any], Any], value: Any) -> Any:
+def _convert_at(position: str | int, convert: Callable[[Any], Any], value: Any) -> Any:
     try:
         return convert(value)
     except _MismatchError as error:
-        error.inside = (position if isinstance(position, str) else f"[{position}]") + error.inside
+        error.path = (position if isinstance(position, str) else f"[{position}]") + error.path
         raise
 
 
-def _message(value: Any) -> dict[str, Any]:
+def _convert_message(value: Any) -> dict[str, Any]:
     message: dict[str, Any] = _convert("object", value)
     if message.get("role") in ROLES and type(message.get("content")) is str:
         return message
-    _at(".role", _checker(Field(enum=list(ROLES))), message.get("role"))
-    return message | {"content": _at(".content", _converter("string"), message.get("content"))}
+    _convert_at(".role", _checker(Field(enum=list(ROLES))), message.get("role"))
+    return message | {"content": _convert_at(".content", _converter("string"), message.get("content"))}
 
 
 def _convert(name: str, given: Any) -> Any:
-    """`given` as the named type, if nothing is lost on the way."""
+    """Convert `given` to the named type. Raises _MismatchError unless the conversion is lossless."""
     if type(given) in _CLASSES[name]:
         return given
     if name == "string":
@@ -232,11 +228,9 @@ def _convert(name: str, given: Any) -> Any:
             return given
     else:
         try:
-            value = (
-                parse_fenced_json(given.lower() if name == "boolean" else given)
-                if isinstance(given, str)
-                else given
-            )
+            value = given
+            if isinstance(given, str):
+                value = parse_fenced_json(given.lower() if name == "boolean" else given)
         except ValueError:
             value = None
         if name == "integer" and isinstance(value, float) and value.is_integer() and abs(value) < 2**53:

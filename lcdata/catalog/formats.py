@@ -9,6 +9,7 @@ from lcdata.config.durations import Duration
 
 
 def about(text: str) -> Meta:
+    """Return the annotation that describes a key in the JSON Schema."""
     return Meta(description=text)
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from lcdata.catalog.nodes import Catalog, Node, NodeType
-from lcdata.catalog.overlap import Overlaps
+from lcdata.catalog.overlap import OverlapAnalysis
 from lcdata.catalog.references import check_pipeline
-from lcdata.catalog.retries import note_unrepeated_writes
+from lcdata.catalog.retries import warn_unrepeated_writes
 from lcdata.catalog.shapes import Shape, having
 from lcdata.catalog.steps import Call, Map, Step, Switch
 from lcdata.config.documents import Place, Problem
@@ -14,8 +14,8 @@ from lcdata.errors import did_you_mean
 Calls = Mapping[str, Mapping[str, Place]]  # caller -> callee -> where it is named
 
 
-def link(nodes: dict[str, Node], places: dict[str, Place], stray: list[Problem]) -> Catalog:
-    """`places` has every node's file, also those too faulty to be in `nodes`."""
+def link(nodes: dict[str, Node], places: dict[str, Place], skipped: list[Problem]) -> Catalog:
+    """Build the catalog. `places` has every node's file, including those too broken to be in `nodes`."""
     calls: dict[str, dict[str, Place]] = {name: {} for name in nodes}
     for name, node in nodes.items():
         for callee, place in calls_of(node):
@@ -33,12 +33,12 @@ def link(nodes: dict[str, Node], places: dict[str, Place], stray: list[Problem])
         else:
             outputs[name] = check_pipeline(node, body, nodes, outputs)
 
-    certain = {
-        name: dict(_certain(node.body)) if isinstance(node.body, Step) else node.body.always_calls
+    unconditional = {
+        name: dict(_unconditional_calls(node.body)) if isinstance(node.body, Step) else node.body.always_calls
         for name, node in nodes.items()
     }
-    for cycle in _callees_first(certain)[1]:
-        certain[cycle[0]][cycle[1]].error(
+    for cycle in _callees_first(unconditional)[1]:
+        unconditional[cycle[0]][cycle[1]].error(
             f'calls itself without end ({" -> ".join(cycle)}); put the call behind an "if" or a switch'
         )
 
@@ -55,25 +55,25 @@ def link(nodes: dict[str, Node], places: dict[str, Place], stray: list[Problem])
     undeclared = {name: calls[name] for name, node in usable.items() if not node.idempotent}
     writing = writers | {caller for caller, _ in _callers(writers, undeclared)}
     pipelines = {name for name, node in usable.items() if isinstance(node.body, Step)}
-    overlaps = Overlaps(usable, pure)
+    overlaps = OverlapAnalysis(usable, pure)
     for node in usable.values():
         if isinstance(node.body, Step):
             overlaps.mark(node.body)
-            note_unrepeated_writes(node, node.body, writing, pipelines)
-    problems = [*stray, *(problem for place in places.values() for problem in place.problems)]
-    return Catalog(
-        nodes=usable, outputs=outputs, pure=pure, broken=broken, problems=[*dict.fromkeys(problems)]
-    )
+            warn_unrepeated_writes(node, node.body, writing, pipelines)
+    problems = [*skipped, *(problem for place in places.values() for problem in place.problems)]
+    problems = list(dict.fromkeys(problems))
+    return Catalog(nodes=usable, outputs=outputs, pure=pure, broken=broken, problems=problems)
 
 
 def calls_of(node: Node) -> list[tuple[str, Place]]:
+    """Return the name of each node that `node` may call directly, and where its file names it."""
     if isinstance(node.body, NodeType):
         return list(node.body.calls.items())
-    return [(step.node, _named_at(step)) for step in node.body.walk() if isinstance(step, Call)]
+    return [(step.node, _callee_place(step)) for step in node.body.walk() if isinstance(step, Call)]
 
 
 def reachable(catalog: Catalog, node: Node) -> list[Node]:
-    """The node, and every node that a run of it may call."""
+    """Return the node, and every node that a run of it may call."""
     found = {node.name: node}
     for caller in (listed := [node]):
         for name, _ in calls_of(caller):
@@ -82,41 +82,41 @@ def reachable(catalog: Catalog, node: Node) -> list[Node]:
     return listed
 
 
-def _named_at(step: Call) -> Place:
+def _callee_place(step: Call) -> Place:
     return step.place if step.place.path.endswith(".on_error") else step.place / "node"
 
 
-def _certain(step: Step) -> Iterator[tuple[str, Place]]:
-    """The calls that every run of the step makes."""
+def _unconditional_calls(step: Step) -> Iterator[tuple[str, Place]]:
+    """Yield the calls that every run of the step makes."""
     if step.when is not None or isinstance(step, Switch | Map):
         return
     if isinstance(step, Call):
-        yield step.node, _named_at(step)
+        yield step.node, _callee_place(step)
     for part in step.parts():
-        yield from _certain(part)
+        yield from _unconditional_calls(part)
 
 
 def _callees_first(calls: Calls) -> tuple[list[str], list[list[str]]]:
-    """Every caller after its callees, as far as cycles allow; and those cycles."""
+    """Sort the nodes topologically, callees first, and return that order with the cycles found."""
     done: dict[str, None] = {}
     cycles = []
     for start in calls:
-        trail = {} if start in done else {start: iter(calls[start])}
-        while trail:
-            current = next(reversed(trail))
-            callee = next(trail[current], None)
+        stack = {} if start in done else {start: iter(calls[start])}
+        while stack:
+            current = next(reversed(stack))
+            callee = next(stack[current], None)
             if callee is None:
-                done[trail.popitem()[0]] = None
-            elif callee in trail:
-                names = list(trail)
+                done[stack.popitem()[0]] = None
+            elif callee in stack:
+                names = list(stack)
                 cycles.append([current, *names[names.index(callee) :]])
             elif callee in calls and callee not in done:
-                trail[callee] = iter(calls[callee])
+                stack[callee] = iter(calls[callee])
     return list(done), cycles
 
 
 def _callers(names: Iterable[str], calls: Calls) -> Iterator[tuple[str, str]]:
-    """Each other node that calls one of `names`, directly or not, with the callee that leads there."""
+    """Yield each other node that calls one of `names`, directly or not, with the callee that leads there."""
     callers: dict[str, list[str]] = {}
     for caller, callees in calls.items():
         for callee in callees:

@@ -9,7 +9,7 @@ from typing import Any
 
 from lcdata._core.faults import describe
 from lcdata._core.scopes import FaultBarrier
-from lcdata.catalog.fields import Field, input_checker, read_fields, secret_names, with_implied
+from lcdata.catalog.fields import Field, input_checker, merge_implied_inputs, read_fields, secret_names
 from lcdata.catalog.formats import CommonKeys, NodeKeys, PipelineKeys
 from lcdata.catalog.linking import link
 from lcdata.catalog.nodes import Catalog, Node, NodeType
@@ -27,12 +27,12 @@ NODE_NAME = re.compile(r"\w[\w.-]{0,99}")
 def load_catalog(
     root: Path, types: NodeTypes, only: str | None = None, instead: Mapping[str, Path | None] = {}
 ) -> Catalog:
-    """Every node under `root`, or `only` one. A faulty one is recorded in the catalog; it does not raise.
+    """Load every node under `root`, or `only` one. A broken node is recorded in the catalog, not raised.
 
-    `instead` gives other folders for some nodes, or None to leave one out.
+    `instead` maps a node to another folder, or to None to omit it. Raises ConfigError for an unreadable root.
     """
     nodes, places = {}, {}
-    stray: list[Problem] = []
+    skipped: list[Problem] = []
     try:
         entries = sorted(root.iterdir()) if root.exists() else []
     except OSError as error:
@@ -45,43 +45,43 @@ def load_catalog(
         try:
             if not entry.is_dir():
                 if entry.suffix == ".json" and name != "env.json":
-                    home = Path(entry.stem, name)
-                    Place(str(entry), stray).warn(f"is not loaded; a node's file goes in a folder, as {home}")
+                    path = Path(entry.stem, name)
+                    Place(str(entry), skipped).warn(
+                        f"is not loaded; a node's file goes in a folder, as {path}"
+                    )
                 continue
             found = file.is_file()
-            if not found and not (
-                others := sorted(other.name for other in entry.glob("*.[jJ][sS][oO][nN]*"))
-            ):
-                Place(str(entry), stray).warn(f"is not loaded, because it has no {file.name}")
+            others = [] if found else sorted(other.name for other in entry.glob("*.[jJ][sS][oO][nN]*"))
+            if not found and not others:
+                Place(str(entry), skipped).warn(f"is not loaded, because it has no {file.name}")
                 continue
         except OSError as error:
-            Place(str(entry), stray).error(f"cannot read the folder: {error.strerror}")
+            Place(str(entry), skipped).error(f"cannot read the folder: {error.strerror}")
             continue
         places[name] = place
         if not NODE_NAME.fullmatch(name):
-            place.error(
-                'a node\'s name has only letters, digits, "_", "-" and "."; rename its folder and file'
-            )
+            allowed = 'letters, digits, "_", "-" and "."'
+            place.error(f"a node's name has only {allowed}; rename its folder and file")
         elif not found:
             place.error(f"the file is missing; it is named after its folder, so rename {others[0]}")
         elif (raw := read_json(file, place)) is not None and (node := compile_node(raw, entry, place, types)):
             nodes[name] = node
-    return _link_sound(nodes, places, stray)
+    return _link_isolated(nodes, places, skipped)
 
 
-def _link_sound(nodes: dict[str, Node], places: dict[str, Place], stray: list[Problem]) -> Catalog:
+def _link_isolated(nodes: dict[str, Node], places: dict[str, Place], skipped: list[Problem]) -> Catalog:
     """Link the nodes. If that raises, find the nodes whose types raise, and link the others."""
     try:
-        return link(nodes, places, stray)
+        return link(nodes, places, skipped)
     except (Exception, SystemExit):
-        sound = {name: node for name, node in nodes.items() if _links(node, nodes, places[name])}
-        if len(sound) == len(nodes):
+        linkable = {name: node for name, node in nodes.items() if _try_link(node, nodes, places[name])}
+        if len(linkable) == len(nodes):
             raise
-    return link(sound, places, stray)
+    return link(linkable, places, skipped)
 
 
-def _links(node: Node, nodes: dict[str, Node], place: Place) -> bool:
-    with _breaking_on_fault(node.name, place):
+def _try_link(node: Node, nodes: dict[str, Node], place: Place) -> bool:
+    with _report_exceptions(node.name, place):
         if isinstance(node.body, NodeType):
             node.body.link(nodes)
         return True
@@ -89,7 +89,7 @@ def _links(node: Node, nodes: dict[str, Node], place: Place) -> bool:
 
 
 @contextmanager
-def _breaking_on_fault(name: str, place: Place) -> Iterator[None]:
+def _report_exceptions(name: str, place: Place) -> Iterator[None]:
     """Turn an exception in the block into an error of the node at `place`."""
     with FaultBarrier("load", node=name) as barrier:
         try:
@@ -104,7 +104,7 @@ def _breaking_on_fault(name: str, place: Place) -> Iterator[None]:
 
 def compile_node(raw: dict[str, Any], folder: Path, place: Place, types: NodeTypes) -> Node | None:
     """Compile one node's JSON. What is wrong with it is reported at `place`, even if its type raises."""
-    with _breaking_on_fault(folder.name, place):
+    with _report_exceptions(folder.name, place):
         return _compile(raw, folder, place, types)
     return None
 
@@ -115,8 +115,8 @@ def _compile(raw: dict[str, Any], folder: Path, place: Place, types: NodeTypes) 
     name, kind = folder.name, raw.get("type")
     if kind != "pipeline" and (not isinstance(kind, str) or kind not in types):
         kinds = [*types, "pipeline"]
-        fault = '"type" is required' if kind is None else f'unknown node type "{kind}"'
-        (place if kind is None else place / "type").error(fault + did_you_mean(str(kind or ""), kinds))
+        message = '"type" is required' if kind is None else f'unknown node type "{kind}"'
+        (place if kind is None else place / "type").error(message + did_you_mean(str(kind or ""), kinds))
         return None
     try:
         keys: CommonKeys = read_struct(raw, PipelineKeys if kind == "pipeline" else types[kind].Keys, place)
@@ -134,14 +134,14 @@ def _compile(raw: dict[str, Any], folder: Path, place: Place, types: NodeTypes) 
         implied = types[kind].inputs
         readable = {**implied, **inputs} if inputs else {}
         body = types[kind](keys, Source(name, folder, place, readable, outputs, files_read))
-        inputs = with_implied(inputs, body.inputs)
+        inputs = merge_implied_inputs(inputs, body.inputs)
     else:
         assert isinstance(keys, PipelineKeys)
         body = compile_pipeline(keys, place)
     return Node(
         name=name,
         type=kind,
-        description=keys.description or getattr(body, "description", ""),
+        description=keys.description or (body.description if isinstance(body, NodeType) else ""),
         folder=folder,
         written=raw,
         files_read=files_read,

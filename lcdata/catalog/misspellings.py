@@ -11,7 +11,7 @@ _MAX_CHECKED = 20
 
 
 def misspelt_inputs(node: Node, input: Mapping[str, Any]) -> list[str]:
-    """A warning for each undeclared input that is close to a declared one which the caller left out.
+    """Return a warning for each undeclared input that resembles a declared one which the caller left out.
 
     A node may read inputs that it does not declare, so these are not errors.
     """
@@ -19,13 +19,13 @@ def misspelt_inputs(node: Node, input: Mapping[str, Any]) -> list[str]:
     if not unknown:
         return []
     # Defaults have been filled in by now.
-    omitted = {_folded(name): name for name, field in node.inputs.items() if input.get(name) == field.default}
+    omitted = {_normalized(name): name for name, f in node.inputs.items() if input.get(name) == f.default}
     return [
         f'"{node.name}" has no input "{name:.100}"; did you mean "{omitted[near[0]]}"?'
         for name in unknown
-        if (near := get_close_matches(_folded(name[:100]), omitted, n=1, cutoff=0.75))
+        if (near := get_close_matches(_normalized(name[:100]), omitted, n=1, cutoff=0.75))
     ]
 
 
-def _folded(name: str) -> str:
+def _normalized(name: str) -> str:
     return name.lower().replace("-", "").replace("_", "").replace(" ", "")

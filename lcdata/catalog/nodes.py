@@ -21,44 +21,45 @@ Effect = Literal["pure", "idempotent", "write"]
 class NodeType:
     """A subclass is a node type, and an instance is one node of that type, checked and compiled.
 
-    `__init__` reports faults through `source` and does not raise, so that all are found at once.
+    `__init__` reports problems through `source` and does not raise, so that all are found at once.
     """
 
     Keys: ClassVar[type[NodeKeys]]
     example: ClassVar[Mapping[str, Any]] = {}  # what `lcdata init NAME TYPE` writes
 
+    description = ""  # used if the file has none
     inputs: Mapping[str, Field] = {}  # read even if the file does not declare them
     outputs: Mapping[str, Shape | Field | str] = {}
-    open_outputs = False  # it may give outputs that nobody declared
+    open_outputs = False  # it may return outputs that are not declared
     calls: Mapping[str, Place] = {}  # nodes that it may call, and where the file names them
     always_calls: Mapping[str, Place] = {}  # those of them that every run calls
 
     # A type that declares neither of these is a write, which the engine never repeats once it has finished.
-    pure = False  # no side effect, so it may start early and be thrown away
-    idempotent = False  # doing it twice does no harm
+    pure = False  # no side effect, so it may start early and be discarded
+    idempotent = False  # running it twice does no harm
     marks_writes = False  # its write begins at `Context.write_sent`, and not at the start of `execute`
     resends_on_retry = False  # `retry_count` in the node's own file permits sending its write again
 
-    live_output = False  # it publishes text while it writes
-    live_input = ""  # the input that it can read while that is being written
+    live_output = False  # it streams its text output
+    live_input = ""  # the input that it can read while an earlier step still streams it
     instant = False  # `execute` never waits, so there is nothing in it to cancel
 
     def __init__(self, keys: Any, source: Source) -> None:
         raise NotImplementedError
 
     def link(self, nodes: "Mapping[str, Node]") -> None:
-        """Check against the nodes that it calls. A faulty one is not among `nodes`."""
+        """Check this node against the nodes that it calls. Broken nodes are not among `nodes`."""
 
     def outline(self) -> dict[str, Any] | None:
-        """If it is a graph: its `entry`, `members` and `edges`, for drawing."""
+        """Return the `entry`, `members` and `edges` for drawing the node, or None if it is not a graph."""
         return None
 
     async def needs(self, services: Any, env: Environment) -> list[Need]:
-        """The keys, extras, models and programs that it lacks."""
+        """Return the keys, extras, models and programs that the node needs and lacks."""
         return []
 
     async def warm(self, services: Any, env: Environment) -> None:
-        """If it needs nothing: load its model or open its connection. Raises `StepError` if that fails."""
+        """Load the model or open the connection, once `needs` is empty. Raises `StepError` on failure."""
 
     async def execute(self, context: Any, input: dict[str, Any]) -> dict[str, Any]:
         """Do the node's work. `context` is the engine's `Context`."""
@@ -78,25 +79,26 @@ class Node(Struct, frozen=True, kw_only=True, eq=False):
     secret_inputs: frozenset[str]
     secret_outputs: frozenset[str]
     limits: Limits | None
-    idempotent: bool  # the file says so, which also covers the nodes that it calls
+    idempotent: bool  # declared in the file; it also covers the nodes that this one calls
     body: Sequence | NodeType
 
     @property
     def effect(self) -> Effect:
-        """What a call of the node does by itself, apart from the nodes that it calls."""
+        """The side effect of the node itself, apart from the nodes that it calls."""
         if isinstance(self.body, Sequence) or self.body.pure:
             return "pure"
         return "idempotent" if self.idempotent or self.body.idempotent else "write"
 
 
 class Catalog(Struct, frozen=True, kw_only=True, eq=False):
-    nodes: dict[str, Node]  # the usable ones; all that they call is here too
+    nodes: dict[str, Node]  # the usable nodes; every node that they call is here too
     outputs: dict[str, Shape]
     pure: frozenset[str]
     broken: dict[str, list[Problem]]
     problems: list[Problem]  # errors and warnings
 
     def node(self, name: str) -> Node:
+        """Return a usable node. Raises BrokenNodeError or NotFoundError."""
         if name in self.nodes:
             return self.nodes[name]
         if name in self.broken:

@@ -33,7 +33,7 @@ _KINDS = {
     "map": set(),
     "steps": {"output"},
 }
-_COMPANIONS = sorted(set().union(*_KINDS.values()))
+_KIND_KEYS = sorted(set().union(*_KINDS.values()))
 _NAME = re.compile(r"[\w-]{1,100}")
 _INFIX = re.compile(r"\}\}\s*(==|!=|>|<|&&|\|\|)|(==|!=|[<>]=?)\s*\{\{")
 
@@ -55,7 +55,7 @@ def compile_pipeline(keys: PipelineKeys, place: Place) -> Sequence:
 
 
 def _has_templates(output: dict[str, Any] | None) -> bool:
-    """A pipeline's `output` may instead declare fields, as any other node's does."""
+    """Return whether a pipeline's `output` holds templates, rather than field declarations."""
     return not all(
         isinstance(value, dict)
         and value.keys() <= {*Field.__struct_fields__}
@@ -98,7 +98,7 @@ def _step(keys: StepKeys, id: str, place: Place, outer: Limits | None = None) ->
     if len(kinds) > 1:
         place.error(f'has both "{kinds[0]}" and "{kinds[1]}"; make them two steps')
     elif kinds:
-        for key in _COMPANIONS:
+        for key in _KIND_KEYS:
             if getattr(keys, key) is not None and key not in _KINDS[kinds[0]]:
                 (place / key).error(f'"{key}" does not go with "{kinds[0]}"')
     elif place.clean:

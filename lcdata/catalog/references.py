@@ -22,11 +22,12 @@ _LITERALS = {bool: "boolean", int: "integer", float: "number", list: "array"}
 def check_pipeline(
     node: Node, body: Sequence, nodes: Mapping[str, Node], outputs: Mapping[str, Shape]
 ) -> Shape:
-    """Report the pipeline's faults, and return the shape of its output."""
-    return _Flow(nodes, outputs, _names([body])).gives(body, {"input": having(node.inputs, open=True)})
+    """Report the pipeline's problems, and return the shape of its output."""
+    scope = {"input": having(node.inputs, open=True)}
+    return _DataFlow(nodes, outputs, _defined_names([body])).output_shape(body, scope)
 
 
-class _Flow:
+class _DataFlow:
     def __init__(self, nodes: Mapping[str, Node], outputs: Mapping[str, Shape], ids: set[str]) -> None:
         self.nodes, self.outputs, self.ids = nodes, outputs, ids
         self.quiet = False
@@ -39,17 +40,17 @@ class _Flow:
     def step(self, step: Step, scope: Shapes) -> Shape:
         self.read(step.when, scope)
         if step.on_error is None:
-            return self.gives(step, scope)
+            return self.output_shape(step, scope)
         handled = self.call(step.on_error, scope, supplied=("error", "step_id"))
-        return either([self.gives(step, scope), handled])
+        return either([self.output_shape(step, scope), handled])
 
-    def gives(self, step: Step, scope: Shapes) -> Shape:
-        """The shape of the step's output. What it exports is added to `scope`."""
+    def output_shape(self, step: Step, scope: Shapes) -> Shape:
+        """Return the shape of the step's output, and add the names that it exports to `scope`."""
         match step:
             case Call():
                 return self.call(step, scope)
             case Sequence():
-                inner = _child(scope)
+                inner = _child_scope(scope)
                 self.sequence(step.steps, inner, set(scope))
                 if step.output is not None:
                     return self.read(step.output, inner)
@@ -58,12 +59,12 @@ class _Flow:
                 return inner[step.steps[-1].id] if step.steps else ANY
             case Switch():
                 self.read(step.selector, scope)
-                return either(self.side_by_side(step, scope))
+                return either(self.branch_shapes(step, scope))
             case Branches():
                 taken: set[str] = set()
                 for branch in step.branches:
-                    self.claim([branch.id], taken, branch.place)
-                shapes = self.side_by_side(step, scope)
+                    self.define_names([branch.id], taken, branch.place)
+                shapes = self.branch_shapes(step, scope)
                 if isinstance(step, Race):
                     return either(shapes)
                 return having({branch.id: shape for branch, shape in zip(step.branches, shapes, strict=True)})
@@ -78,12 +79,12 @@ class _Flow:
             names = exports(step)
             # Cases and race branches exclude each other, and a loop checks its own steps.
             names = list(dict.fromkeys(names)) if isinstance(step, Switch | Race | Loop) else names
-            self.claim([step.id, *names], taken, step.place)
+            self.define_names([step.id, *names], taken, step.place)
             scope[step.id] = self.step(step, scope)
 
-    def side_by_side(self, group: Switch | Branches, scope: Shapes) -> list[Shape]:
-        """No branch sees what another exports, but later steps see all of it."""
-        scopes, shapes, outer = [_child(scope) for _ in group.parts()], [], self.enclosing
+    def branch_shapes(self, group: Switch | Branches, scope: Shapes) -> list[Shape]:
+        """Return each branch's shape. Its exports are visible to later steps, but not to other branches."""
+        scopes, shapes, outer = [_child_scope(scope) for _ in group.parts()], [], self.enclosing
         for step, inner in zip(group.parts(), scopes, strict=True):
             self.enclosing = [*outer, (group, step)] if isinstance(group, Branches) else outer
             shapes.append(self.step(step, inner))
@@ -93,10 +94,10 @@ class _Flow:
         return shapes
 
     def loop(self, step: Loop, scope: Shapes) -> Shape:
-        inner = _child(scope)
+        inner = _child_scope(scope)
         inner.update(dict.fromkeys(step.names, ANY), **({"loop": _COUNTER} if step.counts else {}))
         if not self.quiet:
-            # A first, silent pass finds what each step gives, because any of them may be read from any other.
+            # A first, silent pass finds each step's shape, because any step may read any other.
             self.quiet = True
             self.sequence(step.steps, inner, set())
             self.quiet = False
@@ -109,13 +110,13 @@ class _Flow:
         self.read(step.over, scope)
         if step.name in scope and step.name in self.ids:
             self.error(step.place / "map" / "as", f'"{step.name}" is already the id of a step')
-        inner = _child(scope)
+        inner = _child_scope(scope)
         inner.update({"loop": _COUNTER} if step.counts else {}, **{step.name: ANY})
         self.step(step.body, inner)
         scope.update(dict.fromkeys(exports(step), typed("array")))
         return typed("array") if step.collect_as == step.id else _MAP_OUTPUT
 
-    def claim(self, names: list[str], taken: set[str], place: Place) -> None:
+    def define_names(self, names: list[str], taken: set[str], place: Place) -> None:
         for name in names:
             if name in taken and name not in ("", "input"):
                 self.error(place, f'the id "{name}" is used twice; rename one')
@@ -136,7 +137,7 @@ class _Flow:
             if not reference or (name := reference[0]) in scope:
                 follow(reference, scope, place)
             elif name in self.ids:
-                place.error(self.why_unreadable(reference))
+                place.error(self.explain_out_of_scope(reference))
             else:
                 known = [*scope, *(f"input.{field}" for field in scope["input"].members or ())]
                 place.error(f'there is no step "{name}"{did_you_mean(name, known)}')
@@ -147,12 +148,12 @@ class _Flow:
             return ANY if one_action else typed("string")
         return typed(_LITERALS.get(type(value.written), "any"))
 
-    def why_unreadable(self, reference: Reference) -> str:
+    def explain_out_of_scope(self, reference: Reference) -> str:
         """Explain a reference to a step that exists in the pipeline but is not in scope."""
         name = reference[0]
         for group, branch in reversed(self.enclosing):
             wanted = reference[1] if name == group.id and len(reference) > 1 else name
-            if wanted in _names(group.branches) - _names([branch]):
+            if wanted in _defined_names(group.branches) - _defined_names([branch]):
                 return (
                     f'step "{wanted}" has not run yet: a branch cannot read its sibling, because they run at '
                     f'the same time; put both in one branch\'s "steps", or move this step after "{group.id}"'
@@ -165,12 +166,12 @@ class _Flow:
         )
 
 
-def _names(steps: list[Step]) -> set[str]:
+def _defined_names(steps: list[Step]) -> set[str]:
     """Return every name that these steps, or steps inside them, define."""
     return {name for step in steps for inner in step.walk() for name in (inner.id, *exports(inner))}
 
 
-def _child(scope: Shapes) -> ChainMap[str, Shape]:
+def _child_scope(scope: Shapes) -> ChainMap[str, Shape]:
     return scope.new_child() if isinstance(scope, ChainMap) else ChainMap({}, scope)
 
 

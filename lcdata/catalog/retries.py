@@ -7,18 +7,18 @@ from lcdata.catalog.steps import Call, Limits, Step, Switch
 from lcdata.config.documents import Place
 
 
-def note_unrepeated_writes(node: Node, body: Step, writing: Set[str], pipelines: Set[str]) -> None:
+def warn_unrepeated_writes(node: Node, body: Step, writing: Set[str], pipelines: Set[str]) -> None:
     """Warn at each `retry_count` that covers a call of one of the `writing` nodes."""
     if not node.idempotent:
-        _note(node.limits, body.parts(), body.place, writing)
+        _warn(node.limits, body.parts(), body.place, writing)
     for step in body.walk():
         if isinstance(step, Call):
-            _note(step.limits, [step] * (step.node in pipelines), step.place, writing, handlers=False)
+            _warn(step.limits, [step] * (step.node in pipelines), step.place, writing, handlers=False)
         elif not isinstance(step, Switch):  # its cases carry its limits
-            _note(step.limits, step.parts(), step.place, writing)
+            _warn(step.limits, step.parts(), step.place, writing)
 
 
-def _note(
+def _warn(
     limits: Limits | None, steps: list[Step], place: Place, writing: Set[str], handlers: bool = True
 ) -> None:
     if limits is None or not limits.retry_count:

@@ -31,6 +31,7 @@ def typed(name: str) -> Shape:
 
 
 def having(members: Mapping[str, Shape | Field | str], open: bool = False) -> Shape:
+    """Return the shape of an object with these members. If `open`, it may have others too."""
     shapes = {
         name: typed(given) if isinstance(given, str) else Shape(given) if isinstance(given, Field) else given
         for name, given in members.items()
@@ -39,7 +40,7 @@ def having(members: Mapping[str, Shape | Field | str], open: bool = False) -> Sh
 
 
 def either(options: Iterable[Shape]) -> Shape:
-    """The shape of a value that is one of several."""
+    """Return the shape of a value that may have any of these shapes."""
     shapes = list({id(shape): shape for shape in options}.values())
     if len(shapes) == 1:
         return shapes[0]
@@ -54,7 +55,7 @@ def either(options: Iterable[Shape]) -> Shape:
 
 
 def follow(reference: Reference, scope: Mapping[str, Shape], place: Place | None = None) -> Shape:
-    """The shape at a reference whose first name is in `scope`. A dead end is reported to `place`."""
+    """Return the shape at a reference that starts in `scope`. An invalid field is reported at `place`."""
     shape = scope.get(reference[0], ANY) if reference else ANY
     for depth, name in enumerate(reference[1:], 1):
         if shape.members is not None and name in shape.members:

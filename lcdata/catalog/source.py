@@ -21,7 +21,7 @@ class Source(Struct, frozen=True):
     place: Place
     inputs: dict[str, Field]
     outputs: dict[str, Field]
-    files_read: dict[Path, bytes] = {}  # by `text`, as they were at that moment
+    files_read: dict[Path, bytes] = {}  # the contents of the files that `text` has read
 
     def template(self, text: str, place: Place, escape: Escape = "none", file: str = "") -> Template:
         """Compile a template over `.input`. `file` names where the text is from; `.j2` means Jinja."""
@@ -51,7 +51,7 @@ class Source(Struct, frozen=True):
                 follow(reference, scope, place)
 
     def text(self, inline: str | None, file: str, key: str) -> tuple[str, Place]:
-        """The text under `key`, or in the file under `key_file`, and the place to blame for it."""
+        """Return the text under `key`, or in the file under `<key>_file`, and the place for its errors."""
         if not file:
             return inline or "", self.place / key
         place = self.place / f"{key}_file"

@@ -1,15 +1,12 @@
 """Compiled pipeline steps. Nothing changes them once their catalog is built."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import Any
 
 from msgspec import Struct
 
 from lcdata.catalog.values import Reference, Value
 from lcdata.config.documents import Place
-
-if TYPE_CHECKING:
-    from lcdata.catalog.nodes import Node
 
 
 class Limits(Struct, frozen=True):
@@ -19,7 +16,7 @@ class Limits(Struct, frozen=True):
 
 
 def combine(first: Limits | None, second: Limits | None) -> Limits | None:
-    """Both timeouts hold; for retries, `first` decides."""
+    """Merge two sets of limits: the shorter timeout applies, and the retry settings of `first` win."""
     if first is None or second is None:
         return first or second
     return Limits(
@@ -36,15 +33,15 @@ class Step(Struct, kw_only=True, eq=False):
     when: Value | None = None
     on_error: "Call | None" = None
     overlap: bool = True
-    # The text of the step before that this step may start on. Set when the catalog is linked.
+    # The previous step's streamed text that this step may start on. Set when the catalog is linked.
     live_source: Reference | None = None
 
     def parts(self) -> "list[Step]":
-        """The steps directly inside this one, without its handler."""
+        """Return the steps directly inside this one, without its error handler."""
         return []
 
     def values(self) -> list[Value | None]:
-        """This step's own templates, without its condition."""
+        """Return this step's own templates, without its condition."""
         return []
 
     def walk(self) -> "Iterator[Step]":
@@ -61,14 +58,14 @@ class Step(Struct, kw_only=True, eq=False):
 class Call(Step, kw_only=True):
     node: str
     input: Value
-    inline: "Node | None" = None  # a node that is part of its caller's file, and so in no catalog
+    inline: Any = None  # the `Node` to run in place of the catalog's; untyped, as nodes import this module
 
     def values(self) -> list[Value | None]:
         return [self.input]
 
 
 class Sequence(Step, kw_only=True):
-    """A pipeline's steps, or a step's own. Without `output` it gives all outputs by id, or the last one."""
+    """Steps that run in order. Without `output`, the result is all outputs by id, or the last step's."""
 
     steps: list[Step]
     output: Value | None = None
@@ -103,11 +100,11 @@ class Branches(Step, kw_only=True):
 
 
 class Parallel(Branches):
-    pass
+    """Branches that run at the same time, and must all succeed."""
 
 
 class Race(Branches):
-    pass
+    """Branches that run at the same time, of which the first to succeed wins."""
 
 
 class Loop(Step, kw_only=True):
@@ -140,7 +137,7 @@ class Map(Step, kw_only=True):
 
 
 def exports(step: Step) -> list[str]:
-    """The names besides its id that a step leaves for later steps."""
+    """Return the names, besides its id, that a step makes visible to later steps."""
     if isinstance(step, Loop):
         return list(step.names)
     if isinstance(step, Map):

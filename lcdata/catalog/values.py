@@ -22,13 +22,12 @@ class Value(Struct, frozen=True):
     renders: bool = True  # False if it only gathers references and constants, which takes no time
 
     def touches(self, prefixes: Iterable[Reference]) -> bool:
-        return any(
-            read[: len(prefix)] == prefix[: len(read)] for prefix in prefixes for read, _ in self.reads
-        )
+        """Return whether the value reads a path at, above or below one of the prefixes."""
+        return any(read[: len(p)] == p[: len(read)] for p in prefixes for read, _ in self.reads)
 
 
 def checked_template(text: str, place: Place, escape: Escape = "none") -> Template:
-    """The compiled template; or, with the fault reported, an empty one."""
+    """Compile a template. If it is invalid, report that at `place` and return an empty one."""
     try:
         return compile_template(text, escape)
     except TemplateError as error:
@@ -44,19 +43,21 @@ def compile_value(written: Any, place: Place) -> Value:
         return Value(written, template.value, reads, template.reference, renders=renders)
     if isinstance(written, list):
         items = [compile_value(item, place / index) for index, item in enumerate(written)]
-        return Value(written, lambda scope: [item.get(scope) for item in items], _reads(items))
+        return Value(written, lambda scope: [item.get(scope) for item in items], _all_reads(items))
     if isinstance(written, dict):
         members = {key: compile_value(item, place / key) for key, item in written.items()}
         renders = any(member.renders for member in members.values())
-        return Value(written, _object(members), _reads(members.values()), members=members, renders=renders)
+        return Value(
+            written, _object_builder(members), _all_reads(members.values()), members=members, renders=renders
+        )
     return Value(written, lambda scope: written, renders=False)
 
 
-def _reads(values: Iterable[Value]) -> tuple[tuple[Reference, Place], ...]:
+def _all_reads(values: Iterable[Value]) -> tuple[tuple[Reference, Place], ...]:
     return tuple(read for value in values for read in value.reads)
 
 
-def _object(members: dict[str, Value]) -> Callable[[Scope], dict[str, Any]]:
+def _object_builder(members: dict[str, Value]) -> Callable[[Scope], dict[str, Any]]:
     getters = [(key, member.get) for key, member in members.items()]
 
     def build(scope: Scope) -> dict[str, Any]:

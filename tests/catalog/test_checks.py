@@ -128,7 +128,7 @@ def test_a_mistake_is_reported_once_with_its_place_and_fix(tmp_path, node, expec
         pipeline(call("my-step", "echo"), reads('{{index . "my-step" "result"}}')),
     ],
 )
-def test_these_are_fine(tmp_path, node):
+def test_valid_nodes_report_no_problems(tmp_path, node):
     assert problems(tmp_path, node, chat={"type": "llm"}) == []
 
 

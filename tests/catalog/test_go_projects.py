@@ -5,7 +5,7 @@ import json
 from tests.projects import call, opened, pipeline
 
 
-async def test_its_files_load_and_run(tmp_path, no_real_credentials):
+async def test_node_files_of_the_go_implementation_load_and_run(tmp_path, no_real_credentials):
     keys = dict.fromkeys(
         ("whisperCppBin", "whisperCppModel", "piperBin", "springgEndpoint", "springgKey"), "x"
     )
