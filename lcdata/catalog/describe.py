@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 
 from lcdata._core.masking import MASK, Mask
-from lcdata.catalog.fields import object_schema, secret_names
-from lcdata.catalog.nodes import Catalog, Field, Node
+from lcdata.catalog.fields import Field, object_schema, secret_names
+from lcdata.catalog.nodes import Catalog, Node
 from lcdata.catalog.steps import Branches, Call, Loop, Map, Race, Sequence, Step, Switch
 from lcdata.config.credentials import passwords_in
 

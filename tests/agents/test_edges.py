@@ -87,7 +87,7 @@ async def test_only_a_validated_result_is_forwarded(tmp_path, autojump_clock):
 
 
 @pytest.mark.parametrize(
-    ("valid", "turns", "code"), [(False, 4, "rejected"), ("yes", 2, "structured_output")]
+    ("valid", "activations", "code"), [(False, 4, "rejected"), ("yes", 2, "structured_output")]
 )
 async def test_a_result_that_never_passes_fails(tmp_path, valid, activations, code):
     members = worker("w"), validator("v", valid), worker("next")
