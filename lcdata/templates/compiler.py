@@ -12,8 +12,8 @@ from typing import Any
 from lcdata._core.offload import ITEM_COST, charge
 from lcdata.templates import tree
 from lcdata.templates.budget import TOO_MUCH_WORK, Budget
+from lcdata.templates.errors import FAULTS, Place, explain
 from lcdata.templates.escaping import BLOCK, ESCAPERS, VALUE, Escape, Escaper, has_fixed_host
-from lcdata.templates.faults import FAULTS, Place, explain
 from lcdata.templates.functions import FUNCTIONS, SELECTORS
 from lcdata.templates.parser import parse
 from lcdata.templates.printing import MAX_CHARACTERS, TOO_MUCH_TEXT, JsonText, describe

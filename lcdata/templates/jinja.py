@@ -14,8 +14,8 @@ from lcdata.config.documents import decode_json
 from lcdata.errors import TemplateError, did_you_mean
 from lcdata.templates.budget import Budget, bounded
 from lcdata.templates.compiler import path_reader
+from lcdata.templates.errors import Place, explain, require_unicode
 from lcdata.templates.escaping import BLOCK, ESCAPERS, Escape, has_fixed_host
-from lcdata.templates.faults import Place, explain, require_unicode
 from lcdata.templates.printing import in_pieces, to_json, to_text
 from lcdata.templates.sandbox import BUDGET, Sandbox, defined, weigh
 from lcdata.templates.template import Data, Path, Template

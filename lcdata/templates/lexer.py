@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from lcdata.templates.budget import bounded
-from lcdata.templates.faults import FAULTS, Place, require_unicode
+from lcdata.templates.errors import FAULTS, Place, require_unicode
 
 
 class Token(NamedTuple):

@@ -2,7 +2,7 @@
 
 from lcdata.errors import TemplateError, did_you_mean
 from lcdata.templates import tree
-from lcdata.templates.faults import Place
+from lcdata.templates.errors import Place
 from lcdata.templates.functions import ARITY, SUBJECT_FIRST
 from lcdata.templates.lexer import Token, tokenize
 from lcdata.templates.template import Path

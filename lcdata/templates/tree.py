@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from lcdata.templates.faults import Place
+from lcdata.templates.errors import Place
 from lcdata.templates.template import Path
 
 
