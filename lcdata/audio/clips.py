@@ -1,4 +1,4 @@
-"""Where generated audio is kept, and what its `audio_url` is."""
+"""Stores generated audio clips, each under an `audio_url`."""
 
 import tempfile
 from typing import Protocol
@@ -8,10 +8,10 @@ import trio
 
 class ClipStore(Protocol):
     async def save(self, wav: bytes) -> str:
-        """Keep the audio, and return its `audio_url`."""
+        """Store the audio, and return its `audio_url`."""
 
     async def load(self, url: str) -> bytes | None:
-        """The audio behind a URL that `save` gave out, or None for any other URL."""
+        """Return the audio for a URL that `save` returned, or None for any other URL."""
 
 
 class TemporaryClipStore:

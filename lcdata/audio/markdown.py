@@ -16,7 +16,7 @@ _FENCE = r"(?:`{3,}+[^`\n]*+(?!`)|~{3,}.*)"
 SPAN = rf"{_TAG}(?:>|\Z)|</?\Z|\[{_LABEL}(?:\Z|\](?:{_TARGET}(?:\)|\Z))?)|`++[^`\n]*+(?:`+|\Z)"
 # The start of a line that stands alone: a blank, heading, list item, quote, table row, fence or rule.
 BLOCK = re.compile(rf"[ \t\r]*+(?:{_BULLET}*\d{{1,3}}[.)][ \t]|{_BULLET}|(?=[|\n]|```|~~~|[-*_=]{{3,}}\s))")
-# The start of a line that is too short to tell.
+# The start of a line that is still too short to classify.
 MAYBE_BLOCK = re.compile(rf"[ \t\r]*+(?:[-#*+•=_`~ \t]*+|{_BULLET}*\d{{1,3}}[.)]?)\Z")
 
 _LINE_MARKS = re.compile(rf"{_BULLET}*+{_FENCE}?")
@@ -37,17 +37,17 @@ _TAGS = re.compile(f"{_TAG}>")
 _PRONOUNCEABLE = re.compile(r"[^\W_]")
 
 
-def spoken(text: str, starts_line: bool = True) -> str:
-    """What to say for `text`; empty if it has nothing to pronounce."""
+def spoken_text(text: str, starts_line: bool = True) -> str:
+    """Return `text` without its markdown, or "" if it has nothing to pronounce."""
     if starts_line:
         text = _LINE_MARKS.sub("", text, count=1)
-    text = " ".join(_INLINE.sub(_words, " ".join(text.split()).strip("| ")).split())
+    text = " ".join(_INLINE.sub(_replace_inline, " ".join(text.split()).strip("| ")).split())
     return text if _PRONOUNCEABLE.search(_TAGS.sub("", text)) else ""
 
 
-def _words(match: re.Match[str]) -> str:
+def _replace_inline(match: re.Match[str]) -> str:
     if match["label"]:
-        return _INLINE.sub(_words, match["label"])
+        return _INLINE.sub(_replace_inline, match["label"])
     if match["cell"]:
         # The result is never longer than the source, so a limit on the source holds for what is said.
         return ", " if len(match["cell"]) > 1 else " "

@@ -19,6 +19,6 @@ def seconds_of(pcm_bytes: int, sample_rate: int) -> float:
 
 
 def whole_samples(pcm: bytes) -> tuple[bytes, bytes]:
-    """A chunk may end inside a sample. This gives the whole ones, and the half that starts the next chunk."""
+    """Split PCM into its whole samples and any odd byte, which belongs to the next chunk."""
     end = len(pcm) // 2 * 2
     return pcm[:end], pcm[end:]

@@ -2,7 +2,7 @@
 
 Invariants:
 - `next` decides only what later text cannot change, so its sentences do not depend on how the text was split
-  into pieces. What it cannot decide yet, it offers as `guess`.
+  into pieces. What it cannot decide yet, it offers as `tentative`.
 - `_text` starts where the current sentence starts, at offset `_offset` of the whole; before `_scan` it holds
   no sentence end.
 - One call looks at no more than `max_chars` characters, so the work is linear and comes in small steps.
@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import sentencex
 
-from lcdata.audio.markdown import BLOCK, MAYBE_BLOCK, SPAN, spoken
+from lcdata.audio.markdown import BLOCK, MAYBE_BLOCK, SPAN, spoken_text
 
 _FULL_STOPS = "。！？｡।॥؟۔።။។"  # these need no space after them, and mean nothing else
 _MARKS = f".!?…{_FULL_STOPS}"
@@ -27,16 +27,16 @@ _TOKEN = re.compile(
 )
 _OPEN_END = re.compile(r"(?:<(?:/\w*)?)?\Z")
 _NEXT_WORD = re.compile(r"[^\w\n]*+(\w{0,20})")
-_DOUBTFUL = re.compile(r"(?:\d\.|(?<![\w'’])[^\W\d]\.|\.\.|…)\Z")
-_LEFT_OVER = re.compile(f"[{_MARKS}{_CLOSERS}]*")
+_AMBIGUOUS = re.compile(r"(?:\d\.|(?<![\w'’])[^\W\d]\.|\.\.|…)\Z")
+_TRAILING_MARKS = re.compile(f"[{_MARKS}{_CLOSERS}]*")
 _CLAUSE = re.compile(r"(?s).*(?:[,;:.!?](?=\s)|[，、；：—])")
 _WORDS = re.compile(r"(?s).*\S(?=\s)")
 
 
 class Sentence(NamedTuple):
-    text: str  # what to say; empty if there is nothing to pronounce
+    text: str  # the text to speak; empty if there is nothing to pronounce
     end: int  # offset in the original text
-    likely: bool = True  # false for a guess that only a pause makes credible
+    likely: bool = True  # false for a tentative sentence that should be spoken only after a pause
 
 
 def warm() -> None:
@@ -44,9 +44,9 @@ def warm() -> None:
     sentencex.segment("en", "Ask Dr. Lee. Then go.")
 
 
-class Splitter:
+class SentenceSplitter:
     def __init__(self, language: str = "en", max_chars: int = 400) -> None:
-        self.guess: Sentence | None = None
+        self.tentative: Sentence | None = None
         self.done = False
         self._language = re.split("[-_]", language.lower())[0]
         self._max_chars = max(1, max_chars)
@@ -55,10 +55,10 @@ class Splitter:
         self._text = ""
         self._offset = 0
         self._scan = 0
-        self._starts_line = True  # the sentence does
+        self._starts_line = True  # the current sentence starts a line
         self._new_line = True  # `_scan` is at the start of a line of unknown kind
         self._block = False  # the end of this line ends a sentence
-        self._accepted = False  # the last sentence was a guess, so more of its punctuation may follow
+        self._accepted = False  # the last sentence was tentative, so more punctuation may follow
 
     def feed(self, piece: str) -> None:
         """Add text; an empty piece is the end."""
@@ -67,14 +67,14 @@ class Splitter:
             self._unread.append(piece[start : start + _SLICE])
 
     def next(self) -> Sentence | None:
-        """The next certain sentence, or None if that takes more text."""
-        self.guess = None
+        """Return the next certain sentence, or None if more text is needed."""
+        self.tentative = None
         while self._unread and len(self._text) <= self._max_chars:
             self._text += self._unread.popleft()
         window = self._text[: self._max_chars]
         full = len(self._text) > self._max_chars
         last = self._closed and not full
-        end = self._gap(window) or self._find_end(window, last)
+        end = self._gap_length(window) or self._find_end(window, last)
         if end:
             return self._take(end)
         if full:
@@ -83,17 +83,17 @@ class Splitter:
         return self._take(len(window)) if last else None
 
     def accept(self) -> None:
-        """End the sentence at `guess`, whatever follows."""
-        assert self.guess
-        self._take(self.guess.end - self._offset)
+        """End the sentence at `tentative`, whatever follows."""
+        assert self.tentative
+        self._take(self.tentative.end - self._offset)
         self._accepted = True
 
-    def _gap(self, window: str) -> int:
-        """The length of what lies between two sentences."""
+    def _gap_length(self, window: str) -> int:
+        """Return the length of the white space or leftover punctuation before the next sentence."""
         if self._scan or not window:
             return 0
-        if self._accepted and (left_over := _LEFT_OVER.match(window)) and left_over[0]:
-            return left_over.end()
+        if self._accepted and (marks := _TRAILING_MARKS.match(window)) and marks[0]:
+            return marks.end()
         self._accepted = False
         return len(window) - len(window.lstrip())
 
@@ -102,7 +102,7 @@ class Splitter:
             if self._new_line:
                 if not last and MAYBE_BLOCK.match(window, self._scan):
                     # A number and a dot may open a list, or be the whole answer.
-                    self._offer(self._scan or (len(window) if window.endswith(".") else 0), likely=False)
+                    self._propose(self._scan or (len(window) if window.endswith(".") else 0), likely=False)
                     return 0
                 block = BLOCK.match(window, self._scan)
                 if block and self._scan:
@@ -115,7 +115,7 @@ class Splitter:
                 return 0
             self._scan = token.start()
             if token["mark"]:
-                ends = self._ends(window, token, last)
+                ends = self._is_boundary(window, token, last)
                 if ends is not False:
                     return token.end() if ends else 0
             elif token["span"] and token.end() == len(window):
@@ -132,8 +132,8 @@ class Splitter:
                 self._new_line = True
             self._scan = token.end()
 
-    def _ends(self, window: str, token: re.Match[str], last: bool) -> bool | None:
-        """Whether this mark ends the sentence; None if it is too soon to say."""
+    def _is_boundary(self, window: str, token: re.Match[str], last: bool) -> bool | None:
+        """Return whether this mark ends the sentence, or None if more text is needed."""
         mark, end = token["mark"], token.end()
         before = window[max(0, token.start() - 40) : token.end("mark")]
         undecided = not last and _OPEN_END.match(window, end)
@@ -141,25 +141,25 @@ class Splitter:
         if mark[-1] in _FULL_STOPS:
             likely = True
         elif undecided or following.isspace() or following == "<" or not following.isascii():
-            glued = mark == "." and following.isalpha()
-            likely = not (glued or _DOUBTFUL.search(before[-3:])) and self._breaks(before, "Xyz")
+            unspaced = mark == "." and following.isalpha()
+            likely = not (unspaced or _AMBIGUOUS.search(before[-3:])) and self._splits_before(before, "Xyz")
         else:
             return False
         if undecided:
-            self._offer(end, likely)
+            self._propose(end, likely)
             return None
         if likely:
             return True
         word = _NEXT_WORD.match(window, end)
         assert word
-        ends = not word[1] or self._breaks(before, word[1])
+        ends = not word[1] or self._splits_before(before, word[1])
         if last or word.end() < len(window):
             return ends
         if ends:  # so far: "Dr. The" ends a sentence, but it may become "Dr. Theo"
-            self._offer(end, likely=False)
+            self._propose(end, likely=False)
         return None
 
-    def _breaks(self, before: str, word: str) -> bool:
+    def _splits_before(self, before: str, word: str) -> bool:
         # sentencex knows no markdown, and refuses lone surrogates.
         text = f"{before} {word}".replace("*", "").replace("_", " ").encode(errors="replace").decode()
         parts: list[str] = sentencex.segment(self._language, text)
@@ -167,10 +167,10 @@ class Splitter:
 
     def _sentence(self, end: int, likely: bool = True) -> Sentence:
         source = self._text[:end].rstrip()
-        return Sentence(source and spoken(source, self._starts_line), self._offset + len(source), likely)
+        return Sentence(source and spoken_text(source, self._starts_line), self._offset + len(source), likely)
 
-    def _offer(self, end: int, likely: bool) -> None:
-        self.guess = self._sentence(end, likely) if end else None
+    def _propose(self, end: int, likely: bool) -> None:
+        self.tentative = self._sentence(end, likely) if end else None
 
     def _take(self, end: int) -> Sentence:
         sentence = self._sentence(end)
@@ -179,12 +179,12 @@ class Splitter:
         self._new_line = self._starts_line = "\n" in source[kept:] or (self._starts_line and not kept)
         self._offset += end
         self._scan = 0
-        self.guess = None
+        self.tentative = None
         return sentence
 
 
 def _forced_end(text: str) -> int:
-    """Where to cut `text`, which is one character too long: at a clause, else a space, outside any span."""
+    """Return where to cut overlong `text`: at a clause, else at a space, and outside any span."""
     limit = len(text) - 1
     for view in (re.sub(SPAN, lambda span: "x" * len(span[0]), text), text):
         if (clause := _CLAUSE.match(view, 0, limit)) and clause.end() > limit // 4:

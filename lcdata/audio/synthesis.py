@@ -1,9 +1,9 @@
-"""Synthesise sentences as they form, and send their audio in order.
+"""Synthesises sentences as they are completed, and emits their audio in order.
 
 Invariants:
-- `_queue` holds at most two sentences. The head's audio leaves as it comes; the other's waits for its turn.
-- `_early` is the last in the queue, stands for the splitter's current guess, and has sent no audio. Its first
-  audio to leave makes the guess final; until then, more text can withdraw it.
+- `_queue` holds at most two sentences. The head's audio is emitted at once; the other's is buffered.
+- `_speculative` is the last in the queue, holds the splitter's tentative sentence, and has emitted no audio.
+  Emitting its first audio makes the sentence final; until then, more text can withdraw it.
 - Audio of a sentence that is no longer in the queue is dropped.
 """
 
@@ -16,11 +16,11 @@ from functools import partial
 import trio
 
 from lcdata._core.faults import primary_error
-from lcdata.audio.sentences import Sentence, Splitter
+from lcdata.audio.sentences import Sentence, SentenceSplitter
 from lcdata.errors import StepError
 
 # Seconds without text after which an unlikely end, such as "It was 1999.", is spoken.
-PAUSE = 0.4
+PAUSE_SECONDS = 0.4
 
 Read = Callable[[], Awaitable[str]]
 Synthesise = Callable[[str, str, Callable[[bytes, int], None]], Awaitable[None]]
@@ -30,17 +30,17 @@ Emit = Callable[[bytes, int, str, int], None]
 async def speak(
     read: Read, synthesise: Synthesise, emit: Emit, *, language: str = "en", max_chars: int = 400
 ) -> None:
-    """Speak the text that `read()` gives piece by piece, until it gives "".
+    """Speak the text that `read()` returns piece by piece, until it returns "".
 
     `synthesise(sentence, previous, on_audio)` calls `on_audio(pcm, sample_rate)`, in Trio's thread;
     `previous` is the sentence that is heard before this one.
     `emit(pcm, sample_rate, sentence, end)` gets that audio in order; `end` is an offset in the original text.
     """
-    speech = _Speech(Splitter(language, max_chars), synthesise, emit)
+    pipeline = _SpeechPipeline(SentenceSplitter(language, max_chars), synthesise, emit)
     try:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(speech.follow, read)
-            await speech.direct(nursery)
+            nursery.start_soon(pipeline.read_text, read)
+            await pipeline.schedule(nursery)
     except BaseExceptionGroup as group:
         error = primary_error(group.split(trio.Cancelled)[1] or group)
     else:
@@ -49,99 +49,99 @@ async def speak(
 
 
 @dataclass(eq=False)
-class _Utterance:
+class _Segment:
     sentence: Sentence
     previous: str
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
     audio: deque[tuple[bytes, int]] = field(default_factory=deque)
-    heard: bool = False
+    has_audio: bool = False
     finished: bool = False
 
 
-class _Speech:
-    def __init__(self, splitter: Splitter, synthesise: Synthesise, emit: Emit) -> None:
+class _SpeechPipeline:
+    def __init__(self, splitter: SentenceSplitter, synthesise: Synthesise, emit: Emit) -> None:
         self._splitter = splitter
         self._synthesise = synthesise
         self._emit = emit
-        self._queue: deque[_Utterance] = deque()
-        self._early: _Utterance | None = None
-        self._last = ""  # the newest sentence that has not been withdrawn
+        self._queue: deque[_Segment] = deque()
+        self._speculative: _Segment | None = None
+        self._previous = ""  # the newest sentence that has not been withdrawn
         self._changed = trio.Event()
         self._paused_at = math.inf
 
-    async def follow(self, read: Read) -> None:
+    async def read_text(self, read: Read) -> None:
         while True:
             piece = await read()
             self._splitter.feed(piece)
-            self._paused_at = trio.current_time() + PAUSE
+            self._paused_at = trio.current_time() + PAUSE_SECONDS
             self._changed.set()
             if not piece:
                 return
             await trio.lowlevel.checkpoint()
 
-    async def direct(self, nursery: trio.Nursery) -> None:
+    async def schedule(self, nursery: trio.Nursery) -> None:
         while not self._splitter.done:
             self._changed = trio.Event()
-            if len(self._queue) > 1 and not self._early:
+            if len(self._queue) > 1 and not self._speculative:
                 await self._changed.wait()
                 continue
             certain = self._splitter.next()
-            sentence = certain or self._splitter.guess
-            if self._early and sentence and sentence.text == self._early.sentence.text:
-                self._early.sentence = sentence
-            elif self._early:
+            sentence = certain or self._splitter.tentative
+            if self._speculative and sentence and sentence.text == self._speculative.sentence.text:
+                self._speculative.sentence = sentence
+            elif self._speculative:
                 self._queue.pop().scope.cancel()
-                self._last = self._early.previous
-                self._early = None
-            due = math.inf
-            if sentence and sentence.text and not self._early:
+                self._previous = self._speculative.previous
+                self._speculative = None
+            deadline = math.inf
+            if sentence and sentence.text and not self._speculative:
                 if sentence.likely or trio.current_time() >= self._paused_at:
-                    self._early, self._last = _Utterance(sentence, self._last), sentence.text
-                    self._queue.append(self._early)
-                    nursery.start_soon(self._say, self._early)
+                    self._speculative, self._previous = _Segment(sentence, self._previous), sentence.text
+                    self._queue.append(self._speculative)
+                    nursery.start_soon(self._run_synthesis, self._speculative)
                 else:
-                    due = self._paused_at
+                    deadline = self._paused_at
             if certain:
-                self._early = None
+                self._speculative = None
                 # This also lets the sentence start before the one that follows it.
                 await trio.lowlevel.checkpoint()
             else:
-                with trio.move_on_at(due):
+                with trio.move_on_at(deadline):
                     await self._changed.wait()
 
-    async def _say(self, utterance: _Utterance) -> None:
+    async def _run_synthesis(self, segment: _Segment) -> None:
         try:
-            with utterance.scope:
-                on_audio = partial(self._on_audio, utterance)
-                await self._synthesise(utterance.sentence.text, utterance.previous, on_audio)
-            if utterance not in self._queue:
+            with segment.scope:
+                on_audio = partial(self._on_audio, segment)
+                await self._synthesise(segment.sentence.text, segment.previous, on_audio)
+            if segment not in self._queue:
                 return
             await trio.lowlevel.checkpoint_if_cancelled()
-            if not utterance.heard:
+            if not segment.has_audio:
                 raise StepError(
                     "the speech provider took text and returned no audio; "
                     "check that the voice exists and speaks the text's language",
                     "provider",
                 )
-            utterance.finished = True
-            self._send()
+            segment.finished = True
+            self._flush()
         except BaseException:
-            # Other tasks run before the nursery cancels them; none of their audio may leave.
+            # Other tasks run before the nursery cancels them; none of their audio may be emitted.
             self._emit = lambda *_: None
             raise
 
-    def _on_audio(self, utterance: _Utterance, pcm: bytes, sample_rate: int) -> None:
-        if pcm and utterance in self._queue:
-            utterance.heard = True
-            utterance.audio.append((pcm, sample_rate))
-            self._send()
+    def _on_audio(self, segment: _Segment, pcm: bytes, sample_rate: int) -> None:
+        if pcm and segment in self._queue:
+            segment.has_audio = True
+            segment.audio.append((pcm, sample_rate))
+            self._flush()
 
-    def _send(self) -> None:
+    def _flush(self) -> None:
         while self._queue:
             head = self._queue[0]
-            if head.audio and head is self._early:
+            if head.audio and head is self._speculative:
                 self._splitter.accept()
-                self._early = None
+                self._speculative = None
                 self._changed.set()
             while head.audio:
                 self._emit(*head.audio.popleft(), head.sentence.text, head.sentence.end)

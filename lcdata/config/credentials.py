@@ -12,7 +12,7 @@ from msgspec import Struct
 from lcdata.config.documents import Place, read_json, read_struct
 from lcdata.errors import InputError, Need, StepError, did_you_mean
 
-# Where a value comes from when the environment leaves it out.
+# The environment variable that supplies each field if the credentials file leaves it out.
 VARIABLES = {
     "anthropic_key": "ANTHROPIC_API_KEY",
     "anthropic_base_url": "ANTHROPIC_BASE_URL",
@@ -31,13 +31,13 @@ VARIABLES = {
 }
 KEY_VARIABLES = {variable for field, variable in VARIABLES.items() if field.endswith("_key")}
 _SECRET_VARIABLE = re.compile(r"LCDATA_TOKEN|LCDATA_JWT_SECRET|HF_TOKEN|OTEL_EXPORTER_\w*HEADERS")
-_LOGIN = re.compile(r"(?i)https?://[^/\s]*@")  # a token often stands in the place of the user's name
+_URL_WITH_USERINFO = re.compile(r"(?i)https?://[^/\s]*@")  # a token is often given as the user name
 WHERE = "the credentials file (usually ~/lcdataenv.json)"
 _PASSWORD = re.compile(r"^(?:\w[\w+]*://)?[^:/@\s]*:(?!//)(.+)@|\b(?:ssl)?password=('[^']*'|[^&\s]+)")
 
 
 class Choice(Struct, frozen=True, kw_only=True):
-    """Which provider serves a node, and with what."""
+    """The provider, model and voice that serve a node."""
 
     provider: str = ""
     model: str = ""
@@ -69,7 +69,7 @@ class Environment(Struct, frozen=True, kw_only=True, rename="camel"):
     wikipedia_base_url: str = ""
     db_connections: dict[str, str] = {}
     defaults: Defaults = Defaults()
-    # The Go implementation's files may have these. Nothing reads them, since their work is built in here.
+    # The Go implementation's files may have these. They are accepted and ignored: the features are built in.
     whisper_cpp_bin: str = ""
     whisper_cpp_model: str = ""
     piper_bin: str = ""
@@ -127,23 +127,23 @@ def child_environment() -> dict[str, str]:
 def _holds_secret(variable: str, value: str) -> bool:
     if variable in KEY_VARIABLES or _SECRET_VARIABLE.fullmatch(variable):
         return True
-    is_ours = variable.startswith(("LCDATA_", "OTEL_EXPORTER_")) or variable in VARIABLES.values()
-    return is_ours and bool(passwords_in(value) or _LOGIN.search(value))
+    is_lcdata_setting = variable.startswith(("LCDATA_", "OTEL_EXPORTER_")) or variable in VARIABLES.values()
+    return is_lcdata_setting and bool(passwords_in(value) or _URL_WITH_USERINFO.search(value))
 
 
-def load_credentials(chosen: str, nodes_path: str) -> Credentials:
-    """Read the `chosen` file, else the first of ~/lcdataenv.json and nodes/env.json that exists."""
-    usual = (Path.home() / "lcdataenv.json", Path(nodes_path) / "env.json")
-    file = Path(chosen) if chosen else next((file for file in usual if file.exists()), None)
-    named: dict[str, Environment] = {}
+def load_credentials(path: str, nodes_path: str) -> Credentials:
+    """Read the file at `path`, else the first of ~/lcdataenv.json and nodes/env.json that exists."""
+    candidates = (Path.home() / "lcdataenv.json", Path(nodes_path) / "env.json")
+    file = Path(path) if path else next((file for file in candidates if file.exists()), None)
+    named = {"default": Environment()}
     if file is not None:
         place = Place(str(file))
-        named = read_struct(read_json(file, place) or {}, Credentials, place).environments
+        named |= read_struct(read_json(file, place) or {}, Credentials, place).environments
         place.require_clean()
-    return Credentials({name: _completed(env) for name, env in {"default": Environment(), **named}.items()})
+    return Credentials({name: _with_variables(env) for name, env in named.items()})
 
 
-def _completed(env: Environment) -> Environment:
-    # Pasted keys often bring a space or a line break along.
+def _with_variables(env: Environment) -> Environment:
+    # Pasted keys often include a stray space or line break.
     values = {f: getattr(env, f).strip() or os.environ.get(v, "").strip() for f, v in VARIABLES.items()}
     return msgspec.structs.replace(env, **values)

@@ -14,7 +14,7 @@ from lcdata.config.durations import Duration
 from lcdata.errors import ConfigError
 
 # A URL's host ends at the first of / ? #, so the start of such a password would be looked up, and shown.
-_CUT_PASSWORD = re.compile(r"://([^?]*[/#][^?]*|[^/]*\?[^=]*)@")
+_UNESCAPED_PASSWORD = re.compile(r"://([^?]*[/#][^?]*|[^/]*\?[^=]*)@")
 SETTINGS_FILE = "lcdata.json"
 MB = 1_000_000
 
@@ -87,7 +87,7 @@ def is_postgres(store_path: str) -> bool:
 
 
 def load_settings(root: Path) -> Settings:
-    """The settings of the project in `root`, with every `*_path` resolved against that folder."""
+    """Load the project's settings, resolving each `*_path` against `root`. Raises ConfigError."""
     if not root.is_dir():
         raise ConfigError(f"the project folder {root} does not exist")
     file = root / SETTINGS_FILE
@@ -99,10 +99,10 @@ def load_settings(root: Path) -> Settings:
         variable = f"LCDATA_{field.name.upper()}"
         value = getattr(settings, field.name)
         if text := os.environ.get(variable):
-            given = _list(text) if get_origin(field.type) is list else text
+            given = _parse_list(text) if get_origin(field.type) is list else text
             override = read_struct({field.name: given}, Settings, Place(variable, place.problems))
             value = getattr(override, field.name)
-        if field.name in ("store_path", "cluster_url") and _CUT_PASSWORD.search(value):
+        if field.name in ("store_path", "cluster_url") and _UNESCAPED_PASSWORD.search(value):
             (place / field.name).error("in a URL's password, write / as %2F, ? as %3F and # as %23")
         elif field.name == "store_path" and "://" in value:
             if not is_postgres(value):
@@ -114,7 +114,7 @@ def load_settings(root: Path) -> Settings:
     return Settings(**changes)
 
 
-def _list(text: str) -> object:
+def _parse_list(text: str) -> object:
     try:
         return parse_fenced_json(text)
     except ValueError:
@@ -122,7 +122,7 @@ def _list(text: str) -> object:
 
 
 def state_folder(settings: Settings) -> Path:
-    """Makes the private folder for what lcdata generates. Blocks."""
+    """Return the private folder for generated files, creating it if needed. Blocks."""
     folder = Path(settings.state_path)
     if not folder.is_dir():
         folder.mkdir(0o700, parents=True, exist_ok=True)

@@ -1,8 +1,8 @@
-"""An agent node as a `Space`.
+"""Converts an agent node to a `Space`.
 
-What Redstring can edit is stored only in its own field, so an edit there is never hidden by an extra. What
-it needs and the node's file leaves unsaid is filled in, and recorded under "filled": on the way back, a
-value that is still the filled one is taken out again.
+A value that Redstring can edit is stored only in Redstring's own field, so an extra never hides an edit.
+Values that Redstring needs and the node's file omits are filled in and recorded under "filled". On import, a
+filled value that is unchanged is removed again.
 """
 
 from collections import Counter
@@ -10,33 +10,23 @@ from collections import Counter
 from lcdata.agents.formats import DELEGATES, VALIDATES, edge_type
 from lcdata.catalog import Catalog, Node, NodeType
 from lcdata.errors import InputError
-from lcdata.redstring.space import (
-    COLOR,
-    EDGE_FIELDS,
-    Box,
-    Graph,
-    Instance,
-    Link,
-    Prototype,
-    Space,
-    rest_of,
-)
+from lcdata.redstring.space import COLOR, EDGE_FIELDS, Box, Graph, Instance, Link, Prototype, Space, omit
 
-_COLUMN, _ROW = 480, 240
+_COLUMN_WIDTH, _ROW_HEIGHT = 480, 240
 
 
 def to_space(catalog: Catalog, name: str) -> Space:
     if (kind := catalog.node(name).type) != "agent":
         raise InputError(f'"{name}" is of type {kind}; a .redstring file holds agents and knowledge graphs')
-    space, waiting = Space(active=f"agent/{name}"), [name]
-    for current in waiting:
+    space, queue = Space(active=f"agent/{name}"), [name]
+    for current in queue:
         nested = _add_agent(space, catalog.nodes[current], catalog)
-        waiting += [name for name in dict.fromkeys(nested) if name not in waiting]
+        queue += [name for name in dict.fromkeys(nested) if name not in queue]
     return space
 
 
 def _add_agent(space: Space, node: Node, catalog: Catalog) -> list[str]:
-    """Gives the agents that its members are."""
+    """Add the agent's graph to the space, and return the names of the agents nested in it."""
     assert isinstance(node.body, NodeType)
     written, outline, id = node.written, node.body.outline() or {}, f"agent/{node.name}"
     kinds = {member["id"]: member["type"] for member in outline["members"]}
@@ -46,18 +36,18 @@ def _add_agent(space: Space, node: Node, catalog: Catalog) -> list[str]:
         name=node.name,
         description=written.get("description") or "",
         links=[_link(edge, at) for edge in written.get("edges") or ()],
-        extras={"agent": rest_of(written, "name", "description", "nodes", "edges")},
+        extras={"agent": omit(written, "name", "description", "nodes", "edges")},
     )
     nested = []
     for member, (x, y) in zip(written["nodes"], _layout(written["nodes"], outline), strict=True):
         own, config = at[member["id"]], dict(member.get("agentConfig") or {})
         prompt = config.get("agentPrompt") or member.get("agentPrompt") or member.get("description")
         needed = {"name": member["id"], "color": COLOR, "x": x, "y": y}
-        filled = _lacking(member, needed)
-        settings = _lacking(config, {"enabled": True, "type": kinds.get(member["id"]), "prompt": prompt})
+        filled = _missing(member, needed)
+        settings = _missing(config, {"enabled": True, "type": kinds.get(member["id"]), "prompt": prompt})
         drawn = [
             target
-            for target in dict.fromkeys(_aim_routes(config, at))
+            for target in dict.fromkeys(_retarget_routes(config, at))
             if kinds.get(member["id"]) == "router"
             and not any((e.source, e.target, e.kind) == (own, target, DELEGATES) for e in graph.links)
         ]
@@ -73,7 +63,7 @@ def _add_agent(space: Space, node: Node, catalog: Catalog) -> list[str]:
             definitions=[f"agent/{name}" for name in inner],
             config=config | settings,
             extras={
-                "keys": rest_of(member, *needed, "description", "agentConfig"),
+                "keys": omit(member, *needed, "description", "agentConfig"),
                 "filled": filled | settings,
                 "drawn": drawn,
             },
@@ -82,14 +72,12 @@ def _add_agent(space: Space, node: Node, catalog: Catalog) -> list[str]:
     return nested
 
 
-def _lacking(written: Box, needed: Box) -> Box:
-    return {
-        key: value for key, value in needed.items() if value is not None and written.get(key) in (None, "")
-    }
+def _missing(written: Box, needed: Box) -> Box:
+    return {key: v for key, v in needed.items() if v is not None and written.get(key) in (None, "")}
 
 
-def _aim_routes(config: Box, at: dict[str, str]) -> list[str]:
-    """Redstring's routes name instances. Gives those."""
+def _retarget_routes(config: Box, at: dict[str, str]) -> list[str]:
+    """Point the routes in `config` at Redstring instance ids, and return those ids."""
     routes = {label: at.get(target, target) for label, target in (config.get("routes") or {}).items()}
     targets = list(routes.values())
     if routes:
@@ -107,7 +95,7 @@ def _link(edge: Box, at: dict[str, str]) -> Link:
         target=at[edge.get("target") or edge["destinationId"]],
         label=name,
         kind=edge_type(type) or edge_type(name) or DELEGATES,
-        extras={"keys": rest_of(edge, *EDGE_FIELDS), "type": edge.get("type") or ""},
+        extras={"keys": omit(edge, *EDGE_FIELDS), "type": edge.get("type") or ""},
     )
     if link.kind == VALIDATES:  # Redstring's executor runs the destination as the validator
         link.source, link.target, link.extras["turned"] = link.target, link.source, True
@@ -115,17 +103,17 @@ def _link(edge: Box, at: dict[str, str]) -> Link:
 
 
 def _layout(members: list[Box], outline: Box) -> list[tuple[int, int]]:
-    """In columns, by distance from the entry."""
+    """Return each member's position, in columns by its distance from the entry."""
     pairs = [(edge["source"], edge["target"]) for edge in outline["edges"]]
     pairs += [(target, source) for source, target in pairs]
     columns, rows, places = {outline["entry"]: 0}, Counter[int](), []
-    for id in (waiting := [outline["entry"]]):
+    for id in (queue := [outline["entry"]]):
         for source, target in pairs:
             if source == id and target not in columns:
                 columns[target] = columns[id] + 1
-                waiting.append(target)
+                queue.append(target)
     for member in members:
         column = columns.get(member["id"], 0)
-        places.append((column * _COLUMN, rows[column] * _ROW))
+        places.append((column * _COLUMN_WIDTH, rows[column] * _ROW_HEIGHT))
         rows[column] += 1
     return places

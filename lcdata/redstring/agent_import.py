@@ -1,4 +1,4 @@
-"""A `Space` as agents' files. Whether they are sound is left to the load checks."""
+"""Converts a `Space` to agent node files. The checks at load decide whether they are valid."""
 
 import re
 from collections.abc import Callable
@@ -9,14 +9,14 @@ from lcdata.agents.formats import DELEGATES, VALIDATES, AgentKeys, ConfigKeys, E
 from lcdata.agents.graph import MAX_EDGES, MAX_MEMBERS
 from lcdata.catalog import NODE_NAME
 from lcdata.errors import InputError
-from lcdata.redstring.space import Box, Graph, Link, Prototype, Space, distinct, get, rest_of
+from lcdata.redstring.space import Box, Graph, Link, Prototype, Space, get, make_unique, omit
 
 _ID = re.compile(r"\w[\w .:-]{0,99}")
 Note = Callable[[str], None]
 
 
 def agents_in(space: Space) -> list[str]:
-    """The graphs that look like agents."""
+    """Return the ids of the graphs that look like agents."""
 
     def is_agent(graph: Graph) -> bool:
         own = get(graph.extras, "the agent", dict, "agent") or {}
@@ -32,7 +32,7 @@ def agents_in(space: Space) -> list[str]:
 
 
 def from_space(space: Space, name: str | None, unnamed: str) -> dict[str, Box]:
-    """Each agent's JSON by its name, the main one first. What is lost goes to `space.notes`."""
+    """Return each agent's JSON by name, the main one first. Losses are recorded in `space.notes`."""
     filled = [id for id, graph in space.graphs.items() if graph.instances]
     if not (ids := space.outermost(agents_in(space)) or space.outermost(filled)[:1]):
         raise InputError("the file has no graph with a node in it")
@@ -41,8 +41,9 @@ def from_space(space: Space, name: str | None, unnamed: str) -> dict[str, Box]:
         ids += (inner := [other for other in space.nested(id) if other not in known])
         known.update(inner)
     space.refuse_cycles(ids)
-    wanted = [_named(space.graphs[id].name or unnamed, NODE_NAME, "agent") for id in ids]
-    names = dict(zip(ids, distinct([name or wanted[0], *wanted[1:]], 100, "_{}", str.casefold), strict=True))
+    wanted = [_valid_name(space.graphs[id].name or unnamed, NODE_NAME, "agent") for id in ids]
+    unique = make_unique([name or wanted[0], *wanted[1:]], 100, "_{}", str.casefold)
+    names = dict(zip(ids, unique, strict=True))
     for id, graph in space.graphs.items():
         if id not in names and graph.instances:
             space.notes.append(f'dropped the graph "{graph.name:.60}", which is no part of an agent')
@@ -51,7 +52,7 @@ def from_space(space: Space, name: str | None, unnamed: str) -> dict[str, Box]:
     return {names[id]: _agent(space, id, names) for id in ids}
 
 
-def _named(text: str, form: re.Pattern[str], otherwise: str) -> str:
+def _valid_name(text: str, form: re.Pattern[str], otherwise: str) -> str:
     if form.fullmatch(text) and not text.startswith("__"):
         return text
     return _slug(text) or otherwise
@@ -79,29 +80,28 @@ def _agent(space: Space, id: str, agents: dict[str, str]) -> Box:
     ids |= {at: member["id"] for at, member in members.items()}
     routed = set[tuple[str, str]]()
     for at, member in members.items():
-        routed |= {
-            (member["id"], target) for target in _aim_routes(member, at, prototypes[at], graph, ids, note)
-        }
-        if sum(map(space.matters, prototypes[at].definitions)) > 1:
+        targets = _retarget_routes(member, at, prototypes[at], graph, ids, note)
+        routed |= {(member["id"], target) for target in targets}
+        if sum(map(space.has_content, prototypes[at].definitions)) > 1:
             note(f'"{member["id"]}" keeps only the first of its definitions')
         if (inner := space.definition(prototypes[at])) is not None:
             (member["agentConfig"] if member["agentConfig"].get("node") else member)["node"] = agents[inner]
-    validators = {at for at, member in members.items() if _validates(member, prototypes[at].config)}
+    validators = {at for at, member in members.items() if _is_validator(member, prototypes[at].config)}
     edges = [
         _edge(link, members, validators, note)
         for link in graph.links
         if not (link.extras.get("route") and link.kind == DELEGATES)
         or (ids[link.source], ids[link.target]) not in routed
     ]
-    own = _known(get(graph.extras, name, dict, "agent") or {}, AgentKeys, "the agent", note)
+    own = _known_keys(get(graph.extras, name, dict, "agent") or {}, AgentKeys, "the agent", note)
     meta = get(own, name, dict, "agentMeta") or {}
     if (entry := get(meta, name, str, "entryPoint")) in ids:
         own["agentMeta"] = meta | {"entryPoint": (entry := ids[entry])}
-    joined = {end for pair in [*routed, *((e["source"], e["target"]) for e in edges)] for end in pair}
-    joined |= {m["id"] for at, m in members.items() if "filled" in prototypes[at].extras or m["id"] == entry}
+    linked = {end for pair in [*routed, *((e["source"], e["target"]) for e in edges)] for end in pair}
+    linked |= {m["id"] for at, m in members.items() if "filled" in prototypes[at].extras or m["id"] == entry}
     for member in members.values():
         config = member["agentConfig"]
-        if joined and member["id"] not in joined and config.get("enabled", True):
+        if linked and member["id"] not in linked and config.get("enabled", True):
             config["enabled"] = False
             note(f'disabled "{member["id"]}", which has no edge')
         if not config:
@@ -112,7 +112,7 @@ def _agent(space: Space, id: str, agents: dict[str, str]) -> Box:
         note(f'took "{entry}" as the entry, since every member is delegated to')
     head = {"name": name, "type": "agent", "description": graph.description}
     body = {"nodes": list(members.values()), "edges": edges}
-    return _given(head) | rest_of(own, *head, *body) | _given(body)
+    return _non_empty(head) | omit(own, *head, *body) | _non_empty(body)
 
 
 def _members(graph: Graph, prototypes: dict[str, Prototype], note: Note) -> dict[str, Box]:
@@ -120,24 +120,24 @@ def _members(graph: Graph, prototypes: dict[str, Prototype], note: Note) -> dict
     for at, prototype in prototypes.items():
         where, instance = f'"{prototype.name:.60}"', graph.instances[at]
         keys, filled = (get(prototype.extras, where, dict, key) or {} for key in ("keys", "filled"))
-        id = _named(get(keys, where, str, "id") or _slug(prototype.name), _ID, "member")
+        id = _valid_name(get(keys, where, str, "id") or _slug(prototype.name), _ID, "member")
         shown = {"name": prototype.name, "description": prototype.description, "color": prototype.color}
         place = {"x": instance.x, "y": instance.y}
         moved = any(value != filled.get(key) for key, value in place.items())
         config = {key: value for key, value in prototype.config.items() if filled.get(key) != value}
         members[at] = (
             {"id": id}
-            | _given({key: value for key, value in shown.items() if filled.get(key) != value})
-            | _known(rest_of(keys, "id"), MemberKeys, where, note)
-            | (_given(place) if moved else {})
-            | {"agentConfig": _known(config, ConfigKeys, where, note)}
+            | _non_empty({key: value for key, value in shown.items() if filled.get(key) != value})
+            | _known_keys(omit(keys, "id"), MemberKeys, where, note)
+            | (_non_empty(place) if moved else {})
+            | {"agentConfig": _known_keys(config, ConfigKeys, where, note)}
         )
         if "filled" in prototype.extras:
             exported.setdefault(instance.prototype, at)
-    # Templates read members by id, so those that came from lcdata have first pick.
+    # Templates read members by id, so members that lcdata exported keep theirs.
     order = sorted(members, key=lambda at: at not in exported.values())
-    ids = distinct([members[at]["id"] for at in order], 100, "_{}")
-    names = distinct([prototypes[at].name for at in order], 10_000)
+    ids = make_unique([members[at]["id"] for at in order], 100, "_{}")
+    names = make_unique([prototypes[at].name for at in order], 10_000)
     for at, id, name in zip(order, ids, names, strict=True):
         members[at]["id"] = id
         if prototypes[at].name not in ("", name) and at not in exported.values():
@@ -146,22 +146,22 @@ def _members(graph: Graph, prototypes: dict[str, Prototype], note: Note) -> dict
     return members
 
 
-def _aim_routes(
+def _retarget_routes(
     member: Box, at: str, prototype: Prototype, graph: Graph, ids: dict[str, str], note: Note
 ) -> list[str]:
-    """Makes its routes name members, and gives those. A route goes if the edge drawn for it has gone."""
+    """Point the member's routes at member ids, and return those. Drop a route whose edge was deleted."""
     config, where = member["agentConfig"], f'"{member["id"]}"'
-    gone = set(get(prototype.extras, where, list[str], "drawn") or ())
-    gone -= {link.target for link in graph.links if link.source == at and link.kind == DELEGATES}
+    removed = set(get(prototype.extras, where, list[str], "drawn") or ())
+    removed -= {link.target for link in graph.links if link.source == at and link.kind == DELEGATES}
     routes = get(config, where, dict[str, str], "routes") or {}
     default = get(config, where, str, "defaultRoute")
     for label, target in routes.items():
-        if target in gone:
+        if target in removed:
             note(f'dropped the route "{label:.60}" of {where}, whose edge is gone')
     if routes:
-        config["routes"] = {label: ids.get(to, to) for label, to in routes.items() if to not in gone}
+        config["routes"] = {label: ids.get(to, to) for label, to in routes.items() if to not in removed}
     targets = list(config["routes"].values()) if routes else []
-    if routes.get(default, default) in gone:
+    if routes.get(default, default) in removed:
         del config["defaultRoute"]
         note(f"dropped the default route of {where}, whose edge is gone")
     elif default and default not in routes:
@@ -186,23 +186,23 @@ def _edge(link: Link, members: dict[str, Box], validators: set[str], note: Note)
         note(f'took {where}, "{link.label:.60}", as {DELEGATES}')
     if link.direction == "both":
         note(f"kept only that direction of {where}")
-    keys = _known(get(link.extras, where, dict, "keys") or {}, EdgeKeys, where, note)
+    keys = _known_keys(get(link.extras, where, dict, "keys") or {}, EdgeKeys, where, note)
     own = {"source": source["id"], "target": target["id"], "type": written if as_exported else kind}
     own["name"] = link.label
-    return _given(own) | rest_of(keys, *own)
+    return _non_empty(own) | omit(keys, *own)
 
 
-def _validates(member: Box, config: Box) -> bool:
+def _is_validator(member: Box, config: Box) -> bool:
     return "validator" in (config.get("type"), config.get("agentType"), member.get("agentType"))
 
 
-def _known(box: Box, shape: type[Struct], where: str, note: Note) -> Box:
+def _known_keys(obj: Box, shape: type[Struct], where: str, note: Note) -> Box:
     fields = (*shape.__struct_encode_fields__, "$schema")
-    unknown = [key for key in box if key not in fields and not key.startswith("x-")]
+    unknown = [key for key in obj if key not in fields and not key.startswith("x-")]
     if unknown:
         note(f"dropped {', '.join(unknown):.200} from {where}")
-    return rest_of(box, *unknown)
+    return omit(obj, *unknown)
 
 
-def _given(box: Box) -> Box:
-    return {key: value for key, value in box.items() if value not in (None, "", [])}
+def _non_empty(obj: Box) -> Box:
+    return {key: value for key, value in obj.items() if value not in (None, "", [])}

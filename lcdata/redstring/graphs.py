@@ -1,4 +1,4 @@
-"""Knowledge graphs, to and from a `Space`."""
+"""Converts knowledge graphs to and from a `Space`."""
 
 import re
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from lcdata.errors import InputError
-from lcdata.redstring.space import Box, Graph, Instance, Link, Prototype, Space, distinct, get
+from lcdata.redstring.space import Box, Graph, Instance, Link, Prototype, Space, get, make_unique
 from lcdata.store.graphs.layout import Position
 from lcdata.store.graphs.operations import (
     MAX_DESCRIPTION_LENGTH,
@@ -31,9 +31,8 @@ def to_space(stored: StoredRun) -> Space:
     space = Space(active=f"graph/{next(iter(stored))}")
     for name, (nodes, edges) in stored.items():
         id = f"graph/{name}"
-        space.graphs[id] = graph = Graph(
-            name=name, extras={"graph": "main" if id == space.active else "inner"}
-        )
+        role = "main" if id == space.active else "inner"
+        space.graphs[id] = graph = Graph(name=name, extras={"graph": role})
         for node in nodes:
             defined = node.definition in stored
             extras = {
@@ -63,16 +62,16 @@ def to_space(stored: StoredRun) -> Space:
 
 
 def from_space(space: Space, name: str | None, unnamed: str) -> dict[str, Batch]:
-    """Each graph of the file by its name here, the main one first. What is lost goes to `space.notes`."""
-    if not (ids := [id for id in space.graphs if space.matters(id)]):
+    """Return a batch of operations by graph name, the main one first. Losses are noted in `space.notes`."""
+    if not (ids := [id for id in space.graphs if space.has_content(id)]):
         raise InputError("the file has no graph with a node in it")
-    # The store allows a cycle, so one that came from there may go back.
+    # The store allows cycles, so graphs that were exported from it may have one.
     space.refuse_cycles(id for id in ids if "graph" not in space.graphs[id].extras)
     marked = (id for id in ids if space.graphs[id].extras.get("graph") == "main")
     main = next(marked, space.outermost(ids)[0])
     ids.sort(key=lambda id: id != main)
     wanted = [_graph_name(space.graphs[id].name) or _graph_name(unnamed) or "imported" for id in ids]
-    names = dict(zip(ids, distinct([name or wanted[0], *wanted[1:]], MAX_NAME_LENGTH), strict=True))
+    names = dict(zip(ids, make_unique([name or wanted[0], *wanted[1:]], MAX_NAME_LENGTH), strict=True))
     for id, graph in space.graphs.items():
         if id not in names:
             space.notes.append(f'dropped the empty graph "{graph.name:.60}"')
@@ -87,30 +86,30 @@ def _batch(space: Space, id: str, graphs: dict[str, str]) -> Batch:
     def note(text: str) -> None:
         space.notes.append(f"{graphs[id]}: {text}")
 
-    def fitted(text: str, what: str, longest: int = MAX_NAME_LENGTH) -> str:
-        if len(text) > longest:
-            note(f'cut the {what} "{text:.40}…" from {len(text)} to {longest} characters')
-        return text[:longest].rstrip()
+    def truncated(text: str, what: str, limit: int = MAX_NAME_LENGTH) -> str:
+        if len(text) > limit:
+            note(f'cut the {what} "{text:.40}…" from {len(text)} to {limit} characters')
+        return text[:limit].rstrip()
 
     prototypes = [space.prototypes[instance.prototype] for instance in graph.instances.values()]
-    wanted = [fitted(_line(prototype.name), "name") or "Unnamed" for prototype in prototypes]
-    names = dict(zip(graph.instances, distinct(wanted, MAX_NAME_LENGTH, key=key_of), strict=True))
-    for (at, instance), prototype, was in zip(graph.instances.items(), prototypes, wanted, strict=True):
-        name, extras, where = names[at], prototype.extras, f'node "{was:.60}"'
-        if name != was:
-            note(f'renamed another "{was}" to "{name}"')
+    wanted = [truncated(_one_line(prototype.name), "name") or "Unnamed" for prototype in prototypes]
+    names = dict(zip(graph.instances, make_unique(wanted, MAX_NAME_LENGTH, key=key_of), strict=True))
+    for (at, instance), prototype, original in zip(graph.instances.items(), prototypes, wanted, strict=True):
+        name, extras, where = names[at], prototype.extras, f'node "{original:.60}"'
+        if name != original:
+            note(f'renamed another "{original}" to "{name}"')
         if prototype.config:
             note(f'dropped the agentConfig of "{name}"')
-        if sum(map(space.matters, prototype.definitions)) > 1:
+        if sum(map(space.has_content, prototype.definitions)) > 1:
             note(f'"{name}" keeps only the first of its definitions')
         inner, absent = space.definition(prototype), get(extras, where, str, "definition") or ""
         batch.operations.append(
             AddNode(
                 name=name,
-                type=fitted(_line(prototype.type), "type"),
-                description=fitted(prototype.description, "description", MAX_DESCRIPTION_LENGTH),
+                type=truncated(_one_line(prototype.type), "type"),
+                description=truncated(prototype.description, "description", MAX_DESCRIPTION_LENGTH),
                 confidence=get(extras, where, _CONFIDENCE, "confidence"),
-                definition=fitted(absent, "definition") if inner is None else graphs[inner],
+                definition=truncated(absent, "definition") if inner is None else graphs[inner],
                 data=get(extras, where, dict, "data") or {},
             )
         )
@@ -118,10 +117,10 @@ def _batch(space: Space, id: str, graphs: dict[str, str]) -> Batch:
             batch.positions[name] = instance.x, instance.y
     # The writer takes an edge as a repeat of an opposite one that has no single direction. So all go in as
     # forward, and get their directions after that.
-    seen, turned = set(), list[Operation]()
+    seen, redirected = set(), list[Operation]()
     for link in graph.links:
         source, target = names[link.source], names[link.target]
-        label = fitted(_line(link.label or link.kind or ""), "label")
+        label = truncated(_one_line(link.label or link.kind or ""), "label")
         if (key := (source, target, key_of(label))) in seen:
             note(f'merged a repeated edge "{label}" from "{source}" to "{target}"')
         seen.add(key)
@@ -129,14 +128,14 @@ def _batch(space: Space, id: str, graphs: dict[str, str]) -> Batch:
         data = data | {"description": link.description} if link.description else data
         batch.operations.append(AddEdge(source=source, target=target, label=label, data=data))
         if link.direction != "forward":
-            turned.append(AddEdge(source=source, target=target, label=label, direction=link.direction))
-    batch.operations += turned
+            redirected.append(AddEdge(source=source, target=target, label=label, direction=link.direction))
+    batch.operations += redirected
     if graph.description:
         note("dropped the graph's own description")
     return batch
 
 
-def _line(text: str) -> str:
+def _one_line(text: str) -> str:
     return " ".join(text.replace("\0", " ").split())
 
 

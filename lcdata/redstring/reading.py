@@ -1,4 +1,4 @@
-"""From a file's bytes to a `Space`. A fault is an `InputError` that names its place and quotes no setting."""
+"""Parses a Redstring file into a `Space`. An `InputError` names the location, and quotes no setting."""
 
 import codecs
 import re
@@ -11,8 +11,8 @@ from lcdata.config.documents import MAX_DEPTH, check_depth
 from lcdata.errors import InputError
 from lcdata.redstring.space import (
     EDGE_FIELDS,
-    OURS,
-    SECRET,
+    EXTRAS_KEY,
+    SECRET_KEY,
     Box,
     Graph,
     Instance,
@@ -20,7 +20,7 @@ from lcdata.redstring.space import (
     Prototype,
     Space,
     get,
-    rest_of,
+    omit,
     without_secret,
 )
 from lcdata.store.graphs.rows import Direction
@@ -28,26 +28,26 @@ from lcdata.store.graphs.rows import Direction
 MAX_BYTES = 50_000_000
 NEWEST_MAJOR = 4
 
-_BOXES = dict[str, dict[str, Any]]
+_OBJECTS = dict[str, dict[str, Any]]
 _COORDINATE = Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)]
-_NOT_KEPT = {
+_UNSUPPORTED = {
     "images": "redstring:imageSrc",
     "external links": "rdfs:seeAlso",
     "abstraction chains": "redstring:abstractionChains",
 }
-_UNNAMED = ("base-thing-prototype", "base-connection-prototype")  # the types of what has no type
+_DEFAULT_TYPES = ("base-thing-prototype", "base-connection-prototype")  # types of untyped things and edges
 
 
 def read(content: bytes) -> Space:
     keys: list[bool] = []
-    document = without_secret(_decoded(content), keys)
-    space = _plain(document) if isinstance(document.get("nodes"), list) else _native(document)
+    document = without_secret(_decode(content), keys)
+    space = _read_plain(document) if isinstance(document.get("nodes"), list) else _read_native(document)
     if keys:
-        space.notes.append(f"dropped {SECRET}; keys belong in the credentials")
+        space.notes.append(f"dropped {SECRET_KEY}; keys belong in the credentials")
     return space
 
 
-def _decoded(content: bytes) -> Box:
+def _decode(content: bytes) -> Box:
     if len(content) > MAX_BYTES:
         raise InputError(f"the file is larger than {MAX_BYTES // 1_000_000} MB")
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -64,10 +64,10 @@ def _decoded(content: bytes) -> Box:
     return document
 
 
-def _native(document: Box) -> Space:
+def _read_native(document: Box) -> Space:
     def section(outer: str, inner: str, flat: str) -> Any:
-        found = get(get(document, "the file", dict, outer) or {}, outer, _BOXES, inner)
-        return get(document, "the file", _BOXES, flat) if found is None else found
+        found = get(get(document, "the file", dict, outer) or {}, outer, _OBJECTS, inner)
+        return get(document, "the file", _OBJECTS, flat) if found is None else found
 
     version = get(document, "the file", str, "format") or "1"
     if (major := re.match(r"(?:redstring-v)?(\d{1,9})", version)) is None:
@@ -78,113 +78,113 @@ def _native(document: Box) -> Space:
         raise InputError('this is no Redstring file: it has neither "spatialGraphs" nor a list of "nodes"')
     prototypes = section("prototypeSpace", "prototypes", "nodePrototypes") or {}
     names = {
-        id: get(box, f'prototype "{id:.60}"', str, "name", "rdfs:label") or ""
-        for id, box in ((get(document, "the file", _BOXES, "edgePrototypes") or {}) | prototypes).items()
+        id: get(obj, f'prototype "{id:.60}"', str, "name", "rdfs:label") or ""
+        for id, obj in ((get(document, "the file", _OBJECTS, "edgePrototypes") or {}) | prototypes).items()
     }
-    tabs = get(document, "the file", dict, "userInterface") or {}
-    space = Space(active=get(tabs, "userInterface", str, "activeGraphId") or "")
-    for id, box in prototypes.items():
-        space.prototypes[id] = prototype = _prototype(box, f'prototype "{id:.60}"', names)
+    interface = get(document, "the file", dict, "userInterface") or {}
+    space = Space(active=get(interface, "userInterface", str, "activeGraphId") or "")
+    for id, obj in prototypes.items():
+        space.prototypes[id] = prototype = _prototype(obj, f'prototype "{id:.60}"', names)
         if lost := [graph for graph in prototype.definitions if graph not in graphs]:
             raise InputError(f'prototype "{id:.60}": its definition graph "{lost[0]:.60}" is not in the file')
-    for what, key in _NOT_KEPT.items():
-        boxes = (
-            box | (get(box, "a prototype", dict, "visualProperties") or {}) for box in prototypes.values()
+    for what, key in _UNSUPPORTED.items():
+        objs = (
+            obj | (get(obj, "a prototype", dict, "visualProperties") or {}) for obj in prototypes.values()
         )
-        if any(box.get(key) for box in boxes):
+        if any(obj.get(key) for obj in objs):
             space.notes.append(f"dropped the nodes' {what}")
     shared = section("relationships", "edges", "edges") or {}
     unlisted = dict(shared)
-    for id, box in graphs.items():
+    for id, obj in graphs.items():
         where = f'graph "{id:.60}"'
-        space.graphs[id] = graph = _graph(box, where, space)
-        own = get(box, where, _BOXES, "edges") or {}
-        for edge in dict.fromkeys([*(get(box, where, list[str], "edgeIds") or ()), *own]):
+        space.graphs[id] = graph = _graph(obj, where, space)
+        own = get(obj, where, _OBJECTS, "edges") or {}
+        for edge in dict.fromkeys([*(get(obj, where, list[str], "edgeIds") or ()), *own]):
             if edge not in own and edge not in shared:
                 raise InputError(f'{where}: it lists the edge "{edge:.60}", which is not in the file')
             unlisted.pop(edge, None)
             _add_link(own[edge] if edge in own else shared[edge], f'edge "{edge:.60}"', graph, names, space)
-    homes = {id: graph for graph in space.graphs.values() for id in graph.instances}
-    for edge, box in unlisted.items():
+    graph_of = {id: graph for graph in space.graphs.values() for id in graph.instances}
+    for edge, obj in unlisted.items():
         where = f'edge "{edge:.60}"'
-        _add_link(box, where, homes.get(_ends(box, where)[0]) or Graph(name=""), names, space)
+        _add_link(obj, where, graph_of.get(_endpoints(obj, where)[0]) or Graph(name=""), names, space)
     return space
 
 
-def _prototype(box: Box, where: str, names: dict[str, str]) -> Prototype:
-    config = dict(get(box, where, dict, "agentConfig") or {})
-    extras = get(config, where, dict, OURS) or _extras(box, where)
-    config.pop(OURS, None)
-    looks = get(box, where, dict, "visualProperties") or box
-    type = get(box, where, str, "typeNodeId")
+def _prototype(obj: Box, where: str, names: dict[str, str]) -> Prototype:
+    config = dict(get(obj, where, dict, "agentConfig") or {})
+    extras = get(config, where, dict, EXTRAS_KEY) or _extras(obj, where)
+    config.pop(EXTRAS_KEY, None)
+    visuals = get(obj, where, dict, "visualProperties") or obj
+    type = get(obj, where, str, "typeNodeId")
     return Prototype(
-        name=get(box, where, str, "name", "rdfs:label") or "",
-        description=get(box, where, str, "description", "rdfs:comment") or "",
-        color=get(looks, where, str, "cognitiveColor", "color") or "",
-        type="" if type in _UNNAMED else names.get(type, ""),
-        definitions=[id for id in get(box, where, list[str | None], "definitionGraphIds") or () if id],
+        name=get(obj, where, str, "name", "rdfs:label") or "",
+        description=get(obj, where, str, "description", "rdfs:comment") or "",
+        color=get(visuals, where, str, "cognitiveColor", "color") or "",
+        type="" if type in _DEFAULT_TYPES else names.get(type, ""),
+        definitions=[id for id in get(obj, where, list[str | None], "definitionGraphIds") or () if id],
         config=config,
         extras=extras,
     )
 
 
-def _extras(box: Box, where: str) -> Box:
-    return get(get(box, where, dict, "semanticMetadata") or {}, where, dict, OURS) or {}
+def _extras(obj: Box, where: str) -> Box:
+    return get(get(obj, where, dict, "semanticMetadata") or {}, where, dict, EXTRAS_KEY) or {}
 
 
-def _graph(box: Box, where: str, space: Space) -> Graph:
+def _graph(obj: Box, where: str, space: Space) -> Graph:
     graph = Graph(
-        name=get(box, where, str, "rdfs:label", "name") or "",
-        description=get(box, where, str, "rdfs:comment", "description") or "",
+        name=get(obj, where, str, "rdfs:label", "name") or "",
+        description=get(obj, where, str, "rdfs:comment", "description") or "",
     )
-    for id in get(box, where, list[str | None], "definingNodeIds") or ():
+    for id in get(obj, where, list[str | None], "definingNodeIds") or ():
         if (owner := space.prototypes.get(id)) and owner.extras.keys() & {"agent", "graph"}:
             graph.extras = owner.extras
-            if owner.description != owner.extras.get("description"):  # it was edited there
+            if owner.description != owner.extras.get("description"):  # it was edited in Redstring
                 graph.description = owner.description
             break
-    for id, instance in (get(box, where, _BOXES, "instances") or {}).items():
+    for id, instance in (get(obj, where, _OBJECTS, "instances") or {}).items():
         at = f'instance "{id:.60}"'
         if (prototype := get(instance, at, str, "prototypeId") or "") not in space.prototypes:
             raise InputError(f'{at}: its prototype "{prototype:.60}" is not in the file')
-        graph.instances[id] = _placed(prototype, get(instance, at, dict, "spatialContext") or instance, at)
-    if groups := get(box, where, dict, "groups"):
+        graph.instances[id] = _instance(prototype, get(instance, at, dict, "spatialContext") or instance, at)
+    if groups := get(obj, where, dict, "groups"):
         space.notes.append(f'"{graph.name:.60}": dropped its groups ({len(groups)}); their nodes are kept')
     return graph
 
 
-def _placed(prototype: str, box: Box, where: str) -> Instance:
-    return Instance(prototype, *(get(box, where, _COORDINATE, f"{axis}Coordinate", axis) for axis in "xy"))
+def _instance(prototype: str, obj: Box, where: str) -> Instance:
+    return Instance(prototype, *(get(obj, where, _COORDINATE, f"{axis}Coordinate", axis) for axis in "xy"))
 
 
-def _ends(box: Box, where: str) -> list[str]:
+def _endpoints(obj: Box, where: str) -> list[str]:
     return [
-        get(box, where, str, "sourceId", "originalSourceId", "source") or "",
-        get(box, where, str, "destinationId", "originalDestinationId", "target") or "",
+        get(obj, where, str, "sourceId", "originalSourceId", "source") or "",
+        get(obj, where, str, "destinationId", "originalDestinationId", "target") or "",
     ]
 
 
-def _require_ends(ends: list[str], graph: Graph, where: str) -> None:
+def _require_endpoints(ends: list[str], graph: Graph, where: str) -> None:
     for end in ends:
         if end not in graph.instances:
             raise InputError(f'{where}: its end "{end:.60}" is no node of its graph')
 
 
-def _add_link(box: Box, where: str, graph: Graph, names: dict[str, str], space: Space) -> None:
-    ends = _ends(box, where)
-    if get(box, where, list, "sourceVia") or get(box, where, list, "destinationVia"):
+def _add_link(obj: Box, where: str, graph: Graph, names: dict[str, str], space: Space) -> None:
+    ends = _endpoints(obj, where)
+    if get(obj, where, list, "sourceVia") or get(obj, where, list, "destinationVia"):
         space.notes.append(f"dropped the {where}, which leads into another graph")
         return
-    _require_ends(ends, graph, where)
-    arrows = get(get(box, where, dict, "directionality") or {}, where, list[str] | dict, "arrowsToward") or ()
-    extras, (back, forth) = _extras(box, where), (end in arrows for end in ends)
+    _require_endpoints(ends, graph, where)
+    arrows = get(get(obj, where, dict, "directionality") or {}, where, list[str] | dict, "arrowsToward") or ()
+    extras, (back, forth) = _extras(obj, where), (end in arrows for end in ends)
     direction: Direction = "both" if back and forth else "forward" if back or forth else "none"
     if direction == "both" and ends[0] == ends[1] and not extras.get("both"):
         direction = "forward"  # on a loop, one arrow and two look the same
     source, target = ends[::-1] if back and not forth else ends
-    defined = names.get((get(box, where, list[str | None], "definitionNodeIds") or [""])[0], "")
-    type, name = get(box, where, str, "typeNodeId") or "", get(box, where, str, "name") or ""
-    typed = "" if type in _UNNAMED else names.get(type, type)
+    defined = names.get((get(obj, where, list[str | None], "definitionNodeIds") or [""])[0], "")
+    type, name = get(obj, where, str, "typeNodeId") or "", get(obj, where, str, "name") or ""
+    typed = "" if type in _DEFAULT_TYPES else names.get(type, type)
     kind = edge_type(defined) or edge_type(type) or edge_type(typed)
     graph.links.append(
         Link(
@@ -193,37 +193,37 @@ def _add_link(box: Box, where: str, graph: Graph, names: dict[str, str], space: 
             label=defined or name or ("" if kind else typed),
             kind=kind,
             direction=direction,
-            description=get(box, where, str, "description") or "",
+            description=get(obj, where, str, "description") or "",
             extras=extras,
         )
     )
 
 
-def _plain(document: Box) -> Space:
-    """Keys that a `.redstring` file has no field for become extras, as if lcdata had exported them."""
+def _read_plain(document: Box) -> Space:
+    """Read plain agent JSON. Keys that Redstring has no field for become extras, as in an export."""
     meta = get(document, "the file", dict, "agentMeta") or {}
     graph = Graph(
         name=get(document, "the file", str, "name") or get(meta, "agentMeta", str, "name") or "",
         description=get(document, "the file", str, "description") or "",
-        extras={"agent": rest_of(document, "id", "name", "description", "nodes", "edges")},
+        extras={"agent": omit(document, "id", "name", "description", "nodes", "edges")},
     )
     space = Space(graphs={"": graph})
-    for index, box in enumerate(get(document, "the file", list[Box], "nodes")):
+    for index, obj in enumerate(get(document, "the file", list[Box], "nodes")):
         where = f"nodes[{index}]"
-        if not (id := get(box, where, str, "id")) or id in graph.instances:
+        if not (id := get(obj, where, str, "id")) or id in graph.instances:
             raise InputError(f'{where}: it needs an "id" that no other node has')
-        space.prototypes[id] = prototype = _prototype(box, where, {})
+        space.prototypes[id] = prototype = _prototype(obj, where, {})
         prototype.name, prototype.definitions = prototype.name or id, []
-        prototype.extras = {"keys": rest_of(box, "name", "description", "color", "x", "y", "agentConfig")}
-        graph.instances[id] = _placed(id, box, where)
+        prototype.extras = {"keys": omit(obj, "name", "description", "color", "x", "y", "agentConfig")}
+        graph.instances[id] = _instance(id, obj, where)
     ids = {prototype.name: id for id, prototype in space.prototypes.items()}
-    for index, box in enumerate(get(document, "the file", list[Box], "edges") or ()):
+    for index, obj in enumerate(get(document, "the file", list[Box], "edges") or ()):
         where = f"edges[{index}]"
-        ends = [end if end in graph.instances else ids.get(end, end) for end in _ends(box, where)]
-        _require_ends(ends, graph, where)
-        type, name = get(box, where, str, "type", "typeNodeId") or "", get(box, where, str, "name") or ""
+        ends = [end if end in graph.instances else ids.get(end, end) for end in _endpoints(obj, where)]
+        _require_endpoints(ends, graph, where)
+        type, name = get(obj, where, str, "type", "typeNodeId") or "", get(obj, where, str, "name") or ""
         kind = edge_type(type) or edge_type(name)
-        label = name or ("" if kind or type in _UNNAMED else type)
-        extras = {"keys": rest_of(box, *EDGE_FIELDS)}
+        label = name or ("" if kind or type in _DEFAULT_TYPES else type)
+        extras = {"keys": omit(obj, *EDGE_FIELDS)}
         graph.links.append(Link(source=ends[0], target=ends[1], label=label, kind=kind, extras=extras))
     return space

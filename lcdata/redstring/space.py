@@ -1,4 +1,4 @@
-"""What a Redstring file holds, whichever shape it was written in. Every id in a `Space` leads somewhere."""
+"""The contents of a Redstring file, in any of its formats. Every id in a `Space` is defined in it."""
 
 from collections.abc import Callable, Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
@@ -11,8 +11,8 @@ from msgspec import Struct
 from lcdata.errors import InputError
 from lcdata.store.graphs.rows import Direction
 
-OURS = "lcdata"  # the key of what Redstring has no field for
-SECRET = "apiKeyOverride"
+EXTRAS_KEY = "lcdata"  # holds the values that Redstring has no field for
+SECRET_KEY = "apiKeyOverride"
 COLOR = "#8B0000"
 EDGE_FIELDS = ("source", "sourceId", "target", "destinationId", "type", "typeNodeId", "name")
 
@@ -57,13 +57,13 @@ class Space(Struct, kw_only=True):
     prototypes: dict[str, Prototype] = {}
     graphs: dict[str, Graph] = {}
     active: str = ""
-    notes: list[str] = []  # what was dropped, renamed or cut on the way in
+    notes: list[str] = []  # what was dropped, renamed or truncated on import
 
     def definition(self, prototype: Prototype) -> str | None:
-        """Redstring makes an empty graph whenever a node is opened, so such a one defines nothing."""
-        return next((id for id in prototype.definitions if self.matters(id)), None)
+        """Return the first graph that defines it, skipping the empty ones that Redstring creates."""
+        return next((id for id in prototype.definitions if self.has_content(id)), None)
 
-    def matters(self, id: str) -> bool:
+    def has_content(self, id: str) -> bool:
         return bool(self.graphs[id].instances) or "graph" in self.graphs[id].extras
 
     def nested(self, id: str) -> list[str]:
@@ -71,7 +71,7 @@ class Space(Struct, kw_only=True):
         return [id for id in dict.fromkeys(found) if id is not None]
 
     def outermost(self, ids: Sequence[str]) -> list[str]:
-        """Those that define no node of the others, the active one first. In a cycle that is all of them."""
+        """Return the graphs not nested in the others (or all, in a cycle), the active one first."""
         inner = {nested for id in ids for nested in self.nested(id)}
         return sorted([id for id in ids if id not in inner] or ids, key=lambda id: id != self.active)
 
@@ -83,43 +83,43 @@ class Space(Struct, kw_only=True):
             raise InputError(f"the definition graphs form a cycle: {names}; take one out") from None
 
 
-def get(box: Box, where: str, kind: Any, *keys: str) -> Any:
-    """The first of the keys that has a value, with or without Redstring's prefix; else None."""
+def get(obj: Box, where: str, kind: Any, *keys: str) -> Any:
+    """Return the first of `keys` that is set, with or without Redstring's prefix, as `kind`; else None."""
     for key in keys:
         for spelling in (f"redstring:{key}", key):
-            if box.get(spelling) is not None:
+            if obj.get(spelling) is not None:
                 try:
-                    return msgspec.convert(box[spelling], kind)
+                    return msgspec.convert(obj[spelling], kind)
                 except msgspec.ValidationError as error:
                     fault = str(error).replace("`", "").replace("Expected", "expected")
                     raise InputError(f'{where}: "{spelling}": {fault:.200}') from None
     return None
 
 
-def rest_of(box: Box, *keys: str) -> Box:
-    return {key: value for key, value in box.items() if key not in keys}
+def omit(obj: Box, *keys: str) -> Box:
+    return {key: value for key, value in obj.items() if key not in keys}
 
 
 def without_secret(value: Any, found: list[bool]) -> Any:
     if isinstance(value, dict):
-        if value.get(SECRET):
+        if value.get(SECRET_KEY):
             found.append(True)
-        return {key: without_secret(item, found) for key, item in value.items() if key != SECRET}
+        return {key: without_secret(item, found) for key, item in value.items() if key != SECRET_KEY}
     return [without_secret(item, found) for item in value] if isinstance(value, list) else value
 
 
-def distinct(
-    names: Sequence[str], longest: int, ending: str = " ({})", key: Callable[[str], str] = str
+def make_unique(
+    names: Sequence[str], max_length: int, suffix: str = " ({})", key: Callable[[str], str] = str
 ) -> list[str]:
-    """The first of each name keeps it. Later ones get a number that no other name has."""
+    """Return the names with a number appended to each repeat, so that all are different."""
     taken, numbers, result = {key(name) for name in names}, dict[str, Any](), []
     for name in names:
         if (same := key(name)) not in numbers:
             numbers[same] = count(2)
             result.append(name)
             continue
-        ends = (ending.format(number) for number in numbers[same])
-        numbered = (name[: longest - len(end)].rstrip() + end for end in ends)
+        suffixes = (suffix.format(number) for number in numbers[same])
+        numbered = (name[: max_length - len(end)].rstrip() + end for end in suffixes)
         result.append(next(other for other in numbered if key(other) not in taken))
         taken.add(key(result[-1]))
     return result

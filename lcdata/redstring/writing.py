@@ -1,13 +1,13 @@
-"""From a `Space` to a `.redstring` file.
+"""Writes a `Space` as a `.redstring` file.
 
-Redstring rebuilds a file when it saves. Our extras go where it copies whole: a prototype's `agentConfig`,
-and the `semanticMetadata` of a prototype or an edge. A graph's are on a prototype that it defines.
+Redstring rebuilds a file when it saves, so extras go in fields that it copies unchanged: a prototype's
+`agentConfig`, and a prototype's or edge's `semanticMetadata`. A graph's go on a prototype that it defines.
 """
 
 import msgspec
 
 from lcdata.agents.formats import EDGE_TYPES
-from lcdata.redstring.space import COLOR, OURS, Box, Graph, Link, Prototype, Space, without_secret
+from lcdata.redstring.space import COLOR, EXTRAS_KEY, Box, Graph, Link, Prototype, Space, without_secret
 
 VERSION = "4.1.0"
 _TYPE_IDS = {kind: f"agent-{kind.lower().replace(' ', '-')}" for kind in EDGE_TYPES}
@@ -15,11 +15,11 @@ _TYPE_IDS = {kind: f"agent-{kind.lower().replace(' ', '-')}" for kind in EDGE_TY
 
 def write(space: Space) -> bytes:
     prototypes = dict(space.prototypes)
-    words: dict[str, str] = {}  # types and labels are prototypes too
+    terms: dict[str, str] = {}  # types and labels are prototypes too
     labels = (link.label for graph in space.graphs.values() for link in graph.links if not link.kind)
-    for word in dict.fromkeys(filter(None, [*(p.type for p in prototypes.values()), *labels])):
-        words[word] = f"word/{len(words)}"
-        prototypes[words[word]] = Prototype(name=word)
+    for term in dict.fromkeys(filter(None, [*(p.type for p in prototypes.values()), *labels])):
+        terms[term] = f"word/{len(terms)}"
+        prototypes[terms[term]] = Prototype(name=term)
     owners = {id: [f"{id}/owner"] for id in space.graphs}
     for id, prototype in prototypes.items():
         for defining in prototype.definitions:
@@ -41,8 +41,8 @@ def write(space: Space) -> bytes:
         "@type": "redstring:CognitiveSpace",
         "format": f"redstring-v{VERSION}",
         "metadata": {"version": VERSION, "title": space.graphs[space.active].name},
-        "prototypeSpace": {"prototypes": {id: _prototype(p, words) for id, p in prototypes.items()}},
-        "spatialGraphs": {"graphs": {id: _graph(id, g, owners[id], words) for id, g in space.graphs.items()}},
+        "prototypeSpace": {"prototypes": {id: _prototype(p, terms) for id, p in prototypes.items()}},
+        "spatialGraphs": {"graphs": {id: _graph(id, g, owners[id], terms) for id, g in space.graphs.items()}},
         "edgePrototypes": {id: {"id": id, "name": kind, "color": COLOR} for kind, id in _TYPE_IDS.items()},
         "userInterface": {
             "redstring:openGraphIds": list(space.graphs),
@@ -55,22 +55,22 @@ def write(space: Space) -> bytes:
     return msgspec.json.format(msgspec.json.encode(without_secret(document, [])), indent=1) + b"\n"
 
 
-def _prototype(prototype: Prototype, words: dict[str, str]) -> Box:
-    extras = {OURS: prototype.extras} if prototype.extras else {}
+def _prototype(prototype: Prototype, terms: dict[str, str]) -> Box:
+    extras = {EXTRAS_KEY: prototype.extras} if prototype.extras else {}
     return {
         "@type": ["redstring:Prototype"],
         "name": prototype.name,
         "description": prototype.description,
         "redstring:visualProperties": {"redstring:cognitiveColor": prototype.color or COLOR},
-        "redstring:typeNodeId": words.get(prototype.type),
+        "redstring:typeNodeId": terms.get(prototype.type),
         "redstring:definitionGraphIds": prototype.definitions,
         "redstring:agentConfig": prototype.config | extras if prototype.config else None,
         "redstring:semanticMetadata": extras if extras and not prototype.config else None,
     }
 
 
-def _graph(id: str, graph: Graph, owners: list[str], words: dict[str, str]) -> Box:
-    edges = [_edge(f"{id}/edge/{index}", link, words) for index, link in enumerate(graph.links)]
+def _graph(id: str, graph: Graph, owners: list[str], terms: dict[str, str]) -> Box:
+    edges = [_edge(f"{id}/edge/{index}", link, terms) for index, link in enumerate(graph.links)]
     return {
         "@type": "redstring:SpatialGraph",
         "rdfs:label": graph.name,
@@ -93,7 +93,7 @@ def _graph(id: str, graph: Graph, owners: list[str], words: dict[str, str]) -> B
     }
 
 
-def _edge(id: str, link: Link, words: dict[str, str]) -> Box:
+def _edge(id: str, link: Link, terms: dict[str, str]) -> Box:
     arrows = {"forward": [link.target], "both": [link.source, link.target], "none": []}[link.direction]
     extras = link.extras | ({"both": True} if link.direction == "both" and link.source == link.target else {})
     return {
@@ -102,8 +102,8 @@ def _edge(id: str, link: Link, words: dict[str, str]) -> Box:
         "destinationId": link.target,
         "name": link.label if link.kind else "",
         "typeNodeId": _TYPE_IDS[link.kind] if link.kind else "base-connection-prototype",
-        "definitionNodeIds": [words[link.label]] if link.label and not link.kind else [],
+        "definitionNodeIds": [terms[link.label]] if link.label and not link.kind else [],
         "directionality": {"arrowsToward": arrows},
         "rdfStatements": None,  # without this key, Redstring forgets the next one
-        "redstring:semanticMetadata": {OURS: extras} if extras else None,
+        "redstring:semanticMetadata": {EXTRAS_KEY: extras} if extras else None,
     }

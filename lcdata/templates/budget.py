@@ -1,7 +1,7 @@
-"""What one render may spend.
+"""Limits on the work and output of one render.
 
-All that is spent is also reported to `charge`, so a large render under `compute` leaves the event loop and
-can be cancelled. Whatever can multiply its input asks for `room` first, so that the memory is never taken.
+All work is also reported to `charge`, so that a large render under `compute` moves to a thread and can be
+cancelled. An operation that can multiply its input calls `require_room` before it allocates.
 """
 
 import math
@@ -34,20 +34,20 @@ class Budget:
             raise ValueError(TOO_MUCH_TEXT)
         charge(steps * ITEM_COST + characters)
 
-    def room(self, characters: int) -> None:
+    def require_room(self, characters: int) -> None:
         if characters > self.characters:
             raise ValueError(TOO_MUCH_TEXT)
         charge(characters)
 
     def read(self, value: Any) -> str:
-        """The value as text, with one pass over it paid for."""
+        """Return the value as text, and charge for one pass over it."""
         text = value if type(value) is str else to_text(value)
         charge(len(text))
         self.spend(1 + len(text) // CHARACTERS_PER_STEP, 0 if text is value else len(text))
         return text
 
 
-def bounded(number: Any) -> Any:
+def check_number(number: Any) -> Any:
     if isinstance(number, float) and not math.isfinite(number):
         raise ValueError(TOO_LARGE)
     if isinstance(number, int) and number.bit_length() > MAX_BITS:

@@ -1,4 +1,4 @@
-"""A tree to closures.
+"""Compiles a parsed Go template to closures.
 
 An expression is `(dot, frame) -> value`. A statement is `(dot, frame) -> jump`: it writes to the frame
 and returns "break", "continue" or None. Text with plain references needs no frame, and gets none.
@@ -12,9 +12,9 @@ from typing import Any
 from lcdata._core.offload import ITEM_COST, charge
 from lcdata.templates import tree
 from lcdata.templates.budget import TOO_MUCH_WORK, Budget
-from lcdata.templates.errors import FAULTS, Place, explain
+from lcdata.templates.errors import RENDER_ERRORS, Position, explain
 from lcdata.templates.escaping import BLOCK, ESCAPERS, VALUE, Escape, Escaper, has_fixed_host
-from lcdata.templates.functions import FUNCTIONS, SELECTORS
+from lcdata.templates.functions import FUNCTIONS, PASS_THROUGH
 from lcdata.templates.parser import parse
 from lcdata.templates.printing import MAX_CHARACTERS, TOO_MUCH_TEXT, JsonText, describe
 from lcdata.templates.references import find_references
@@ -35,9 +35,9 @@ class _Frame(Budget):
 Evaluate = Callable[[Any, _Frame], Any]
 Execute = Callable[[Any, _Frame], str | None]
 
-_UNCHARGED = 256  # so short an output costs less to make than to report
+_CHARGE_THRESHOLD = 256  # shorter output costs less to build than to report
 _SORT_RUN = 10_000
-_MARKS: dict[type, str] = {tree.Print: VALUE, tree.Assign: ""}
+_OUTLINE_MARKS: dict[type, str] = {tree.Print: VALUE, tree.Assign: ""}
 
 
 def compile_template(source: str, escape: Escape = "none") -> Template:
@@ -52,7 +52,7 @@ def compile_template(source: str, escape: Escape = "none") -> Template:
         else:
             value = _typed_value(_expression(only.value), parsed.slots)
     outline = "".join(
-        node.text if isinstance(node, tree.Text) else _MARKS.get(type(node), BLOCK) for node in body
+        node.text if isinstance(node, tree.Text) else _OUTLINE_MARKS.get(type(node), BLOCK) for node in body
     )
     return Template(
         source=source,
@@ -65,7 +65,7 @@ def compile_template(source: str, escape: Escape = "none") -> Template:
     )
 
 
-def path_reader(names: Path, place: Place) -> Callable[[Any], Any]:
+def path_reader(names: Path, place: Position) -> Callable[[Any], Any]:
     def read(data: Any) -> Any:
         try:
             for name in names:
@@ -90,15 +90,14 @@ def _root_field(node: tree.Statement) -> tree.Field | None:
 
 
 def _flat_render(body: list[tree.Statement], escaper: Escaper) -> Callable[[Data], str] | None:
-    """The fast path, for text and plain references alone."""
+    """Return a fast renderer if the template has only text and plain references, else None."""
     parts, literal = [], ""
     for node in body:
         if isinstance(node, tree.Text):
             literal += node.text
         elif field := _root_field(node):
-            parts.append(
-                (literal, _mover(escaper, literal), path_reader(field.names, field.place), field.place)
-            )
+            read = path_reader(field.names, field.place)
+            parts.append((literal, _state_transition(escaper, literal), read, field.place))
             literal = ""
         else:
             return None
@@ -108,14 +107,14 @@ def _flat_render(body: list[tree.Statement], escaper: Escaper) -> Callable[[Data
 
     def render(data: Data) -> str:
         output = state = ""
-        for before, move, read, place in parts:
+        for before, transition, read, place in parts:
             text = read(data)
             if not verbatim or type(text) is not str:
                 try:
-                    text, state = write(move(state), text)
-                except FAULTS as fault:
-                    raise place.error(fault) from None
-            if (size := len(output) + len(before) + len(text)) > _UNCHARGED:
+                    text, state = write(transition(state), text)
+                except RENDER_ERRORS as error:
+                    raise place.error(error) from None
+            if (size := len(output) + len(before) + len(text)) > _CHARGE_THRESHOLD:
                 if size > MAX_CHARACTERS:
                     raise place.error(TOO_MUCH_TEXT)
                 charge(size - len(output) + ITEM_COST)
@@ -144,8 +143,8 @@ def _typed_value(evaluate: Evaluate, slots: int) -> Callable[[Data], Any]:
     return value
 
 
-def _mover(escaper: Escaper, literal: str) -> Callable[[str], str]:
-    # There are only a few states, so each literal is scanned only a few times, ever.
+def _state_transition(escaper: Escaper, literal: str) -> Callable[[str], str]:
+    # There are few states, so the cache means that each literal is scanned only a few times.
     return cache(lambda state: escaper.advance(state, literal))
 
 
@@ -167,7 +166,7 @@ def _expression(node: tree.Expression) -> Evaluate:
         case tree.Call(name, arguments, place):
             operands = [_expression(argument) for argument in arguments]
             if name in ("and", "or"):
-                return partial(_first, name == "or", operands)
+                return partial(_short_circuit, name == "or", operands)
             return _call(name, operands, place)
 
 
@@ -176,22 +175,22 @@ def _assign(slot: int, evaluate: Evaluate, dot: Any, frame: _Frame) -> Any:
     return value
 
 
-def _first(truth: bool, operands: list[Evaluate], dot: Any, frame: _Frame) -> Any:
+def _short_circuit(truth: bool, operands: list[Evaluate], dot: Any, frame: _Frame) -> Any:
     for operand in operands:
         if bool(value := operand(dot, frame)) is truth:
             break
     return value
 
 
-def _call(name: str, operands: list[Evaluate], place: Place) -> Evaluate:
-    function, makes = FUNCTIONS[name], name not in SELECTORS
+def _call(name: str, operands: list[Evaluate], place: Position) -> Evaluate:
+    function, allocates = FUNCTIONS[name], name not in PASS_THROUGH
 
     def call(dot: Any, frame: _Frame) -> Any:
         try:
             result = function(frame, *[operand(dot, frame) for operand in operands])
-            frame.spend(2, len(result) if makes and isinstance(result, str) else 0)
-        except FAULTS as fault:
-            raise place.error(f"{name}: {explain(fault)}") from None
+            frame.spend(2, len(result) if allocates and isinstance(result, str) else 0)
+        except RENDER_ERRORS as error:
+            raise place.error(f"{name}: {explain(error)}") from None
         return result
 
     return call
@@ -229,14 +228,14 @@ def _statement(node: tree.Statement, escaper: Escaper) -> Execute:
 
 
 def _text(node: tree.Text, escaper: Escaper) -> Execute:
-    text, size, move = node.text, len(node.text), _mover(escaper, node.text)
+    text, size, transition = node.text, len(node.text), _state_transition(escaper, node.text)
 
     def run(dot: Any, frame: _Frame) -> None:
         frame.characters -= size
         if frame.characters < 0:
             raise node.place.error(TOO_MUCH_TEXT)
         charge(size)
-        frame.state = move(frame.state)
+        frame.state = transition(frame.state)
         frame.output.append(text)
 
     return run
@@ -249,32 +248,29 @@ def _print(node: tree.Print, escaper: Escaper) -> Execute:
         try:
             text, frame.state = write(frame.state, evaluate(dot, frame))
             frame.spend(1, len(text))
-        except FAULTS as fault:
-            raise node.place.error(fault) from None
+        except RENDER_ERRORS as error:
+            raise node.place.error(error) from None
         frame.output.append(text)
 
     return run
 
 
 def _choice(node: tree.Choice, escaper: Escaper) -> Execute:
-    branches = [(_expression(b.test), b.moves_dot, _block(b.body, escaper)) for b in node.branches]
+    branches = [(_expression(b.test), b.sets_dot, _block(b.body, escaper)) for b in node.branches]
     otherwise = _block(node.otherwise, escaper)
 
     def run(dot: Any, frame: _Frame) -> str | None:
-        for test, moves_dot, body in branches:
+        for test, sets_dot, body in branches:
             if value := test(dot, frame):
-                return body(value if moves_dot else dot, frame)
+                return body(value if sets_dot else dot, frame)
         return otherwise(dot, frame)
 
     return run
 
 
 def _range(node: tree.Range, escaper: Escaper) -> Execute:
-    over, body, otherwise = (
-        _expression(node.over),
-        _block(node.body, escaper),
-        _block(node.otherwise, escaper),
-    )
+    over = _expression(node.over)
+    body, otherwise = _block(node.body, escaper), _block(node.otherwise, escaper)
     slots, steps = node.slots, node.steps + 1
 
     def run(dot: Any, frame: _Frame) -> str | None:
@@ -307,11 +303,11 @@ def _sorted_keys(value: Mapping[Any, Any]) -> Iterable[Any]:
     return heapq.merge(*runs, key=str)
 
 
-def _entries(value: Any, frame: _Frame, place: Place) -> Iterable[tuple[Any, Any]]:
+def _entries(value: Any, frame: _Frame, place: Position) -> Iterable[tuple[Any, Any]]:
     if value is None or isinstance(value, list):
         return enumerate(value or ())
     if isinstance(value, Mapping):
-        frame.steps -= len(value)  # the sort is paid for even if the loop breaks at once
+        frame.steps -= len(value)  # charge for the sort even if the loop breaks at once
         charge(len(value) * ITEM_COST)
         return ((key, value[key]) for key in _sorted_keys(value))
     if type(value) is int or (type(value) is float and value.is_integer()):

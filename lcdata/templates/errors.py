@@ -1,13 +1,13 @@
-"""Code that works on values raises ValueError; whoever knows the place in the source locates it."""
+"""Template errors. Code that handles values raises ValueError, and its caller adds the source position."""
 
 from typing import NamedTuple
 
 from lcdata.errors import TemplateError
 
-FAULTS = (ValueError, TypeError, ArithmeticError, RecursionError)
+RENDER_ERRORS = (ValueError, TypeError, ArithmeticError, RecursionError)
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     source: str
     offset: int
 
@@ -27,5 +27,5 @@ def explain(cause: str | Exception) -> str:
 def require_unicode(source: str) -> None:
     try:
         source.encode()
-    except UnicodeEncodeError as fault:
-        raise Place(source, fault.start).error(fault) from None
+    except UnicodeEncodeError as error:
+        raise Position(source, error.start).error(error) from None

@@ -1,7 +1,7 @@
-"""Makes a value safe for the place where it lands.
+"""Escapes a value for its context in JSON, a URL, a form or a header.
 
-The place is a small state that literal text moves along, starting from "". It is followed while
-rendering, not worked out beforehand, so it is right whichever branches and loops have run.
+The context is a state that starts as "" and that literal text advances. It is tracked while rendering, not
+computed beforehand, so it is right whichever branches and loops have run.
 """
 
 import re
@@ -93,7 +93,7 @@ _FIXED_HOST = re.compile(r"[^/?#\0\1]+://[^/?#\0\1]+(?:[/?#]|(?<![-.:@])\0+(?:[/
 
 
 def has_fixed_host(outline: str) -> bool:
-    """`outline` is a URL's literal text, with VALUE for each printed value and BLOCK for each block."""
+    """Return whether no action can change the host. In `outline`, VALUE and BLOCK stand for actions."""
     return not (VALUE in outline or BLOCK in outline) or _FIXED_HOST.match(outline) is not None
 
 

@@ -1,4 +1,4 @@
-"""The functions of Go templates. Each takes the render's budget first, and pays for what it reads."""
+"""The functions of Go templates. Each takes the render's budget first, and charges its work to it."""
 
 import inspect
 import operator
@@ -13,7 +13,7 @@ import msgspec
 
 from lcdata._core.offload import PIECE
 from lcdata.config.documents import decode_json
-from lcdata.templates.budget import CHARACTERS_PER_STEP, Budget, bounded
+from lcdata.templates.budget import CHARACTERS_PER_STEP, Budget, check_number
 from lcdata.templates.printf import printf
 from lcdata.templates.printing import JsonText, describe, in_pieces, split_in_pieces, to_json, to_text
 
@@ -28,9 +28,9 @@ _JS = {"\\": "\\\\", "'": "\\'", '"': '\\"'} | {
 
 def _number(budget: Budget, value: Any) -> Any:
     if type(value) in (int, float):
-        return bounded(value)
+        return check_number(value)
     if isinstance(value, str) and (match := _NUMBER.fullmatch(budget.read(value).strip())):
-        return bounded(float(match[0]) if match.lastindex else int(match[0]))
+        return check_number(float(match[0]) if match.lastindex else int(match[0]))
     if value is None:
         raise ValueError("null is not a number; give it a fallback, as in default .x 0")
     found = "this string" if isinstance(value, str) else describe(value)
@@ -51,7 +51,7 @@ def _arithmetic(combine: Function) -> Function:
     def calculate(budget: Budget, first: Any, second: Any, *more: Any) -> Any:
         result = _number(budget, first)
         for value in (second, *more):
-            result = bounded(combine(result, _number(budget, value)))
+            result = check_number(combine(result, _number(budget, value)))
         return result
 
     return calculate
@@ -63,7 +63,7 @@ def _divide(a: Any, b: Any) -> Any:
     return a // b if type(a) is type(b) is int and a % b == 0 else a / b
 
 
-def _comparable(budget: Budget, a: Any, b: Any) -> None:
+def _check_comparable(budget: Budget, a: Any, b: Any) -> None:
     if isinstance(a, str) and isinstance(b, str):
         budget.spend(min(len(a), len(b)) // CHARACTERS_PER_STEP)
     elif type(a) not in (int, float) or type(b) not in (int, float):
@@ -75,7 +75,7 @@ def _comparable(budget: Budget, a: Any, b: Any) -> None:
 def _eq(budget: Budget, value: Any, other: Any, *more: Any) -> bool:
     for candidate in (other, *more):
         if not (value is None or candidate is None or type(value) is type(candidate) is bool):
-            _comparable(budget, value, candidate)
+            _check_comparable(budget, value, candidate)
         if value == candidate:
             return True
     return False
@@ -83,7 +83,7 @@ def _eq(budget: Budget, value: Any, other: Any, *more: Any) -> bool:
 
 def _ordering(compare: Function) -> Function:
     def ordered(budget: Budget, a: Any, b: Any) -> Any:
-        _comparable(budget, a, b)
+        _check_comparable(budget, a, b)
         return compare(a, b)
 
     return ordered
@@ -130,8 +130,8 @@ def _slice(budget: Budget, value: Any, start: Any = 0, stop: Any = None) -> Any:
     return value[start:stop]
 
 
-def _glue(budget: Budget, separator: str, texts: list[str]) -> str:
-    budget.room(sum(map(len, texts)) + len(separator) * len(texts))
+def _concatenate(budget: Budget, separator: str, texts: list[str]) -> str:
+    budget.require_room(sum(map(len, texts)) + len(separator) * len(texts))
     return separator.join(texts)
 
 
@@ -141,7 +141,7 @@ def _print(budget: Budget, *values: Any) -> str:
         if position and not isinstance(value, str) and not isinstance(values[position - 1], str):
             texts.append(" ")
         texts.append(budget.read(value))
-    return _glue(budget, "", texts)
+    return _concatenate(budget, "", texts)
 
 
 def _join(budget: Budget, items: Any, separator: Any) -> str:
@@ -149,25 +149,23 @@ def _join(budget: Budget, items: Any, separator: Any) -> str:
         items, separator = separator, items
     if items is not None and not isinstance(items, list):
         raise ValueError(f'{describe(items)} cannot be joined; pass a list, as in join .list ", "')
-    return _glue(budget, budget.read(separator), [budget.read(item) for item in items or ()])
+    return _concatenate(budget, budget.read(separator), [budget.read(item) for item in items or ()])
 
 
 def _split(budget: Budget, value: Any, separator: Any) -> list[str]:
     text, separator = budget.read(value), budget.read(separator)
     budget.spend(text.count(separator), len(text))
     if not text or not separator:
-        return [
-            character for start in range(0, len(text), PIECE) for character in text[start : start + PIECE]
-        ]
+        return [char for start in range(0, len(text), PIECE) for char in text[start : start + PIECE]]
     return [part for parts in split_in_pieces(text, separator) for part in parts]
 
 
 def _replace(budget: Budget, value: Any, old: Any, new: Any) -> str:
-    text, sought, put = budget.read(value), budget.read(old), budget.read(new)
-    budget.room(len(text) + text.count(sought) * (len(put) - len(sought)))
-    if not sought:
-        return in_pieces(lambda piece: piece.replace("", put, len(piece)), text) + put
-    return put.join([put.join(parts) for parts in split_in_pieces(text, sought)])
+    text, target, replacement = budget.read(value), budget.read(old), budget.read(new)
+    budget.require_room(len(text) + text.count(target) * (len(replacement) - len(target)))
+    if not target:
+        return in_pieces(lambda piece: piece.replace("", replacement, len(piece)), text) + replacement
+    return replacement.join([replacement.join(parts) for parts in split_in_pieces(text, target)])
 
 
 def _contains(budget: Budget, whole: Any, part: Any) -> bool:
@@ -201,8 +199,8 @@ def _from_json(budget: Budget, value: Any) -> Any:
     budget.spend(sum(map(text.count, ",[{")), len(text))
     try:
         return decode_json(text)
-    except msgspec.DecodeError as fault:
-        raise ValueError(f"the text is not usable JSON: {fault}") from None
+    except msgspec.DecodeError as error:
+        raise ValueError(f"the text is not usable JSON: {error}") from None
 
 
 def _lower(text: str) -> str:
@@ -211,7 +209,7 @@ def _lower(text: str) -> str:
 
 
 def _default(budget: Budget, value: Any, fallback: Any) -> Any:
-    # Zero and false are answers, not gaps.
+    # Zero and false are real values, so they are kept.
     return value if value or isinstance(value, int | float) else fallback
 
 
@@ -232,7 +230,7 @@ FUNCTIONS: dict[str, Function] = {
     "ge": _ordering(operator.ge),
     "print": _print,
     "printf": printf,
-    "println": lambda budget, *values: _glue(budget, " ", list(map(budget.read, values))) + "\n",
+    "println": lambda budget, *values: _concatenate(budget, " ", list(map(budget.read, values))) + "\n",
     "html": _escaper(_HTML),
     "js": _escaper(_JS),
     "urlquery": _urlquery,
@@ -261,7 +259,7 @@ FUNCTIONS: dict[str, Function] = {
 # Go pipes a value in as the last argument. These take it as their first.
 SUBJECT_FIRST = frozenset({"default", "join", "split", "replace", "contains"})
 # These return text that exists already, so it is not charged again.
-SELECTORS = frozenset({"index", "default"})
+PASS_THROUGH = frozenset({"index", "default"})
 
 
 def _arity(function: Function) -> tuple[int, int | None]:

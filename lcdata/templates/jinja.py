@@ -1,4 +1,4 @@
-"""Jinja2 source to a Template. The tree is rewritten so that loops and literals pay as operations do."""
+"""Compiles Jinja2 source to a Template. The tree is rewritten so that loops and literals use the budget."""
 
 import re
 import traceback
@@ -12,19 +12,19 @@ from jinja2.visitor import NodeTransformer
 
 from lcdata.config.documents import decode_json
 from lcdata.errors import TemplateError, did_you_mean
-from lcdata.templates.budget import Budget, bounded
+from lcdata.templates.budget import Budget, check_number
 from lcdata.templates.compiler import path_reader
-from lcdata.templates.errors import Place, explain, require_unicode
+from lcdata.templates.errors import Position, explain, require_unicode
 from lcdata.templates.escaping import BLOCK, ESCAPERS, Escape, has_fixed_host
 from lcdata.templates.printing import in_pieces, to_json, to_text
-from lcdata.templates.sandbox import BUDGET, Sandbox, defined, weigh
+from lcdata.templates.sandbox import BUDGET, Sandbox, charge_size, undefined_to_null
 from lcdata.templates.template import Data, Path, Template
 
 _UNSUPPORTED = (nodes.Extends, nodes.Include, nodes.Import, nodes.FromImport, nodes.EvalContextModifier)
 
 
 class _Printed(str):
-    """The output of one `{{ }}`, which carries its value so that it can be escaped for its place."""
+    """The output of one `{{ }}`. It keeps its value, so that it can be escaped for its context."""
 
     value: Any
 
@@ -33,27 +33,27 @@ class _Printed(str):
 
 
 def _finalize(value: Any) -> str:
-    weigh(value)
-    value = defined(value)
+    charge_size(value)
+    value = undefined_to_null(value)
     printed = _Printed(to_text(value))
     printed.value = value
     BUDGET.get().spend(4, len(printed))
     return printed
 
 
-def _valid(text: str) -> str:
+def _check_unicode(text: str) -> str:
     text.encode()  # refuses a lone surrogate
     return text
 
 
-def _pay(value: Any, steps: int, characters: int) -> Any:
+def _spend(value: Any, steps: int, characters: int) -> Any:
     BUDGET.get().spend(steps, characters)
     return value
 
 
-def _weighed(value: Any, use: str) -> Any:
+def _metered(value: Any, use: str) -> Any:
     if use != "searched" or not isinstance(value, Mapping):
-        size = weigh(value)
+        size = charge_size(value)
         BUDGET.get().spend(0, size if use == "made" else 0)
     return value
 
@@ -61,43 +61,42 @@ def _weighed(value: Any, use: str) -> Any:
 _SANDBOX = Sandbox(_finalize)
 _PUBLIC = {nodes.Filter: set(_SANDBOX.filters), nodes.Test: set(_SANDBOX.tests)}
 _SANDBOX.filters.update(
-    _pay=_pay,
-    _weighed=_weighed,
+    _spend=_spend,
+    _metered=_metered,
     _text=lambda value: str.__str__(_finalize(value)),
     _items=lambda value: () if value is None else value,
 )
 
 
-def _through(name: str, node: nodes.Expr, *arguments: Any) -> nodes.Filter:
+def _apply_filter(name: str, node: nodes.Expr, *arguments: Any) -> nodes.Filter:
     constants = [nodes.Const(argument) for argument in arguments]
     return nodes.Filter(node, name, constants, [], None, None, lineno=node.lineno)
 
 
-class _Meter(NodeTransformer):
+class _MeteringPass(NodeTransformer):
     def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
         super().generic_visit(node)
         if isinstance(node, nodes.For | nodes.Macro | nodes.CallBlock | nodes.Block):
             steps = 2 + sum(1 for _ in node.find_all(nodes.Node)) // 2
             text = sum(len(literal.data) for literal in node.find_all(nodes.TemplateData))
-            fee = _through("_pay", nodes.Const(None, lineno=node.lineno), steps, text)
-            node.body.insert(0, nodes.ExprStmt(fee, lineno=node.lineno))
+            charge_call = _apply_filter("_spend", nodes.Const(None, lineno=node.lineno), steps, text)
+            node.body.insert(0, nodes.ExprStmt(charge_call, lineno=node.lineno))
             if isinstance(node, nodes.For):
-                node.iter = _through("_items", node.iter)  # type: ignore[arg-type]
-                node.test = node.test and _through("_pay", node.test, steps, 0)  # type: ignore[arg-type]
+                node.iter = _apply_filter("_items", node.iter)  # type: ignore[arg-type]
+                node.test = node.test and _apply_filter("_spend", node.test, steps, 0)  # type: ignore[arg-type]
         elif isinstance(node, nodes.Concat):
-            node.nodes = [_through("_text", part) for part in node.nodes]
+            node.nodes = [_apply_filter("_text", part) for part in node.nodes]
         elif isinstance(node, nodes.Compare):
-            node.expr = _through("_weighed", node.expr, "compared")
+            node.expr = _apply_filter("_metered", node.expr, "compared")
         elif isinstance(node, nodes.Operand):
-            node.expr = _through(
-                "_weighed", node.expr, "searched" if node.op in ("in", "notin") else "compared"
-            )
+            use = "searched" if node.op in ("in", "notin") else "compared"
+            node.expr = _apply_filter("_metered", node.expr, use)
         elif (
             isinstance(node, nodes.List | nodes.Dict)
             or (isinstance(node, nodes.Tuple) and node.ctx == "load")
             or (isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Slice))
         ):
-            return _through("_weighed", node, "made")
+            return _apply_filter("_metered", node, "made")
         return node
 
 
@@ -105,17 +104,17 @@ def compile_jinja(source: str, escape: Escape) -> Template:
     require_unicode(source)
     try:
         parsed = _SANDBOX.parse(source)
-        _check(parsed, escape)
+        _check_supported(parsed, escape)
         references = tuple(dict.fromkeys(_references(parsed, meta.find_undeclared_variables(parsed))))
         outputs = [part for node in parsed.body for part in getattr(node, "nodes", [node])]
-        program = _SANDBOX.from_string(_Meter().visit(parsed).set_environment(_SANDBOX))
-    except jinja2.TemplateSyntaxError as fault:
-        raise TemplateError(explain(fault.message or "invalid syntax"), fault.lineno, 1) from None
+        program = _SANDBOX.from_string(_MeteringPass().visit(parsed).set_environment(_SANDBOX))
+    except jinja2.TemplateSyntaxError as error:
+        raise TemplateError(explain(error.message or "invalid syntax"), error.lineno, 1) from None
     except TemplateError:
         raise
-    except Exception as fault:  # Python itself refuses to compile code that nests too deep
-        deep = isinstance(fault, MemoryError) or re.search("too many|nested", str(fault))
-        raise TemplateError(explain(RecursionError() if deep else fault), 1, 1) from None
+    except Exception as error:  # Python itself refuses to compile code that nests too deep
+        deep = isinstance(error, MemoryError) or re.search("too many|nested", str(error))
+        raise TemplateError(explain(RecursionError() if deep else error), 1, 1) from None
 
     escaper = ESCAPERS[escape]
     advance = lru_cache(256)(escaper.advance)
@@ -129,17 +128,17 @@ def compile_jinja(source: str, escape: Escape) -> Template:
                 state = advance(state, chunk)
             output.append(str.__str__(chunk))
         text = "".join(output)
-        return text if text.isascii() else in_pieces(_valid, text)
+        return text if text.isascii() else in_pieces(_check_unicode, text)
 
     def typed(chunks: Iterator[Any]) -> Any:
         return decode_json(to_json(next(chunks).value))
 
-    render = value = _runner(program, write)
+    render = value = _renderer(program, write)
     reference = None
     constant = all(isinstance(node, nodes.TemplateData) for node in outputs)
     if len(outputs) == 1 and isinstance(outputs[0], nodes.Expr) and not constant:
         reference = _path(outputs[0])
-        value = path_reader(reference, Place(source, 0)) if reference else _runner(program, typed)
+        value = path_reader(reference, Position(source, 0)) if reference else _renderer(program, typed)
     return Template(
         source=source,
         render=render,
@@ -152,25 +151,25 @@ def compile_jinja(source: str, escape: Escape) -> Template:
     )
 
 
-def _runner(program: jinja2.Template, finish: Callable[[Iterator[str]], Any]) -> Callable[[Data], Any]:
+def _renderer(program: jinja2.Template, finish: Callable[[Iterator[str]], Any]) -> Callable[[Data], Any]:
     def run(data: Data) -> Any:
         token = BUDGET.set(Budget())
         try:
             return finish(program.root_render_func(program.new_context(dict(data))))
-        except Exception as fault:  # a filter may raise anything
+        except Exception as error:  # a filter may raise anything
             lines = [
                 program.get_corresponding_lineno(line)
-                for frame, line in traceback.walk_tb(fault.__traceback__)
+                for frame, line in traceback.walk_tb(error.__traceback__)
                 if frame.f_code.co_filename == "<template>"
             ]
-            raise TemplateError(explain(fault), lines[-1] if lines else 1, 1) from None
+            raise TemplateError(explain(error), lines[-1] if lines else 1, 1) from None
         finally:
             BUDGET.reset(token)
 
     return run
 
 
-def _check(parsed: nodes.Template, escape: Escape) -> None:
+def _check_supported(parsed: nodes.Template, escape: Escape) -> None:
     for node in parsed.find_all(nodes.Node):
         cause = None
         if isinstance(node, _UNSUPPORTED):
@@ -181,13 +180,13 @@ def _check(parsed: nodes.Template, escape: Escape) -> None:
         elif escape != "none" and (
             isinstance(node, nodes.FilterBlock | nodes.CallBlock) or getattr(node, "recursive", False)
         ):
-            # These hand over text and values as one string, and the two could not be told apart.
+            # These return literal text and values as one string, so the values cannot be escaped.
             cause = 'filter blocks, call blocks and recursive loops cannot be escaped; set "escape": "none"'
         elif isinstance(node, nodes.Const):
             try:
-                bounded(node.value)
-            except ValueError as fault:
-                cause = str(fault)
+                check_number(node.value)
+            except ValueError as error:
+                cause = str(error)
         if cause:
             raise TemplateError(cause, node.lineno or 1, 1)
 
@@ -208,9 +207,7 @@ def _references(node: nodes.Node, free: set[str]) -> Iterator[Path]:
         return
     inner, bound = free, list[nodes.Node]()
     if isinstance(node, nodes.For | nodes.Macro):
-        bound = (
-            [*node.args] if isinstance(node, nodes.Macro) else [node.target, *node.target.iter_child_nodes()]
-        )
+        bound += [node.target, *node.target.iter_child_nodes()] if isinstance(node, nodes.For) else node.args
         inner = free - {name.name for name in bound if isinstance(name, nodes.Name)}
     for child in node.iter_child_nodes():
         if isinstance(node, nodes.Call) and child is node.node and isinstance(child, nodes.Getattr):

@@ -1,17 +1,17 @@
-"""Go template source to tokens. Comments, trim markers and the spelling of literals end here."""
+"""Splits Go template source into tokens. It drops comments, applies trim markers and decodes literals."""
 
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from lcdata.templates.budget import bounded
-from lcdata.templates.errors import FAULTS, Place, require_unicode
+from lcdata.templates.budget import check_number
+from lcdata.templates.errors import RENDER_ERRORS, Position, require_unicode
 
 
 class Token(NamedTuple):
     kind: str  # text, literal, field, variable, word, end of file, or the punctuation itself
     value: Any
-    place: Place
+    place: Position
     spaced: bool = False  # `(x).a` reads a field, while `(x) .a` is two arguments
 
 
@@ -34,59 +34,59 @@ _TOKEN = re.compile(
 )
 _ESCAPE = re.compile(rb"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|[0-3][0-7]{2}|.)")
 _SHORT_ESCAPES = dict(zip(b"abfnrtv\\\"'", b"\a\b\f\n\r\t\v\\\"'", strict=True))
-_WORDS = {"true": True, "false": False, "nil": None}
+_KEYWORDS = {"true": True, "false": False, "nil": None}
 
 
 def tokenize(source: str) -> Iterator[Token]:
     require_unicode(source)
-    at, trim = 0, False
+    offset, trim = 0, False
     while True:
-        opening = _OPEN.search(source, at)
-        text = source[at : opening.start() if opening else None]
+        opening = _OPEN.search(source, offset)
+        text = source[offset : opening.start() if opening else None]
         if trim:
             text = text.lstrip(_SPACE)
         if opening and opening[1]:
             text = text.rstrip(_SPACE)
         if text:
-            yield Token("text", text, Place(source, at))
+            yield Token("text", text, Position(source, offset))
         if not opening:
             break
-        start, at = Place(source, opening.start()), opening.end()
-        if comment := _COMMENT.match(source, at):
+        start, offset = Position(source, opening.start()), opening.end()
+        if comment := _COMMENT.match(source, offset):
             if not (closing := _CLOSE.match(source, comment.end())):
                 raise start.error("a comment must fill its action; end it with */}}")
         else:
             yield Token("{{", "{{", start)
-            while not (closing := _CLOSE.match(source, at)):
-                token, at = _token(start, at)
+            while not (closing := _CLOSE.match(source, offset)):
+                token, offset = _next_token(start, offset)
                 yield token
-            yield Token("}}", "}}", Place(source, closing.end() - 2))
-        at, trim = closing.end(), bool(closing[1])
-    yield Token("end of file", "", Place(source, len(source)))
+            yield Token("}}", "}}", Position(source, closing.end() - 2))
+        offset, trim = closing.end(), bool(closing[1])
+    yield Token("end of file", "", Position(source, len(source)))
 
 
-def _token(start: Place, at: int) -> tuple[Token, int]:
-    match = _TOKEN.match(start.source, at)
+def _next_token(start: Position, offset: int) -> tuple[Token, int]:
+    match = _TOKEN.match(start.source, offset)
     assert match and match.lastgroup
-    kind, text, place = match.lastgroup, match[match.lastgroup], Place(start.source, match.end("space"))
+    kind, text, place = match.lastgroup, match[match.lastgroup], Position(start.source, match.end("space"))
     value: Any = text
     if kind == "stray":
         if not text:
             raise start.error("this action is never closed; add }}")
-        raise place.error(_stray(text))
+        raise place.error(_explain_stray(text))
     if kind == "punctuation":
         kind = text
-    elif text in _WORDS:
-        kind, value = "literal", _WORDS[text]
+    elif text in _KEYWORDS:
+        kind, value = "literal", _KEYWORDS[text]
     elif kind in _LITERALS:
         try:
             kind, value = "literal", _LITERALS[kind](text)
-        except FAULTS as fault:
-            raise place.error(fault) from None
+        except RENDER_ERRORS as error:
+            raise place.error(error) from None
     return Token(kind, value, place, bool(match["space"])), match.end()
 
 
-def _stray(character: str) -> str:
+def _explain_stray(character: str) -> str:
     if character in "\"'`":
         return f"this string is never closed; add {character}"
     advice = {
@@ -128,7 +128,7 @@ def _number(text: str) -> Any:
             number = read(text)
         except ValueError:
             continue
-        return bounded(number)
+        return check_number(number)
     raise ValueError(f"{text[:40]} is not a number; put text in double quotes")
 
 

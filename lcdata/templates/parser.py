@@ -1,8 +1,8 @@
-"""Tokens to a tree. Every mistake that can be seen without data is reported here."""
+"""Parses Go template tokens into a tree, and reports every error that can be found without data."""
 
 from lcdata.errors import TemplateError, did_you_mean
 from lcdata.templates import tree
-from lcdata.templates.errors import Place
+from lcdata.templates.errors import Position
 from lcdata.templates.functions import ARITY, SUBJECT_FIRST
 from lcdata.templates.lexer import Token, tokenize
 from lcdata.templates.template import Path
@@ -23,20 +23,20 @@ def parse(source: str) -> tree.Tree:
 class _Parser:
     def __init__(self, tokens: list[Token]) -> None:
         self.tokens = tokens
-        self.at = self.depth = self.loops = 0
+        self.index = self.depth = self.loops = 0
         self.scope = {"$": 0}
         self.slots = 1
         self.reassigned: set[int] = set()
 
     def peek(self, ahead: int = 0) -> Token:
-        return self.tokens[min(self.at + ahead, len(self.tokens) - 1)]
+        return self.tokens[min(self.index + ahead, len(self.tokens) - 1)]
 
-    def take(self) -> Token:
-        self.at += 1
+    def advance(self) -> Token:
+        self.index += 1
         return self.peek(-1)
 
     def expect(self, kind: str) -> None:
-        if (token := self.take()).kind != kind:
+        if (token := self.advance()).kind != kind:
             raise _unexpected(token, kind)
 
     def descend(self) -> None:
@@ -45,14 +45,14 @@ class _Parser:
             raise self.peek().place.error(f"the template nests more than {MAX_DEPTH} deep; flatten it")
 
     def body(self) -> tuple[list[Statement], Token]:
-        """Statements up to the `else`, `end` or end of file, which is returned too."""
+        """Parse statements up to `else`, `end` or the end of the file. Return them and that token."""
         body: list[Statement] = []
-        while (token := self.take()).kind != "end of file":
+        while (token := self.advance()).kind != "end of file":
             word = self.peek().value if self.peek().kind == "word" else None
             if token.kind == "text":
                 body.append(tree.Text(token.value, token.place))
             elif word in ("else", "end"):
-                return body, self.take()
+                return body, self.advance()
             elif word in ("if", "with", "range"):
                 self.descend()
                 outer = dict(self.scope)
@@ -62,7 +62,7 @@ class _Parser:
             elif word in ("break", "continue"):
                 if not self.loops:
                     raise token.place.error(f'"{word}" is outside any range; remove it')
-                body.append(tree.Jump(self.take().value))
+                body.append(tree.Jump(self.advance().value))
                 self.expect("}}")
             else:
                 value = self.assignment("}}")
@@ -78,25 +78,25 @@ class _Parser:
     def choice(self) -> tree.Choice:
         opener, branches = self.peek(), []
         while True:
-            moves_dot = self.take().value == "with"
+            sets_dot = self.advance().value == "with"
             test = self.assignment("}}")
             body, closer = self.branch()
-            branches.append(tree.Branch(test, moves_dot, body))
+            branches.append(tree.Branch(test, sets_dot, body))
             if closer.value != "else" or self.peek()[:2] not in (("word", "if"), ("word", "with")):
-                return tree.Choice(branches, self.ending(opener, closer))
+                return tree.Choice(branches, self.else_clause(opener, closer))
 
     def loop(self) -> tree.Range:
-        opener = self.take()
+        opener = self.advance()
         slots, over = self.pipeline_into(2, "}}")
-        start = self.at
+        start = self.index
         self.loops += 1
         body, closer = self.branch()
         self.loops -= 1
-        steps = sum(map(_steps, self.tokens[start : self.at]))
-        return tree.Range(over, slots, body, self.ending(opener, closer), steps, opener.place)
+        steps = sum(map(_token_cost, self.tokens[start : self.index]))
+        return tree.Range(over, slots, body, self.else_clause(opener, closer), steps, opener.place)
 
-    def ending(self, opener: Token, closer: Token) -> list[Statement]:
-        """The `else` part, if any, through to the `end`."""
+    def else_clause(self, opener: Token, closer: Token) -> list[Statement]:
+        """Parse the optional `else` part and the closing `end`."""
         otherwise: list[Statement] = []
         if closer.value == "else":
             self.expect("}}")
@@ -112,15 +112,15 @@ class _Parser:
         slots, value = self.pipeline_into(1, closer)
         return tree.Assign(slots[0], value) if slots else value
 
-    def pipeline_into(self, most: int, closer: str) -> tuple[list[int], Expression]:
-        """A pipeline, and the slots of the variables that it is stored in."""
+    def pipeline_into(self, maximum: int, closer: str) -> tuple[list[int], Expression]:
+        """Parse a pipeline that is assigned to up to `maximum` variables. Return their slots and it."""
         names = []
         if self.peek().kind == "variable" and self.peek(1).kind in (":=", "=", ","):
-            names.append(self.take())
-            if most == 2 and self.peek().kind == "," and self.peek(1).kind == "variable":
-                self.take()
-                names.append(self.take())
-            if (operator := self.take()).kind not in (":=", "="):
+            names.append(self.advance())
+            if maximum == 2 and self.peek().kind == "," and self.peek(1).kind == "variable":
+                self.advance()
+                names.append(self.advance())
+            if (operator := self.advance()).kind not in (":=", "="):
                 raise _unexpected(operator, ":=")
         value = self.pipeline(closer)
         for name in names:
@@ -141,7 +141,7 @@ class _Parser:
         self.descend()
         value = self.command(None)
         while self.peek().kind == "|":
-            self.take()
+            self.advance()
             self.descend()
             value = self.command(value)
         self.expect(closer)
@@ -154,11 +154,10 @@ class _Parser:
                 raise _unexpected(self.peek(), "a function after |")
             value = self.operand()
             if self.peek().kind not in ("|", ")", "}}"):
-                raise self.peek().place.error(
-                    "only a function takes arguments; put its name first, as in eq .a 1"
-                )
+                message = "only a function takes arguments; put its name first, as in eq .a 1"
+                raise self.peek().place.error(message)
             return value
-        name, arguments = self.take(), []
+        name, arguments = self.advance(), []
         _require_function(name)
         while self.peek().kind not in ("|", ")", "}}"):
             if not self.peek().spaced and self.peek().kind != "(":
@@ -167,7 +166,7 @@ class _Parser:
         return _call(name, arguments, piped)
 
     def operand(self) -> Expression:
-        token = self.take()
+        token = self.advance()
         value: Expression
         match token.kind:
             case "literal":
@@ -184,7 +183,7 @@ class _Parser:
             case _:
                 raise _unexpected(token, "a value, such as .input.name")
         if self.peek().kind == "field" and not self.peek().spaced and self.peek().value != ".":
-            return _field(value, _names(self.take()), token.place)
+            return _field(value, _names(self.advance()), token.place)
         return value
 
 
@@ -193,7 +192,7 @@ def _unexpected(token: Token, wanted: str) -> TemplateError:
     return token.place.error(f"expected {wanted}, but found {found}")
 
 
-def _steps(token: Token) -> int:
+def _token_cost(token: Token) -> int:
     if token.kind == "field":
         return 1 + len(_names(token)) // 4
     return token.kind in ("text", "literal", "variable", "word")
@@ -203,7 +202,7 @@ def _names(field: Token) -> Path:
     return tuple(filter(None, field.value.split(".")))
 
 
-def _field(of: Expression, names: Path, place: Place) -> Expression:
+def _field(of: Expression, names: Path, place: Position) -> Expression:
     if isinstance(of, tree.Field):
         return tree.Field(of.of, of.names + names, of.place)
     return tree.Field(of, names, place) if names else of
@@ -213,16 +212,17 @@ def _call(token: Token, arguments: list[Expression], piped: Expression | None) -
     name = token.value
     if piped is not None:
         arguments = [piped, *arguments] if name in SUBJECT_FIRST else [*arguments, piped]
-    least, most = ARITY[name]
-    if len(arguments) < least or (most is not None and len(arguments) > most):
-        wanted = f"at least {least}" if most is None else least if least == most else f"{least} to {most}"
+    minimum, maximum = ARITY[name]
+    if len(arguments) < minimum or (maximum is not None and len(arguments) > maximum):
+        exact = minimum if minimum == maximum else f"{minimum} to {maximum}"
+        wanted = f"at least {minimum}" if maximum is None else exact
         raise token.place.error(
             f"{name} takes {wanted} argument(s), not {len(arguments)}; put an inner call in parentheses"
         )
     if name == "default" and [type(argument) is tree.Constant for argument in arguments] == [True, False]:
         arguments.reverse()
     if name == "index":
-        # A literal key is a field by another spelling, and as a field the checks at load can see it.
+        # Turn a literal key into a field access, so that the checks at load can see it.
         value, *keys = arguments
         while keys and isinstance(key := keys[0], tree.Constant) and isinstance(key.value, str):
             value = _field(value, (key.value,), token.place)

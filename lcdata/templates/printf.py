@@ -9,26 +9,26 @@ from lcdata.templates.printing import describe, in_pieces, to_json
 _VERB = re.compile(r"%([-+# 0]*+)([0-9]{0,9})(?:\.([0-9]{0,9}))?(.?)", re.DOTALL)
 
 
-def printf(budget: Budget, layout: Any, *values: Any) -> str:
-    waiting = list(reversed(values))
+def printf(budget: Budget, template: Any, *values: Any) -> str:
+    remaining = list(reversed(values))
 
     def fill(match: re.Match[str]) -> str:
         flags, digits, decimals, verb = match.groups()
         budget.spend(4)
         if verb == "%":
             return verb
-        if not waiting:
+        if not remaining:
             raise ValueError("the format has more verbs than values; write a percent sign as %%")
         width, precision = int(digits or 0), None if decimals is None else int(decimals or 0)
         budget.spend(0, width + (precision or 0))
-        text = _format(budget, verb, flags, precision, waiting.pop())
+        text = _format(budget, verb, flags, precision, remaining.pop())
         budget.spend(0, len(text))
         if "-" in flags:
             return text.ljust(width)
         return text.zfill(width) if "0" in flags else text.rjust(width)
 
-    text = _VERB.sub(fill, budget.read(layout))
-    if waiting:
+    text = _VERB.sub(fill, budget.read(template))
+    if remaining:
         raise ValueError("the format has fewer verbs than values; add a %v for each")
     return text
 

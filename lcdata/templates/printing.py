@@ -1,4 +1,4 @@
-"""How a value looks as text, as JSON and in a message."""
+"""Converts values to text, to JSON and to descriptions for error messages."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -19,7 +19,7 @@ class JsonText(str):
     __slots__ = ()
 
 
-def _plain(value: Any) -> Any:
+def _to_builtin(value: Any) -> Any:
     if isinstance(value, str):
         return str(value)
     if isinstance(value, Mapping):
@@ -27,7 +27,7 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} cannot be printed; use a JSON value")
 
 
-_encode = msgspec.json.Encoder(enc_hook=_plain).encode
+_encode = msgspec.json.Encoder(enc_hook=_to_builtin).encode
 _MAYBE_WHOLE = re.compile(rb"\.0[,\]}]")
 _STRING_OR_POINT_ZERO = re.compile(rb'("(?:[^"\\]++|\\.)*+")|\.0(?![0-9])')
 _KINDS = {bool: "a boolean", int: "a number", float: "a number", str: "a string", list: "a list"}
@@ -75,19 +75,19 @@ def split_in_pieces(text: str, separator: str) -> Iterator[list[str]]:
 
 
 def to_text(value: Any) -> str:
-    """A string as it is, null as nothing, and all else as JSON."""
+    """Return a string unchanged, null as "", and any other value as JSON."""
     if isinstance(value, str):
         return value
     return "" if value is None else to_json(value)
 
 
 def truthy(value: Any) -> bool:
-    """Go's rule, which is Python's too: false, 0, null and whatever is empty are false."""
+    """Apply Go's truth rule, which is also Python's: false, 0, null and empty values are false."""
     return bool(value)
 
 
 def describe(value: Any) -> str:
-    """Only the kind: the value itself may be a secret."""
+    """Name the value's type for an error message. The value is not shown, since it may be a secret."""
     if value is None:
         return "null"
     return next((kind for cls, kind in _KINDS.items() if isinstance(value, cls)), "an object")

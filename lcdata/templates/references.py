@@ -40,7 +40,7 @@ def find_references(parsed: tree.Tree) -> tuple[Path, ...]:
                 case tree.Choice(branches, otherwise):
                     for branch in branches:
                         path = read(branch.test, dot)
-                        walk(branch.body, path if branch.moves_dot else dot)
+                        walk(branch.body, path if branch.sets_dot else dot)
                     walk(otherwise, dot)
                 case tree.Range(over, _, inner, otherwise):
                     read(over, dot)

@@ -1,8 +1,8 @@
-"""A Jinja2 environment in which every operation is paid for from the render's budget.
+"""A Jinja2 environment that charges every operation to the render's budget.
 
-Jinja's own sandbox guards attributes, but neither time nor memory. Here an operation pays for the full
-size of what goes in and comes out, and one that can multiply its input must first show that the result
-fits. Outside a render there is no budget and each of them fails, so none can run as a folded constant.
+Jinja's own sandbox guards attributes, but neither time nor memory. Here an operation is charged the full size
+of its input and output, and one that can multiply its input is first checked against the budget. Outside a
+render there is no budget and every operation fails, so none can run as a folded constant.
 """
 
 import json
@@ -20,7 +20,7 @@ from jinja2.utils import Namespace
 
 from lcdata._core.offload import ITEM_COST, charge
 from lcdata.config.documents import decode_json
-from lcdata.templates.budget import CHARACTERS_PER_STEP, MAX_BITS, TOO_LARGE, Budget, bounded
+from lcdata.templates.budget import CHARACTERS_PER_STEP, MAX_BITS, TOO_LARGE, Budget, check_number
 from lcdata.templates.printing import JsonText, to_json
 
 BUDGET: ContextVar[Budget] = ContextVar("budget")
@@ -34,7 +34,7 @@ _METHODS = {
     ),
 }
 # These take the same time whatever the size of their input.
-_FREE = re.compile(
+_CONSTANT_TIME = re.compile(
     "count|d|default|first|last|length|(un)?defined|none|string|mapping|sequence|iterable|number"
 )
 # These pass over a string at C speed. Any other is taken to cost a step for each character.
@@ -44,128 +44,129 @@ _FAST = re.compile(
 )
 
 
-def weigh(value: Any) -> int:
-    """Pays for a walk through `value`, in which a shared part counts each time. Returns its rough size."""
-    budget, size, waiting = BUDGET.get(), 0, [value]
-    while waiting:
-        item = waiting.pop()
-        if len(waiting) % 1024 == 1023:  # a long list was paid for at once, but must still be cancellable
+def charge_size(value: Any) -> int:
+    """Charge for traversing `value`, counting a shared part each time, and return its rough size."""
+    budget, size, stack = BUDGET.get(), 0, [value]
+    while stack:
+        item = stack.pop()
+        if len(stack) % 1024 == 1023:  # a long list is charged at once, but must stay cancellable
             charge(1024 * ITEM_COST)
         if isinstance(item, str):
             size += len(item)
         elif isinstance(item, int | float):
-            size += 1 + int(abs(bounded(item))).bit_length() // 3
+            size += 1 + int(abs(check_number(item))).bit_length() // 3
         elif isinstance(item, Namespace):
-            waiting.append(object.__getattribute__(item, "_Namespace__attrs"))
+            stack.append(object.__getattribute__(item, "_Namespace__attrs"))
             budget.spend(1)
         elif isinstance(item, list | tuple | range | Mapping | MappingView):
             budget.spend(2 * len(item))
-            waiting.extend(item.items() if isinstance(item, Mapping) else item)  # type: ignore[arg-type]
+            stack.extend(item.items() if isinstance(item, Mapping) else item)  # type: ignore[arg-type]
             size += 2 * len(item)
     budget.spend(size // CHARACTERS_PER_STEP)
     charge(size)
     return size
 
 
-def _padding(value: Any, width: int = 80, *fill: Any) -> int:
+def _pad_growth(value: Any, width: int = 80, *fill: Any) -> int:
     return width
 
 
-def _replaced(s: Any, old: Any, new: Any, count: Any = None) -> int:
+def _replace_growth(s: Any, old: Any, new: Any, count: Any = None) -> int:
     return str(s).count(str(old)) * len(str(new))
 
 
-def _joined(value: Any, d: Any = "", attribute: Any = None) -> int:
+def _join_growth(value: Any, d: Any = "", attribute: Any = None) -> int:
     return len(value) * len(str(d))
 
 
-def _indented(s: Any, width: Any = 4, *rest: Any, **options: Any) -> int:
-    BUDGET.get().spend(lines := _breaks(s, None))
+def _indent_growth(s: Any, width: Any = 4, *rest: Any, **options: Any) -> int:
+    BUDGET.get().spend(lines := _count_parts(s, None))
     return lines * (len(width) if isinstance(width, str) else int(width))
 
 
-def _wrapped(s: str, width: int = 79, break_long_words: Any = True, wrapstring: Any = "\n", **_: Any) -> int:
+def _wrap_growth(
+    s: str, width: int = 79, break_long_words: Any = True, wrapstring: Any = "\n", **_: Any
+) -> int:
     # Breaking a long word copies the rest of it for every line.
-    return len(s) * len(wrapstring or "") + max(map(len, re.findall(r"\S+|\s+", s)), default=0) ** 2 // max(
-        width, 1
-    )
+    longest = max(map(len, re.findall(r"\S+|\s+", s)), default=0)
+    return len(s) * len(wrapstring or "") + longest**2 // max(width, 1)
 
 
-def _percent(layout: Any, *values: Any, **named: Any) -> int:
-    layout = str(layout)
-    BUDGET.get().spend(layout.count("%"))
+def _percent_growth(template: Any, /, *values: Any, **named: Any) -> int:
+    template = str(template)
+    BUDGET.get().spend(template.count("%"))
     # A key with a parenthesis in it would hide the width that follows.
-    specs = re.findall(r"%(?:%|(?:\([^()]*+\))?([-+# *.0-9(]*+))", layout)
-    return _filled(specs, [values, named])
+    specs = re.findall(r"%(?:%|(?:\([^()]*+\))?([-+# *.0-9(]*+))", template)
+    return _fields_growth(specs, [values, named])
 
 
-def _braces(layout: str, *values: Any, **named: Any) -> int:
-    BUDGET.get().spend(8 * layout.count("{"))
-    return _filled([spec or "" for _, _, spec, _ in Formatter().parse(layout)], [values, named])
+def _format_growth(template: str, /, *values: Any, **named: Any) -> int:
+    BUDGET.get().spend(8 * template.count("{"))
+    return _fields_growth([spec or "" for _, _, spec, _ in Formatter().parse(template)], [values, named])
 
 
-def _filled(specs: list[str], values: Any) -> int:
+def _fields_growth(specs: list[str], values: Any) -> int:
     widths = " ".join(specs)
     if re.search(r"[({]|\*(?![<>^=])", widths):
         raise ValueError("a width in a format cannot come from a value; write it as a number")
-    return len(specs) * weigh(values) + sum(map(int, re.findall(r"\d+", widths)))
+    return len(specs) * charge_size(values) + sum(map(int, re.findall(r"\d+", widths)))
 
 
-def _breaks(s: Any, sep: Any = None, maxsplit: Any = -1) -> int:
+def _count_parts(s: Any, sep: Any = None, maxsplit: Any = -1) -> int:
     return 1 + sum(map(str(s).count, [sep] if sep else "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"))
 
 
-def _pieces(s: str, sep: Any = None, maxsplit: Any = -1) -> int:
-    return 64 * (_breaks(s, sep) if isinstance(sep, str) else len(s) // 2)
+def _split_growth(s: str, sep: Any = None, maxsplit: Any = -1) -> int:
+    return 64 * (_count_parts(s, sep) if isinstance(sep, str) else len(s) // 2)
 
 
-def _stripped(value: Any, chars: Any = None) -> int:
+def _strip_growth(value: Any, chars: Any = None) -> int:
     return len(str(value)) * len(chars or "") // CHARACTERS_PER_STEP
 
 
-def _times(a: Any, b: Any) -> int:
+def _repeat_growth(a: Any, b: Any) -> int:
     items, count = (a, b) if isinstance(a, Sized) else (b, a)
     if not isinstance(items, Sized) or not isinstance(count, int):
         return 0
     return len(items) * count * (1 if isinstance(items, str) else 64)
 
 
-def _power(a: Any, b: Any) -> int:
+def _check_power(a: Any, b: Any) -> int:
     if isinstance(a, int) and isinstance(b, int) and (abs(a).bit_length() - 1) * b > MAX_BITS:
         raise ValueError(TOO_LARGE)
     return 0
 
 
-def _summed(iterable: Any, attribute: Any = None, start: Any = 0) -> int:
-    return len(iterable) * (weigh(iterable) + weigh(start)) if isinstance(start, Sized) else 0
+def _sum_growth(iterable: Any, attribute: Any = None, start: Any = 0) -> int:
+    return len(iterable) * (charge_size(iterable) + charge_size(start)) if isinstance(start, Sized) else 0
 
 
 # An upper bound, in characters, on what an operation adds to its input. A list item counts as 64.
 _GROWTH: dict[str, Callable[..., int]] = {
-    **dict.fromkeys(("center", "ljust", "rjust", "zfill"), _padding),
-    **dict.fromkeys(("trim", "strip", "lstrip", "rstrip"), _stripped),
-    **dict.fromkeys(("split", "rsplit"), _pieces),
-    "splitlines": lambda s, keepends=False: 64 * _breaks(s),
-    "replace": _replaced,
-    "join": _joined,
-    "indent": _indented,
-    "wordwrap": _wrapped,
-    "format": _percent,
-    "str.format": _braces,
-    "sum": _summed,
+    **dict.fromkeys(("center", "ljust", "rjust", "zfill"), _pad_growth),
+    **dict.fromkeys(("trim", "strip", "lstrip", "rstrip"), _strip_growth),
+    **dict.fromkeys(("split", "rsplit"), _split_growth),
+    "splitlines": lambda s, keepends=False: 64 * _count_parts(s),
+    "replace": _replace_growth,
+    "join": _join_growth,
+    "indent": _indent_growth,
+    "wordwrap": _wrap_growth,
+    "format": _percent_growth,
+    "str.format": _format_growth,
+    "sum": _sum_growth,
     "batch": lambda value, linecount, fill_with=None: 64 * linecount,
     "slice": lambda value, slices, fill_with=None: 256 * slices,
-    "round": lambda value, precision=0, method=None: _power(10, abs(precision)),
-    "*": _times,
-    "**": _power,
-    "%": _percent,
+    "round": lambda value, precision=0, method=None: _check_power(10, abs(precision)),
+    "*": _repeat_growth,
+    "**": _check_power,
+    "%": _percent_growth,
 }
 
 
 def _metered(name: str, run: Callable[[], Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
     budget = BUDGET.get()
     budget.spend(12)
-    weigh([*arguments, *options.values()])
+    charge_size([*arguments, *options.values()])
     if arguments and isinstance(arguments[0], str) and not _FAST.fullmatch(name):
         budget.spend(len(arguments[0]))
     if name in _GROWTH:
@@ -177,35 +178,35 @@ def _metered(name: str, run: Callable[[], Any], arguments: tuple[Any, ...], opti
         raise ValueError("the result is not a real number; check the sign")
     elif isinstance(result, str) and type(result) is not JsonText:
         result = str.__str__(result)  # Markup has rules of its own for escaping
-    budget.spend(0, weigh(result))
+    budget.spend(0, charge_size(result))
     return result
 
 
-def _guard(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+def _with_metering(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     skip = 1 if hasattr(function, "jinja_pass_arg") else 0
 
     @wraps(function)
-    def guarded(*arguments: Any, **options: Any) -> Any:
+    def metered(*arguments: Any, **options: Any) -> Any:
         return _metered(name, lambda: function(*arguments, **options), arguments[skip:], options)
 
-    return guarded
+    return metered
 
 
-def defined(value: Any) -> Any:
-    """The value with null for whatever is undefined in it, and lists for other sequences."""
+def undefined_to_null(value: Any) -> Any:
+    """Return the value with undefined parts replaced by None, and other sequences by lists."""
     charge(ITEM_COST)
     if isinstance(value, Mapping):
-        return {key: defined(item) for key, item in value.items()}
+        return {key: undefined_to_null(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range | MappingView):
-        return [defined(item) for item in value]  # type: ignore[union-attr]
+        return [undefined_to_null(item) for item in value]  # type: ignore[union-attr]
     return None if isinstance(value, Undefined) else value
 
 
 def _to_json(value: Any, indent: int | None = None) -> JsonText:
-    text = to_json(defined(value))
+    text = to_json(undefined_to_null(value))
     if indent:
         budget, chunks = BUDGET.get(), []
-        budget.room(indent)
+        budget.require_room(indent)
         for chunk in json.JSONEncoder(indent=indent, ensure_ascii=False).iterencode(decode_json(text)):
             budget.spend(2, len(chunk))
             chunks.append(chunk)
@@ -229,17 +230,17 @@ class Sandbox(ImmutableSandboxedEnvironment):
             optimized=False,
             extensions=["jinja2.ext.loopcontrols"],
         )
-        # What these cost cannot be told from the size of their input.
+        # The cost of these cannot be predicted from the size of their input.
         del self.globals["lipsum"], self.filters["urlize"], self.filters["pprint"], self.filters["striptags"]
         self.filters.update(tojson=_to_json, default=_default, d=_default, attr=self.getattr)
         tables: tuple[dict[str, Any], ...] = (self.filters, self.tests)
         for table in tables:
             for name, function in table.items():
-                if not _FREE.fullmatch(name) or (name == "string" and table is self.filters):
-                    table[name] = _guard(name, function)
+                if not _CONSTANT_TIME.fullmatch(name) or (name == "string" and table is self.filters):
+                    table[name] = _with_metering(name, function)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """A key wins over a method, so that `order.items` is the data."""
+        """Look up a key before a method, so that `order.items` is the data."""
         if isinstance(obj, Mapping) and attribute in obj:
             return obj[attribute]
         for kind, methods in _METHODS.items():
@@ -270,7 +271,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         def run() -> Any:
             return super(Sandbox, self).call(context, function, *arguments, **options)
 
-        if isinstance(function, Macro | LoopContext):  # their bodies pay for themselves
+        if isinstance(function, Macro | LoopContext):  # their bodies are metered separately
             BUDGET.get().spend(12 + len(arguments) + len(options))
             return run()
         method = getattr(function, "__wrapped__", function)  # the sandbox wraps str.format
@@ -280,6 +281,5 @@ class Sandbox(ImmutableSandboxedEnvironment):
             name = "str.format"
         if isinstance(owner, str) and name == "join":
             return _metered(name, run, (*arguments, owner), named)
-        return _metered(
-            name, run, (owner, *arguments) if isinstance(owner, str | list | tuple) else arguments, named
-        )
+        inputs = (owner, *arguments) if isinstance(owner, str | list | tuple) else arguments
+        return _metered(name, run, inputs, named)

@@ -10,7 +10,7 @@ Path = tuple[str, ...]
 
 
 class Template(Struct, frozen=True, eq=False, kw_only=True):
-    """A compiled template. On the event loop, call `render` and `value` through `documents.compute`."""
+    """A compiled template. On the event loop, call `render` and `value` through `compute`."""
 
     source: str
     render: Callable[[Data], str]
@@ -18,4 +18,4 @@ class Template(Struct, frozen=True, eq=False, kw_only=True):
     references: tuple[Path, ...]  # the paths read from the root; () is the root itself
     reference: Path | None  # set when the whole template is one path
     constant: bool
-    fixed_host: bool  # in a URL, no action has a say in the scheme, host or port
+    fixed_host: bool  # in a URL, no action can change the scheme, host or port

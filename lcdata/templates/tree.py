@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from lcdata.templates.errors import Place
+from lcdata.templates.errors import Position
 from lcdata.templates.template import Path
 
 
@@ -25,13 +25,13 @@ class Variable(Struct):
 class Field(Struct):
     of: Expression
     names: Path
-    place: Place
+    place: Position
 
 
 class Call(Struct):
     name: str
     arguments: list[Expression]
-    place: Place
+    place: Position
 
 
 class Assign(Struct):
@@ -41,17 +41,17 @@ class Assign(Struct):
 
 class Text(Struct):
     text: str
-    place: Place
+    place: Position
 
 
 class Print(Struct):
     value: Expression
-    place: Place
+    place: Position
 
 
 class Branch(Struct):
     test: Expression
-    moves_dot: bool  # `with` does, `if` does not
+    sets_dot: bool  # `with` does, `if` does not
     body: list[Statement]
 
 
@@ -66,7 +66,7 @@ class Range(Struct):
     body: list[Statement]
     otherwise: list[Statement]
     steps: int  # the most that one pass costs, apart from inner loops and large values
-    place: Place
+    place: Position
 
 
 class Jump(Struct):

@@ -1,6 +1,6 @@
 import pytest
 
-from lcdata.audio.markdown import spoken
+from lcdata.audio.markdown import spoken_text
 
 
 @pytest.mark.parametrize(
@@ -20,8 +20,8 @@ from lcdata.audio.markdown import spoken
         ("one\n  two", "one two"),
     ],
 )
-def test_markup_is_dropped(text, said):
-    assert spoken(text) == said
+def test_markup_is_dropped(text, sentences_sent):
+    assert spoken_text(text) == sentences_sent
 
 
 @pytest.mark.parametrize(
@@ -29,17 +29,17 @@ def test_markup_is_dropped(text, said):
     ["2 * 3", "2*3", "2**8", "snake_case", "a < b", "a < b > c", "-5 degrees", "#1 in C#", "1. One", "a[0]"],
 )
 def test_what_only_looks_like_markup_survives(text):
-    assert spoken(text) == text
+    assert spoken_text(text) == text
 
 
 def test_a_tag_is_kept_whole():
-    assert spoken('<voice name="_a_*">*Hi*.') == '<voice name="_a_*">Hi.'
+    assert spoken_text('<voice name="_a_*">*Hi*.') == '<voice name="_a_*">Hi.'
 
 
 def test_a_dash_in_the_middle_of_a_line_is_no_bullet():
-    assert spoken("- 5 is less", starts_line=False) == "- 5 is less"
+    assert spoken_text("- 5 is less", starts_line=False) == "- 5 is less"
 
 
 @pytest.mark.parametrize("text", ["", "---", "* * *", "```python", "|:--|--:|", "...", "🙂", "<break/>"])
 def test_nothing_to_pronounce_gives_nothing(text):
-    assert spoken(text) == ""
+    assert spoken_text(text) == ""

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from lcdata.audio import sentences
-from lcdata.audio.sentences import Sentence, Splitter, warm
+from lcdata.audio.sentences import Sentence, SentenceSplitter, warm
 
 
 def drain(splitter):
@@ -14,7 +14,7 @@ def drain(splitter):
 
 
 def split(pieces, **options):
-    splitter, found = Splitter(**options), []
+    splitter, found = SentenceSplitter(**options), []
     for piece in [*pieces, ""]:
         splitter.feed(piece)
         found += drain(splitter)
@@ -22,11 +22,11 @@ def split(pieces, **options):
     return found
 
 
-def guess(text):
-    splitter = Splitter()
+def tentative(text):
+    splitter = SentenceSplitter()
     splitter.feed(text)
     drain(splitter)
-    return splitter.guess
+    return splitter.tentative
 
 
 CASES = {
@@ -83,18 +83,18 @@ def test_abbreviations_follow_the_language():
 
 
 @pytest.mark.parametrize("text", ["Let me check.", "It's Sam's.", "Is it 3?", "你好。", 'Say "go."'])
-def test_a_plain_end_is_a_likely_guess(text):
-    assert guess(text) == Sentence(text, len(text), likely=True)
+def test_a_plain_end_is_tentative_and_likely(text):
+    assert tentative(text) == Sentence(text, len(text), likely=True)
 
 
 @pytest.mark.parametrize("text", ["Ask Dr.", "Ask J.", "It is $3.", "1.", "Well...", "Here:\n", "In 1999. "])
-def test_a_doubtful_end_is_an_unlikely_guess(text):
-    assert guess(text) == Sentence(text.strip(), len(text.strip()), likely=False)
+def test_an_ambiguous_end_is_tentative_and_unlikely(text):
+    assert tentative(text) == Sentence(text.strip(), len(text.strip()), likely=False)
 
 
 @pytest.mark.parametrize("text", ["Hi", 'Hi <a b="c.', "See [this.", "See [a](b.", "Run `a.", "Dr. Lee"])
-def test_there_is_no_guess_without_an_end_or_inside_a_span(text):
-    assert guess(text) is None
+def test_nothing_is_tentative_without_an_end_or_inside_a_span(text):
+    assert tentative(text) is None
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_text_with_no_end_is_cut_at_a_clause_a_space_or_the_limit(text, expected
 @pytest.mark.parametrize("unit", ["Go on. ", "word ", "x", ".", " ", "[", "`", "<a ", "Dr. ", "> "])
 def test_each_character_of_a_long_text_is_handled_a_bounded_number_of_times(unit, monkeypatch):
     sizes = []
-    monkeypatch.setattr(sentences, "spoken", lambda text, _: sizes.append(len(text)) or text)
+    monkeypatch.setattr(sentences, "spoken_text", lambda text, _: sizes.append(len(text)) or text)
     text = unit * (20_000 // len(unit))
     assert "".join(sentence.text for sentence in split([text])).replace(" ", "") == text.replace(" ", "")
     assert max(sizes, default=0) <= 400

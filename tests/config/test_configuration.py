@@ -19,7 +19,7 @@ def test_durations(text, seconds):
 
 
 @pytest.mark.parametrize("text", ["", "s", "-1s", "1m30", "5 min", "nan", True, -1, 1e300, [1]])
-def test_what_is_no_duration(text):
+def test_invalid_durations_are_rejected(text):
     with pytest.raises(ValueError, match="not a duration"):
         parse_duration(text)
 
@@ -93,7 +93,7 @@ def test_passwords_in_addresses_are_secrets(address, passwords):
     assert set(passwords_in(address)) == passwords
 
 
-def test_only_defaults_move_a_node_and_never_a_key(no_real_credentials):
+def test_defaults_choose_a_nodes_provider_and_a_key_does_not(no_real_credentials):
     defaults = {"tts": {"provider": "piper", "voice_id": "other"}}
     credentials_in(no_real_credentials, default={"anthropicKey": "sk-1", "defaults": defaults})
     env = load_credentials(no_real_credentials, "").environment("default")

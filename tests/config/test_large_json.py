@@ -41,7 +41,7 @@ def outcome(decode, data):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_pieces_give_what_one_call_gives(seed, monkeypatch):
+def test_piecewise_results_equal_those_of_one_call(seed, monkeypatch):
     rng = random.Random(seed)
     monkeypatch.setattr(codec, "PIECE", rng.choice([32, 47, 200]))
     monkeypatch.setattr(codec, "_BATCH", 4)
@@ -58,7 +58,7 @@ def test_pieces_give_what_one_call_gives(seed, monkeypatch):
 
 
 @pytest.mark.parametrize("tail", ["x,1]", "1]]", "1 2]", "1"])
-def test_a_fault_in_a_large_text_is_located_in_the_whole_text(tail):
+def test_an_error_in_a_large_text_is_located_in_the_whole_text(tail):
     text = "[" + "1," * 100_000 + tail
     with pytest.raises(ValueError, match=r"byte 20000\d|truncated"):
         decode_json(text)
@@ -83,7 +83,7 @@ def test_json_in_a_fence_is_found(text, value):
     assert parse_fenced_json(text) == value
 
 
-async def test_only_large_work_leaves_the_event_loop():
+async def test_only_large_work_moves_to_a_thread():
     def work(function, argument):
         function(argument)
         return threading.current_thread() is not threading.main_thread()

@@ -113,7 +113,7 @@ def exported(name, catalog=SHIPPED):
     return json.loads(writing.write(agent_export.to_space(catalog, name)))
 
 
-def faults(agent):
+def errors(agent):
     place = Place("agent.json", [])
     compile_node(agent, Path(agent["name"]), place, NODE_TYPES)
     return [str(problem) for problem in place.problems]
@@ -153,19 +153,19 @@ def without_ids(found):
 
 
 @pytest.mark.parametrize("name", AGENTS)
-def test_a_shipped_agent_comes_back_as_it_was(name):
+def test_a_shipped_agent_round_trips(name):
     agents, notes = as_agents(exported(name))
     assert next(iter(agents)) == name
     assert agents == {name: SHIPPED.nodes[name].written for name in agents}
     assert notes == ""
 
 
-def test_nested_agents_go_along_and_other_nodes_do_not():
+def test_nested_agents_are_exported_and_other_nodes_are_not():
     minions = {"graph_builder", "knowledge_enricher", "analysis_engine", "node_drafter"}
     assert as_agents(exported("wizard"))[0].keys() == {"wizard", *minions}
 
 
-def test_every_setting_comes_back_but_the_key(tmp_path):
+def test_every_setting_but_the_api_key_round_trips(tmp_path):
     agent = {
         "name": "full",
         "type": "agent",
@@ -210,12 +210,12 @@ def test_edits_made_in_redstring_win():
     assert members["front_desk"]["agentConfig"]["routes"] == {"technical": "technical"}
     assert agent["edges"][-1] == {"source": "technical", "target": "spell_checker", "type": "Delegates To"}
     assert 'dropped the route "billing"' in notes and 'disabled "idea"' in notes
-    assert faults(agent) == []
+    assert errors(agent) == []
 
 
 def test_plain_agent_json_loads_and_says_what_changed():
     agents, notes = as_agents(PLAIN)
-    assert faults(agents["help_desk"]) == []
+    assert errors(agents["help_desk"]) == []
     assert agents["help_desk"]["edges"][1] == {"source": "check", "target": "reply", "type": "Validates"}
     assert "dropped apiKeyOverride" in notes and "dropped mood" in notes and "turned the edge" in notes
     assert "sk-hidden" not in json.dumps(agents) + notes
@@ -231,7 +231,7 @@ def test_descriptions_alone_make_an_agent():
         ("writer", "Writer ✍"),
         ("writer_2", "Writer ✍ (2)"),
     ]
-    assert faults(agent) == []
+    assert errors(agent) == []
 
 
 @pytest.mark.parametrize("older", [False, True])
@@ -263,7 +263,7 @@ def test_long_text_is_cut_with_a_note():
 
 
 @pytest.mark.parametrize("seed", range(25))
-def test_a_random_graph_comes_back_as_it_was(seed):
+def test_a_random_graph_round_trips(seed):
     rng, db, names = random.Random(seed), new_store(), ["main", "inner (2)", "ü:x"]
     pick = rng.choice
     for graph in names:
@@ -352,7 +352,7 @@ def test_a_mutated_file_is_read_or_refused():
                 outcomes["refused"] += 1
             else:
                 outcomes[
-                    "faulty" if convert is as_agents and any(map(faults, found.values())) else "read"
+                    "faulty" if convert is as_agents and any(map(errors, found.values())) else "read"
                 ] += 1
     assert outcomes.keys() == {"read", "faulty", "refused"}
 

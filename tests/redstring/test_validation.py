@@ -28,7 +28,7 @@ def ends(document):
     ("w", "v"),
     [({}, {}), ({}, {"type": "validator"}), ({"agentType": "validator"}, {}), ({}, {"enabled": False})],
 )
-def test_an_export_points_at_the_validator_and_comes_back_as_it_was(tmp_path, w, v):
+def test_an_export_points_at_the_validator_and_round_trips(tmp_path, w, v):
     written, document, _, check = export(tmp_path, w, v)
     assert (check["sourceId"], check["destinationId"]) == (W, V)
     assert check["directionality"] == {"arrowsToward": [V]}
@@ -36,7 +36,7 @@ def test_an_export_points_at_the_validator_and_comes_back_as_it_was(tmp_path, w,
 
 
 @pytest.mark.parametrize("w", [{}, {"agentType": "validator"}])
-def test_an_export_whose_edge_leaves_the_validator_comes_back_too(tmp_path, w):
+def test_an_export_whose_edge_leaves_the_validator_round_trips(tmp_path, w):
     written, document, _, check = export(tmp_path, w)
     extras = {"keys": {"condition": ""}, "type": "Validates"}
     check |= edge(V, W) | {"redstring:semanticMetadata": {"lcdata": extras}}
@@ -49,7 +49,7 @@ def test_an_edge_that_is_given_another_type_in_redstring_stays_as_drawn(tmp_path
     assert ends(document)[0] == ("w", "v", "Delegates To")
 
 
-def test_an_edge_drawn_in_redstring_to_an_exported_validator_is_turned(tmp_path):
+def test_an_edge_drawn_in_redstring_to_an_exported_validator_is_reversed(tmp_path):
     _, document, graph, _ = export(tmp_path)
     graph["redstring:edges"]["new"] = edge(NEXT, V, typeNodeId="agent-validates")
     assert ends(document)[-1] == ("v", "next", "Validates")

@@ -53,7 +53,7 @@ def test_repeated_reference_is_bounded_on_the_fast_path():
         '{{range 9999}}{{if contains $.s "b"}}{{end}}{{end}}',
     ],
 )
-def test_go_template_cannot_run_away(source):
+def test_go_template_work_is_bounded(source):
     with pytest.raises(TemplateError, match=OVER):
         compile_template(source).render({"s": "a" * 100_000})
 
@@ -92,7 +92,7 @@ def test_go_template_cannot_run_away(source):
     ],
     ids=lambda source: source[:60],
 )
-def test_jinja_template_cannot_run_away(source):
+def test_jinja_template_work_is_bounded(source):
     template = compile_jinja(source)
     with pytest.raises(TemplateError, match=OVER):
         template.render({"s": "a" * 100_000})

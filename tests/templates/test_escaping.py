@@ -59,7 +59,7 @@ def test_url_values_stay_in_their_part(source, value, expected):
         ("json", '"\\{{.v}}"', '"', "backslash"),
     ],
 )
-def test_value_that_would_leave_its_place_is_refused(escape, source, value, cause):
+def test_value_that_would_escape_its_context_is_refused(escape, source, value, cause):
     with pytest.raises(TemplateError, match=cause):
         compile_template(source, escape).render({"v": value, "base": "http://h"})
 

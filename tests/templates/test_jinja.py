@@ -38,7 +38,7 @@ def test_value(source, expected):
     assert (value, type(value)) == (expected, type(expected))
 
 
-def test_json_is_escaped_by_place():
+def test_json_is_escaped_by_context():
     source = '{"a": "{{ s }}", "b": {{ s }}, "c": {{ l | tojson }}, '
     source += '"d": [{% for x in l %}"{{ x }}",{% endfor %}0]}'
     expected = {"a": 'a"b', "b": 'a"b', "c": [3, 1], "d": ["3", "1", 0]}
@@ -62,7 +62,7 @@ def test_json_refuses_blocks_that_hide_their_values():
         ("{{ l.append(1) }}", "append"),
     ],
 )
-def test_fault_gives_its_line(source, cause):
+def test_error_gives_its_line(source, cause):
     with pytest.raises(TemplateError, match=cause) as caught:
         compile_jinja("one\n" + source).render(DATA)
     assert caught.value.line == 2

@@ -39,7 +39,7 @@ def render(template, data):
     ],
     ids=range(11),
 )
-async def test_a_large_render_leaves_the_event_loop(template, expected):
+async def test_a_large_render_moves_to_a_thread(template, expected):
     assert await compute(render, template, DATA) == (expected, True)
 
 

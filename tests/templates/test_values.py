@@ -86,7 +86,7 @@ def test_value(source, expected):
         ("{{range .s}}{{end}}", "cannot range over a string"),
     ],
 )
-def test_render_fault_names_its_cause(source, cause):
+def test_render_error_names_its_cause(source, cause):
     template = compile_template(source)
     for run in (template.render, template.value):
         with pytest.raises(TemplateError, match=cause):
@@ -110,14 +110,14 @@ def test_render_fault_names_its_cause(source, cause):
     ],
     ids=ascii,
 )
-def test_parse_fault_is_located(source, cause, line, column):
+def test_parse_error_is_located(source, cause, line, column):
     with pytest.raises(TemplateError) as caught:
         compile_template(source)
     assert cause in caught.value.cause
     assert (caught.value.line, caught.value.column) == (line, column)
 
 
-def test_render_fault_points_at_the_inner_call():
+def test_render_error_points_at_the_inner_call():
     with pytest.raises(TemplateError) as caught:
         compile_template("\n{{gt (toFloat .s) 1}}").render(DATA)
     assert (caught.value.line, caught.value.column) == (2, 7)

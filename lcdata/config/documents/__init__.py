@@ -1,4 +1,4 @@
-"""JSON: the files that people write, and values of any size."""
+"""JSON documents: reading hand-written files, and encoding and decoding values of any size."""
 
 from lcdata.config.documents.codec import (
     MAX_DEPTH,

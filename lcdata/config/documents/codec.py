@@ -1,6 +1,6 @@
 """Encodes, decodes and checks JSON of any size. Call these through `compute`, or in a thread.
 
-msgspec keeps the GIL for a whole call, which stops the event loop even from a thread. So a large value is
+msgspec holds the GIL for a whole call, which blocks the event loop even from a thread. So a large value is
 handed to it in pieces. The results are those of a single call.
 """
 
@@ -28,28 +28,28 @@ class TooLargeError(ValueError):
 
 def _cost(value: Any) -> int:
     """Return the rough cost of encoding `value`. The count stops once it is above `PIECE`."""
-    cost, waiting = 0, [value]
-    for item in waiting:
+    cost, queue = 0, [value]
+    for item in queue:
         kind = type(item)
         if kind is str:
             cost += len(item)
-        elif kind is int or kind is float:  # a shortcut, since `isinstance` is slow to say no
+        elif kind is int or kind is float:  # a shortcut, since a failing `isinstance` is slow
             continue
         elif isinstance(item, dict):
             if (cost := cost + 2 * ITEM_COST * len(item)) > PIECE:
                 break
-            waiting += item
-            waiting += item.values()
+            queue += item
+            queue += item.values()
         elif isinstance(item, (list, tuple)):
             if (cost := cost + ITEM_COST * len(item)) > PIECE:
                 break
-            waiting += item
+            queue += item
     return cost
 
 
 def is_large(value: Any) -> bool:
     """Return whether `value` is too large to encode in one call. This is quick for a value of any size."""
-    if type(value) is dict and len(value) < 16:  # a shortcut for what most steps take and give
+    if type(value) is dict and len(value) < 16:  # a shortcut for the usual input and output of a step
         characters = 0
         for item in value.values():
             if type(item) is not str:
@@ -87,9 +87,9 @@ def _encode_large(value: Any, encode: Encode) -> Iterator[bytes]:
     is_object = isinstance(value, dict)
     members, size, separator = iter(value.items() if is_object else value), _BATCH, b""
     yield b"{" if is_object else b"["
-    waiting = list(islice(members, _BATCH))
-    while waiting:
-        batch = dict(waiting[:size]) if is_object else waiting[:size]
+    queue = list(islice(members, _BATCH))
+    while queue:
+        batch = dict(queue[:size]) if is_object else queue[:size]
         charge(cost := _cost(batch))
         if cost > PIECE and len(batch) > 1:
             size = len(batch) // 2
@@ -98,12 +98,12 @@ def _encode_large(value: Any, encode: Encode) -> Iterator[bytes]:
         if cost <= PIECE:
             yield encode(batch)[1:-1]
         else:
-            item = waiting[0][1] if is_object else waiting[0]
+            item = queue[0][1] if is_object else queue[0]
             if is_object:
-                yield encode({waiting[0][0]: 0})[1:-2]
+                yield encode({queue[0][0]: 0})[1:-2]
             yield from _encode_large(item, encode) if _cost(item) > PIECE else [encode([item])[1:-1]]
-        waiting[:size] = []
-        waiting += islice(members, len(batch))
+        queue[:size] = []
+        queue += islice(members, len(batch))
         separator, size = b",", min(2 * size, _BATCH) if cost < PIECE // 2 else size
     yield b"}" if is_object else b"]"
 
@@ -139,36 +139,36 @@ class _Decoder:
     """Steps into large strings, arrays and objects, and has msgspec decode their contents piece by piece."""
 
     def __init__(self, data: bytes) -> None:
-        self._data, self._at = data, 0
+        self._data, self._pos = data, 0
         self._members = re.compile(_MEMBERS, re.DOTALL)
 
     def peek(self) -> bytes:
         """Skip white space, and return the next byte, or nothing at the end."""
-        while (end := self._end_of(_SPACE)) > self._at:
-            self._at = end
-        return self._data[self._at : self._at + 1]
+        while (end := self._end_of(_SPACE)) > self._pos:
+            self._pos = end
+        return self._data[self._pos : self._pos + 1]
 
     def error(self, cause: str) -> msgspec.DecodeError:
-        if self._at >= len(self._data):
+        if self._pos >= len(self._data):
             return msgspec.DecodeError("Input data was truncated")
-        return msgspec.DecodeError(f"JSON is malformed: {cause} (byte {self._at})")
+        return msgspec.DecodeError(f"JSON is malformed: {cause} (byte {self._pos})")
 
     def value(self) -> Any:
         first = self.peek()
         if first == b'"':
             return self._string()
         if first not in (b"[", b"{"):
-            if (end := self._end_of(_SCALAR)) == self._at:
+            if (end := self._end_of(_SCALAR)) == self._pos:
                 raise self.error("invalid character")
             return self._decode(b"", end, b"")
-        self._at += 1
+        self._pos += 1
         result: Any = [] if first == b"[" else {}
         last, add = (b"]", result.extend) if first == b"[" else (b"}", result.update)
         if self._skip(last):
             return result
         while True:
             charge(PIECE // 8)
-            if self.peek() != b"," and (end := self._end_of(self._members)) > self._at:
+            if self.peek() != b"," and (end := self._end_of(self._members)) > self._pos:
                 add(self._decode(first, end - 1, last))
             else:  # the next member is large, deep or the last
                 add([self.value()] if first == b"[" else {self._key(): self.value()})
@@ -186,30 +186,30 @@ class _Decoder:
         return key
 
     def _string(self) -> str:
-        self._at += 1
+        self._pos += 1
         pieces = []
-        while not self._data.startswith(b'"', self._at):
+        while not self._data.startswith(b'"', self._pos):
             end = self._end_of(_CHARACTERS)
-            while self._at < end < len(self._data) and self._data[end] & 0xC0 == 0x80:
+            while self._pos < end < len(self._data) and self._data[end] & 0xC0 == 0x80:
                 end -= 1  # back to the start of a UTF-8 sequence
-            if end == self._at:
+            if end == self._pos:
                 raise self.error("invalid character in a string")
             pieces.append(self._decode(b'"', end, b'"'))
-        self._at += 1
+        self._pos += 1
         return "".join(pieces)
 
     def _skip(self, expected: bytes) -> bool:
         found = self.peek() == expected
-        self._at += found
+        self._pos += found
         return found
 
     def _end_of(self, pattern: re.Pattern[bytes]) -> int:
-        match = pattern.match(self._data, self._at, self._at + PIECE)
+        match = pattern.match(self._data, self._pos, self._pos + PIECE)
         assert match is not None  # each of the patterns also matches nothing
         return match.end()
 
     def _decode(self, before: bytes, end: int, after: bytes) -> Any:
-        start, self._at = self._at, end
+        start, self._pos = self._pos, end
         charge(end - start)
         try:
             return msgspec.json.decode(before + self._data[start:end] + after)

@@ -1,4 +1,4 @@
-"""JSON files that people write: reading them into structs, and saying exactly what is wrong with them."""
+"""Reads hand-written JSON files into structs, and reports each problem with its location."""
 
 import json
 import math
@@ -57,7 +57,7 @@ class Place(Struct, frozen=True):
 
     @property
     def clean(self) -> bool:
-        """No error so far, here or further in."""
+        """Whether no error has been reported at or below this position."""
         if len(self.problems) > MAX_PROBLEMS:
             return False
         return not any(p.severity == "error" and p.path.startswith(self.path) for p in self.problems)
@@ -68,12 +68,12 @@ class Place(Struct, frozen=True):
 
 
 def read_json(file: Path, place: Place) -> dict[str, Any] | None:
-    """The object in a JSON file, or None with the reason reported."""
+    """Return the object in a JSON file. On failure, report the reason at `place` and return None."""
     try:
         if file.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"the file is larger than {MAX_FILE_BYTES // 1_000_000} MB")
         document = json.loads(
-            file.read_bytes(), object_pairs_hook=_object, parse_float=_finite, parse_constant=_finite
+            file.read_bytes(), object_pairs_hook=_unique_keys, parse_float=_finite, parse_constant=_finite
         )
         check_depth(document)
         msgspec.json.encode(document)  # refuses half a surrogate pair, which no output could carry
@@ -94,7 +94,7 @@ def read_json(file: Path, place: Place) -> dict[str, Any] | None:
     return None
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     result = dict(pairs)
     if len(result) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
@@ -126,33 +126,33 @@ def syntax_hint(error: json.JSONDecodeError) -> str:
 
 
 def read_struct(raw: dict[str, Any], shape: type[S], place: Place) -> S:
-    """Report every fault in `raw`, and return a struct all the same so that later checks can run."""
+    """Convert `raw` to a struct, reporting each problem. It returns one even then, so later checks run."""
     fields = _fields(shape)
     values = {}
     for key, value in raw.items():
         if key not in fields:
             if key != "$schema" and not key.startswith("x-"):
                 (place / key).error(f"unknown key{did_you_mean(key, fields)}")
-        elif value is not None and (value := _read(value, fields[key].type, place / key)) is not UNSET:
+        elif value is not None and (value := _read_value(value, fields[key].type, place / key)) is not UNSET:
             values[fields[key].name] = value
     for key, field in fields.items():
         if field.required and field.name not in values:
             if raw.get(key) is None:
                 place.error(f'"{key}" is required')
-            kind = _bare(field.type)
-            values[field.name] = get_args(kind)[0] if get_origin(kind) is Literal else _empty(kind)
+            kind = _unannotated(field.type)
+            values[field.name] = get_args(kind)[0] if get_origin(kind) is Literal else _placeholder(kind)
     return shape(**values)
 
 
 def read_request(fields: dict[str, Any], shape: type[S]) -> S:
-    """As `read_struct`, for what a client sent. Raises `InputError`."""
+    """Convert a client's request to a struct. Raises `InputError` with its first problems."""
     if len(fields) > _MAX_KEYS:
         raise InputError(f"the request has {len(fields)} keys; use: {', '.join(shape.__struct_fields__)}")
     place = Place("the request")
-    asked = read_struct(fields, shape, place)
+    request = read_struct(fields, shape, place)
     if place.problems:
         raise InputError("; ".join(f"{p.path:.100}: {p.message}" for p in place.problems[:10]))
-    return asked
+    return request
 
 
 @cache
@@ -160,30 +160,30 @@ def _fields(shape: type[Struct]) -> dict[str, msgspec.structs.FieldInfo]:
     return {field.encode_name: field for field in msgspec.structs.fields(shape)}
 
 
-def _bare(annotation: Any) -> Any:
+def _unannotated(annotation: Any) -> Any:
     return get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
 
 
-def _empty(kind: Any) -> Any:
+def _placeholder(kind: Any) -> Any:
     return "" if kind is Any else (get_origin(kind) or kind)()
 
 
-def _read(value: Any, annotation: Any, place: Place) -> Any:
-    """`value` as the annotated type, or UNSET with the reason reported."""
-    kind = _bare(annotation)
+def _read_value(value: Any, annotation: Any, place: Place) -> Any:
+    """Convert `value` to the annotated type. On failure, report the reason and return UNSET."""
+    kind = _unannotated(annotation)
     if kind is Any:
         return value
     union = get_origin(kind) in (Union, UnionType)
     options = [option for option in get_args(kind) if option is not NoneType] if union else [kind]
-    for option in map(_bare, options):
+    for option in map(_unannotated, options):
         origin, arguments = get_origin(option), get_args(option)
         if isinstance(value, dict) and isinstance(option, type) and issubclass(option, Struct):
             return read_struct(value, option, place)
         if isinstance(value, dict) and origin is dict:
-            read = {key: _read(item, arguments[1], place / key) for key, item in value.items()}
+            read = {key: _read_value(item, arguments[1], place / key) for key, item in value.items()}
             return {key: item for key, item in read.items() if item is not UNSET}
         if isinstance(value, list) and origin is list:
-            items = [_read(item, arguments[0], place / index) for index, item in enumerate(value)]
+            items = [_read_value(item, arguments[0], place / index) for index, item in enumerate(value)]
             return [item for item in items if item is not UNSET]
         if origin is Literal:
             if isinstance(value, str) and value in arguments:
