@@ -4,7 +4,7 @@ from lcdata.audio.markdown import spoken_text
 
 
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "expected"),
     [
         ("**Sam**!", "Sam!"),
         ("*a* _b_ __c__ ***d*** ~~e~~", "a b c d e"),
@@ -20,8 +20,8 @@ from lcdata.audio.markdown import spoken_text
         ("one\n  two", "one two"),
     ],
 )
-def test_markup_is_dropped(text, sentences_sent):
-    assert spoken_text(text) == sentences_sent
+def test_markup_is_dropped(text, expected):
+    assert spoken_text(text) == expected
 
 
 @pytest.mark.parametrize(
