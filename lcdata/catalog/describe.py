@@ -67,13 +67,8 @@ def detail(catalog: Catalog, name: str, mask: Mask) -> dict[str, Any]:
 
 
 def _describe_field(field: Field) -> dict[str, Any]:
-    return {
-        "type": field.type,
-        "required": field.required and field.default is None,
-        "default": field.default,
-        "enum": field.enum,
-        "description": field.description,
-    }
+    """Describe a field from `_Redactor.fields`, which has already settled `required`."""
+    return {key: getattr(field, key) for key in ("type", "required", "default", "enum", "description")}
 
 
 class _Redactor:

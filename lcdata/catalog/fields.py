@@ -1,7 +1,9 @@
 """Typed inputs and outputs: how they are declared, and how values are checked against them."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from difflib import get_close_matches
+from itertools import islice
 from typing import Annotated, Any
 
 import msgspec
@@ -68,6 +70,12 @@ def read_fields(declared: Mapping[str, str | Field], place: Place) -> dict[str, 
     return fields
 
 
+def closest_name(name: str, choices: Iterable[str]) -> str:
+    """Return the choice that `name` most likely misspells, or "" if none is close."""
+    known = {choice.lower(): choice for choice in islice(choices, 2000)}
+    return next((known[near] for near in get_close_matches(name[:100].lower(), known, n=1)), "")
+
+
 def is_field_type(name: Any) -> bool:
     return isinstance(name, str) and name.lstrip("[]") in _TYPES
 
@@ -114,8 +122,8 @@ def input_checker(node: str, fields: Mapping[str, Field]) -> Callable[[dict[str,
                 if field.default is not None:
                     values[name] = field.default
                 elif field.required:
-                    hint = did_you_mean(name, values.keys() - fields.keys())
-                    typo = f" (there is {hint[15:-1]}; is that a typo?)" if hint.endswith("?") else ""
+                    near = closest_name(name, values.keys() - fields.keys())
+                    typo = f' (there is "{near}"; is that a typo?)' if near else ""
                     errors.append(f'input "{name}" is required{typo}')
                 continue
             try:
@@ -144,10 +152,9 @@ def json_schema(field: Field) -> dict[str, Any]:
 
 
 def object_schema(fields: Mapping[str, Field]) -> dict[str, Any]:
-    shown = {name: _without_secret_default(name, fields) for name in fields}
     return {
         "type": "object",
-        "properties": {name: json_schema(field) for name, field in shown.items()},
+        "properties": {name: json_schema(_without_secret_default(name, fields)) for name in fields},
         "required": [name for name, field in fields.items() if field.required and field.default is None],
     }
 

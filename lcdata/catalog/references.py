@@ -3,7 +3,7 @@
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping
 
-from lcdata.catalog.fields import input_checker
+from lcdata.catalog.fields import closest_name, input_checker
 from lcdata.catalog.nodes import Node
 from lcdata.catalog.shapes import ANY, Shape, either, follow, having, typed
 from lcdata.catalog.steps import Branches, Call, Loop, Map, Race, Sequence, Step, Switch, exports
@@ -179,8 +179,10 @@ def _check_arguments(step: Call, node: Node, supplied: tuple[str, ...]) -> None:
     given = {name: value for name, value in step.input.members.items() if value.written is not None}
     unset = node.inputs.keys() - given.keys() - set(supplied)
     for name in given.keys() - node.inputs.keys():
-        if (hint := did_you_mean(name, unset)).endswith("?"):
-            (step.place / "input" / name).warn(f'"{node.name}" declares no such input{hint}')
+        if near := closest_name(name, unset):
+            (step.place / "input" / name).warn(
+                f'"{node.name}" declares no such input; did you mean "{near}"?'
+            )
     for name, field in node.inputs.items():
         if name in unset and field.required and field.default is None:
             step.place.error(f'"{node.name}" requires the input "{name}"; add it under "input"')
