@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-# A test is marked `slow` if it uses one of these fixtures or is in one of these folders.
+# A test is marked `slow` if it uses one of these fixtures or has one of these in its path or name.
 SLOW_FIXTURES = {"steady_voice", "small_models", "ollama", "browser", "database_server"}
-SLOW_FOLDERS = ("providers/local/",)
+SLOW_NAMES = ("providers/local/", "by_meaning", "schemathesis", "test_waves.py", "test_package_changes.py")
 # Fixtures that ask for a server or a model only with some of their parameters.
 SLOW_PARAMETERS = {
     "store": lambda value: value == "postgres",
@@ -23,9 +23,7 @@ MAX_WORKERS = 8  # each loads its own models
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--quick", action="store_true", help="leave out tests that need a model, browser or database server"
-    )
+    parser.addoption("--quick", action="store_true", help="leave out the tests that are marked slow")
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -53,7 +51,7 @@ def pytest_collection_modifyitems(config, items):
 def _is_slow(item):
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     return (
-        _path(item).startswith(SLOW_FOLDERS)
+        any(name in _path(item).partition("[")[0] for name in SLOW_NAMES)
         or not SLOW_FIXTURES.isdisjoint(item.fixturenames)
         or any(is_slow(parameters.get(name)) for name, is_slow in SLOW_PARAMETERS.items())
     )
