@@ -1,4 +1,4 @@
-"""The Quart app: its routes, who may call them, and how errors are answered."""
+"""Builds the Quart app: its routes, authentication, CORS headers and error responses."""
 
 import logging
 import math
@@ -19,12 +19,12 @@ from lcdata.server.auth.tokens import Caller
 from lcdata.server.openai import chat
 from lcdata.server.rest import audio, discovery, editing, knowledge, metrics, runs
 from lcdata.server.routing import add_route, routes_of
-from lcdata.server.state import RequestContext, ServerState, answer
-from lcdata.server.streams import UNEXPECTED
-from lcdata.server.ws import runs as sockets
+from lcdata.server.state import RequestContext, ServerState, json_response
+from lcdata.server.streams import FAULT_MESSAGE
+from lcdata.server.ws import runs as run_sockets
 from lcdata.server.ws import voice
 
-STATUS = {
+STATUS_BY_ERROR_CODE = {
     "input": 400,
     "unauthorized": 401,
     "forbidden": 403,
@@ -38,53 +38,53 @@ STATUS = {
     "shutting_down": 503,
     "store": 503,
 }
-_EXPOSED = "Content-Range, Location, Retry-After, X-Run-Id, X-Should-Retry"
+_EXPOSED_HEADERS = "Content-Range, Location, Retry-After, X-Run-Id, X-Should-Retry"
 
 logger = logging.getLogger("lcdata")
 
 
 class _App(QuartTrio):
     async def handle_user_exception(self, error: Any) -> Any:
-        """Report all that is unexpected in a group, of which Quart-Trio would answer only the first."""
+        """Report every unexpected exception in a group, where Quart-Trio would handle only the first."""
         if isinstance(error, BaseExceptionGroup):
             _, unexpected = error.split((LcdataError, HTTPException, trio.Cancelled))
             if unexpected is not None:
-                return _fault(unexpected)
+                return _fault_response(unexpected)
         return await super().handle_user_exception(error)
 
 
-def create_app(site: ServerState) -> QuartTrio:
-    app, settings = _App("lcdata.server", static_folder=None), site.runtime.settings
+def create_app(server: ServerState) -> QuartTrio:
+    app, settings = _App("lcdata.server", static_folder=None), server.runtime.settings
     app.config["RESPONSE_TIMEOUT"] = None
     app.config["MAX_CONTENT_LENGTH"] = int(max(settings.max_body_mb, settings.max_upload_mb) * MB)
     app.url_map.merge_slashes = False
-    measure(site.runtime, site.run_registry)
-    for module in (discovery, runs, chat, metrics, sockets, voice, audio, knowledge, editing, console):
+    measure(server.runtime, server.run_registry)
+    for module in (discovery, runs, chat, metrics, run_sockets, voice, audio, knowledge, editing, console):
         for route in module.routes:
             add_route(app, route)
 
     @app.before_request
     @app.before_websocket
-    async def admit() -> None:
-        asked: Any = (request if has_request_context() else websocket)._get_current_object()  # type: ignore[union-attr]
-        route = routes_of(app).get(asked.endpoint)
-        if (route is not None and route.public) or asked.method == "OPTIONS":
-            g.visit = RequestContext(site, Caller(), asked)
+    async def authenticate() -> None:
+        incoming: Any = (request if has_request_context() else websocket)._get_current_object()  # type: ignore[union-attr]
+        route = routes_of(app).get(incoming.endpoint)
+        if (route is not None and route.public) or incoming.method == "OPTIONS":
+            g.context = RequestContext(server, Caller(), incoming)
             return
-        g.visit = visit = RequestContext(site, site.access.identify(asked), asked)
-        authorize(visit.caller)
+        g.context = context = RequestContext(server, server.access.identify(incoming), incoming)
+        authorize(context.caller)
         if route is None or route.rate_limited:
-            visit.spend()
+            context.charge_rate_limit()
 
     @app.after_request
-    async def share(response: Response) -> Response:
+    async def add_headers_and_log(response: Response) -> Response:
         headers = response.headers
         headers["X-Content-Type-Options"] = "nosniff"
         if settings.cors_origins:
             headers["Vary"] = "Origin"
-            if (origin := request.headers.get("Origin")) and site.access.shares_with(origin):
+            if (origin := request.headers.get("Origin")) and server.access.allows_origin(origin):
                 headers["Access-Control-Allow-Origin"] = origin
-                headers["Access-Control-Expose-Headers"] = _EXPOSED
+                headers["Access-Control-Expose-Headers"] = _EXPOSED_HEADERS
                 if request.method == "OPTIONS":
                     headers["Access-Control-Allow-Methods"] = headers.get("Allow", "")
                     headers["Access-Control-Allow-Headers"] = "Authorization, *"
@@ -100,34 +100,34 @@ def create_app(site: ServerState) -> QuartTrio:
         return response
 
     @app.errorhandler(Exception)
-    async def explain(error: Exception) -> Response:
+    async def handle_error(error: Exception) -> Response:
         if isinstance(error, LcdataError):
-            return _refusal(site, error)
+            return _rejection_response(server, error)
         if isinstance(error, HTTPException):
             headers = {name: value for name, value in error.get_headers() if name != "Content-Type"}
             code = error.name.lower().replace(" ", "_")
-            return _error(error.description or error.name, code, error.code or 500, headers)
-        return _fault(error)
+            return _error_response(error.description or error.name, code, error.code or 500, headers)
+        return _fault_response(error)
 
     return app
 
 
-def _fault(error: BaseException) -> Response:
+def _fault_response(error: BaseException) -> Response:
     report_fault("request", error)
-    return _error(UNEXPECTED, "internal", 500, chat.NO_RETRY)
+    return _error_response(FAULT_MESSAGE, "internal", 500, chat.NO_RETRY_HEADERS)
 
 
-def _refusal(site: ServerState, error: LcdataError) -> Response:
-    status, headers = STATUS.get(error.code, 500), {}
+def _rejection_response(server: ServerState, error: LcdataError) -> Response:
+    status, headers = STATUS_BY_ERROR_CODE.get(error.code, 500), {}
     if isinstance(error, BusyError):
         headers["Retry-After"] = str(math.ceil(error.retry_after))
     elif status == 401:
         headers["WWW-Authenticate"] = "Bearer"
-    message = str(error).replace(f"{site.runtime.workspace.folder}/", "")
-    return _error(site.runtime.services.mask.text(message), error.code, status, headers)
+    message = str(error).replace(f"{server.runtime.workspace.folder}/", "")
+    return _error_response(server.runtime.services.mask.text(message), error.code, status, headers)
 
 
-def _error(message: str, code: str, status: int, headers: dict[str, str]) -> Response:
+def _error_response(message: str, code: str, status: int, headers: dict[str, str]) -> Response:
     if has_request_context() and request.path.startswith("/v1/"):
-        return answer(chat.openai_error(message, code, status), status, headers)
-    return answer({"error": message, "code": code}, status, headers)
+        return json_response(chat.openai_error(message, code, status), status, headers)
+    return json_response({"error": message, "code": code}, status, headers)

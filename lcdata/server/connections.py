@@ -1,4 +1,4 @@
-"""What lies between Hypercorn and Quart: the listener, and the end of each request."""
+"""Connection handling between Hypercorn and Quart: the listening socket, and the end of each request."""
 
 import os
 import resource
@@ -13,13 +13,17 @@ from lcdata._core.faults import report_fault
 from lcdata.config.settings import Settings
 from lcdata.errors import ConfigError
 
-# In a request's ASGI scope: what to call when the client has gone, or the response has ended.
-AT_END = "lcdata.at_end"
-_LINGER = 2.0
+_ON_CLOSE = "lcdata.on_close"
+_LINGER_SECONDS = 2.0
+
+
+def on_close(scope: Any, callback: Callable[[], None]) -> None:
+    """Call `callback` when the client of this ASGI scope disconnects, or its response ends."""
+    scope[_ON_CLOSE].append(callback)
 
 
 class DisconnectMiddleware:
-    """ASGI middleware that lets each request end properly, and keeps its faults from the server."""
+    """ASGI middleware that runs `on_close` callbacks, lets responses finish, and reports escaped faults."""
 
     def __init__(self, app: Any) -> None:
         self._app = app
@@ -38,40 +42,40 @@ class DisconnectMiddleware:
             report_fault("request", error)
 
     async def _serve_http(self, scope: Any, receive: Any, send: Any) -> None:
-        callbacks: list[Callable[[], None]] = scope.setdefault(AT_END, [])
-        heard_out = trio.Event()
+        callbacks: list[Callable[[], None]] = scope.setdefault(_ON_CLOSE, [])
+        body_received = trio.Event()
 
-        def end() -> None:
+        def run_callbacks() -> None:
             while callbacks:
                 callbacks.pop()()
 
-        async def receiving() -> Any:
+        async def wrapped_receive() -> Any:
             message = await receive()
             if not message.get("more_body"):
-                heard_out.set()
+                body_received.set()
             if message["type"] == "http.disconnect":
-                end()
+                run_callbacks()
             return message
 
-        async def sending(message: Any) -> None:
+        async def wrapped_send(message: Any) -> None:
             if message["type"] == "http.response.start":
-                if not heard_out.is_set() and _has_body(scope):
+                if not body_received.is_set() and _has_body(scope):
                     message["headers"].append((b"connection", b"close"))
             elif message["type"] == "http.response.body" and not message.get("more_body"):
-                # Closing on a client that is still sending would reset the connection, and lose the answer.
-                if not heard_out.is_set():
-                    with trio.move_on_after(_LINGER):
-                        await heard_out.wait()
-                # Hypercorn tidies up inside this call, and tells Quart-Trio, which would then cancel it.
+                # Closing on a client that is still sending would reset the connection, and lose the reply.
+                if not body_received.is_set():
+                    with trio.move_on_after(_LINGER_SECONDS):
+                        await body_received.wait()
+                # Hypercorn cleans up inside this call, and notifies Quart-Trio, which would then cancel it.
                 with trio.CancelScope(shield=True):
                     await send(message)
                 return
             await send(message)
 
         try:
-            await self._app(scope, receiving, sending)
+            await self._app(scope, wrapped_receive, wrapped_send)
         finally:
-            end()
+            run_callbacks()
 
 
 def _decline_compression(send: Any) -> None:
@@ -100,15 +104,15 @@ def listen(settings: Settings) -> socket.socket:
     return listener
 
 
-def allow_many_connections() -> None:
-    """The usual limit is 1,024, and Hypercorn holds a socket for `keep_alive` even if its client has left."""
+def raise_open_file_limit() -> None:
+    """The usual 1,024 is too few: Hypercorn holds a socket for `keep_alive` after its client has left."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
 
 
-def hang_up(port: int) -> None:
-    """End every connection that is left on the port. Hypercorn does not give them out, so they are sought."""
+def shut_down_connections(port: int) -> None:
+    """Shut down the port's remaining connections. Hypercorn does not expose them, so this scans /dev/fd."""
     for name in os.listdir("/dev/fd"):
         try:
             connection = socket.socket(fileno=int(name))

@@ -1,4 +1,4 @@
-"""What a client sends, read under limits and checked."""
+"""Reads and validates request bodies within their size limits, and starts the runs they ask for."""
 
 import codecs
 import io
@@ -25,8 +25,8 @@ from lcdata.server.state import RequestContext
 
 S = TypeVar("S", bound=Struct)
 
-_BODY_SECONDS = 300
-LARGE_BODY = 50_000  # one that is larger is not parsed if the queue has no room for it
+_BODY_TIMEOUT = 300
+LARGE_BODY_BYTES = 50_000  # a larger body is rejected unparsed if the queue has no room for it
 _MAX_PARTS = 32
 
 
@@ -43,9 +43,9 @@ class CancelRequest(Struct, kw_only=True):
 
 
 async def start_run(
-    visit: RequestContext,
+    context: RequestContext,
     name: str,
-    asked: RunRequest,
+    run_request: RunRequest,
     draft: Catalog | None = None,
     *,
     answering: bool = False,
@@ -54,95 +54,97 @@ async def start_run(
     """Check a request and start its run. A detached run has been committed when this returns.
 
     With `answering`, the run also sends its `response` as `answer` events. `audio` is an upload, which
-    becomes the input `audio_url`. Raises an LcdataError to refuse, and the request then leaves nothing.
+    becomes the input `audio_url`. Raises an LcdataError if it is rejected, and then stores nothing.
     """
-    runtime, shelf, upload = visit.site.runtime, visit.site.shelf, new_name("bin")
-    env, longest = asked.env or runtime.settings.env, runtime.settings.run_timeout
-    authorize(visit.caller, node=name, env=env)
+    runtime, audio_store, upload = context.runtime, context.server.audio_store, new_name("bin")
+    env, max_timeout = run_request.env or runtime.settings.env, runtime.settings.run_timeout
+    authorize(context.caller, node=name, env=env)
     if audio is not None:
-        asked.input["audio_url"] = visit.links.url_of(upload)
+        run_request.input["audio_url"] = context.links.url_of(upload)
     catalog = draft or runtime.workspace.catalog_for(name)
-    if large := is_large(asked.input):
-        await trio.to_thread.run_sync(runtime.checked, name, asked.input, catalog)
-    linked = names_in(asked.input.values())
+    if large := is_large(run_request.input):
+        await trio.to_thread.run_sync(runtime.checked, name, run_request.input, catalog)
+    linked = names_in(run_request.input.values())
     run = runtime.prepare(
         name,
-        asked.input,
+        run_request.input,
         env=env,
-        run_id=asked.run_id,
-        timeout=min(filter(None, (asked.timeout, longest)), default=0),
-        client=visit.caller.name,
-        clips=visit.links,
+        run_id=run_request.run_id,
+        timeout=min(filter(None, (run_request.timeout, max_timeout)), default=0),
+        client=context.caller.name,
+        clips=context.links,
         catalog=catalog,
         input_checked=large,
         answering=answering,
-        traceparent=visit.request.headers.get("traceparent", "")[:200],
+        traceparent=context.request.headers.get("traceparent", "")[:200],
     )
-    async with nullcontext() if audio is None else shelf.upload(upload, audio, run.id):
-        handle = await visit.site.run_registry.submit(
-            run, bool(asked.run_id), asked.detach, here=draft is not None
+    async with nullcontext() if audio is None else audio_store.upload(upload, audio, run.id):
+        handle = await context.server.run_registry.submit(
+            run, bool(run_request.run_id), run_request.detach, here=draft is not None
         )
     if linked:
         with trio.CancelScope(shield=True):  # the caller must get the run, to stop it if its client has left
-            await shelf.pin(linked, run.id)
+            await audio_store.pin(linked, run.id)
     return handle
 
 
-async def json_object(body: bytes | str, what: str = "the body") -> dict[str, Any]:
-    value = await json_value(body, what) if body and not body.isspace() else {}
+async def parse_json_object(body: bytes | str, label: str = "the body") -> dict[str, Any]:
+    value = await parse_json(body, label) if body and not body.isspace() else {}
     if not isinstance(value, dict):
-        raise InputError(f"{what} must be a JSON object")
+        raise InputError(f"{label} must be a JSON object")
     return value
 
 
-async def json_value(body: bytes | str, what: str) -> Any:
+async def parse_json(body: bytes | str, label: str) -> Any:
     def parse() -> Any:
         try:
             value = decode_json(body.removeprefix(codecs.BOM_UTF8) if isinstance(body, bytes) else body)
             check_depth(value)
         except RecursionError:
-            raise InputError(f"{what} is nested more than {MAX_DEPTH} deep") from None
+            raise InputError(f"{label} is nested more than {MAX_DEPTH} deep") from None
         except ValueError as error:
-            raise InputError(f"{what} is not valid JSON: {error}") from None
+            raise InputError(f"{label} is not valid JSON: {error}") from None
         return value
 
     return await compute(parse)
 
 
-async def read_as(shape: type[S], fields: dict[str, Any]) -> S:
+async def to_struct(struct_type: type[S], fields: dict[str, Any]) -> S:
     """Return the fields as a struct, checked in a thread if they are large. Raises InputError."""
     if is_large(fields):
-        return await trio.to_thread.run_sync(read_request, fields, shape)
-    return read_request(fields, shape)
+        return await trio.to_thread.run_sync(read_request, fields, struct_type)
+    return read_request(fields, struct_type)
 
 
-async def json_body(shape: type[S], settings: Settings) -> S:
-    return await read_as(shape, await json_object(await read_body(settings.max_body_mb, "max_body_mb")))
+async def read_json_body(struct_type: type[S], settings: Settings) -> S:
+    return await to_struct(
+        struct_type, await parse_json_object(await read_body(settings.max_body_mb, "max_body_mb"))
+    )
 
 
-async def read_run_body(visit: RequestContext) -> bytes:
+async def read_run_body(context: RequestContext) -> bytes:
     """Return the body of a request for a run. Raises BusyError for a large one that the queue cannot take."""
-    megabytes = visit.site.runtime.settings.max_body_mb
+    megabytes = context.runtime.settings.max_body_mb
     if (declared := request.content_length or 0) <= megabytes * MB:
-        require_room_for(visit, declared)
+        require_queue_room(context, declared)
     body = await read_body(megabytes, "max_body_mb")
-    require_room_for(visit, len(body))
+    require_queue_room(context, len(body))
     return body
 
 
-def require_room_for(visit: RequestContext, size: int) -> None:
-    """Refuse a large request early. A small one is checked first, so that its sender learns of a mistake."""
-    if size > LARGE_BODY:
-        visit.site.run_registry.require_room(size)
+def require_queue_room(context: RequestContext, size: int) -> None:
+    """Raise BusyError if a large body cannot be queued. A small one is validated first, to show mistakes."""
+    if size > LARGE_BODY_BYTES:
+        context.server.run_registry.require_room(size)
 
 
-async def audio_upload(visit: RequestContext) -> tuple[bytes, RunRequest]:
-    """The form's `audio`, and the run that its other fields ask for."""
+async def read_audio_upload(context: RequestContext) -> tuple[bytes, RunRequest]:
+    """Return the form's `audio` file, and the run request in its other fields. Raises InputError."""
     if request.mimetype != "multipart/form-data":
         raise InputError('send multipart/form-data, with the clip as the file "audio"')
-    body = await read_body(visit.site.runtime.settings.max_upload_mb, "max_upload_mb")
-    if len(body) > LARGE_BODY:
-        visit.site.run_registry.require_room(0)  # the clip itself does not wait in the queue
+    body = await read_body(context.runtime.settings.max_upload_mb, "max_upload_mb")
+    if len(body) > LARGE_BODY_BYTES:
+        context.server.run_registry.require_room(0)  # the clip itself does not wait in the queue
     parser = FormDataParser(lambda *_, **__: io.BytesIO(), silent=False, max_form_parts=_MAX_PARTS)
     try:
         _, form, files = await trio.to_thread.run_sync(
@@ -155,31 +157,32 @@ async def audio_upload(visit: RequestContext) -> tuple[bytes, RunRequest]:
     fields: dict[str, Any] = {name: text for name, text in form.items() if text}
     # A browser sends a Blob of JSON as a file.
     fields |= {name: file.read().decode(errors="replace") for name, file in files.items() if name != "audio"}
-    fields["input"] = await json_object(fields.get("input", ""), '"input"')
+    fields["input"] = await parse_json_object(fields.get("input", ""), '"input"')
     if "history" in fields:
-        fields["input"]["history"] = await json_value(fields.pop("history"), '"history"')
-    return audio, await read_as(RunRequest, fields)
+        fields["input"]["history"] = await parse_json(fields.pop("history"), '"history"')
+    return audio, await to_struct(RunRequest, fields)
 
 
-def whole_number(name: str, text: str | None, default: int, most: int = 2**53) -> int:
+def parse_whole_number(name: str, text: str | None, default: int, maximum: int = 2**53) -> int:
     if not text:
         return default
-    if not re.fullmatch(r"[0-9]{1,16}", text) or int(text) > most:
-        raise InputError(f"{name} must be a whole number from 0 to {most}")
+    if not re.fullmatch(r"[0-9]{1,16}", text) or int(text) > maximum:
+        raise InputError(f"{name} must be a whole number from 0 to {maximum}")
     return int(text)
 
 
 async def read_body(megabytes: float, setting: str) -> bytes:
+    """Return the body. Raises TooLargeError, which names `setting`, if it exceeds `megabytes`."""
     body, limit = bytearray(), megabytes * MB
     try:
         if (request.content_length or 0) > limit:
             raise RequestEntityTooLarge
-        with trio.move_on_after(_BODY_SECONDS):
-            async for piece in request.body:
-                body += piece
+        with trio.move_on_after(_BODY_TIMEOUT):
+            async for chunk in request.body:
+                body += chunk
                 if len(body) > limit:
                     raise RequestEntityTooLarge
             return bytes(body)
     except RequestEntityTooLarge:
         raise TooLargeError(f"the request is larger than {megabytes:g} MB ({setting})") from None
-    raise RequestTimeout(f"the body did not arrive within {_BODY_SECONDS} s")
+    raise RequestTimeout(f"the body did not arrive within {_BODY_TIMEOUT} s")

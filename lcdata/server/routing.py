@@ -88,7 +88,7 @@ class Router(list[Route]):
 
 def add_route(app: Quart, route: Route) -> None:
     async def view(**parameters: str) -> Any:
-        return await route.handler(g.visit, **parameters)
+        return await route.handler(g.context, **parameters)
 
     endpoint = f"{route.method} {route.path}"
     routes_of(app)[endpoint] = route

@@ -1,4 +1,4 @@
-"""A server's life: start, serve, and stop without losing a run."""
+"""The server's lifecycle: start-up, serving, and a graceful shutdown that loses no run."""
 
 import gc
 import importlib
@@ -21,48 +21,53 @@ from lcdata.runtime.reload import watch
 from lcdata.runtime.telemetry.logs import json_logs
 from lcdata.runtime.warming import warm_and_log
 from lcdata.server.app import create_app
-from lcdata.server.auth.access import Access
-from lcdata.server.auth.tokens import PLACEHOLDER, signing_secret
-from lcdata.server.connections import DisconnectMiddleware, allow_many_connections, hang_up, listen
+from lcdata.server.auth.access import AccessControl
+from lcdata.server.auth.tokens import EXAMPLE_SECRET, signing_secret
+from lcdata.server.connections import (
+    DisconnectMiddleware,
+    listen,
+    raise_open_file_limit,
+    shut_down_connections,
+)
 from lcdata.server.mcp.http import with_mcp
 from lcdata.server.state import ServerState
 from lcdata.store import open_history
 
-_LAST_WORDS = 1.0  # how long clients get to read their final events
+_FINAL_EVENTS_TIMEOUT = 1.0  # how long clients get to read their final events
 
 logger = logging.getLogger("lcdata")
 
 
 async def serve(files: ProjectFiles, on_ready: Callable[[str], None]) -> None:
     """Serve until SIGTERM or SIGINT. A second signal ends the grace period."""
-    allow_many_connections()
+    raise_open_file_limit()
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         # The first reload replaces the catalog, which is most of what a full collection would walk.
-        async with open_server_state(files, gc.freeze) as site, unwrapping_nursery() as nursery:
-            runtime, grace = site.runtime, trio.CancelScope()
+        async with open_server_state(files, gc.freeze) as server, unwrapping_nursery() as nursery:
+            runtime, grace = server.runtime, trio.CancelScope()
 
             async def run() -> None:
                 with json_logs(files.settings.log_level, runtime.services.mask):
-                    _report_doubts(files)
-                    async with listening(site, warming=True) as url:
+                    _log_startup_warnings(files)
+                    async with listening(server, warm_up=True) as url:
                         gc.freeze()  # else a full collection walks every imported module, and pauses all runs
                         on_ready(url)
                         ready.set()
-                        await asked_to_stop.wait()
+                        await stop_requested.wait()
                         logger.info("shutting down", extra={"fields": {"runs": len(runtime.active)}})
                         grace.relative_deadline = files.settings.shutdown_grace
                         with grace:
-                            await site.run_registry.drain()
+                            await server.run_registry.drain()
                 nursery.cancel_scope.cancel()
 
-            ready, asked_to_stop = trio.Event(), trio.Event()
+            ready, stop_requested = trio.Event(), trio.Event()
             nursery.start_soon(run)
             async for _ in signals:
                 if not ready.is_set():
                     nursery.cancel_scope.cancel()
-                elif asked_to_stop.is_set():
+                elif stop_requested.is_set():
                     grace.cancel()
-                asked_to_stop.set()
+                stop_requested.set()
 
 
 @asynccontextmanager
@@ -74,42 +79,44 @@ async def open_server_state(
     # Not left to the watcher's thread. This import builds syntax trees, as adding routes does, and CPython
     # 3.11 can raise SystemError when two threads do that at once.
     await trio.to_thread.run_sync(importlib.import_module, "watchfiles")
-    opening = _alone
+    open_backend = _open_standalone
     if settings.cluster_url:
-        opening = await trio.to_thread.run_sync(import_from_cluster, "front:open_front")
-    async with opening(files) as (run_registry, shelf), unwrapping_nursery() as chores:
+        open_backend = await trio.to_thread.run_sync(import_from_cluster, "front:open_front")
+    async with open_backend(files) as (run_registry, audio_store), unwrapping_nursery() as background:
         runtime = run_registry.runtime
         runtime.services.mask.add(secret)
-        await chores.start(watch, runtime.workspace, after_first_reload)
-        chores.start_soon(shelf.sweep_forever)
-        yield ServerState(runtime, run_registry, shelf, Access(settings, secret), trio.Event())
-        chores.cancel_scope.cancel()
+        await background.start(watch, runtime.workspace, after_first_reload)
+        background.start_soon(audio_store.sweep_forever)
+        yield ServerState(runtime, run_registry, audio_store, AccessControl(settings, secret), trio.Event())
+        background.cancel_scope.cancel()
 
 
 @asynccontextmanager
-async def _alone(files: ProjectFiles) -> AsyncIterator[tuple[RunRegistry, AudioStore]]:
+async def _open_standalone(files: ProjectFiles) -> AsyncIterator[tuple[RunRegistry, AudioStore]]:
     settings = files.settings
     async with (
         open_history(settings.store_path, settings.run_history, settings.run_history_mb) as history,
         open_runtime(files) as runtime,
     ):
-        shelf = await trio.to_thread.run_sync(FileAudioStore, settings, lambda id: id in runtime.active)
-        yield RunRegistry(runtime, history), shelf
+        audio_store = await trio.to_thread.run_sync(FileAudioStore, settings, lambda id: id in runtime.active)
+        yield RunRegistry(runtime, history), audio_store
 
 
 @asynccontextmanager
-async def listening(site: ServerState, warming: bool = False) -> AsyncIterator[str]:
-    """Gives the server's URL. On the way out, runs are cancelled and their final events are sent."""
-    settings, stopped = site.runtime.settings, trio.Event()
+async def listening(server: ServerState, warm_up: bool = False) -> AsyncIterator[str]:
+    """Serve HTTP and yield the server's URL. On exit, cancel the runs and send their final events."""
+    settings, stopped = server.runtime.settings, trio.Event()
     with listen(settings) as listener:
         host, port = listener.getsockname()[:2]
-        if warming:
-            await warm_and_log(site.runtime)
+        if warm_up:
+            await warm_and_log(server.runtime)
         config = _hypercorn_config(settings, listener.detach())
 
     async def run() -> None:
-        async with with_mcp(create_app(site), site) as app:
-            await hypercorn.trio.serve(DisconnectMiddleware(app), config, shutdown_trigger=site.drained.wait)
+        async with with_mcp(create_app(server), server) as app:
+            await hypercorn.trio.serve(
+                DisconnectMiddleware(app), config, shutdown_trigger=server.drained.wait
+            )
         stopped.set()
 
     async with unwrapping_nursery() as nursery:
@@ -117,13 +124,13 @@ async def listening(site: ServerState, warming: bool = False) -> AsyncIterator[s
         try:
             host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
             yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-            site.run_registry.close()
-            await site.run_registry.drain()
-            site.drained.set()
-            with trio.move_on_after(_LAST_WORDS):
+            server.run_registry.close()
+            await server.run_registry.drain()
+            server.drained.set()
+            with trio.move_on_after(_FINAL_EVENTS_TIMEOUT):
                 await stopped.wait()
         finally:
-            hang_up(port)
+            shut_down_connections(port)
 
 
 def _hypercorn_config(settings: Settings, listener: int) -> hypercorn.Config:
@@ -131,7 +138,7 @@ def _hypercorn_config(settings: Settings, listener: int) -> hypercorn.Config:
     config.bind = [f"fd://{listener}"]
     config.backlog = socket.SOMAXCONN
     config.errorlog = logging.getLogger("hypercorn")
-    config.graceful_timeout = _LAST_WORDS
+    config.graceful_timeout = _FINAL_EVENTS_TIMEOUT
     config.keep_alive_timeout = settings.keep_alive
     config.keep_alive_max_requests = 2**31
     config.include_server_header = False
@@ -139,11 +146,11 @@ def _hypercorn_config(settings: Settings, listener: int) -> hypercorn.Config:
     return config
 
 
-def _report_doubts(files: ProjectFiles) -> None:
+def _log_startup_warnings(files: ProjectFiles) -> None:
     settings = files.settings
     for problem in files.catalog.problems:
         logger.warning("%s", problem)
-    if settings.jwt_secret == PLACEHOLDER:
+    if settings.jwt_secret == EXAMPLE_SECRET:
         logger.warning("jwt_secret is the well-known example, so a generated secret is used instead")
     elif 0 < len(settings.jwt_secret) < 32:
         logger.warning("jwt_secret has under 32 characters, and could be guessed from any token")

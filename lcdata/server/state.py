@@ -1,4 +1,4 @@
-"""What every route needs: the server's parts, and the caller's view of them."""
+"""The state that handlers share, the context of one request, and JSON responses."""
 
 from typing import Any
 
@@ -12,46 +12,54 @@ from quart_trio.wrappers import TrioResponse
 from lcdata.runtime import Runtime
 from lcdata.runtime.audio_store import AudioLinks, AudioStore
 from lcdata.runtime.registry import RunHandle, RunOrigin, RunRegistry, committed_record
-from lcdata.server.auth.access import Access
-from lcdata.server.auth.rights import permits
+from lcdata.server.auth.access import AccessControl
+from lcdata.server.auth.rights import authorize, permits
 from lcdata.server.auth.tokens import Caller
 
 
 class ServerState(Struct, frozen=True):
     runtime: Runtime
     run_registry: RunRegistry
-    shelf: AudioStore
-    access: Access
-    drained: trio.Event  # the server is stopping, and every run has ended
+    audio_store: AudioStore
+    access: AccessControl
+    drained: trio.Event  # set once the server is stopping and every run has ended
     conversations: set[object] = set()
 
 
 class RequestContext(Struct, frozen=True):
-    site: ServerState
+    """One request or WebSocket, with its authenticated caller and the server that handles it."""
+
+    server: ServerState
     caller: Caller
     request: BaseRequestWebsocket
 
-    def may_see(self, run: RunOrigin) -> bool:
+    @property
+    def runtime(self) -> Runtime:
+        return self.server.runtime
+
+    def require_node(self, name: str) -> None:
+        """Raise an LcdataError unless the caller may use the node, and it exists and is valid."""
+        authorize(self.caller, node=name)
+        self.runtime.workspace.catalog_for(name).node(name)
+
+    def can_access_run(self, run: RunOrigin) -> bool:
         return permits(self.caller, client=run.client, node=run.node, env=run.env)
 
-    def spend(self, count: int = 1) -> None:
-        self.site.access.spend(self.caller.name or self.request.remote_addr or "", count)
-
-    @property
-    def origin(self) -> str:
-        return self.site.runtime.settings.public_url.rstrip("/") or f"http://{self.request.host}"
+    def charge_rate_limit(self, count: int = 1) -> None:
+        self.server.access.charge_rate_limit(self.caller.name or self.request.remote_addr or "", count)
 
     @property
     def links(self) -> AudioLinks:
-        return AudioLinks(self.site.shelf, self.origin)
+        origin = self.runtime.settings.public_url.rstrip("/") or f"http://{self.request.host}"
+        return AudioLinks(self.server.audio_store, origin)
 
 
-def answer(body: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    """`body` as JSON; bytes are JSON already."""
+def json_response(body: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    """Return `body` as a JSON response. Bytes are taken to be encoded JSON already."""
     encoded = body if isinstance(body, bytes) else msgspec.json.encode(body)
     return TrioResponse(encoded, status, headers, content_type="application/json")
 
 
-async def accepted(run: RunHandle) -> Response:
+async def accepted_response(run: RunHandle) -> Response:
     """Return the 202 that acknowledges a detached run."""
-    return answer(await committed_record(run), 202, {"Location": f"/api/runs/{run.id}"})
+    return json_response(await committed_record(run), 202, {"Location": f"/api/runs/{run.id}"})

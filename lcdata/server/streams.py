@@ -1,4 +1,4 @@
-"""A run's log as a response. It only reads: the run is a task of its own, and never waits for it."""
+"""Streams a run's event log as SSE or NDJSON. The run has its own task and never waits for a reader."""
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
@@ -13,20 +13,21 @@ from lcdata.engine import EventLog
 from lcdata.errors import EventsLostError, LcdataError
 
 HEARTBEAT_SECONDS = 15.0
-UNEXPECTED = "unexpected fault; the server's log has it"
+FAULT_MESSAGE = "unexpected fault; the server's log has it"
 
 
 def error_event(error: LcdataError, **more: str) -> bytes:
-    """How a stream says what a status would have said."""
+    """Return the event that reports an error on a stream, where no HTTP status can be sent any more."""
     return msgspec.json.encode({"event": "error", "error": str(error), "code": error.code, **more})
 
 
 def fault_event(**more: str) -> bytes:
     """Return the event that tells a client of an unexpected exception, without its details."""
-    return msgspec.json.encode({"event": "error", "error": UNEXPECTED, "code": "internal", **more})
+    return msgspec.json.encode({"event": "error", "error": FAULT_MESSAGE, "code": "internal", **more})
 
 
 def event_stream(log: EventLog, run_id: str, after: int = 0, sse: bool = True) -> Response:
+    """Return a response that sends the events after number `after`, as SSE or else as NDJSON."""
     line = b"data: %b\n\n" if sse else b"%b\n"
 
     async def messages() -> AsyncGenerator[bytes, None]:
@@ -50,20 +51,22 @@ def event_stream(log: EventLog, run_id: str, after: int = 0, sse: bool = True) -
             seq += len(batch or ())
 
     content_type = "text/event-stream" if sse else "application/x-ndjson"
-    return streaming(messages(), content_type, run_id, line % fault_event(run_id=run_id))
+    return streaming_response(messages(), content_type, run_id, line % fault_event(run_id=run_id))
 
 
-def streaming(body: AsyncGenerator[bytes, None], content_type: str, run_id: str, on_fault: bytes) -> Response:
+def streaming_response(
+    body: AsyncGenerator[bytes, None], content_type: str, run_id: str, on_fault: bytes
+) -> Response:
     """Return a response that sends `body`. If that raises, the fault is reported and `on_fault` ends it."""
 
-    async def guarded() -> AsyncIterator[bytes]:
+    async def report_faults() -> AsyncIterator[bytes]:
         try:
             async with aclosing(body):
-                async for piece in body:
-                    yield piece
+                async for chunk in body:
+                    yield chunk
         except Exception as error:
             report_fault("request", error, run_id=run_id)
             yield on_fault
 
     headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no", "X-Run-Id": run_id}
-    return TrioResponse(guarded(), headers=headers, content_type=content_type)
+    return TrioResponse(report_faults(), headers=headers, content_type=content_type)

@@ -1,4 +1,4 @@
-"""What a client says in a conversation, and the queue of what it is told."""
+"""The messages that a voice client sends, and the queue of events and audio that it receives."""
 
 from collections import deque
 from datetime import UTC, datetime
@@ -13,6 +13,7 @@ from lcdata.config.documents import read_request
 from lcdata.errors import InputError, LcdataError, did_you_mean
 
 Milliseconds = Annotated[float, Meta(ge=0, le=10_000)]
+_ITEM_OVERHEAD = 50  # bytes of memory that a queued item costs besides its content
 
 
 class Start(Struct, kw_only=True):
@@ -47,33 +48,33 @@ class Stop(Struct):
 
 
 Message = Start | Text | Played | Commit | Interrupt | Stop
-_KINDS = {kind.__name__.lower(): kind for kind in Message.__args__}
+_MESSAGE_TYPES = {kind.__name__.lower(): kind for kind in Message.__args__}
 
 
 def read_message(fields: dict[str, Any]) -> Message:
     kind = str(fields.pop("type", ""))
-    if kind not in _KINDS:
-        raise InputError(f'unknown "type" "{kind:.40}"{did_you_mean(kind, _KINDS)}')
-    message: Message = read_request(fields, _KINDS[kind])
+    if kind not in _MESSAGE_TYPES:
+        raise InputError(f'unknown "type" "{kind:.40}"{did_you_mean(kind, _MESSAGE_TYPES)}')
+    message: Message = read_request(fields, _MESSAGE_TYPES[kind])
     return message
 
 
 class Outbox:
-    """Text is an event, and bytes are audio. Nothing that writes here ever waits."""
+    """A send queue of events (str) and audio (bytes). `put` never waits: when full, it sets `overflowed`."""
 
-    def __init__(self, most_bytes: float) -> None:
+    def __init__(self, max_bytes: float) -> None:
         self.overflowed = trio.Event()
         self._items: deque[str | bytes] = deque()
-        self._size, self._most, self._closed = 0, most_bytes, False
-        self._news = trio.lowlevel.ParkingLot()
+        self._size, self._max_bytes, self._closed = 0, max_bytes, False
+        self._readers = trio.lowlevel.ParkingLot()
 
     def put(self, item: str | bytes) -> None:
-        if self._size > self._most:
+        if self._size > self._max_bytes:
             self.overflowed.set()
         elif item:
             self._items.append(item)
-            self._size += len(item) + 50
-            self._news.unpark_all()
+            self._size += len(item) + _ITEM_OVERHEAD
+            self._readers.unpark_all()
 
     def event(self, name: str, **fields: Any) -> None:
         self.put(msgspec.json.encode({"event": name, "timestamp": datetime.now(UTC), **fields}).decode())
@@ -83,11 +84,11 @@ class Outbox:
 
     def drop_audio(self) -> None:
         self._items = deque(item for item in self._items if isinstance(item, str))
-        self._size = sum(len(item) + 50 for item in self._items)
+        self._size = sum(len(item) + _ITEM_OVERHEAD for item in self._items)
 
     def close(self) -> None:
         self._closed = True
-        self._news.unpark_all()
+        self._readers.unpark_all()
 
     def __aiter__(self) -> "Outbox":
         return self
@@ -96,6 +97,6 @@ class Outbox:
         while not self._items:
             if self._closed:
                 raise StopAsyncIteration
-            await self._news.park()
-        self._size -= len(self._items[0]) + 50
+            await self._readers.park()
+        self._size -= len(self._items[0]) + _ITEM_OVERHEAD
         return self._items.popleft()

@@ -13,8 +13,8 @@ from enum import Enum, auto
 from msgspec import Struct
 
 WINDOW_MS = 32
-# Voice begins above the first probability, and goes on above the second.
-_BEGINS, _GOES_ON = 0.5, 0.35
+# Voice begins above the first probability, and continues above the second.
+_ONSET_THRESHOLD, _SUSTAIN_THRESHOLD = 0.5, 0.35
 _GAP_MS = 96  # a silence inside the first word, such as before a plosive
 _RESUME_MS = 64
 
@@ -44,8 +44,9 @@ class TurnTaking:
         self._voiced_ms = 0
 
     def feed(self, probability: float) -> Signal | None:
-        going = self._voiced_ms > 0 or (self.speaking and not self._paused)
-        voiced = probability >= (_GOES_ON if going else _BEGINS)
+        """Advance by one window with this probability of voice, and return the signal that it causes."""
+        in_voice = self._voiced_ms > 0 or (self.speaking and not self._paused)
+        voiced = probability >= (_SUSTAIN_THRESHOLD if in_voice else _ONSET_THRESHOLD)
         if not self.speaking:
             return self._before_speech(voiced)
         if voiced:

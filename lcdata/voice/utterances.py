@@ -15,10 +15,10 @@ from lcdata.voice.turn_taking import WINDOW_MS, Signal, Timing, TurnTaking
 if TYPE_CHECKING:
     from lcdata.providers.local.silero import Detector
 
-_BYTES_A_MS = RATE * 2 // 1000
-_WINDOW = WINDOW_MS * _BYTES_A_MS
-_SLICE = 4096  # of a frame, between checkpoints
-_STALL = 1.0
+_BYTES_PER_MS = RATE * 2 // 1000
+_WINDOW_BYTES = WINDOW_MS * _BYTES_PER_MS
+_SLICE_BYTES = 4096  # of a frame, between checkpoints
+_STALL_SECONDS = 1.0
 
 
 class UtteranceDetector:
@@ -27,45 +27,48 @@ class UtteranceDetector:
         self.in_utterance = False
         self.voiced_at = 0.0
         self.live: LiveTranscript | None = None
-        self._on_signal, self._detects = on_signal, start.vad
+        self._on_signal, self._vad_enabled = on_signal, start.vad
         self._decoder = Decoder(start.encoding, start.sample_rate, RATE)
         self._timing = Timing(
             settings.voice_min_speech * 1000 if start.min_speech_ms is None else start.min_speech_ms,
             settings.voice_pause * 1000,
             settings.voice_silence * 1000 if start.silence_ms is None else start.silence_ms,
         )
-        self._taking = TurnTaking(self._timing)
-        self._detector: Detector | None = None
+        self._turn_taking = TurnTaking(self._timing)
+        self._vad: Detector | None = None
         self._pre_roll_ms = round(settings.voice_pre_roll * 1000)
-        self._most = round((settings.voice_max_utterance or settings.max_audio_duration) * RATE) * 2
-        self._unjudged = b""
+        self._max_bytes = round((settings.voice_max_utterance or settings.max_audio_duration) * RATE) * 2
+        self._partial_window = b""
 
     @property
-    def patience(self) -> float:
-        """How long to wait for a frame, since a client may stop sending when its person stops."""
+    def frame_timeout(self) -> float:
+        """The seconds to wait for a frame, since a client may stop sending when the user stops talking."""
         return (
-            _STALL + self._timing.silence_ms / 1000 if self.in_utterance and self._detects else float("inf")
+            _STALL_SECONDS + self._timing.silence_ms / 1000
+            if self.in_utterance and self._vad_enabled
+            else float("inf")
         )
 
-    async def hear(self, frame: bytes) -> None:
-        if self._detects and self._detector is None and frame:
+    async def feed(self, frame: bytes) -> None:
+        if self._vad_enabled and self._vad is None and frame:
             from lcdata.providers.local.silero import new_detector
 
-            self._detects = False  # if it cannot be loaded, that is said once, and `commit` still works
-            self._detector = await new_detector()
-            self._detects = True
-        for start in range(0, len(frame), _SLICE):
+            # If the model cannot be loaded, that is reported once, and `commit` still works.
+            self._vad_enabled = False
+            self._vad = await new_detector()
+            self._vad_enabled = True
+        for start in range(0, len(frame), _SLICE_BYTES):
             if start:
                 await trio.lowlevel.checkpoint()
-            for pcm in self._windows(self._decoder.decode(frame[start : start + _SLICE])):
-                self._take(pcm)
+            for pcm in self._windows(self._decoder.decode(frame[start : start + _SLICE_BYTES])):
+                self._process_window(pcm)
 
     def commit(self) -> bool:
         """End the utterance now. Whatever came since the last one counts, voice or not."""
-        self.audio += self._unjudged
+        self.audio += self._partial_window
         if self.live is not None:
-            self.live.feed(self._unjudged)
-        self._unjudged = b""
+            self.live.feed(self._partial_window)
+        self._partial_window = b""
         if not self.audio:
             return False
         if not self.in_utterance:
@@ -74,37 +77,37 @@ class UtteranceDetector:
         self._signal(Signal.ENDED)
         return True
 
-    def forget(self) -> None:
-        self._taking.reset()
+    def reset(self) -> None:
+        self._turn_taking.reset()
         self.audio, self.in_utterance, self.live = bytearray(), False, None
 
     def _windows(self, pcm: bytes) -> Iterator[bytes]:
-        pcm = self._unjudged + pcm
-        whole = len(pcm) - len(pcm) % _WINDOW if self._detects else len(pcm)
-        self._unjudged = pcm[whole:]
-        return (pcm[start : start + _WINDOW] for start in range(0, whole, _WINDOW))
+        pcm = self._partial_window + pcm
+        whole = len(pcm) - len(pcm) % _WINDOW_BYTES if self._vad_enabled else len(pcm)
+        self._partial_window = pcm[whole:]
+        return (pcm[start : start + _WINDOW_BYTES] for start in range(0, whole, _WINDOW_BYTES))
 
-    def _take(self, pcm: bytes) -> None:
+    def _process_window(self, pcm: bytes) -> None:
         self.audio += pcm
         if self.live is not None:
             self.live.feed(pcm)
         signal = None if self.in_utterance else Signal.STARTED
-        if self._detector is not None:
-            signal = self._taking.feed(self._detector.probability(pcm))
+        if self._vad is not None:
+            signal = self._turn_taking.feed(self._vad.probability(pcm))
             if signal is Signal.STARTED:
-                del self.audio[: -(self._taking.since_onset_ms + self._pre_roll_ms) * _BYTES_A_MS]
-        if not self._taking.silent_ms:
+                del self.audio[: -(self._turn_taking.since_onset_ms + self._pre_roll_ms) * _BYTES_PER_MS]
+        if not self._turn_taking.silent_ms:
             self.voiced_at = trio.current_time()
         if signal is not None:
             self._signal(signal)
-        if len(self.audio) >= self._most:
+        if len(self.audio) >= self._max_bytes:
             if self.in_utterance:
                 self._signal(Signal.ENDED)
             else:
-                del self.audio[: -self._most]
+                del self.audio[: -self._max_bytes]
 
     def _signal(self, signal: Signal) -> None:
         self.in_utterance = True
         self._on_signal(signal)
         if signal is Signal.ENDED:
-            self.forget()
+            self.reset()

@@ -56,7 +56,7 @@ async def test_a_detached_run_is_committed_first_or_else_refused_unstarted(tmp_p
         assert await detach(server, way) == "conflict"
 
 
-async def test_no_result_is_told_while_its_commit_waits(tmp_path):
+async def test_no_result_is_returned_before_it_is_committed(tmp_path):
     async with serving(tmp_path) as server, server.socket("/ws/nodes/work") as socket:
         await socket.send_message(json.dumps(ASKED))
         await read_until(socket, "step_started")

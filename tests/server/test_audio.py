@@ -50,7 +50,7 @@ async def test_an_upload_carries_its_other_fields(tmp_path):
         assert (record["run_id"], record["output"]) == ("r", {"tag": "t", "history": []})
 
 
-async def test_bad_uploads(tmp_path):
+async def test_a_bad_upload_is_rejected(tmp_path):
     async with serving(tmp_path, max_upload_mb=1) as server:
         assert (await upload(server, b"x" * 3_000_000)).status_code == 413
         for reply, cause in [
@@ -68,7 +68,7 @@ async def test_bad_uploads(tmp_path):
             assert cut.status_code == 400
 
 
-async def test_ranges(tmp_path):
+async def test_audio_is_served_in_ranges(tmp_path):
     audio = bytes(range(256)) * 10_000
     async with serving(tmp_path) as server:
         url = await link_to(server, audio)
@@ -89,7 +89,7 @@ async def test_ranges(tmp_path):
         assert (past.status_code, past.headers["content-range"]) == (416, "bytes */2560000")
 
 
-async def test_links_outlive_a_restart_but_not_their_time_or_the_space(tmp_path, monkeypatch):
+async def test_links_survive_a_restart_until_they_expire_or_are_evicted(tmp_path, monkeypatch):
     def kept():
         return sum(file.stat().st_size for file in tmp_path.glob(".lcdata/audio/*"))
 
@@ -101,7 +101,7 @@ async def test_links_outlive_a_restart_but_not_their_time_or_the_space(tmp_path,
         later = time.time() + 3601
         monkeypatch.setattr(audio_store.time, "time", lambda: later)
         assert (await server.get(paths[3])).status_code == 404
-        await server.site.shelf.sweep()
+        await server.site.audio_store.sweep()
         assert kept() == 0
 
 

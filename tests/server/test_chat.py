@@ -144,7 +144,7 @@ async def test_a_stream_that_outruns_the_log_still_gives_the_response(chatting):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-async def test_leaving_cancels_the_run_and_its_upstream_request(chatting, stream):
+async def test_a_disconnect_cancels_the_run_and_its_upstream_request(chatting, stream):
     async with chatting(["One", Pause()]) as (server, client):
 
         async def ask():
@@ -170,7 +170,7 @@ async def test_a_failed_run_raises_and_is_not_repeated(chatting):
         assert len(server.upstream.asked) == 2
 
 
-async def test_a_handler_may_answer_unless_other_text_has_left(chatting):
+async def test_an_error_handler_may_answer_unless_other_text_was_sent(chatting):
     async with chatting(Status(500), "Sorry.", ["One", Error()], "Sorry.") as (_, client):
         assert await streamed(client, "rescued") == "Sorry."
         with pytest.raises(openai.APIError) as raised:

@@ -41,7 +41,9 @@ def one_fault_is_reported(caplog):
     ],
     ids=["rest", "sse", "chat", "chat_stream", "mcp"],
 )
-async def test_a_fault_in_a_request(tmp_path, monkeypatch, part, name, path, body, status):
+async def test_a_fault_in_a_request_is_logged_and_its_details_are_hidden(
+    tmp_path, monkeypatch, part, name, path, body, status
+):
     async with serving(tmp_path, {"payroll": PAYROLL}) as server:
         other = await server.detach("work", {"seconds": 999})
         with monkeypatch.context() as patch:

@@ -54,7 +54,7 @@ async def test_a_node_is_listed_called_and_kept_in_history(tmp_path, mode):
 
 
 @eras
-async def test_null_and_misfit_outputs_pass_the_clients_validation(tmp_path, mode):
+async def test_null_and_mistyped_outputs_pass_the_clients_validation(tmp_path, mode):
     nodes = {
         "typed": {"type": "work", "output": {"n": "int", "names": "[]string"}},
         "skips": pipeline(call("a", "echo", **{"if": "{{.input.go}}"}), output={"text": "{{.a.result}}"}),
@@ -120,7 +120,7 @@ async def test_only_its_own_client_and_session_cancel_a_call(tmp_path):
             assert await statuses(server) == ["cancelled"]
 
 
-async def test_shutdown_answers_a_call_that_is_going(tmp_path):
+async def test_shutdown_answers_a_running_call(tmp_path):
     async with serving(tmp_path) as server:
         stream = await server.raw("POST", "/mcp", SLOW, ACCEPT)
         await until(lambda: server.seen.alive)

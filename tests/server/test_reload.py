@@ -56,7 +56,7 @@ async def test_a_broken_edit_leaves_the_last_good_version_serving(tmp_path):
         assert (await server.run("new")).status_code == 404
 
 
-async def test_the_folder_may_come_later_and_be_swapped(tmp_path):
+async def test_the_nodes_folder_may_be_created_later_or_replaced(tmp_path):
     live = tmp_path / "live"
     async with serving(tmp_path, NODES, nodes_path="live") as server:
         assert (await server.run("job")).status_code == 404

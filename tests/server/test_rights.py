@@ -52,7 +52,7 @@ CALL = LIST | {"method": "tools/call", "params": {"name": "payroll", "arguments"
 class Row(NamedTuple):
     route: str
     allowed: set
-    gives: int | str = 200  # a status, or text that only the allowed tokens are shown
+    expected: int | str = 200  # a status, or text that only the allowed tokens are shown
     refusal: int = 403
     path: str = ""
     request: dict = {}
@@ -112,9 +112,9 @@ async def outcome(server, row, headers):
     path = row.path or rule.replace("<name>", "payroll")
     if method != "WS":
         reply = await server.request(method, path, headers=ACCEPT_ANY | headers, **row.request)
-        if isinstance(row.gives, int) or reply.status_code not in (200, 403):
+        if isinstance(row.expected, int) or reply.status_code not in (200, 403):
             return reply.status_code
-        return row.gives if reply.is_success and row.gives in reply.text else row.refusal
+        return row.expected if reply.is_success and row.expected in reply.text else row.refusal
     try:
         async with server.socket(path, headers if headers["Authorization"] else {}) as socket:
             await socket.send_message(json.dumps(row.request))
@@ -149,7 +149,7 @@ async def test_a_token_reaches_only_what_it_could_have_started(tmp_path, no_real
                     asked = row._replace(path=row.path.replace("going", id))
                 active, before = set(server.runtime.active), len(server.seen.started)
                 got = await outcome(server, asked, headers)
-                if got != (row.gives if kind in row.allowed else row.refusal if kind in VALID else 401):
+                if got != (row.expected if kind in row.allowed else row.refusal if kind in VALID else 401):
                     wrong.append((row.route, row.path, kind, got))
                 if kind not in row.allowed:
                     assert (set(server.runtime.active), len(server.seen.started)) == (active, before)

@@ -24,7 +24,7 @@ NODES = {
 }
 
 
-async def test_discovery(tmp_path):
+async def test_discovery_routes_describe_the_server_and_its_nodes(tmp_path):
     async with serving(tmp_path, NODES) as server:
         assert (await server.get("/api/health")).json() == {"status": "ok", "problems": []}
         info = (await server.get("/api/info")).json()
@@ -113,7 +113,7 @@ async def test_a_body_without_a_length_is_limited_too(tmp_path):
         assert (await server.post("/api/nodes/greet/run", content=pieces())).status_code == 413
 
 
-async def test_a_body_as_windows_saves_it(tmp_path):
+async def test_a_body_saved_on_windows_is_accepted(tmp_path):
     async with serving(tmp_path, NODES) as server:
         body = '{\r\n"input": {"name": "Zoë"}\r\n}\r\n'.encode("utf-8-sig")
         reply = await server.post("/api/nodes/greet/run", content=body)

@@ -58,7 +58,7 @@ async def test_a_token_with_only_the_required_claims_works_in_a_header_or_a_quer
             await read_until(socket, "run_completed")
 
 
-async def test_scopes(tmp_path, no_real_credentials):
+async def test_a_token_is_limited_to_its_nodes_and_environments(tmp_path, no_real_credentials):
     no_real_credentials.write_text('{"environments": {"test": {}}}')
     narrow = bearer(nodes=["echo"], envs=["test"])
     async with serving(tmp_path, {"secret_plan": {"type": "?"}}) as server:
@@ -177,11 +177,14 @@ async def test_without_tokens_foreign_pages_and_names_are_refused(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:The HMAC key")
-@pytest.mark.parametrize("secret", ["", tokens.PLACEHOLDER])
+@pytest.mark.parametrize("secret", ["", tokens.EXAMPLE_SECRET])
 async def test_a_missing_or_well_known_secret_is_replaced_by_a_private_one(tmp_path, secret):
     async with serving(tmp_path, jwt_secret=secret) as server:
         file = tmp_path / ".lcdata/jwt_secret"
         assert stat.S_IMODE(file.stat().st_mode) == 0o600
-        for key, status in ((tokens.PLACEHOLDER, 401), (tokens.signing_secret(load_settings(tmp_path)), 200)):
+        for key, status in (
+            (tokens.EXAMPLE_SECRET, 401),
+            (tokens.signing_secret(load_settings(tmp_path)), 200),
+        ):
             headers = httpx.Headers({"Authorization": f"Bearer {tokens.issue(key, 'ada')}"})
             assert (await server.run("echo", headers=headers)).status_code == status

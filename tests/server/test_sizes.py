@@ -16,7 +16,7 @@ async def test_an_input_that_is_checked_in_a_thread_is_converted_and_its_faults_
         assert refusal["error"] == 'count: input "numbers[20000]": expected an integer, got "***"'
 
 
-async def test_a_page_of_runs_counts_the_present_size_of_those_that_are_going(tmp_path):
+async def test_a_page_counts_the_current_size_of_active_runs(tmp_path):
     steps = [call("first", "work", {"seconds": 60}, on_error="echo")]
     steps += [call("second", "work", {"seconds": 60, "page": "x" * 60_000})]
     async with serving(tmp_path, {"growing": pipeline(*steps)}, max_output_mb=0.1) as server:
@@ -28,7 +28,7 @@ async def test_a_page_of_runs_counts_the_present_size_of_those_that_are_going(tm
         assert (page["count"], page["total"]) == (2, 3)
 
 
-async def test_a_socket_is_not_compressed_since_that_would_hold_the_loop(tmp_path):
+async def test_a_socket_is_not_compressed_since_that_would_block_the_loop(tmp_path):
     offer = {
         "Connection": "Upgrade",
         "Upgrade": "websocket",

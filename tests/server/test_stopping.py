@@ -64,7 +64,7 @@ async def at_rest(server):
 
 @pytest.mark.parametrize("transport", ["run", "stream", "socket"])
 @pytest.mark.parametrize("ending", ["disconnect", "cancel", "timeout"])
-async def test_nothing_is_left(tmp_path, transport, ending):
+async def test_stopping_a_run_leaves_nothing_running(tmp_path, transport, ending):
     async with serving(tmp_path, NODES, keep_alive="300ms") as server:
         before = await at_rest(server)
         async with await begin(server, transport, timeout=0.2 if ending == "timeout" else 0):
@@ -91,7 +91,7 @@ async def test_a_detached_run_outlives_its_client(tmp_path, transport):
 
 @pytest.mark.parametrize("transport", ["stream", "socket"])
 @pytest.mark.parametrize("ending", ["disconnect", "cancel", "shutdown"])
-async def test_a_stalled_reader_holds_up_nothing(tmp_path, transport, ending):
+async def test_a_stalled_reader_blocks_nothing(tmp_path, transport, ending):
     before = tasks()
     with trio.fail_after(50):
         async with serving(tmp_path, NODES, send_timeout="1h") as server:

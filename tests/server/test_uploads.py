@@ -85,17 +85,17 @@ async def test_an_upload_larger_than_the_store_is_kept_when_it_is_alone(tmp_path
         assert (await upload(server, MEGABYTE, "measure")).json()["output"] == {"size": 1_000_000}
 
 
-async def test_a_waiting_run_keeps_a_link_that_it_was_given_past_its_time(tmp_path, monkeypatch):
+async def test_a_queued_run_keeps_its_input_link_from_expiring(tmp_path, monkeypatch):
     async with serving(tmp_path, NODES, max_concurrent_runs=1) as server:
         link = await link_to(server, MEGABYTE)
         blocker = await server.detach("work", {"seconds": 999})
         id = await server.detach("measure", {"audio_url": link})
         later = time.time() + 3601
         monkeypatch.setattr(audio_store.time, "time", lambda: later)
-        await server.site.shelf.sweep()
+        await server.site.audio_store.sweep()
         await server.post(f"/api/runs/{blocker}/cancel")
         assert (await server.ended(id))["output"] == {"size": 1_000_000}
-        await server.site.shelf.sweep()
+        await server.site.audio_store.sweep()
         assert stored(tmp_path) == 0
 
 

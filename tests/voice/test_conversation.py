@@ -37,16 +37,16 @@ NODES = {
 @pytest.fixture
 def world(tmp_path, no_real_credentials):
     @asynccontextmanager
-    async def world(*replies, ears=None, mouth=None, **settings):
+    async def world(*replies, stt=None, tts=None, **settings):
         async with (
-            (ears or LiveDeepgram()).serving() as ears,
-            (mouth or LiveElevenLabs()).serving() as mouth,
+            (stt or LiveDeepgram()).serving() as stt,
+            (tts or LiveElevenLabs()).serving() as tts,
             serve_chat(*replies) as model,
         ):
-            env = model.environment("openai") | ears.credentials | mouth.credentials
+            env = model.environment("openai") | stt.credentials | tts.credentials
             no_real_credentials.write_text(json.dumps({"environments": {"default": env}}))
             async with serving(tmp_path, NODES, **settings) as server:
-                yield SimpleNamespace(server=server, ears=ears, mouth=mouth, model=model)
+                yield SimpleNamespace(server=server, stt=stt, tts=tts, model=model)
 
     return world
 
@@ -75,27 +75,27 @@ async def test_a_spoken_turn_streams_both_ways_over_sockets_that_stay_open(world
             ("user", QUESTION),
             ("assistant", "**Sam**! It scatters."),
         ]
-        assert (talker.all("interrupted"), w.mouth.connections, w.model.asked[-1].messages[-1][1]) == (
+        assert (talker.all("interrupted"), w.tts.connections, w.model.asked[-1].messages[-1][1]) == (
             [],
             1,
             "Hi",
         )
         await talker.send("stop")
         await talker.closed.wait()
-        await until(lambda: w.mouth.open == w.ears.open == 0)
+        await until(lambda: w.tts.open == w.stt.open == 0)
 
 
 async def test_providers_that_have_no_socket_get_the_recording_and_requests(world):
-    async with world("Fine.", ears=Deepgram(), mouth=ElevenLabs()) as w, talking(w.server) as talker:
+    async with world("Fine.", stt=Deepgram(), tts=ElevenLabs()) as w, talking(w.server) as talker:
         await talker.say(silence(3) + SPEECH)
         await talker.next("turn_completed", status="completed")
-        assert SPEECH in w.ears.heard[-1] and len(w.ears.heard[-1]) < len(SPEECH + silence(1))
-        assert [body["text"] for body in w.mouth.spoken] == ["Fine."]
+        assert SPEECH in w.stt.heard[-1] and len(w.stt.heard[-1]) < len(SPEECH + silence(1))
+        assert [body["text"] for body in w.tts.spoken] == ["Fine."]
 
 
 async def test_a_finalize_that_gets_no_answer_is_not_waited_for(world, monkeypatch):
     monkeypatch.setattr(deepgram_live, "PATIENCE", 0.3)
-    async with world("Fine.", ears=LiveDeepgram(answers_finalize=False)) as w, talking(w.server) as talker:
+    async with world("Fine.", stt=LiveDeepgram(answers_finalize=False)) as w, talking(w.server) as talker:
         await talker.say(SPEECH[:30000], then=0)
         await talker.next("transcript", text=QUESTION)
         await talker.say(SPEECH[30000:], then=0.45)
@@ -107,7 +107,7 @@ async def test_a_finalize_that_gets_no_answer_is_not_waited_for(world, monkeypat
 async def test_barge_in_stops_model_and_speech_and_keeps_only_what_was_heard(world):
     story = ["Once upon a time there was a fox. It ran far away. ", Pause()]
     async with (
-        world(story, "Yes.", mouth=LiveElevenLabs(pace=0, chunk_bytes=80_000)) as w,
+        world(story, "Yes.", tts=LiveElevenLabs(pace=0, chunk_bytes=80_000)) as w,
         talking(w.server) as talker,
     ):
         await talker.send("text", text="A story")
@@ -117,7 +117,7 @@ async def test_barge_in_stops_model_and_speech_and_keeps_only_what_was_heard(wor
         assert (await talker.next("interrupted"))["heard"] == "Once upon a time"
         await talker.next("turn_completed", run_id=id, status="cancelled")
         await w.model.server.requests[-1].abandoned.wait()
-        await until(lambda: (w.mouth.connections, w.mouth.open) == (2, 1))
+        await until(lambda: (w.tts.connections, w.tts.open) == (2, 1))
 
         await talker.say(b"")
         second = await talker.next("turn_completed", status="completed")
@@ -138,12 +138,12 @@ async def test_a_reply_that_has_ended_but_still_plays_is_cut_by_the_clock_or_a_l
 
 
 async def test_after_six_quick_interruptions_the_seventh_reply_plays(world):
-    mouth = LiveElevenLabs(pace=0)
-    async with world("One. Two. Three.", mouth=mouth) as w, talking(w.server, sample_rate=24000) as talker:
+    tts = LiveElevenLabs(pace=0)
+    async with world("One. Two. Three.", tts=tts) as w, talking(w.server, sample_rate=24000) as talker:
         for _ in range(6):
             await talker.send("text", text="Count")
             await talker.next("audio")
-        mouth.pace = float("inf")
+        tts.pace = float("inf")
         last = await typed(talker)
         assert len(talker.all("interrupted")) == 6
         assert talker.audio_by_run()[last["run_id"]] == pcm_of("One.Two.Three.")
@@ -164,18 +164,18 @@ async def test_a_sentence_is_spoken_while_a_tool_runs_and_barge_in_stops_the_too
 
 
 async def test_failed_turns_are_reported_and_unspoken_text_is_not_history(world):
-    mouth = LiveElevenLabs()
-    async with world(Status(400), "Unheard.", "Fine.", mouth=mouth) as w, talking(w.server) as talker:
+    tts = LiveElevenLabs()
+    async with world(Status(400), "Unheard.", "Fine.", tts=tts) as w, talking(w.server) as talker:
         for cause in ("HTTP 400", "returned no audio"):
-            mouth.silent = True
+            tts.silent = True
             await talker.send("text", text="Hello?")
             assert cause in (await talker.next("turn_completed", status="failed"))["error"]
-        mouth.silent = False
+        tts.silent = False
         assert await history_of(w.server, (await typed(talker))["run_id"]) == [("user", "Hello?")] * 2
 
 
-async def test_a_guess_at_a_pause_is_held_and_if_discarded_leaves_no_trace(world, tmp_path):
-    async with world("Fine.", ears=Deepgram()) as w, talking(w.server, "acting", silence_ms=1400) as talker:
+async def test_a_speculative_turn_is_held_and_if_discarded_leaves_no_trace(world, tmp_path):
+    async with world("Fine.", stt=Deepgram()) as w, talking(w.server, "acting", silence_ms=1400) as talker:
 
         def waiting_to_act():
             return any(
@@ -196,11 +196,11 @@ async def test_a_guess_at_a_pause_is_held_and_if_discarded_leaves_no_trace(world
 
         await talker.say(b"", then=1.5)
         done = await talker.next("turn_completed", status="completed")
-        assert (len(w.server.seen.started), len(w.model.asked), w.ears.heard[-1].count(SPEECH)) == (1, 2, 2)
+        assert (len(w.server.seen.started), len(w.model.asked), w.stt.heard[-1].count(SPEECH)) == (1, 2, 2)
         assert [run["run_id"] for run in (await w.server.get("/api/runs")).json()["runs"]] == [done["run_id"]]
 
 
-async def test_a_guess_that_has_spoken_all_is_silent_and_saves_nothing(world, tmp_path):
+async def test_a_fully_synthesized_speculative_turn_sends_and_saves_nothing(world, tmp_path):
     async with world("Fine.") as w:
         async with talking(w.server) as talker:
             await talker.say(SPEECH, then=0.45)
@@ -216,13 +216,13 @@ async def test_a_guess_that_has_spoken_all_is_silent_and_saves_nothing(world, tm
 
 
 async def test_words_that_were_cut_off_before_their_transcript_join_the_next_turn(world):
-    async with world("Fine.", ears=Deepgram(hearing=999)) as w, talking(w.server) as talker:
+    async with world("Fine.", stt=Deepgram(hearing=999)) as w, talking(w.server) as talker:
         await talker.say(SPEECH)
-        await until(lambda: w.ears.heard)
-        w.ears.hearing = 0
+        await until(lambda: w.stt.heard)
+        w.stt.hearing = 0
         await talker.say(SPEECH)
         await talker.next("turn_completed", status="completed")
-        assert w.ears.heard[-1].count(SPEECH) == 2
+        assert w.stt.heard[-1].count(SPEECH) == 2
 
 
 async def test_a_click_a_cough_or_a_hum_is_no_turn_and_no_interruption(world):
@@ -240,18 +240,18 @@ async def test_a_click_a_cough_or_a_hum_is_no_turn_and_no_interruption(world):
 
 @pytest.mark.parametrize("vad", [True, False])
 async def test_push_to_talk(world, vad):
-    async with world("Fine.", ears=Deepgram()) as w, talking(w.server, vad=vad) as talker:
+    async with world("Fine.", stt=Deepgram()) as w, talking(w.server, vad=vad) as talker:
         await talker.send("commit")
         assert "no audio" in (await talker.next("error"))["error"]
         await talker.say(SPEECH if vad else SPEECH + silence(2) + SPEECH, then=0)
         await talker.send("commit")
         await talker.next("turn_completed", status="completed")
-        assert w.ears.heard[-1].count(SPEECH) == 2 - vad and len(talker.all("run_started")) == 1
+        assert w.stt.heard[-1].count(SPEECH) == 2 - vad and len(talker.all("run_started")) == 1
 
 
 async def test_a_turn_ends_when_frames_stop_or_at_its_limit(world):
     async with (
-        world("Fine.", ears=Deepgram(), voice_max_utterance="3s") as w,
+        world("Fine.", stt=Deepgram(), voice_max_utterance="3s") as w,
         talking(w.server, silence_ms=900) as talker,
     ):
         await talker.say(SPEECH * 2, then=0)
@@ -259,7 +259,7 @@ async def test_a_turn_ends_when_frames_stop_or_at_its_limit(world):
         await talker.say(SPEECH[:30000], then=0)
         await talker.next("speech_ended")
         await talker.next("turn_completed", status="completed")
-        assert max(map(len, w.ears.heard)) < len(silence(3.1 + 2.5))
+        assert max(map(len, w.stt.heard)) < len(silence(3.1 + 2.5))
 
 
 async def test_typed_text_goes_to_a_message_input_and_history_is_bounded(world, tmp_path):
@@ -330,9 +330,7 @@ async def test_conversations_that_end_at_random_moments_leave_nothing(world):
                     )()
                     await trio.sleep(rng.random() / 50)
         await until(
-            lambda: (
-                not (w.server.runtime.active or w.server.site.conversations or w.mouth.open or w.ears.open)
-            )
+            lambda: not (w.server.runtime.active or w.server.site.conversations or w.tts.open or w.stt.open)
         )
         await until(lambda: alive() <= before)
 
@@ -368,9 +366,9 @@ async def test_speech_after_the_token_has_expired_calls_no_provider(world, monke
             await talker.next("error", code="unauthorized")
         await talker.send("text", text="Hi")
         await talker.next("error", code="unauthorized")
-        await until(lambda: not w.ears.open)
-        assert w.ears.connections == (when == "during_speech") and w.ears.received <= 30000
-        assert (w.model.asked, w.mouth.spoken, talker.all("run_started")) == ([], [], [])
+        await until(lambda: not w.stt.open)
+        assert w.stt.connections == (when == "during_speech") and w.stt.received <= 30000
+        assert (w.model.asked, w.tts.spoken, talker.all("run_started")) == ([], [], [])
 
 
 async def test_speech_past_the_rate_limit_calls_no_provider(world):
@@ -379,12 +377,12 @@ async def test_speech_past_the_rate_limit_calls_no_provider(world):
         await talker.next("turn_completed", status="completed")
         await talker.say(SPEECH)
         await talker.next("error", code="busy")
-        assert (w.ears.connections, len(w.model.asked)) == (1, 1)
+        assert (w.stt.connections, len(w.model.asked)) == (1, 1)
 
 
 @pytest.mark.parametrize(
     ("part", "name"),
-    [(UtteranceDetector, "hear"), (Turn, "_forward"), (deepgram_live.DeepgramUtterance, "_read")],
+    [(UtteranceDetector, "feed"), (Turn, "_forward"), (deepgram_live.DeepgramUtterance, "_read")],
     ids=["listening", "following_a_turn", "a_providers_socket"],
 )
 async def test_a_fault_ends_one_conversation_and_tells_its_client(world, monkeypatch, caplog, part, name):

@@ -12,15 +12,15 @@ from lcdata.voice.playback import Playback
 from lcdata.voice.turn_taking import Timing, TurnTaking
 
 
-def signals(picture, timing=Timing(192, 192, 576)):  # noqa: B008
-    """In the picture, a window is # for voice, ~ for doubt and . for silence."""
-    taking = TurnTaking(timing)
-    found = [(at, taking.feed({"#": 0.9, "~": 0.4, ".": 0}[mark])) for at, mark in enumerate(picture, 1)]
+def signals(pattern, timing=Timing(192, 192, 576)):  # noqa: B008
+    """In the pattern, a window is # for voice, ~ for uncertain and . for silence."""
+    turn_taking = TurnTaking(timing)
+    found = [(at, turn_taking.feed({"#": 0.9, "~": 0.4, ".": 0}[mark])) for at, mark in enumerate(pattern, 1)]
     return [(at, signal.name[0]) for at, signal in found if signal]
 
 
 @pytest.mark.parametrize(
-    ("picture", "expected"),
+    ("pattern", "expected"),
     [
         ("#" + "." * 30, []),
         ("#####...." * 5, []),
@@ -31,16 +31,16 @@ def signals(picture, timing=Timing(192, 192, 576)):  # noqa: B008
         ("######" + "." * 6 + "#" + "." * 11, [(6, "S"), (12, "P"), (24, "E")]),
     ],
 )
-def test_turn_taking(picture, expected):
-    assert signals(picture) == expected
+def test_voice_and_silence_give_the_expected_signals(pattern, expected):
+    assert signals(pattern) == expected
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_signals_always_come_in_a_lawful_order(seed):
+def test_signals_always_come_in_a_valid_order(seed):
     rng = random.Random(seed)
-    picture = "".join(rng.choice("#~.") * rng.choice([1, 2, 7, 25]) for _ in range(200)) + "." * 40
+    pattern = "".join(rng.choice("#~.") * rng.choice([1, 2, 7, 25]) for _ in range(200)) + "." * 40
     timing = Timing(rng.choice([0, 200]), rng.choice([0, 200, 900]), rng.choice([0, 600]))
-    order = "E" + "".join(name for _, name in signals(picture, timing))
+    order = "E" + "".join(name for _, name in signals(pattern, timing))
     assert order.endswith("E") and len(order) > 1
     assert set(map("".join, itertools.pairwise(order))) <= {"ES", "SP", "SE", "PR", "PE", "RP", "RE"}
 
@@ -68,7 +68,7 @@ def two_sentences():
         (5, 99, TEXTS["tts"]),
     ],
 )
-def test_what_was_heard(now, reported, heard):
+def test_heard_text_follows_the_playback_position(now, reported, heard):
     playback = two_sentences()
     playback.reported = reported
     assert playback.heard(TEXTS, now) == heard

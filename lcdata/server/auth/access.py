@@ -1,4 +1,4 @@
-"""Who is asking, from where, and how often."""
+"""Authentication, origin checks and rate limiting."""
 
 import math
 from collections import OrderedDict
@@ -16,14 +16,15 @@ from lcdata.server.auth.tokens import Caller, OpenCaller, verify
 _MAX_CLIENTS = 100_000
 
 
-class Access:
+class AccessControl:
     def __init__(self, settings: Settings, secret: str) -> None:
         self._settings, self._secret = settings, secret
         self._origins = {origin.rstrip("/").lower() for origin in settings.cors_origins}
-        self._public = urlsplit(settings.public_url.lower())
-        self._buckets: OrderedDict[str, tuple[float, float]] = OrderedDict()  # tokens left, and when
+        self._public_url = urlsplit(settings.public_url.lower())
+        self._buckets: OrderedDict[str, tuple[float, float]] = OrderedDict()  # tokens left, last update
 
     def identify(self, request: BaseRequestWebsocket) -> Caller:
+        """Return the caller. Raises AuthError for a bad token, or ForbiddenError for a foreign page."""
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             token = request.args.get("token", "") if request.query_string else ""
@@ -31,43 +32,49 @@ class Access:
             if not token:
                 raise AuthError('send "Authorization: Bearer TOKEN"; `lcdata generate-jwt` makes a token')
             return verify(self._secret, token.strip())
-        self._refuse_foreign(request)
+        self._check_host_and_origin(request)
         with suppress(AuthError):
             caller = verify(self._secret, token.strip()) if token else Caller()
             return OpenCaller(client=caller.name, admin=caller.admin)
         return OpenCaller()
 
-    def shares_with(self, origin: str) -> bool:
+    def allows_origin(self, origin: str) -> bool:
         return "*" in self._origins or origin.lower() in self._origins
 
-    def spend(self, client: str, count: int = 1) -> None:
-        """Count requests against the client's rate. Raises BusyError if none is left, even for 0."""
+    def charge_rate_limit(self, client: str, count: int = 1) -> None:
+        """Count requests against the client's rate limit. Raises BusyError if it is used up, even for 0."""
         rate = self._settings.rate_limit_rps
         if not rate:
             return
         burst, now = self._settings.rate_limit_burst or math.ceil(rate), trio.current_time()
-        left, then = self._buckets.pop(client, (burst, now))
-        left = min(burst, left + (now - then) * rate)
+        left, updated_at = self._buckets.pop(client, (burst, now))
+        left = min(burst, left + (now - updated_at) * rate)
         self._buckets[client] = left - count * (left >= 1), now
         if len(self._buckets) > _MAX_CLIENTS:
             self._buckets.popitem(last=False)
         if left < 1:
             raise BusyError(f"more than {rate:g} requests a second (rate_limit_rps)", (1 - left) / rate)
 
-    def _refuse_foreign(self, request: BaseRequestWebsocket) -> None:
-        """Without tokens, any web page could drive this server: directly, or by pointing its name here."""
+    def _check_host_and_origin(self, request: BaseRequestWebsocket) -> None:
+        """Check Host and Origin. Without tokens, any web page could call us, directly or by DNS rebinding."""
         host, origin = request.headers.get("Host", "").lower(), request.headers.get("Origin")
-        if not self._is_own(host):
+        if not self._is_own_host(host):
             raise ForbiddenError(
                 "with require_jwt off, the Host must be an address, localhost or public_url's"
             )
-        own = (f"http://{host}", f"https://{host}", f"{self._public.scheme}://{self._public.netloc}")
-        if origin is not None and origin.lower() not in own and not self.shares_with(origin):
+        own_origins = (
+            f"http://{host}",
+            f"https://{host}",
+            f"{self._public_url.scheme}://{self._public_url.netloc}",
+        )
+        if origin is not None and origin.lower() not in own_origins and not self.allows_origin(origin):
             raise ForbiddenError("with require_jwt off, another site's page must be listed in cors_origins")
 
-    def _is_own(self, host: str) -> bool:
+    def _is_own_host(self, host: str) -> bool:
         try:
             name = urlsplit(f"//{host}").hostname or ""
-            return name in ("localhost", self._settings.host, self._public.hostname) or bool(ip_address(name))
+            return name in ("localhost", self._settings.host, self._public_url.hostname) or bool(
+                ip_address(name)
+            )
         except ValueError:
             return False

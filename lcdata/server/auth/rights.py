@@ -1,4 +1,4 @@
-"""What a token may reach. Every route and socket asks `authorize`, and none has a rule of its own.
+"""What a token may reach. Every route and socket calls `authorize`, and none has a rule of its own.
 
 A token reaches only what it could have started: the runs of its client, on the nodes and environments that
 it allows, until it expires. `admin` lifts the limit to one client, and no other.

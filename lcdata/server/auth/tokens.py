@@ -1,4 +1,4 @@
-"""Tokens, their claims, and the secret that signs them."""
+"""Issues and verifies JWTs, and keeps the secret that signs them."""
 
 import os
 import secrets
@@ -17,9 +17,9 @@ from msgspec import Struct
 from lcdata.config.settings import Settings, state_folder
 from lcdata.errors import AuthError, ConfigError
 
-PLACEHOLDER = "change-this-in-production"
+EXAMPLE_SECRET = "change-this-in-production"
 
-# The server says this once, at its start.
+# The server warns of a short secret once, at start-up.
 warnings.filterwarnings("ignore", message="The HMAC key is")
 
 
@@ -40,12 +40,12 @@ class Caller(Struct, frozen=True, kw_only=True):
     @property
     def nodes(self) -> tuple[str, ...] | None:
         """The nodes that the token allows, or None for all."""
-        return _limited_to(self.allowed_nodes)
+        return _allow_list(self.allowed_nodes)
 
     @property
     def envs(self) -> tuple[str, ...] | None:
         """The environments that the token allows, or None for all."""
-        return _limited_to(self.allowed_envs)
+        return _allow_list(self.allowed_envs)
 
     @property
     def sees_all_clients(self) -> bool:
@@ -60,7 +60,7 @@ class OpenCaller(Caller, frozen=True):
         return True
 
 
-def _limited_to(allowed: list[str] | None) -> tuple[str, ...] | None:
+def _allow_list(allowed: list[str] | None) -> tuple[str, ...] | None:
     return None if allowed is None or "*" in allowed else tuple(allowed)
 
 
@@ -73,6 +73,7 @@ def issue(
     seconds: float = 0,
     admin: bool = False,
 ) -> str:
+    """Return a signed token. Empty `nodes` or `envs` allow all, and with 0 `seconds` it never expires."""
     now = int(time.time())
     optional = {
         "exp": seconds and now + max(1, round(seconds)),
@@ -85,14 +86,14 @@ def issue(
 
 
 def verify(secret: str, token: str) -> Caller:
-    caller = _verified(secret, token)
+    caller = _decode(secret, token)
     if caller.exp is not None and int(caller.exp) <= time.time():
         raise AuthError("the token has expired")
     return caller
 
 
-@lru_cache(1024)  # only a valid token is kept, and only time can make it invalid
-def _verified(secret: str, token: str) -> Caller:
+@lru_cache(1024)  # only valid tokens are cached, and `verify` checks the expiry again
+def _decode(secret: str, token: str) -> Caller:
     try:
         # `iat` is not checked, so that a token from a machine whose clock is ahead works at once.
         claims = jwt.decode(token, secret, ["HS256"], issuer="lcdata", options={"verify_iat": False})
@@ -107,17 +108,19 @@ def _verified(secret: str, token: str) -> Caller:
 
 
 def signing_secret(settings: Settings) -> str:
-    """`jwt_secret`, or else the project's own, which is made on first use. Blocks."""
-    if settings.jwt_secret not in ("", PLACEHOLDER):
+    """Return `jwt_secret`, or else the project's own secret, which is generated on first use. Blocks."""
+    if settings.jwt_secret not in ("", EXAMPLE_SECRET):
         return settings.jwt_secret
     file = Path(settings.state_path, "jwt_secret")
     try:
         if not file.exists():
-            with tempfile.NamedTemporaryFile("w", dir=state_folder(settings)) as draft:  # its mode is 0600
-                draft.write(secrets.token_urlsafe(48))
-                draft.flush()
+            with tempfile.NamedTemporaryFile(
+                "w", dir=state_folder(settings)
+            ) as temporary:  # its mode is 0600
+                temporary.write(secrets.token_urlsafe(48))
+                temporary.flush()
                 with suppress(FileExistsError):  # another process was first, and its secret stands
-                    os.link(draft.name, file)
+                    os.link(temporary.name, file)
         secret = file.read_text(errors="replace").strip()
     except OSError as error:
         raise ConfigError(f"cannot keep a secret in {file}: {error.strerror}; set jwt_secret") from None

@@ -14,35 +14,35 @@ from lcdata.server.routing import Route
 from lcdata.server.state import RequestContext
 
 PAGES = {"/": "nodes", "/runs": "runs", "/talk": "talk", "/builder": "builder", "/graphs": "graphs"}
-_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml", "": "text/html"}
-_POLICY = (
+_MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml", "": "text/html"}
+_CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "media-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'"
 )
 
 
-async def serve_file(visit: RequestContext, name: str = "") -> Response:
-    files = await trio.to_thread.run_sync(_files)
+async def serve_file(context: RequestContext, name: str = "") -> Response:
+    files = await trio.to_thread.run_sync(_load_files)
     if request.path not in files:
         raise NotFoundError("the console has no such file")
     body = files[request.path]
     headers = {
-        "Content-Security-Policy": _POLICY,
+        "Content-Security-Policy": _CONTENT_SECURITY_POLICY,
         "Referrer-Policy": "no-referrer",
         "Cache-Control": "no-cache",
         "ETag": f'"{zlib.crc32(body):x}"',
     }
     if request.headers.get("If-None-Match") == headers["ETag"]:
         return TrioResponse(b"", 304, headers)
-    return TrioResponse(body, 200, headers, content_type=f"{_TYPES[Path(name).suffix]}; charset=utf-8")
+    return TrioResponse(body, 200, headers, content_type=f"{_MEDIA_TYPES[Path(name).suffix]}; charset=utf-8")
 
 
 routes = [Route(serve_file, "GET", path, public=True) for path in (*PAGES, "/console/<name>")]
 
 
 @cache
-def _files() -> dict[str, bytes]:
+def _load_files() -> dict[str, bytes]:
     from jinja2 import Environment, FileSystemLoader
 
     here = Path(__file__).parent
@@ -54,5 +54,5 @@ def _files() -> dict[str, bytes]:
         for path, page in PAGES.items()
     }
     return pages | {
-        f"/console/{f.name}": f.read_bytes() for f in (here / "static").iterdir() if f.suffix in _TYPES
+        f"/console/{f.name}": f.read_bytes() for f in (here / "static").iterdir() if f.suffix in _MEDIA_TYPES
     }

@@ -1,7 +1,7 @@
-"""`/mcp`: a route like any other as far as tokens, limits and errors go, which the SDK then answers.
+"""The `/mcp` route. Tokens, limits and errors work as on any route, and the SDK writes the response.
 
 No state is kept between requests. A current client cancels by closing its request. An older one sends a
-notification instead, so it is given a session id, whose only use is to say whose request that names.
+notification instead, so it is given a session id, which only serves to find the request to cancel.
 """
 
 import secrets
@@ -20,12 +20,12 @@ from lcdata.errors import ForbiddenError
 from lcdata.executors.mcp.node import import_with_sdk
 from lcdata.runtime.registry import RunHandle
 from lcdata.server.auth.rights import authorize
-from lcdata.server.requests import LARGE_BODY, RunRequest, read_body, start_run
+from lcdata.server.requests import LARGE_BODY_BYTES, RunRequest, read_body, start_run
 from lcdata.server.routing import Route, add_route
-from lcdata.server.state import RequestContext, ServerState, answer
+from lcdata.server.state import RequestContext, ServerState, json_response
 
-_REPLY = "lcdata.mcp_reply"
-_SESSION = "Mcp-Session-Id"
+_RESPONSE_KEY = "lcdata.mcp_reply"
+_SESSION_HEADER = "Mcp-Session-Id"
 
 
 class _Params(Struct, rename="camel"):
@@ -38,64 +38,67 @@ class _Message(Struct):
     params: _Params | None = None
 
 
-class _Reply:
+class _SharedResponse:
     """A response that either Quart or the SDK writes."""
 
     def __init__(self, send: Any) -> None:
-        self._send, self._begun, self._ended = send, False, False
+        self._send, self._started, self._ended = send, False, False
         self.headers: list[tuple[bytes, bytes]] = []
 
     async def from_sdk(self, message: Any) -> None:
         if message["type"] == "http.response.start":
-            self._begun, message = True, message | {"headers": [*message["headers"], *self.headers]}
+            self._started, message = True, message | {"headers": [*message["headers"], *self.headers]}
         else:
             self._ended = not message.get("more_body")
         await self._send(message)
 
     async def from_quart(self, message: Any) -> None:
-        if not self._begun:
+        if not self._started:
             await self._send(message)
         elif not self._ended:
             await self.from_sdk({"type": "http.response.body", "body": b""})
 
 
 @asynccontextmanager
-async def with_mcp(app: Any, site: ServerState) -> AsyncIterator[Any]:
+async def with_mcp(app: Any, server: ServerState) -> AsyncIterator[Any]:
+    """Add `/mcp` to the app, and yield an ASGI app in which the SDK can write that route's response."""
     calls: dict[tuple[object, ...], trio.CancelScope] = {}  # by rights, session and request id
 
-    async def mcp(visit: RequestContext) -> Response:
-        session = request.headers.get(_SESSION, "")
+    async def mcp(context: RequestContext) -> Response:
+        session = request.headers.get(_SESSION_HEADER, "")
         body, arguments, message = b"", None, _Message()
         # Only a token with the rights of the one that made a call can cancel it.
-        rights = visit.caller.name, visit.caller.nodes, visit.caller.envs
+        rights = context.caller.name, context.caller.nodes, context.caller.envs
         try:
-            body = await read_body(site.runtime.settings.max_body_mb, "max_body_mb")
+            body = await read_body(server.runtime.settings.max_body_mb, "max_body_mb")
             with suppress(ValueError, RecursionError):  # the SDK says what is wrong with it
-                if len(body) > LARGE_BODY:
+                if len(body) > LARGE_BODY_BYTES:
                     body, arguments = await compute(_split_arguments, body)
                 message = msgspec.json.decode(body, type=_Message)
         finally:
-            named = message.params.request_id if message.params else None
-            target = calls.get((rights, session, named))
+            cancelled_id = message.params.request_id if message.params else None
+            target = calls.get((rights, session, cancelled_id))
             if target is not None and message.method == "notifications/cancelled":
                 target.cancel()
             else:
-                visit.spend()
+                context.charge_rate_limit()
         key = rights, session, message.id
         with trio.CancelScope() as call:
             if session and message.id is not None:
                 calls[key] = call
             try:
-                await _hand_over(visit, app, body, arguments, opening=message.method == "initialize")
+                await _dispatch_to_sdk(
+                    context, app, body, arguments, initializing=message.method == "initialize"
+                )
             finally:
                 if calls.get(key) is call:
                     del calls[key]
-        return answer(b"", 202)  # sent only if the SDK had not begun to answer
+        return json_response(b"", 202)  # sent only if the SDK had not begun to answer
 
     async def wrapped(scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] == "http" and scope["path"] == "/mcp":
-            scope[_REPLY] = _Reply(send)
-            send = scope[_REPLY].from_quart
+            scope[_RESPONSE_KEY] = _SharedResponse(send)
+            send = scope[_RESPONSE_KEY].from_quart
         await app(scope, receive, send)
 
     # The handler applies the rate limit itself, to everything but a cancel.
@@ -111,30 +114,32 @@ def _split_arguments(body: bytes) -> tuple[bytes, dict[str, Any] | None]:
     return body, None
 
 
-async def _hand_over(
-    visit: RequestContext, app: Any, body: bytes, arguments: dict[str, Any] | None, opening: bool
+async def _dispatch_to_sdk(
+    context: RequestContext, app: Any, body: bytes, arguments: dict[str, Any] | None, initializing: bool
 ) -> None:
-    runtime, scope = visit.site.runtime, dict[str, Any](request.scope)
+    runtime, scope = context.runtime, dict[str, Any](request.scope)
     env = request.args.get("env") or runtime.settings.env
     try:
-        authorize(visit.caller, env=env)
+        authorize(context.caller, env=env)
     except ForbiddenError as error:
         raise ForbiddenError(f"{error}; name one in ?env=") from None
     runtime.credentials.environment(env)
     await import_with_sdk("lcdata.server.mcp.tools", "/mcp")
-    from lcdata.server.mcp.tools import answer_request, tool_input, tool_server
+    from lcdata.server.mcp.tools import handle_request, tool_input, tool_server
 
     async def start(name: str, input: dict[str, Any]) -> RunHandle:
         if arguments is not None:
             input = await trio.to_thread.run_sync(tool_input, arguments)
-        return await start_run(visit, name, RunRequest(input=input, env=env))
+        return await start_run(context, name, RunRequest(input=input, env=env))
 
-    headers = (await app.process_response(answer(b""))).headers  # those of every route, such as for CORS
-    if opening:
-        headers[_SESSION] = secrets.token_hex(16)
-        headers.add("Access-Control-Expose-Headers", _SESSION)
+    headers = (
+        await app.process_response(json_response(b""))
+    ).headers  # those of every route, such as for CORS
+    if initializing:
+        headers[_SESSION_HEADER] = secrets.token_hex(16)
+        headers.add("Access-Control-Expose-Headers", _SESSION_HEADER)
     if arguments is not None:  # the body is shorter than the client said
         scope["headers"] = [header for header in scope["headers"] if header[0] != b"content-length"]
-    reply: _Reply = scope[_REPLY]
+    reply: _SharedResponse = scope[_RESPONSE_KEY]
     reply.headers = [(k.lower().encode(), v.encode()) for k, v in headers if not k.startswith("Content-")]
-    await answer_request(tool_server(runtime, visit.caller, start), scope, body, reply.from_sdk)
+    await handle_request(tool_server(runtime, context.caller, start), scope, body, reply.from_sdk)

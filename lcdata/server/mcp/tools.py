@@ -1,4 +1,4 @@
-"""Nodes as the tools of an MCP server, whatever carries it. It imports the SDK."""
+"""Exposes nodes as the tools of an MCP server, for any transport. This module imports the SDK."""
 
 from collections.abc import Awaitable, Callable
 from itertools import count, groupby
@@ -24,54 +24,54 @@ from lcdata.runtime.registry import RunHandle, committed_record
 from lcdata.server.auth.rights import permits
 from lcdata.server.auth.tokens import Caller
 
-Start = Callable[[str, dict[str, Any]], Awaitable[RunHandle]]
+StartRun = Callable[[str, dict[str, Any]], Awaitable[RunHandle]]
 
 
-class _Ending(msgspec.Struct):
+class _Outcome(msgspec.Struct):
     status: str
     output: dict[str, Any] | None = None
     error: str | None = None
 
 
-def tool_server(runtime: Runtime, caller: Caller, start: Start, **options: Any) -> Server[Any]:
-    """A server of the nodes that the caller may use, as they are at each request."""
-    versions, mask = runtime.workspace, runtime.services.mask
+def tool_server(runtime: Runtime, caller: Caller, start: StartRun, **options: Any) -> Server[Any]:
+    """Return an MCP server for the nodes that the caller may use. It follows reloads."""
+    workspace, mask = runtime.workspace, runtime.services.mask
 
     def may_use(name: str) -> bool:
         return permits(caller, node=name)
 
     async def list_tools(context: ServerRequestContext[Any], _: object) -> types.ListToolsResult:
-        nodes = [(name, catalog) for name, catalog in versions.serving.items() if may_use(name)]
-        tools = await trio.to_thread.run_sync(lambda: [_tool(*node, mask) for node in sorted(nodes)])
+        nodes = [(name, catalog) for name, catalog in workspace.serving.items() if may_use(name)]
+        tools = await trio.to_thread.run_sync(lambda: [_describe_tool(*node, mask) for node in sorted(nodes)])
         return types.ListToolsResult(tools=tools)
 
     async def call_tool(
-        context: ServerRequestContext[Any], asked: types.CallToolRequestParams
+        context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         try:
-            return await run_tool(context, asked)
+            return await run_tool(context, params)
         except MCPError:
             raise
         except Exception as error:  # the SDK would send the client its text, unmasked
             report_fault("request", error, mask)
-            return _failure("unexpected fault; the server's log has it")
+            return _error_result("unexpected fault; the server's log has it")
 
     async def run_tool(
-        context: ServerRequestContext[Any], asked: types.CallToolRequestParams
+        context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        known = filter(may_use, [*versions.serving, *versions.newest.broken])
+        known = filter(may_use, [*workspace.serving, *workspace.newest.broken])
         names = {tool_name(name): name for name in known}
-        if (name := names.get(asked.name)) is None:
-            hint = did_you_mean(asked.name, names)
-            raise MCPError(types.INVALID_PARAMS, f'there is no tool "{asked.name:.100}"{hint}')
-        catalog = versions.catalog_for(name)
+        if (name := names.get(params.name)) is None:
+            hint = did_you_mean(params.name, names)
+            raise MCPError(types.INVALID_PARAMS, f'there is no tool "{params.name:.100}"{hint}')
+        catalog = workspace.catalog_for(name)
         try:
-            run = await start(name, await trio.to_thread.run_sync(tool_input, asked.arguments or {}))
+            run = await start(name, await trio.to_thread.run_sync(tool_input, params.arguments or {}))
         except LcdataError as error:
-            return _failure(mask.text(str(error).replace(f"{versions.folder}/", "")))
+            return _error_result(mask.text(str(error).replace(f"{workspace.folder}/", "")))
         try:
             if (context.meta or {}).get("progress_token") is not None:
-                await _report(run.log, context.session)
+                await _report_progress(run.log, context.session)
             await run.finished.wait()
         finally:
             if not run.finished.is_set():
@@ -91,14 +91,14 @@ def tool_server(runtime: Runtime, caller: Caller, start: Start, **options: Any) 
     )
 
 
-def _tool(name: str, catalog: Catalog, mask: Mask) -> types.Tool:
-    shown = summary(catalog, name, mask)
+def _describe_tool(name: str, catalog: Catalog, mask: Mask) -> types.Tool:
+    described = summary(catalog, name, mask)
     return types.Tool(
         name=tool_name(name),
         title=name,
-        description=shown["description"] or f'Runs the {shown["type"]} node "{name}".',
-        input_schema=shown["input_schema"],
-        output_schema=_output_schema(shown["output_schema"]),
+        description=described["description"] or f'Runs the {described["type"]} node "{name}".',
+        input_schema=described["input_schema"],
+        output_schema=_output_schema(described["output_schema"]),
         annotations=types.ToolAnnotations(read_only_hint=name in catalog.pure),
     )
 
@@ -108,7 +108,7 @@ def _output_schema(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def _nullable(schema: dict[str, Any]) -> dict[str, Any]:
-    """Any output may be absent or null, as that of a step which was skipped is."""
+    """Return the schema with every member optional and nullable, since a skipped step's output is null."""
     loose = {key: value for key, value in schema.items() if key not in ("required", "enum")}
     if "type" in schema:
         loose["type"] = [schema["type"], "null"]
@@ -128,51 +128,51 @@ def tool_input(arguments: dict[str, Any]) -> dict[str, Any]:
         raise InputError(f"the arguments cannot be used: {error}") from None
 
 
-async def _report(log: EventLog, session: ServerSession) -> None:
-    """Send the run's steps and text as progress, until it ends. A slow client skips what has left the log."""
+async def _report_progress(log: EventLog, session: ServerSession) -> None:
+    """Send the run's steps and text as progress until it ends. A slow client misses dropped events."""
     seen, progress = 0, count(1)
     while not log.closed or seen < log.count:
         await log.wait(seen)
         batch = log.take(seen := max(seen, log.dropped))
         seen += len(batch)
         events = [msgspec.json.decode(event, type=Event) for event in batch]
-        for (name, _), alike in groupby(events, lambda event: (event.event, event.path)):
-            if message := "".join(map(_text if name == "chunk" else _step, alike)):
+        for (name, _), group in groupby(events, lambda event: (event.event, event.path)):
+            if message := "".join(map(_chunk_message if name == "chunk" else _step_message, group)):
                 await session.report_progress(next(progress), message=message)
         await trio.lowlevel.checkpoint()
 
 
-def _text(chunk: Event) -> str:
+def _chunk_message(chunk: Event) -> str:
     if chunk.kind in ("line", "transcript"):
         return f"{chunk.data}\n"
     return str(chunk.data) if chunk.kind == "text" else ""
 
 
-def _step(event: Event) -> str:
+def _step_message(event: Event) -> str:
     return f"[{event.path}] {event.event[5:]}" if event.event.startswith("step_") else ""
 
 
 def _result(record: bytes, schema: dict[str, Any]) -> types.CallToolResult:
-    ending = msgspec.convert(decode_json(record), _Ending)
-    if ending.status != "completed":
-        return _failure(ending.error or f"the run was {ending.status}")
-    output = ending.output or {}
+    outcome = msgspec.convert(decode_json(record), _Outcome)
+    if outcome.status != "completed":
+        return _error_result(outcome.error or f"the run was {outcome.status}")
+    output = outcome.output or {}
     text = types.TextContent(text=encode_json(output).decode())
     # Declared outputs are not enforced, and a client refuses a whole result for one value that does not fit.
-    for misfit in list(Draft202012Validator(schema).iter_errors(output)):
-        *above, last = misfit.absolute_path
-        holder: Any = output
-        for key in above:
-            holder = holder[key]
-        holder[last] = None
+    for violation in list(Draft202012Validator(schema).iter_errors(output)):
+        *parents, last = violation.absolute_path
+        container: Any = output
+        for key in parents:
+            container = container[key]
+        container[last] = None
     return types.CallToolResult(content=[text], structured_content=output)
 
 
-def _failure(cause: str) -> types.CallToolResult:
+def _error_result(cause: str) -> types.CallToolResult:
     return types.CallToolResult(content=[types.TextContent(text=cause)], is_error=True)
 
 
-async def answer_request(server: Server[Any], scope: Any, body: bytes, send: Any) -> None:
+async def handle_request(server: Server[Any], scope: Any, body: bytes, send: Any) -> None:
     """Serve one HTTP request, whose body has been read. Cancel this if the client leaves."""
     unread = [{"type": "http.request", "body": body}]
 

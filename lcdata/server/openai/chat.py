@@ -1,4 +1,4 @@
-"""OpenAI's chat API, with nodes as its models."""
+"""The `/v1` routes: models, and chat completions with and without streaming."""
 
 import time
 from collections.abc import AsyncGenerator
@@ -17,11 +17,11 @@ from lcdata.executors.llm.node import CUT_OFF
 from lcdata.runtime.registry import RunHandle, committed_record
 from lcdata.server import streams
 from lcdata.server.auth.rights import authorize, permits
-from lcdata.server.connections import AT_END
+from lcdata.server.connections import on_close
 from lcdata.server.openai.requests import ChatRequest, message_input, read_chat
-from lcdata.server.requests import RunRequest, json_object, read_run_body, start_run
+from lcdata.server.requests import RunRequest, parse_json_object, read_run_body, start_run
 from lcdata.server.routing import COUNT, STRING, Reply, Router, array_of, json_reply, object_of
-from lcdata.server.state import RequestContext, answer
+from lcdata.server.state import RequestContext, json_response
 from lcdata.templates import to_text
 
 Json = dict[str, Any]
@@ -36,8 +36,8 @@ _COMPLETION = object_of(
     id=STRING, object=STRING, created=COUNT, model=STRING, choices=array_of(_CHOICE), usage=_USAGE
 )
 # OpenAI's clients repeat a request after any 5xx, and a run may have had side effects.
-NO_RETRY = {"X-Should-Retry": "false"}
-_SKIMMED_BYTES = 2_000_000  # of a record that one call may read on the event loop
+NO_RETRY_HEADERS = {"X-Should-Retry": "false"}
+_MAX_INLINE_DECODE_BYTES = 2_000_000  # a larger record is not decoded in one call on the event loop
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
@@ -47,14 +47,14 @@ def openai_error(message: str, code: str, status: int = 500) -> Json:
 
 
 @routes.get("/v1/models", "list_models", "The nodes that are chat models", returns=_MODELS)
-async def list_models(visit: RequestContext) -> Response:
-    return answer({"object": "list", "data": [_model(name) for name in _models(visit)]})
+async def list_models(context: RequestContext) -> Response:
+    return json_response({"object": "list", "data": [_model_json(name) for name in _model_names(context)]})
 
 
 @routes.get("/v1/models/<name>", "get_model", "A chat model", returns=_MODEL, errors=(404, 422))
-async def show_model(visit: RequestContext, name: str) -> Response:
-    _input_of(visit, name)
-    return answer(_model(name))
+async def get_model(context: RequestContext, name: str) -> Response:
+    _require_message_input(context, name)
+    return json_response(_model_json(name))
 
 
 @routes.post(
@@ -70,46 +70,57 @@ async def show_model(visit: RequestContext, name: str) -> Response:
     },
     errors=(400, 404, 413, 422, 503),
 )
-async def complete(visit: RequestContext) -> Response:
-    fields = await json_object(await read_run_body(visit))
+async def create_completion(context: RequestContext) -> Response:
+    fields = await parse_json_object(await read_run_body(context))
     large = is_large(fields)
-    asked, message, history = await trio.to_thread.run_sync(read_chat, fields) if large else read_chat(fields)
-    input = {_input_of(visit, asked.model): message, "history": history}
-    run = await start_run(
-        visit, asked.model, RunRequest(input=input, env=asked.env), answering=bool(asked.stream)
+    chat_request, message, history = (
+        await trio.to_thread.run_sync(read_chat, fields) if large else read_chat(fields)
     )
-    scope: Any = request.scope
-    scope[AT_END].append(run.stop)
-    head = {"id": f"chatcmpl-{run.id}", "created": int(time.time()), "model": asked.model}
-    if asked.stream:
-        with_usage = bool(asked.stream_options and asked.stream_options.include_usage)
-        on_fault = _data(openai_error(streams.UNEXPECTED, "internal"))
-        return streams.streaming(_chunks(run, head, with_usage), "text/event-stream", run.id, on_fault)
+    input = {_require_message_input(context, chat_request.model): message, "history": history}
+    run = await start_run(
+        context,
+        chat_request.model,
+        RunRequest(input=input, env=chat_request.env),
+        answering=bool(chat_request.stream),
+    )
+    on_close(request.scope, run.stop)
+    common = {"id": f"chatcmpl-{run.id}", "created": int(time.time()), "model": chat_request.model}
+    if chat_request.stream:
+        with_usage = bool(chat_request.stream_options and chat_request.stream_options.include_usage)
+        on_fault = _sse_data(openai_error(streams.FAULT_MESSAGE, "internal"))
+        return streams.streaming_response(
+            _chunks(run, common, with_usage), "text/event-stream", run.id, on_fault
+        )
 
     await run.finished.wait()
     result, headers = await _result(run), {"X-Run-Id": run.id}
     if failure := result.failure():
-        return answer(failure, 500, headers | NO_RETRY)
-    said = {"role": "assistant", "content": await compute(result.text), "refusal": None}
-    choices = _choices(result.reason(), message=said)
-    completion = head | {"object": "chat.completion", "choices": choices, "usage": result.usage()}
-    return answer(await compute(encode_json, completion), 200, headers)
+        return json_response(failure, 500, headers | NO_RETRY_HEADERS)
+    reply = {"role": "assistant", "content": await compute(result.text), "refusal": None}
+    choices = _choices(result.finish_reason(), message=reply)
+    completion = common | {"object": "chat.completion", "choices": choices, "usage": result.usage()}
+    return json_response(await compute(encode_json, completion), 200, headers)
 
 
-def _models(visit: RequestContext) -> list[str]:
-    serving = sorted(visit.site.runtime.workspace.serving.items())
-    return [name for name, its in serving if permits(visit.caller, node=name) and message_input(its, name)]
+def _model_names(context: RequestContext) -> list[str]:
+    serving = sorted(context.runtime.workspace.serving.items())
+    return [
+        name
+        for name, catalog in serving
+        if permits(context.caller, node=name) and message_input(catalog, name)
+    ]
 
 
-def _model(name: str) -> Json:
+def _model_json(name: str) -> Json:
     return {"id": name, "object": "model", "created": 0, "owned_by": "lcdata"}
 
 
-def _input_of(visit: RequestContext, name: str) -> str:
-    authorize(visit.caller, node=name)
-    catalog = visit.site.runtime.workspace.catalog_for(name)
+def _require_message_input(context: RequestContext, name: str) -> str:
+    """Return the input that takes the user's message. Raises NotFoundError if the node is no chat model."""
+    authorize(context.caller, node=name)
+    catalog = context.runtime.workspace.catalog_for(name)
     if name not in catalog.nodes and name not in catalog.broken:
-        raise NotFoundError(f'unknown model "{name:.100}"{did_you_mean(name, _models(visit))}')
+        raise NotFoundError(f'unknown model "{name:.100}"{did_you_mean(name, _model_names(context))}')
     catalog.node(name)
     if (key := message_input(catalog, name)) is None:
         raise NotFoundError(
@@ -141,38 +152,38 @@ class _Result(Struct):
     def text(self) -> str:
         return to_text(self.output and self.output.response)
 
-    def reason(self) -> str:
+    def finish_reason(self) -> str:
         return "length" if self.output and CUT_OFF in str(self.output.warning) else "stop"
 
     def usage(self) -> Json:
-        given, made = self.input_tokens, self.output_tokens
-        return {"prompt_tokens": given, "completion_tokens": made, "total_tokens": given + made}
+        prompt, completion = self.input_tokens, self.output_tokens
+        return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
 
 
 async def _result(run: RunHandle) -> _Result:
     record = await committed_record(run)
-    if len(record) <= _SKIMMED_BYTES:
+    if len(record) <= _MAX_INLINE_DECODE_BYTES:
         return msgspec.json.decode(record, type=_Result)
     return msgspec.convert(await compute(decode_json, record), _Result)
 
 
-def _choices(reason: str | None, **said: Json) -> list[Json]:
-    return [{"index": 0, **said, "logprobs": None, "finish_reason": reason}]
+def _choices(finish_reason: str | None, **content: Json) -> list[Json]:
+    return [{"index": 0, **content, "logprobs": None, "finish_reason": finish_reason}]
 
 
-class _Answers:
+class _AnswerReader:
     """Reads the text of a run's `answer` events."""
 
     def __init__(self, run: RunHandle) -> None:
         self._run, self._seq = run, 0
 
     async def read(self) -> str:
-        """All that has come since the last call, waiting if there is nothing; "" once the run has ended."""
+        """Return the text since the last call, waiting if there is none. Return "" once the run has ended."""
         try:
             while batch := await self._run.log.read(self._seq):
                 self._seq += len(batch)
-                ours = (event for event in batch if event.startswith(b'{"event":"answer"'))
-                if text := "".join(msgspec.json.decode(event, type=Event).data for event in ours):
+                answers = (event for event in batch if event.startswith(b'{"event":"answer"'))
+                if text := "".join(msgspec.json.decode(event, type=Event).data for event in answers):
                     return text
         except EventsLostError:
             pass  # the record has the rest
@@ -180,14 +191,14 @@ class _Answers:
         return ""
 
 
-async def _chunks(run: RunHandle, head: Json, with_usage: bool) -> AsyncGenerator[bytes, None]:
-    head = head | {"object": "chat.completion.chunk"} | ({"usage": None} if with_usage else {})
+async def _chunks(run: RunHandle, common: Json, with_usage: bool) -> AsyncGenerator[bytes, None]:
+    common = common | {"object": "chat.completion.chunk"} | ({"usage": None} if with_usage else {})
 
-    def chunk(reason: str | None = None, **delta: str) -> bytes:
-        return _data(head | {"choices": _choices(reason, delta=delta)})
+    def chunk(finish_reason: str | None = None, **delta: str) -> bytes:
+        return _sse_data(common | {"choices": _choices(finish_reason, delta=delta)})
 
     yield chunk(role="assistant", content="")
-    answers, pieces = _Answers(run), []
+    answers, pieces = _AnswerReader(run), []
     while True:
         text = None
         with trio.move_on_after(streams.HEARTBEAT_SECONDS):
@@ -201,15 +212,15 @@ async def _chunks(run: RunHandle, head: Json, with_usage: bool) -> AsyncGenerato
             break
     result, sent = await _result(run), "".join(pieces)
     if failure := result.failure():
-        yield _data(failure)
-    elif not (whole := await compute(result.text)).startswith(sent):
+        yield _sse_data(failure)
+    elif not (response := await compute(result.text)).startswith(sent):
         why = f'the text that was sent is not the start of the final response; run "{run.id}" has that'
-        yield _data(openai_error(why, "answer_changed"))
+        yield _sse_data(openai_error(why, "answer_changed"))
     else:
-        rest = chunk(content=whole[len(sent) :]) if whole != sent else b""
-        usage = _data(head | {"choices": [], "usage": result.usage()}) if with_usage else b""
-        yield rest + chunk(result.reason()) + usage + b"data: [DONE]\n\n"
+        rest = chunk(content=response[len(sent) :]) if response != sent else b""
+        usage = _sse_data(common | {"choices": [], "usage": result.usage()}) if with_usage else b""
+        yield rest + chunk(result.finish_reason()) + usage + b"data: [DONE]\n\n"
 
 
-def _data(value: Json) -> bytes:
+def _sse_data(value: Json) -> bytes:
     return b"data: %b\n\n" % msgspec.json.encode(value)

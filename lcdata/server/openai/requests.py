@@ -11,7 +11,7 @@ from lcdata.errors import InputError
 
 _ROLES = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
 _OWN_TOOLS = 'a node calls its own, which its "tools" list'
-# What would change the form of the answer, with the values that ask for nothing. Any other key is ignored.
+# Keys that would change the response's form, with their no-op values and the reason. Other keys are ignored.
 _UNSUPPORTED: dict[str, tuple[list[Any], str]] = {
     "tools": ([[]], _OWN_TOOLS),
     "functions": ([[]], _OWN_TOOLS),
@@ -50,7 +50,7 @@ class ChatRequest(Struct):
 
 
 def message_input(catalog: Catalog, name: str) -> str | None:
-    """The input that takes the user's message, if the node is a model."""
+    """Return the input that takes the user's message, or None if the node is not a chat model."""
     node = catalog.nodes[name]
     if "response" not in (catalog.outputs[name].members or ()):
         return None
@@ -62,8 +62,8 @@ def message_input(catalog: Catalog, name: str) -> str | None:
         key = required.pop()
         return key if not required and key != "audio_url" and _is_text(catalog, name, key) else None
     prompt = node.written.get("prompt")
-    reads = node.type == "llm" and (prompt is None or re.search(r"\.message\b", prompt))
-    return "message" if reads or node.type == "agent" else None
+    reads_message = node.type == "llm" and (prompt is None or re.search(r"\.message\b", prompt))
+    return "message" if reads_message or node.type == "agent" else None
 
 
 def _is_text(catalog: Catalog, name: str, key: str) -> bool:
@@ -73,22 +73,24 @@ def _is_text(catalog: Catalog, name: str, key: str) -> bool:
 
 
 def read_chat(fields: dict[str, Any]) -> tuple[ChatRequest, str, list[dict[str, str]]]:
-    """The request, its last user message, and the other messages."""
-    for key, (harmless, why) in _UNSUPPORTED.items():
-        if fields.get(key) is not None and fields[key] not in harmless:
+    """Return the request, its last user message and the other messages. Raises InputError."""
+    for key, (no_ops, why) in _UNSUPPORTED.items():
+        if fields.get(key) is not None and fields[key] not in no_ops:
             raise InputError(f'this value of "{key}" is not supported: {why}')
     try:
-        asked = msgspec.convert(fields, ChatRequest)
+        request = msgspec.convert(fields, ChatRequest)
     except msgspec.ValidationError as error:
         raise InputError(f"the request is no chat completion: {error}") from None
-    history = [_turn(message, f"messages[{index}]") for index, message in enumerate(asked.messages)]
-    spoken = [index for index, turn in enumerate(history) if turn["role"] != "system"]
-    if not spoken or history[spoken[-1]]["role"] != "user":
+    history = [
+        _history_message(message, f"messages[{index}]") for index, message in enumerate(request.messages)
+    ]
+    non_system = [index for index, turn in enumerate(history) if turn["role"] != "system"]
+    if not non_system or history[non_system[-1]]["role"] != "user":
         raise InputError('"messages" must end with a message of the user')
-    return asked, history.pop(spoken[-1])["content"], history
+    return request, history.pop(non_system[-1])["content"], history
 
 
-def _turn(message: ChatMessage, place: str) -> dict[str, str]:
+def _history_message(message: ChatMessage, place: str) -> dict[str, str]:
     if message.tool_calls or message.role in ("tool", "function"):
         raise InputError(f"{place}: tools are not supported: {_OWN_TOOLS}")
     if message.role not in _ROLES:

@@ -1,4 +1,4 @@
-"""The route behind audio links."""
+"""Serves the clips that audio links point to, with range requests."""
 
 from collections.abc import AsyncIterator
 
@@ -14,30 +14,32 @@ from lcdata.server.state import RequestContext
 routes = Router()
 
 _CLIP = Reply("The audio", {"audio/wav": None, "application/octet-stream": None})
-_BLOCK = 1_000_000  # each block costs a thread hop and a write, and Quart's own are 8 kB
+_BLOCK_BYTES = 1_000_000  # each block costs a thread hop and a write, and Quart's own are 8 kB
 
 
 @routes.get(
     f"{ROUTE}<name>", "play", "A clip", replies={200: _CLIP, 206: _CLIP}, errors=(404, 416), public=True
 )
-async def play(visit: RequestContext, name: str) -> Response:
-    shelf = visit.site.shelf
-    if not NAME.fullmatch(name) or (size := await shelf.size(name)) is None:
+async def get_audio(context: RequestContext, name: str) -> Response:
+    audio_store = context.server.audio_store
+    if not NAME.fullmatch(name) or (size := await audio_store.size(name)) is None:
         raise NotFoundError("there is no such audio, or its link has expired")
     start, stop, status = 0, size, 200
     headers = {"Accept-Ranges": "bytes", "Cache-Control": "private, max-age=300"}
-    if (asked := request.range) is not None and asked.units == "bytes" and len(asked.ranges) == 1:
+    if (requested := request.range) is not None and requested.units == "bytes" and len(requested.ranges) == 1:
         # The last n bytes of a shorter file are all of it.
-        span = (0, stop) if asked.ranges[0][0] < -stop else asked.range_for_length(stop)
+        span = (0, stop) if requested.ranges[0][0] < -stop else requested.range_for_length(stop)
         if span is None:
             raise RequestedRangeNotSatisfiable(size)
         (start, stop), status = span, 206
         headers["Content-Range"] = f"bytes {start}-{stop - 1}/{size}"
 
     async def blocks() -> AsyncIterator[bytes]:
-        for position in range(start, stop, _BLOCK):
-            yield await shelf.read(name, position, min(position + _BLOCK, stop)) or b""
+        for position in range(start, stop, _BLOCK_BYTES):
+            yield await audio_store.read(name, position, min(position + _BLOCK_BYTES, stop)) or b""
 
-    # An upload is anyone's bytes, which no browser may take for a page.
-    kind = "audio/wav" if name.endswith(".wav") else "application/octet-stream"
-    return TrioResponse(blocks(), status, headers | {"Content-Length": str(stop - start)}, content_type=kind)
+    # An upload is untrusted, so a browser must never render it as a page.
+    media_type = "audio/wav" if name.endswith(".wav") else "application/octet-stream"
+    return TrioResponse(
+        blocks(), status, headers | {"Content-Length": str(stop - start)}, content_type=media_type
+    )

@@ -1,4 +1,4 @@
-"""Routes that say what is here, and how it is doing."""
+"""Routes for health, server information, the node list and the OpenAPI document."""
 
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from lcdata.server.routing import (
     object_of,
     routes_of,
 )
-from lcdata.server.state import RequestContext, answer
+from lcdata.server.state import RequestContext, json_response
 
 routes = Router()
 
@@ -53,20 +53,19 @@ CAPABILITIES = [
     replies={200: json_reply(_HEALTH, "Serving"), 503: json_reply(_HEALTH, "Stopping")},
     public=True,
 )
-async def health(visit: RequestContext) -> Response:
-    site = visit.site
-    problems = site.run_registry.faults() + [f"audio is kept in memory: {site.shelf.fault}"] * bool(
-        site.shelf.fault
-    )
-    if not site.runtime.accepting:
-        return answer({"status": "shutting_down", "problems": problems}, 503)
-    return answer({"status": "degraded" if problems else "ok", "problems": problems})
+async def health(context: RequestContext) -> Response:
+    problems = context.server.run_registry.faults()
+    if fault := context.server.audio_store.fault:
+        problems = [*problems, f"audio is kept in memory: {fault}"]
+    if not context.runtime.accepting:
+        return json_response({"status": "shutting_down", "problems": problems}, 503)
+    return json_response({"status": "degraded" if problems else "ok", "problems": problems})
 
 
 @routes.get("/api/info", "info", "Version, node types and capabilities", returns=OBJECT)
-async def info(visit: RequestContext) -> Response:
-    runtime = visit.site.runtime
-    return answer(
+async def info(context: RequestContext) -> Response:
+    runtime = context.runtime
+    return json_response(
         {
             "name": "lcdata",
             "version": lcdata.__version__,
@@ -74,48 +73,50 @@ async def info(visit: RequestContext) -> Response:
             "providers": {kind: sorted(names) for kind, names in PROVIDERS.items()},
             "capabilities": CAPABILITIES,
             "environments": [
-                name for name in runtime.credentials.environments if permits(visit.caller, env=name)
+                name for name in runtime.credentials.environments if permits(context.caller, env=name)
             ],
-            "client": visit.caller.name,
-            "admin": visit.caller.admin,
-            **dict(zip(("running", "queued"), visit.site.run_registry.load(), strict=True)),
+            "client": context.caller.name,
+            "admin": context.caller.admin,
+            **dict(zip(("running", "queued"), context.server.run_registry.load(), strict=True)),
         }
     )
 
 
 @routes.get("/api/nodes", "list_nodes", "The nodes", returns=listing_of("nodes"))
-async def list_nodes(visit: RequestContext) -> Response:
-    nodes = await _summaries(visit)
-    problems = [_problem(visit, problem) for problem in visit.site.runtime.workspace.newest.problems]
-    shown = [problem for problem in problems if permits(visit.caller, node=problem["node"])]
-    return answer(await compute(encode_json, {"count": len(nodes), "nodes": nodes, "problems": shown}))
+async def list_nodes(context: RequestContext) -> Response:
+    nodes = await _node_summaries(context)
+    problems = [_problem_json(context, problem) for problem in context.runtime.workspace.newest.problems]
+    shown = [problem for problem in problems if permits(context.caller, node=problem["node"])]
+    return json_response(await compute(encode_json, {"count": len(nodes), "nodes": nodes, "problems": shown}))
 
 
 @routes.get("/api/nodes/<name>", "get_node", "A node, with its steps", returns=OBJECT, errors=(404, 422))
-async def show_node(visit: RequestContext, name: str) -> Response:
-    authorize(visit.caller, node=name)
-    runtime = visit.site.runtime
-    return answer(detail(runtime.workspace.catalog_for(name), name, runtime.services.mask))
+async def get_node(context: RequestContext, name: str) -> Response:
+    authorize(context.caller, node=name)
+    runtime = context.runtime
+    return json_response(detail(runtime.workspace.catalog_for(name), name, runtime.services.mask))
 
 
 @routes.get("/api/openapi.json")
-async def openapi(visit: RequestContext) -> Response:
-    nodes, secured = await _summaries(visit), visit.site.runtime.settings.require_jwt
+async def openapi(context: RequestContext) -> Response:
+    nodes, secured = await _node_summaries(context), context.runtime.settings.require_jwt
     declared = routes_of(current_app).values()
-    return answer(await compute_in_thread(lambda: encode_json(openapi_document(declared, nodes, secured))))
+    return json_response(
+        await compute_in_thread(lambda: encode_json(openapi_document(declared, nodes, secured)))
+    )
 
 
-async def _summaries(visit: RequestContext) -> list[dict[str, Any]]:
-    runtime = visit.site.runtime
+async def _node_summaries(context: RequestContext) -> list[dict[str, Any]]:
+    runtime = context.runtime
     serving = sorted(runtime.workspace.serving.items())
-    permitted = [(name, catalog) for name, catalog in serving if permits(visit.caller, node=name)]
+    permitted = [(name, catalog) for name, catalog in serving if permits(context.caller, node=name)]
     return await compute_in_thread(
         lambda: [summary(catalog, name, runtime.services.mask) for name, catalog in permitted]
     )
 
 
-def _problem(visit: RequestContext, problem: Problem) -> dict[str, str]:
-    runtime = visit.site.runtime
+def _problem_json(context: RequestContext, problem: Problem) -> dict[str, str]:
+    runtime = context.runtime
     file = Path(problem.file).relative_to(runtime.workspace.folder)
     return {
         "node": file.parts[0],

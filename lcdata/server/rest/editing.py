@@ -12,16 +12,17 @@ from lcdata.config.documents import Place, read_json
 from lcdata.errors import ConflictError, InputError, NotFoundError
 from lcdata.packages.starters import STARTER_AGENTS, starter_folder
 from lcdata.server.auth.rights import authorize
-from lcdata.server.requests import RunRequest, json_body, start_run
+from lcdata.server.requests import RunRequest, read_json_body, start_run
 from lcdata.server.rest.runs import DETACHED, START_ERRORS
 from lcdata.server.routing import OBJECT, Router, listing_of
-from lcdata.server.state import RequestContext, accepted, answer
+from lcdata.server.state import RequestContext, accepted_response, json_response
 from lcdata.workspace.editing import Files, check_name, files_of, node_file
 from lcdata.workspace.versions import require_valid
 
 routes = Router()
 
 
+# These three names are released as OpenAPI schemas.
 class Draft(Struct, kw_only=True):
     config: dict[str, Any]
 
@@ -35,7 +36,7 @@ class Trial(RunRequest, kw_only=True):
 
 
 @routes.get("/api/templates", "templates", "The starter agents", returns=listing_of("templates"))
-async def templates(visit: RequestContext) -> Response:
+async def list_templates(context: RequestContext) -> Response:
     def read(name: str) -> dict[str, Any]:
         return {
             "name": name,
@@ -43,18 +44,18 @@ async def templates(visit: RequestContext) -> Response:
         }
 
     found = await trio.to_thread.run_sync(list, map(read, STARTER_AGENTS))
-    return answer({"count": len(found), "templates": found})
+    return json_response({"count": len(found), "templates": found})
 
 
 @routes.get("/api/nodes/<name>/source", "get_source", "A node's file", returns=OBJECT, errors=(400, 404))
-async def source(visit: RequestContext, name: str) -> Response:
-    files = await _editable_files(visit, name)
+async def get_source(context: RequestContext, name: str) -> Response:
+    files = await _editable_files(context, name)
     if f"{name}.json" not in files:
         raise NotFoundError(f'unknown node "{name}"')
-    file, place = visit.site.runtime.workspace.folder / name / f"{name}.json", Place(f"{name}.json")
+    file, place = context.runtime.workspace.folder / name / f"{name}.json", Place(f"{name}.json")
     if (config := await trio.to_thread.run_sync(read_json, file, place)) is None:
         raise InputError(str(place.problems[0]))
-    return answer({"name": name, "config": config, "etag": _etag(files, name)})
+    return json_response({"name": name, "config": config, "etag": _etag(files, name)})
 
 
 @routes.put(
@@ -65,23 +66,23 @@ async def source(visit: RequestContext, name: str) -> Response:
     returns=OBJECT,
     errors=(400, 404, 409, 413),
 )
-async def save(visit: RequestContext, name: str) -> Response:
-    before = await _editable_files(visit, name)
-    runtime = visit.site.runtime
-    asked = await json_body(Saving, runtime.settings)
-    files = before | {f"{name}.json": node_file(asked.config)}
+async def save_source(context: RequestContext, name: str) -> Response:
+    before = await _editable_files(context, name)
+    runtime = context.runtime
+    edit = await read_json_body(Saving, runtime.settings)
+    files = before | {f"{name}.json": node_file(edit.config)}
 
-    def approve(*_: Catalog) -> None:
-        now = files_of(runtime.workspace.folder / name)
-        if not asked.etag and _etag(now, name):
+    def check_for_conflict(*_: Catalog) -> None:
+        on_disk = files_of(runtime.workspace.folder / name)
+        if not edit.etag and _etag(on_disk, name):
             raise ConflictError(f'there is a node "{name}" already; choose another name')
-        if _etag(now, name) != asked.etag or now != before:
+        if _etag(on_disk, name) != edit.etag or on_disk != before:
             raise ConflictError(
                 f'"{name}" has been changed since you opened it; open it again, or use another name'
             )
 
-    await runtime.workspace.save({name: files}, approve)
-    return answer({"name": name, "etag": _etag(files, name)})
+    await runtime.workspace.save({name: files}, check_for_conflict)
+    return json_response({"name": name, "etag": _etag(files, name)})
 
 
 @routes.post(
@@ -92,19 +93,21 @@ async def save(visit: RequestContext, name: str) -> Response:
     returns=OBJECT,
     errors=(400, 404, 413),
 )
-async def check(visit: RequestContext, name: str) -> Response:
-    files = await _editable_files(visit, name)
-    runtime = visit.site.runtime
-    catalog = await _with_draft(visit, name, files, (await json_body(Draft, runtime.settings)).config)
-    own = str(runtime.workspace.folder / name / f"{name}.json")
+async def check_draft(context: RequestContext, name: str) -> Response:
+    files = await _editable_files(context, name)
+    runtime = context.runtime
+    catalog = await _compile_draft(
+        context, name, files, (await read_json_body(Draft, runtime.settings)).config
+    )
+    own_file = str(runtime.workspace.folder / name / f"{name}.json")
     problems = [
         {"path": p.path, "severity": p.severity, "message": p.message}
         for p in catalog.problems
-        if p.file == own
+        if p.file == own_file
     ]
     body = catalog.nodes[name].body if name in catalog.nodes else None
     graph = body.outline() if isinstance(body, NodeType) else None
-    return answer(
+    return json_response(
         {"valid": name in catalog.nodes, "problems": runtime.services.mask.clean(problems), "graph": graph}
     )
 
@@ -117,25 +120,25 @@ async def check(visit: RequestContext, name: str) -> Response:
     replies={202: DETACHED},
     errors=START_ERRORS,
 )
-async def try_out(visit: RequestContext, name: str) -> Response:
-    files = await _editable_files(visit, name)
-    asked = await json_body(Trial, visit.site.runtime.settings)
-    catalog = await _with_draft(visit, name, files, asked.config)
+async def run_draft(context: RequestContext, name: str) -> Response:
+    files = await _editable_files(context, name)
+    edit = await read_json_body(Trial, context.runtime.settings)
+    catalog = await _compile_draft(context, name, files, edit.config)
     require_valid(catalog, [name])
-    asked.detach = True
-    return await accepted(await start_run(visit, name, asked, catalog))
+    edit.detach = True
+    return await accepted_response(await start_run(context, name, edit, catalog))
 
 
-async def _editable_files(visit: RequestContext, name: str) -> dict[str, bytes]:
+async def _editable_files(context: RequestContext, name: str) -> dict[str, bytes]:
     """Return the files in the node's folder. Raises ForbiddenError unless the caller may edit it."""
-    authorize(visit.caller, node=name, admin_for="editing a node")
-    return await trio.to_thread.run_sync(files_of, visit.site.runtime.workspace.folder / check_name(name))
+    authorize(context.caller, node=name, admin_for="editing a node")
+    return await trio.to_thread.run_sync(files_of, context.runtime.workspace.folder / check_name(name))
 
 
-async def _with_draft(
-    visit: RequestContext, name: str, files: dict[str, bytes], config: dict[str, Any]
+async def _compile_draft(
+    context: RequestContext, name: str, files: dict[str, bytes], config: dict[str, Any]
 ) -> Catalog:
-    return await visit.site.runtime.workspace.try_out({name: files | {f"{name}.json": node_file(config)}})
+    return await context.runtime.workspace.try_out({name: files | {f"{name}.json": node_file(config)}})
 
 
 def _etag(files: Files, name: str) -> str:

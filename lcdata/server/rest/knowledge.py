@@ -5,18 +5,18 @@ from quart import Response, request
 from lcdata.agents.druid.mind import introspect
 from lcdata.knowledge.graphs import Graphs, open_graphs
 from lcdata.server.auth.rights import authorize
-from lcdata.server.requests import whole_number
+from lcdata.server.requests import parse_whole_number
 from lcdata.server.routing import MAX_PAGE_SIZE, OBJECT, PAGE_SIZE, Router, listing_of
-from lcdata.server.state import RequestContext, answer
+from lcdata.server.state import RequestContext, json_response
 from lcdata.store.graphs import reading
 
 routes = Router()
 
 
 @routes.get("/api/graphs", "list_graphs", "The knowledge graphs", returns=listing_of("graphs"), errors=(503,))
-async def list_graphs(visit: RequestContext) -> Response:
-    listed = await (await _graphs(visit)).listed()
-    return answer({"count": len(listed), "graphs": listed})
+async def list_graphs(context: RequestContext) -> Response:
+    listed = await (await _authorized_graphs(context)).listed()
+    return json_response({"count": len(listed), "graphs": listed})
 
 
 @routes.get(
@@ -27,9 +27,9 @@ async def list_graphs(visit: RequestContext) -> Response:
     returns=OBJECT,
     errors=(400, 404, 503),
 )
-async def show_graph(visit: RequestContext, name: str) -> Response:
-    graphs, limit = await _graphs(visit), _limit(200)
-    return answer(await graphs.read(name, lambda rows: reading.whole(rows, limit)))
+async def get_graph(context: RequestContext, name: str) -> Response:
+    graphs, limit = await _authorized_graphs(context), _limit(200)
+    return json_response(await graphs.read(name, lambda rows: reading.whole(rows, limit)))
 
 
 @routes.post(
@@ -39,9 +39,9 @@ async def show_graph(visit: RequestContext, name: str) -> Response:
     returns=OBJECT,
     errors=(400, 404, 409, 503),
 )
-async def undo(visit: RequestContext, name: str) -> Response:
-    authorize(visit.caller, admin_for="undo")
-    return answer(await (await _graphs(visit)).undo(name))
+async def undo(context: RequestContext, name: str) -> Response:
+    authorize(context.caller, admin_for="undo")
+    return json_response(await (await _authorized_graphs(context)).undo(name))
 
 
 @routes.get(
@@ -52,17 +52,17 @@ async def undo(visit: RequestContext, name: str) -> Response:
     returns=OBJECT,
     errors=(400, 404, 503),
 )
-async def show_mind(visit: RequestContext, name: str) -> Response:
-    graphs, limit = await _graphs(visit), _limit(20)
-    return answer(await graphs.read(name, lambda rows: introspect(rows, limit)))
+async def get_mind(context: RequestContext, name: str) -> Response:
+    graphs, limit = await _authorized_graphs(context), _limit(20)
+    return json_response(await graphs.read(name, lambda rows: introspect(rows, limit)))
 
 
-async def _graphs(visit: RequestContext) -> Graphs:
-    # A graph has no owner, so a token that is held to some nodes sees only what those nodes tell it.
-    if not visit.caller.admin:
-        authorize(visit.caller, all_nodes_for="reading graphs and minds")
-    return await open_graphs(visit.site.runtime.services)
+async def _authorized_graphs(context: RequestContext) -> Graphs:
+    # A graph has no owner, so a token that is limited to some nodes sees only what those nodes return.
+    if not context.caller.admin:
+        authorize(context.caller, all_nodes_for="reading graphs and minds")
+    return await open_graphs(context.runtime.services)
 
 
 def _limit(default: int) -> int:
-    return whole_number("limit", request.args.get("limit"), default, MAX_PAGE_SIZE)
+    return parse_whole_number("limit", request.args.get("limit"), default, MAX_PAGE_SIZE)

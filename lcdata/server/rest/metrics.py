@@ -16,8 +16,8 @@ _EXPOSITION = Reply("OK", {"text/plain": None, "application/openmetrics-text": N
 
 
 @routes.get("/metrics", "metrics", "Metrics for Prometheus", replies={200: _EXPOSITION})
-async def metrics(visit: RequestContext) -> Response:
-    authorize(visit.caller, all_nodes_for="reading metrics")  # they name every node
+async def metrics(context: RequestContext) -> Response:
+    authorize(context.caller, all_nodes_for="reading metrics")  # they name every node
     encode, content_type = choose_encoder(request.headers.get("Accept", ""))
-    text = await trio.to_thread.run_sync(encode, measure(visit.site.runtime, visit.site.run_registry))
+    text = await trio.to_thread.run_sync(encode, measure(context.runtime, context.server.run_registry))
     return TrioResponse(text, content_type=content_type)

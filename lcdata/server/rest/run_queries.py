@@ -9,7 +9,7 @@ from lcdata.engine import Status
 from lcdata.errors import InputError, did_you_mean
 from lcdata.server.auth.rights import authorize
 from lcdata.server.auth.tokens import Caller
-from lcdata.server.requests import whole_number
+from lcdata.server.requests import parse_whole_number
 from lcdata.server.routing import COUNT, MAX_PAGE_SIZE, PAGE_SIZE, STRING
 from lcdata.store import RunQuery
 
@@ -29,33 +29,33 @@ _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _UNESCAPED_OFFSET = re.compile(r"([T ]\d\d:[\d:.,]+) (\d\d(?::?\d\d)?)$")
 
 
-def read_query(given: Mapping[str, str], caller: Caller) -> RunQuery:
+def read_query(parameters: Mapping[str, str], caller: Caller) -> RunQuery:
     """Return the query, narrowed to the runs that the caller may reach. An empty parameter is left out.
 
     Raises InputError for a wrong value, and ForbiddenError for a `client` that the caller may not see.
     """
-    status, client = given.get("status") or None, given.get("client") or None
+    status, client = parameters.get("status") or None, parameters.get("client") or None
     if status is not None and status not in get_args(Status):
         raise InputError(f'unknown status "{status:.40}"{did_you_mean(status, get_args(Status))}')
-    if (summary := _BOOLEANS.get((given.get("summary") or "false").lower())) is None:
+    if (summary := _BOOLEANS.get((parameters.get("summary") or "false").lower())) is None:
         raise InputError("summary must be true or false")
     authorize(caller, client=client)
     return RunQuery(
         client=client if caller.sees_all_clients else caller.name,
         nodes=caller.nodes,
         envs=caller.envs,
-        node=given.get("node") or None,
+        node=parameters.get("node") or None,
         status=status,
-        since=_time("since", given.get("since")),
-        until=_time("until", given.get("until")),
+        since=_parse_time("since", parameters.get("since")),
+        until=_parse_time("until", parameters.get("until")),
         summary=summary,
-        cursor=given.get("cursor") or None,
-        limit=whole_number("limit", given.get("limit"), 100, MAX_PAGE_SIZE),
-        offset=whole_number("offset", given.get("offset"), 0),
+        cursor=parameters.get("cursor") or None,
+        limit=parse_whole_number("limit", parameters.get("limit"), 100, MAX_PAGE_SIZE),
+        offset=parse_whole_number("offset", parameters.get("offset"), 0),
     )
 
 
-def _time(name: str, text: str | None) -> datetime | None:
+def _parse_time(name: str, text: str | None) -> datetime | None:
     if not text:
         return None
     try:

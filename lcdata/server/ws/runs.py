@@ -19,10 +19,10 @@ from lcdata.server.auth.rights import authorize
 from lcdata.server.requests import (
     CancelRequest,
     RunRequest,
-    json_object,
-    read_as,
-    require_room_for,
+    parse_json_object,
+    require_queue_room,
     start_run,
+    to_struct,
 )
 from lcdata.server.routing import Router
 from lcdata.server.state import RequestContext
@@ -31,25 +31,24 @@ from lcdata.server.streams import error_event, fault_event
 routes = Router()
 
 MAX_RUNS = 100
-_MAX_UNSENT_ERRORS = 100
+_MAX_BACKGROUND_TASKS = 100
 GOING_AWAY, _POLICY_VIOLATION, INTERNAL_ERROR = 1001, 1008, 1011
 
 
 @routes.websocket("/ws/nodes/<name>")
-async def node_socket(visit: RequestContext, name: str) -> None:
-    authorize(visit.caller, node=name)
-    visit.site.runtime.workspace.catalog_for(name).node(name)
+async def node_socket(context: RequestContext, name: str) -> None:
+    context.require_node(name)
     await websocket.accept()
     async with fault_barrier("request"), trio.open_nursery() as nursery:
-        socket = _Socket(visit, name, nursery)
+        socket = _RunSocket(context, name, nursery)
         try:
             nursery.start_soon(socket.read)
-            await visit.site.drained.wait()
-            await socket.sent_all()
+            await context.server.drained.wait()
+            await socket.wait_until_flushed()
             await websocket.close(GOING_AWAY, "the server is shutting down")
             nursery.cancel_scope.cancel()
         finally:
-            socket.stop_runs()
+            socket.stop_attached_runs()
 
 
 @asynccontextmanager
@@ -63,32 +62,32 @@ async def fault_barrier(kind: str) -> AsyncIterator[None]:
         await websocket.close(INTERNAL_ERROR, "unexpected fault")
 
 
-class _Socket:
-    def __init__(self, visit: RequestContext, name: str, nursery: trio.Nursery) -> None:
-        self._visit, self._name, self._nursery = visit, name, nursery
+class _RunSocket:
+    def __init__(self, context: RequestContext, name: str, nursery: trio.Nursery) -> None:
+        self._visit, self._name, self._nursery = context, name, nursery
         self._runs: dict[str, RunHandle] = {}  # until their last event is sent
         self._attached: set[RunHandle] = set()
-        self._sent_one = trio.lowlevel.ParkingLot()
-        self._errands = 0
+        self._run_flushed = trio.lowlevel.ParkingLot()
+        self._background_tasks = 0
 
     async def read(self) -> None:
         while True:
             message = await websocket.receive()
             try:
-                require_room_for(self._visit, len(message or ""))
-                await self._obey(await json_object(message or "null", "the message"))
+                require_queue_room(self._visit, len(message or ""))
+                await self._handle_message(await parse_json_object(message or "null", "the message"))
             except LcdataError as error:
-                self._errand(self._tell, error)
+                self._spawn_background(self._send_error, error)
 
-    async def sent_all(self) -> None:
+    async def wait_until_flushed(self) -> None:
         while self._runs:
-            await self._sent_one.park()
+            await self._run_flushed.park()
 
-    def stop_runs(self) -> None:
+    def stop_attached_runs(self) -> None:
         for run in self._attached:
             run.stop()
 
-    async def _obey(self, fields: dict[str, Any]) -> None:
+    async def _handle_message(self, fields: dict[str, Any]) -> None:
         kind = fields.pop("type", "run")
         if kind == "cancel":
             id = fields.pop("run_id", None)
@@ -103,21 +102,21 @@ class _Socket:
                 if path is None:
                     run.stop()
                 else:
-                    self._errand(run.cancel_step, path)
+                    self._spawn_background(run.cancel_step, path)
         elif kind == "run":
-            asked = await read_as(RunRequest, fields)
+            run_request = await to_struct(RunRequest, fields)
             if len(self._runs) >= MAX_RUNS:
                 raise BusyError(f"a socket carries at most {MAX_RUNS} runs at once")
-            self._visit.spend()
-            run = await start_run(self._visit, self._name, asked)
+            self._visit.charge_rate_limit()
+            run = await start_run(self._visit, self._name, run_request)
             self._runs[run.id] = run
-            if not asked.detach:
+            if not run_request.detach:
                 self._attached.add(run)
-            self._nursery.start_soon(self._follow, run)
+            self._nursery.start_soon(self._forward_events, run)
         else:
             raise InputError('"type" must be "run" or "cancel"')
 
-    async def _follow(self, run: RunHandle) -> None:
+    async def _forward_events(self, run: RunHandle) -> None:
         seq = 0
         try:
             while batch := await run.log.read(seq):
@@ -131,21 +130,21 @@ class _Socket:
             return
         del self._runs[run.id]
         self._attached.discard(run)
-        self._sent_one.unpark_all()
+        self._run_flushed.unpark_all()
 
-    async def _tell(self, error: LcdataError) -> None:
+    async def _send_error(self, error: LcdataError) -> None:
         await websocket.send(error_event(error).decode())
 
-    def _errand(self, work: Callable[[Any], Awaitable[None]], argument: Any) -> None:
-        """Do something that may wait, without holding up the reader."""
+    def _spawn_background(self, work: Callable[[Any], Awaitable[None]], argument: Any) -> None:
+        """Run `work(argument)` without blocking the reader. It is dropped if too many tasks are pending."""
 
-        async def errand() -> None:
+        async def run_and_report() -> None:
             try:
                 await work(argument)
             except LcdataError as error:
-                await self._tell(error)
-            self._errands -= 1
+                await self._send_error(error)
+            self._background_tasks -= 1
 
-        if self._errands < _MAX_UNSENT_ERRORS:
-            self._errands += 1
-            self._nursery.start_soon(errand)
+        if self._background_tasks < _MAX_BACKGROUND_TASKS:
+            self._background_tasks += 1
+            self._nursery.start_soon(run_and_report)
