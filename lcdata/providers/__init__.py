@@ -31,13 +31,13 @@ _OWN = {
     },
     "embedding": {
         "local": "local.minilm:MiniLmEmbedder",
-        "openai": "embeddings:OpenAIEmbedder",
-        "ollama": "embeddings:OllamaEmbedder",
+        "openai": "openai.embeddings:OpenAIEmbedder",
+        "ollama": "openai.embeddings:OllamaEmbedder",
     },
     "search": {
-        "brave": "search.engines:BraveSearcher",
-        "searxng": "search.engines:SearxngSearcher",
-        "wikipedia": "search.engines:WikipediaSearcher",
+        "brave": "search.brave:BraveSearcher",
+        "searxng": "search.brave:SearxngSearcher",
+        "wikipedia": "search.brave:WikipediaSearcher",
     },
 }
 # Node type -> provider -> its class. Modules are imported on first use, because some take seconds.

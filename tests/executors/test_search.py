@@ -3,7 +3,7 @@ import pytest
 from lcdata._core.resources import ResourceCache
 from lcdata.config.credentials import Environment
 from lcdata.errors import StepError
-from lcdata.providers.search.engines import BraveSearcher
+from lcdata.providers.search.brave import BraveSearcher
 from tests.doubles.search import KEY, PAGES, Brave, Searxng, Wikipedia
 from tests.providers.hosted import project_with, run
 
