@@ -21,12 +21,12 @@ class ProviderNode(NodeType):
     kind: ClassVar[str]
     pure = True
 
-    def __init__(self, keys: ProviderNodeKeys, source: Source) -> None:
+    def __init__(self, keys: ProviderNodeKeys, source: Source, voice: str = "") -> None:
         known = providers.PROVIDERS[self.kind]
         if keys.provider and keys.provider not in known:
             hint = did_you_mean(keys.provider, known)
             (source.place / "provider").error(f'unknown {self.kind} provider "{keys.provider}"{hint}')
-        model, voice = (_beside(source, name) for name in (keys.model, getattr(keys, "voice_id", "")))
+        model, voice = (_beside(source, name) for name in (keys.model, voice))
         self.choice = Choice(provider=keys.provider, model=model, voice_id=voice)
 
     async def connect(self, context: Context) -> tuple[Any, Choice]:

@@ -18,7 +18,13 @@ from lcdata.engine import Context, Services
 from lcdata.errors import StepError
 from lcdata.executors.provider_node import ProviderNode, ProviderNodeKeys
 from lcdata.net import Guard, Http, status_error
-from lcdata.providers.protocols import LiveTranscript, Transcriber, TranscribeRequest, Transcript
+from lcdata.providers.protocols import (
+    LiveTranscriber,
+    LiveTranscript,
+    Transcriber,
+    TranscribeRequest,
+    Transcript,
+)
 
 OnText = Callable[[str], None]
 
@@ -64,13 +70,14 @@ class Stt(ProviderNode):
     async def live(self, services: Services, env: Environment) -> Callable[[OnText], LiveTranscript] | None:
         """A way to open an utterance in this conversation, if the provider can hear one as it comes."""
         provider, choice = await self._provider(services, env)
-        if services.session is None or not hasattr(provider, "live") or provider.needs():
+        if services.session is None or not isinstance(provider, LiveTranscriber) or provider.needs():
             return None
         request = TranscribeRequest(audio=b"", model=choice.model, language=self._language, words=self._words)
         return partial(provider.live, request, services.session.nursery)
 
     async def _transcribe(self, url: str, context: Context) -> Transcript:
-        transcriber, choice = await self.connect(context)
+        provider, choice = await self.connect(context)
+        transcriber: Transcriber = provider
         request = TranscribeRequest(
             audio=await _read_audio(url, context),
             model=choice.model,
@@ -78,8 +85,7 @@ class Stt(ProviderNode):
             words=self._words,
             max_seconds=context.settings.max_audio_duration,
         )
-        hearing: Transcriber = transcriber
-        return await hearing.transcribe(request, lambda text: context.emit("transcript", text))
+        return await transcriber.transcribe(request, lambda text: context.emit("transcript", text))
 
 
 async def _read_audio(url: str, context: Context) -> bytes:

@@ -14,7 +14,7 @@ from lcdata.config.credentials import Choice, Environment
 from lcdata.engine import Context, Services, TextReader
 from lcdata.errors import StepError
 from lcdata.executors.provider_node import ProviderNode, ProviderNodeKeys
-from lcdata.providers.protocols import Speaker, SpeakRequest
+from lcdata.providers.protocols import LiveSpeaker, Speaker, SpeakRequest, StepSpeaker
 
 _RATE_OF_SILENCE = 24000
 
@@ -39,7 +39,7 @@ class Tts(ProviderNode):
     live_input = "text"
 
     def __init__(self, keys: TtsKeys, source: Source) -> None:
-        super().__init__(keys, source)
+        super().__init__(keys, source, keys.voice_id)
         self._keys = keys
         self._inline = "audio_base64" in source.outputs
 
@@ -50,15 +50,16 @@ class Tts(ProviderNode):
     async def live(self, services: Services, env: Environment) -> tuple[Speaker, Choice]:
         """The provider; or in a conversation its line, if it has one that stays open between turns."""
         provider, choice = await self._provider(services, env)
-        if (session := services.session) is None or not hasattr(provider, "live") or provider.needs():
+        key = provider, choice
+        if (session := services.session) is None or not isinstance(provider, LiveSpeaker) or provider.needs():
             return provider, choice
-        if (provider, choice) not in session.kept:
-            session.kept[provider, choice] = provider.live(choice.model, choice.voice_id, session.nursery)
-        return session.kept[provider, choice], choice
+        if key not in session.kept:
+            session.kept[key] = provider.live(choice.model, choice.voice_id, session.nursery)
+        return session.kept[key], choice
 
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
         speaker, choice = await self.live(context.services, context.env)
-        if not hasattr(speaker, "for_step"):
+        if not isinstance(speaker, StepSpeaker):
             return await self._speak(speaker, choice, context, input)
         # Its socket opens now, while the first sentence is still being written.
         async with speaker.for_step(choice.model, choice.voice_id) as line:

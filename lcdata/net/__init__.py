@@ -8,12 +8,12 @@ import trio
 
 from lcdata._core.imports import importing
 from lcdata.net.guard import Guard, Resolver, system_resolver
-from lcdata.net.response import Response, status_error
+from lcdata.net.response import HttpStatusError, Response, status_error
 
 if TYPE_CHECKING:
     from lcdata.net.client import Client
 
-__all__ = ["Guard", "Http", "Resolver", "Response", "status_error"]
+__all__ = ["Guard", "Http", "HttpStatusError", "Resolver", "Response", "status_error"]
 
 
 class Http:

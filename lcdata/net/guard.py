@@ -28,7 +28,7 @@ async def system_resolver(host: str, port: int) -> list[str]:
     return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
 
-def literal(host: str) -> str | None:
+def parse_ip_literal(host: str) -> str | None:
     """The address that `host` spells, in any form that a system resolver would take."""
     with suppress(ValueError):
         return str(ip_address(host))
@@ -44,7 +44,7 @@ def is_public(address: str) -> bool:
     return ip.is_global and not ip.is_multicast and ip not in _PROTOCOL_ASSIGNMENTS
 
 
-def check(host: str, port: int, addresses: Sequence[str], allow: Sequence[str]) -> None:
+def check_addresses(host: str, port: int, addresses: Sequence[str], allow: Sequence[str]) -> None:
     """Raise unless every address of `host` is public or allowed."""
     for address in addresses:
         if not is_public(address) and not any(_allows(entry, host, port, address) for entry in allow):

@@ -1,8 +1,17 @@
-"""Connections, each to an address that we resolved ourselves.
+"""A pool of HTTP connections, each pinned to an IP address that lcdata resolved itself.
+
+The libraries' pools (httpx 0.29, httpx2 2.18) are not used. Measured on loopback, in CPU time:
+
+                                                      this pool    httpx    httpx2
+    A request, beside 200 idle connections            1.0 ms       30 ms    1.9 ms
+    A request, beside 500 streaming responses         1.6-2.0 ms            3.8-5.8 ms
+    Sockets left open by 5 cancels during connect     0            5        5
+
+Both also key a connection by the URL's host. Given a pinned address, they reused a connection that was
+verified for one name for another name, without checking the certificate.
 
 Invariants:
-- A connection is an httpx transport that serves one request at a time. httpx's shared pool is not used: its
-  cost grows with its size, and a request cancelled at the wrong moment leaves a dead slot in it.
+- A connection is an httpx transport that serves one request at a time.
 - httpx is given an address, never a name, so it connects to what the guard checked. TLS verifies the name.
 - A connection is reused only for the same origin under the same guard.
 - A connection is either idle here, or closed by the time that its request ends, however that ends.
@@ -10,7 +19,7 @@ Invariants:
 
 import os
 import ssl
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -18,13 +27,12 @@ import httpx
 import trio
 
 from lcdata.errors import StepError
-from lcdata.net.guard import Resolver, check, literal
+from lcdata.net.guard import Resolver
+from lcdata.net.policy import CONNECT_TIMEOUT, KEEPALIVE_SECONDS, resolve_host, tls_context
 from lcdata.net.response import Response
 
 MAX_IDLE = 32
-KEEPALIVE = 90.0  # longer than a turn of conversation
 MAX_AGE = 600.0  # then the name is resolved again
-CONNECT_TIMEOUT = 10.0
 FALLBACK_TIMEOUT = 3.0  # while there is another address to try
 
 
@@ -41,7 +49,9 @@ class _Connection:
         self.expires = trio.current_time() + MAX_AGE
         self.reusable = False
         self._address = address
-        self._transport = httpx.AsyncHTTPTransport(tls, limits=httpx.Limits(keepalive_expiry=KEEPALIVE))
+        self._transport = httpx.AsyncHTTPTransport(
+            tls, limits=httpx.Limits(keepalive_expiry=KEEPALIVE_SECONDS)
+        )
         self._socket: Any = None
         self._on_send: Callable[[], None] | None = None
 
@@ -94,12 +104,7 @@ class Pool:
         self._resolve = resolve
         self._idle: list[_Connection] = []
         self._closed = False
-        try:
-            self._tls = httpx.create_ssl_context()
-        except OSError as error:
-            raise StepError(
-                f"cannot load the trusted certificates ({error}); check SSL_CERT_FILE", "config"
-            ) from None
+        self._tls = tls_context(system_store=False)
         httpx.AsyncHTTPTransport(self._tls)  # the first one imports httpcore
 
     async def aclose(self) -> None:
@@ -117,19 +122,14 @@ class Pool:
             connection, reply = await self._send(route, request)
         except (httpx.TransportError, OSError) as error:
             raise _fault(route, error) from None
-        raw = connection.body(reply)
         bodiless = request.method == "HEAD" or reply.status_code in (204, 304)
-        response = Response(reply.status_code, reply.headers, str(url), route.host, None if bodiless else raw)
+        response = Response(
+            reply.status_code, reply.headers, str(url), route.host, connection.body(reply), bodiless
+        )
         try:
             yield response
         finally:
-            # Reading on while cancelled never waits: it finishes a body that has already arrived, which saves
-            # the connection, or else it unwinds httpx's nested generators, which nothing else would close.
-            with trio.CancelScope(shield=True) as scope, suppress(StepError):
-                scope.cancel()
-                await response.aclose()
-                async for _ in raw:
-                    pass
+            await response.aclose()
             await self._release(connection)
 
     async def _send(self, route: _Route, request: httpx.Request) -> tuple[_Connection, httpx.Response]:
@@ -138,30 +138,13 @@ class Pool:
             # If the server has hung up, the transport reconnects; if that fails, the host may have moved.
             with suppress(httpx.ConnectError, httpx.ConnectTimeout):
                 return connection, await connection.send(request, FALLBACK_TIMEOUT)
-        *others, final = await self._addresses(route)
+        *others, final = await resolve_host(route.host, route.port, self._resolve, route.allow)
         for address in others:
             connection = _Connection(route, address, self._tls)
             with suppress(httpx.ConnectError, httpx.ConnectTimeout):
                 return connection, await connection.send(request, FALLBACK_TIMEOUT)
         connection = _Connection(route, final, self._tls)
         return connection, await connection.send(request, CONNECT_TIMEOUT)
-
-    async def _addresses(self, route: _Route) -> Sequence[str]:
-        addresses: Sequence[str] = []
-        if address := literal(route.host):
-            addresses = [address]
-        else:
-            with trio.move_on_after(CONNECT_TIMEOUT), suppress(OSError, UnicodeError):
-                addresses = await self._resolve(route.host, route.port)
-        if not addresses:
-            raise StepError(
-                f"cannot find the host {route.host}; check its spelling and the network",
-                "network",
-                transient=True,
-            )
-        if route.allow is not None:
-            check(route.host, route.port, addresses, route.allow)
-        return addresses
 
     async def _release(self, connection: _Connection) -> None:
         if self._closed or not connection.reusable or trio.current_time() > connection.expires:

@@ -4,6 +4,7 @@ import math
 import time
 import zlib
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from contextlib import suppress
 
 import trio
 
@@ -14,14 +15,20 @@ _BLOCK = 64 * 1024
 
 class Response:
     def __init__(
-        self, status: int, headers: Mapping[str, str], url: str, host: str, raw: AsyncIterator[bytes] | None
+        self,
+        status: int,
+        headers: Mapping[str, str],
+        url: str,
+        host: str,
+        raw: AsyncIterator[bytes],
+        bodiless: bool = False,
     ) -> None:
-        """`raw` is the body as it was sent; None if the reply cannot have one."""
+        """`raw` is the body as it was sent. A `bodiless` response has none, whatever its headers say."""
         self.status = status
         self.headers = headers
         self.url = url
         self._host = host
-        self._raw = raw
+        self._raw, self._bodiless = raw, bodiless
         self._reader: AsyncGenerator[bytes, None] | None = None
 
     def chunks(self, limit: int) -> AsyncIterator[bytes]:
@@ -37,11 +44,18 @@ class Response:
         return _Lines(self.chunks(limit))
 
     async def aclose(self) -> None:
-        if self._reader:
-            await self._reader.aclose()
+        """Stop reading the body. This never waits for the network."""
+        # Reading inside a cancelled scope finishes a body that has already arrived, which keeps the
+        # connection reusable, or else unwinds the HTTP library's nested generators, as nothing else would.
+        with trio.CancelScope(shield=True) as scope, suppress(StepError):
+            scope.cancel()
+            if self._reader:
+                await self._reader.aclose()
+            async for _ in self._raw:
+                pass
 
     async def _chunks(self, limit: int) -> AsyncGenerator[bytes, None]:
-        if self._raw is None:
+        if self._bodiless:
             return
         packed = self.headers.get("content-encoding", "").lower() in ("gzip", "x-gzip", "deflate")
         length = self.headers.get("content-length", "")
@@ -116,16 +130,24 @@ class _Inflater:
         return StepError(f"the compressed reply from {self._host} is damaged", "network", transient=True)
 
 
-def status_error(who: str, status: int, headers: Mapping[str, str], detail: str) -> StepError:
+class HttpStatusError(StepError):
+    """A server answered with a status that means failure."""
+
+    status: int
+
+
+def status_error(who: str, status: int, headers: Mapping[str, str], detail: str) -> HttpStatusError:
     """The error for a provider's refusal. `detail` is shown to the user, so it must hold no secret."""
     detail = " ".join(detail[:500].split())
     wait = next((value for name, value in headers.items() if name.lower() == "retry-after"), None)
-    return StepError(
+    error = HttpStatusError(
         f"{who} answered HTTP {status}" + (f": {detail}" if detail else ""),
         "provider",
         transient=status in (408, 409, 429) or status >= 500,
         retry_after=_seconds(wait) if wait else None,
     )
+    error.status = status
+    return error
 
 
 def _seconds(retry_after: str) -> float | None:

@@ -1,9 +1,8 @@
 """A WebSocket to a provider."""
 
-import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from socket import SHUT_RDWR
 
 import httpx
@@ -19,6 +18,7 @@ from trio_websocket import (
 from lcdata._core.faults import primary_error
 from lcdata._core.scopes import on_cancel
 from lcdata.errors import StepError
+from lcdata.net.policy import tls_context
 from lcdata.net.response import status_error
 from lcdata.net.trace import trace_headers
 
@@ -40,13 +40,13 @@ async def open_socket(who: str, url: str, headers: Mapping[str, str]) -> AsyncIt
     try:
         address = httpx.URL(url)
         host, secure = address.raw_host.decode(), address.scheme == "https"
+        tls = await trio.to_thread.run_sync(_tls, abandon_on_cancel=True) if secure else None
         async with AsyncExitStack() as stack, trio.open_nursery() as nursery:
             with trio.fail_after(_CONNECT_SECONDS):
                 plain = await trio.open_tcp_stream(host, address.port or (443 if secure else 80))
                 stream: trio.SocketStream | trio.SSLStream[trio.SocketStream] = plain
                 stack.callback(plain.socket.close)
-                if secure:
-                    tls = await trio.to_thread.run_sync(_tls)
+                if tls:
                     stream = trio.SSLStream(plain, tls, server_hostname=host, https_compatible=True)
                 socket = await wrap_client_stream(
                     nursery,
@@ -76,4 +76,4 @@ async def open_socket(who: str, url: str, headers: Mapping[str, str]) -> AsyncIt
         raise error from None
 
 
-_tls = cache(ssl.create_default_context)
+_tls = cache(partial(tls_context, system_store=True))

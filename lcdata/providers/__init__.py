@@ -32,12 +32,12 @@ _OWN = {
     "embedding": {
         "local": "local.minilm:MiniLmEmbedder",
         "openai": "openai.embeddings:OpenAIEmbedder",
-        "ollama": "openai.embeddings:OllamaEmbedder",
+        "ollama": "ollama.embeddings:OllamaEmbedder",
     },
     "search": {
         "brave": "search.brave:BraveSearcher",
-        "searxng": "search.brave:SearxngSearcher",
-        "wikipedia": "search.brave:WikipediaSearcher",
+        "searxng": "search.searxng:SearxngSearcher",
+        "wikipedia": "search.wikipedia:WikipediaSearcher",
     },
 }
 # Node type -> provider -> its class. Modules are imported on first use, because some take seconds.

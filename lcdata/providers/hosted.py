@@ -13,7 +13,7 @@ from lcdata._core.faults import primary_error
 from lcdata._core.masking import MASK, Mask
 from lcdata.audio.pcm import whole_samples
 from lcdata.errors import Need, StepError
-from lcdata.net import Http, Response, status_error
+from lcdata.net import Http, HttpStatusError, Response, status_error
 from lcdata.providers.protocols import Provider
 
 Reply = TypeVar("Reply")
@@ -24,12 +24,6 @@ _MAX_REFUSAL = 2**16
 _MAX_SPEECH = 2**30  # the node's own limit, which is in seconds, comes first
 _FILE_HEADERS = (b"RIFF", b"ID3", b"OggS", b"fLaC")
 _STARRED = re.compile(r"(?<![\w*-])[\w-]*+\*{3}[\w*-]*+")  # a key, quoted with only its middle hidden
-
-
-class RefusalError(StepError):
-    """The provider answered, with another status than 200."""
-
-    status: int
 
 
 class Hosted(Provider):
@@ -59,7 +53,7 @@ class Hosted(Provider):
         try:
             async with self.request("GET", self.free_path) as response:
                 await response.read(_MAX_REPLY)
-        except RefusalError as refusal:
+        except HttpStatusError as refusal:
             # Any answer leaves the connection open. A restricted key may do the real work and not this.
             if refusal.status == 401 and "permission" not in str(refusal):
                 raise
@@ -73,14 +67,15 @@ class Hosted(Provider):
             raise StepError(f"{self.title}: {need.message}", "missing_credentials")
         headers = {**self.headers(), **(headers or {})}
         if "json" in parts:
-            headers["content-type"], parts["content"] = (
-                "application/json",
-                json.dumps(parts.pop("json")).encode(),
-            )
+            headers["content-type"] = "application/json"
+            parts["content"] = json.dumps(parts.pop("json")).encode()
         url = self.base_url().rstrip("/") + path
         async with self.shared.one(Http).stream(method, url, headers=headers, **parts) as response:
             if response.status != 200:
-                raise await self._refusal(response)
+                body = b""
+                with suppress(StepError):  # the status is enough
+                    body = await response.read(_MAX_REFUSAL)
+                raise self.explain(response, body.decode(errors="replace"))
             yield response
 
     async def ask(self, shape: type[Reply], method: str, path: str, **parts: Any) -> Reply:
@@ -115,20 +110,9 @@ class Hosted(Provider):
         """The provider's words, without our keys. This comes before any cut, which could leave half a key."""
         return _STARRED.sub(MASK, Mask(self.env.secrets()).text(text))
 
-    def explain(self, response: Response, body: str) -> StepError:
+    def explain(self, response: Response, body: str) -> HttpStatusError:
         """The error for a refusal; a provider adds what only it knows."""
         return status_error(self.title, response.status, response.headers, self.shown(_message(body)))
-
-    async def _refusal(self, response: Response) -> RefusalError:
-        body = b""
-        with suppress(StepError):  # the status says enough
-            body = await response.read(_MAX_REFUSAL)
-        error = self.explain(response, body.decode(errors="replace"))
-        refusal = RefusalError(
-            str(error), error.code, transient=error.transient, retry_after=error.retry_after
-        )
-        refusal.status = response.status
-        return refusal
 
 
 def _message(body: str) -> str:
@@ -143,23 +127,3 @@ def _message(body: str) -> str:
             break
         value = inner
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
-
-
-class OpenAIHosted(Hosted):
-    title = "OpenAI"
-    free_path = "/models"
-
-    def base_url(self) -> str:
-        return self.env.openai_base_url or "https://api.openai.com/v1"
-
-    def headers(self) -> dict[str, str]:
-        return {"authorization": f"Bearer {self.env.openai_key}"} if self.env.openai_key else {}
-
-    def needs(self, model: str = "", voice: str = "") -> list[Need]:
-        # A compatible server may want no key.
-        return [] if self.env.openai_base_url else self.env.lacks("openai_key")
-
-    def explain(self, response: Response, body: str) -> StepError:
-        error = super().explain(response, body)
-        error.transient &= "insufficient_quota" not in body  # a 429 that no wait mends
-        return error

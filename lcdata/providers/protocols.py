@@ -6,8 +6,10 @@ means the provider's default.
 """
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Literal, Protocol
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Literal, Protocol, runtime_checkable
 
+import trio
 from msgspec import Struct
 
 from lcdata._core.resources import ResourceCache
@@ -117,6 +119,17 @@ class LiveTranscript(Protocol):
     def close(self) -> None: ...
 
 
+@runtime_checkable
+class LiveTranscriber(Protocol):
+    """A provider that can transcribe an utterance while it is being spoken."""
+
+    def live(
+        self, request: TranscribeRequest, nursery: trio.Nursery, on_partial: Callable[[str], None]
+    ) -> LiveTranscript: ...
+
+    def needs(self) -> list[Need]: ...
+
+
 class SpeakRequest(Struct, frozen=True, kw_only=True):
     text: str
     model: str = ""
@@ -128,6 +141,22 @@ class SpeakRequest(Struct, frozen=True, kw_only=True):
 class Speaker(Protocol):
     async def speak(self, request: SpeakRequest, on_audio: Callable[[bytes, int], None]) -> None:
         """Call `on_audio(pcm, sample_rate)` with whole 16-bit mono samples."""
+
+
+@runtime_checkable
+class LiveSpeaker(Protocol):
+    """A provider that can keep a connection open in `nursery`, for all the turns of a conversation."""
+
+    def live(self, model: str, voice: str, nursery: trio.Nursery) -> Speaker: ...
+
+    def needs(self) -> list[Need]: ...
+
+
+@runtime_checkable
+class StepSpeaker(Protocol):
+    """A provider that can keep a connection open for all the sentences of one step."""
+
+    def for_step(self, model: str, voice: str) -> AbstractAsyncContextManager[Speaker]: ...
 
 
 class Embedder(Protocol):

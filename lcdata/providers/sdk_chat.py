@@ -17,12 +17,8 @@ from lcdata._core.scopes import on_cancel
 from lcdata.config.credentials import Environment
 from lcdata.errors import Need, StepError
 from lcdata.net import Response
-from lcdata.net.trace import trace_headers
+from lcdata.net.policy import sdk_client
 from lcdata.providers.remote_chat import RemoteChat
-
-# With no limit on connections, no request waits in the pool. Idle ones outlast a pause in a conversation.
-_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=128, keepalive_expiry=90)
-_TIMEOUT = httpx2.Timeout(None, connect=10)  # the step and the run have their own
 
 
 class SdkChat(RemoteChat):
@@ -36,22 +32,20 @@ class SdkChat(RemoteChat):
 
     def __init__(self, env: Environment, shared: ResourceCache) -> None:
         super().__init__(env, shared)
-        key, self._url = (
-            getattr(env, self.key_field),
-            _checked(getattr(env, self.url_field) or self.vendor_url),
-        )
+        key = getattr(env, self.key_field)
+        self._url = _checked(getattr(env, self.url_field) or self.vendor_url)
         self.is_vendor = self._url.host == httpx2.URL(self.vendor_url).host
         if not (key.isascii() and key.isprintable()):
             raise StepError(f"the key holds a character that no key has; {self.key_advice}", "config")
+        http_client = sdk_client()
         # The SDKs fall back on variables and files of their own for whatever is not given.
         self._client = self.client_class(
             api_key=key or "unused",
             default_headers={"Authorization": f"Bearer {key}"} if key else {},
             base_url=self._url,
             max_retries=0,
-            timeout=_TIMEOUT,
-            # HTTP/2 sends no reset on a cancel, so the model would go on writing.
-            http_client=httpx2.AsyncClient(http2=False, limits=_LIMITS, event_hooks={"request": [_watch]}),
+            timeout=http_client.timeout,
+            http_client=http_client,
         )
         headers = {"Accept-Encoding": "identity"} | ({} if key else {"Authorization": self.sdk.omit})
         self._options = {"headers": headers}
@@ -91,12 +85,7 @@ class SdkChat(RemoteChat):
             async with on_cancel(hang_up):
                 yield response
         finally:
-            # Reading on while cancelled never waits, and unwinds the SDK's nested generators.
-            with trio.CancelScope(shield=True) as scope, suppress(StepError):
-                scope.cancel()
-                await response.aclose()
-                async for _ in raw:
-                    pass
+            await response.aclose()
             with trio.CancelScope(shield=True):
                 await reply.aclose()
 
@@ -132,22 +121,6 @@ class SdkChat(RemoteChat):
     def _lost(self, how: str) -> StepError:
         where = self._url.netloc.decode()
         return StepError(f"the connection to {self.who} at {where} {how}", "network", transient=True)
-
-
-async def _watch(request: httpx2.Request) -> None:
-    request.headers.update(trace_headers())
-    request.extensions["trace"] = _close_if_cancelled
-
-
-async def _close_if_cancelled(event: str, info: dict[str, Any]) -> None:
-    """A cancel that comes just as a connection opens would leave it in the pool, open and unusable."""
-    if event.endswith(("connect_tcp.complete", "start_tls.complete")):
-        try:
-            await trio.lowlevel.checkpoint_if_cancelled()
-        except trio.Cancelled:
-            with suppress(trio.Cancelled):  # a cancelled close still closes, and does not wait
-                await info["return_value"].aclose()
-            raise
 
 
 def _checked(address: str) -> httpx2.URL:

@@ -1,7 +1,7 @@
 import pytest
 
 from lcdata.net import Guard
-from lcdata.net.guard import check, is_public, literal
+from lcdata.net.guard import check_addresses, is_public, parse_ip_literal
 from tests.net.exchanges import answer, fails, fetch, redirect
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
@@ -16,19 +16,21 @@ def test_only_global_addresses_are_public():
 
 
 def test_every_spelling_of_an_address_is_read():
-    assert {literal(host) for host in ["2130706433", "0x7f000001", "0177.0.0.1", "127.1"]} == {"127.0.0.1"}
-    assert literal("a.test") is None
+    assert {parse_ip_literal(host) for host in ["2130706433", "0x7f000001", "0177.0.0.1", "127.1"]} == {
+        "127.0.0.1"
+    }
+    assert parse_ip_literal("a.test") is None
 
 
 @pytest.mark.parametrize("entry", ["db.test", "DB.test:81", "10.0.0.5", "10.0.0.5:81", "10.0.0.0/24"])
 def test_an_allowed_host_passes(entry):
-    check("db.test", 81, ["10.0.0.5", "::ffff:10.0.0.5", "11.0.0.1"], ["other.test", entry])
+    check_addresses("db.test", 81, ["10.0.0.5", "::ffff:10.0.0.5", "11.0.0.1"], ["other.test", entry])
 
 
 @pytest.mark.parametrize("entry", ["", "test", "db.test:82", "10.0.0.6", "10.0.1.0/24", "fd00::/8"])
 def test_one_private_address_blocks_a_host(entry):
     with fails("blocked", "db.test .*allow_private_hosts"):
-        check("db.test", 81, ["11.0.0.1", "10.0.0.5"], [entry])
+        check_addresses("db.test", 81, ["11.0.0.1", "10.0.0.5"], [entry])
 
 
 @pytest.mark.parametrize("host", ["inner.test", "127.0.0.1", "2130706433", "0x7f.1", "[::ffff:127.0.0.1]"])

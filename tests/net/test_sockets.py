@@ -17,7 +17,7 @@ async def echo(request):
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
-async def test_a_secure_socket_verifies_the_name(nursery, tmp_path, monkeypatch):
+async def test_a_secure_socket_verifies_the_name(net, nursery, tmp_path, monkeypatch):
     command = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=localhost -addext"
     await trio.run_process(
         [*command.split(), "subjectAltName=DNS:localhost"], cwd=tmp_path, capture_stderr=True
@@ -27,6 +27,8 @@ async def test_a_secure_socket_verifies_the_name(nursery, tmp_path, monkeypatch)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
     server = await nursery.start(partial(serve_websocket, echo, "127.0.0.1", 0, tls))
+    net.ports.add(server.port)
+    monkeypatch.setattr(trio, "open_tcp_stream", lambda host, port: net.connect("127.0.0.1", port))
     async with sockets.open_socket("Echo", f"https://localhost:{server.port}/a?b=c", {}) as socket:
         await socket.send_message("hello")
         assert await socket.get_message() == "/a?b=c hello"
@@ -47,7 +49,7 @@ async def test_a_cancel_is_reacted_to_before_any_task_has_a_turn_and_an_end_is_n
     assert reactions == ["cancelled", "after"]
 
 
-async def test_a_socket_that_breaks_as_it_is_cancelled_is_only_cancelled(nursery):
+async def test_a_socket_that_breaks_as_it_is_cancelled_is_only_cancelled(net, nursery):
     async def break_when_cancelled():
         try:
             await trio.sleep_forever()
@@ -55,6 +57,7 @@ async def test_a_socket_that_breaks_as_it_is_cancelled_is_only_cancelled(nursery
             raise trio.BrokenResourceError
 
     server = await nursery.start(partial(serve_websocket, lambda r: r.accept(), "127.0.0.1", 0, None))
+    net.ports.add(server.port)
     with trio.CancelScope() as scope:
         async with (
             sockets.open_socket("Echo", f"http://127.0.0.1:{server.port}/", {}),

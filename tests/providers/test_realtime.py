@@ -1,11 +1,13 @@
 import json
 
+import msgspec
 import pytest
 import trio
 
 from lcdata._core.resources import ResourceCache
 from lcdata.config.credentials import Environment
 from lcdata.providers.openai.speech import OpenAISpeaker
+from lcdata.providers.protocols import SpeakRequest
 from tests.doubles.realtime import MODEL, Realtime, done, error
 from tests.doubles.speech import RATE, pcm_of
 from tests.loopback import serve
@@ -50,6 +52,15 @@ async def test_sentences_come_in_order_over_two_sockets_that_end_with_the_step(t
     assert sorted(said["text"] for said in double.spoken) == sorted(sentences)
     assert len({said["instructions"] for said in double.spoken}) == 1  # the text is no part of them
     assert {(said["voice"], said["speed"]) for said in double.spoken} == {("marin", 1.2)}
+
+
+async def test_the_provider_speaks_a_single_request_over_a_socket_of_its_own():
+    received = []
+    async with Realtime().serving() as double:
+        speaker = OpenAISpeaker(msgspec.convert(double.credentials, Environment), ResourceCache())
+        await speaker.speak(SpeakRequest(text="Hi.", model=MODEL), lambda pcm, rate: received.append(pcm))
+        await until(lambda: double.open == 0)
+    assert b"".join(received) == pcm_of("Hi.")
 
 
 async def test_a_custom_voice_is_sent_by_id(tmp_path):

@@ -5,6 +5,7 @@ limiter of their own run, where they can be cancelled, and a thread lock guards 
 """
 
 import os
+import sys
 import threading
 from collections.abc import Awaitable, Callable
 from importlib.util import find_spec
@@ -35,7 +36,7 @@ def count_from_environment(variable: str, default: int) -> int:
 
 def thread_count(share: float) -> int:
     """How many threads a model gets, given its share of the cores."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     return count_from_environment("LCDATA_LOCAL_THREADS", min(max(int(cores * share), 1), 8))
 
 

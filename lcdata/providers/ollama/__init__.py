@@ -1,1 +1,3 @@
 """Ollama's API."""
+
+DEFAULT_ENDPOINT = "http://localhost:11434"

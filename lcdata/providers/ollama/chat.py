@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from lcdata.net import Http, Response
+from lcdata.providers.ollama import DEFAULT_ENDPOINT
 from lcdata.providers.protocols import ChatRequest, Message, ToolCall
 from lcdata.providers.remote_chat import (
     Reader,
@@ -18,7 +19,6 @@ from lcdata.providers.remote_chat import (
     tool_call,
 )
 
-DEFAULT_ENDPOINT = "http://localhost:11434"
 _SMALL_REPLY = 1024 * 1024
 
 

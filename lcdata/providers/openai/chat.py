@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from lcdata._core.resources import ResourceCache
 from lcdata.config.credentials import Environment
-from lcdata.errors import StepError
+from lcdata.net import HttpStatusError
 from lcdata.providers.protocols import ChatReply, ChatRequest, Message, ToolCall
 from lcdata.providers.remote_chat import Reader, StreamError, as_function, system_with_schema, tool_call
 from lcdata.providers.schemas import strict
@@ -123,9 +123,8 @@ class OpenAIChat(SdkChat):
         old_name = request.max_tokens and self._limit_name(request) == "max_tokens"
         try:
             return await super().chat(request, on_text)
-        except StepError as error:
-            rejected = str(error).startswith(f"{self.who} answered HTTP 400")
-            if not (old_name and rejected and "max_completion_tokens" in str(error)):
+        except HttpStatusError as error:
+            if not (old_name and error.status == 400 and "max_completion_tokens" in str(error)):
                 raise
         self._want_new_limit.add(request.model)
         return await super().chat(request, on_text)

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import trio
 
 from lcdata._core.scopes import unwrapping_nursery
-from lcdata.providers.hosted import OpenAIHosted
+from lcdata.providers.openai.hosted import OpenAIHosted
 from lcdata.providers.openai.realtime import RealtimeLine
 from lcdata.providers.protocols import Speaker, SpeakRequest
 
@@ -22,10 +22,9 @@ class OpenAISpeaker(OpenAIHosted):
         return "gpt-realtime-2.1-mini" if own else "gpt-4o-mini-tts"
 
     def live(self, model: str, voice: str, nursery: trio.Nursery) -> Speaker:
-        model = model or self.default_model()
-        if "realtime" not in model or self.needs():
-            return _Requests(self, model)
-        return RealtimeLine(self, model, _voice(voice), nursery)
+        if not self._uses_realtime(model):
+            return self
+        return RealtimeLine(self, model or self.default_model(), _voice(voice), nursery)
 
     @asynccontextmanager
     async def for_step(self, model: str, voice: str) -> AsyncIterator[Speaker]:
@@ -33,21 +32,23 @@ class OpenAISpeaker(OpenAIHosted):
             yield self.live(model, voice, nursery)
             nursery.cancel_scope.cancel()
 
-
-class _Requests:
-    def __init__(self, provider: OpenAIHosted, model: str) -> None:
-        self._provider, self._model = provider, model
+    def _uses_realtime(self, model: str) -> bool:
+        return "realtime" in (model or self.default_model()) and not self.needs()
 
     async def speak(self, request: SpeakRequest, on_audio: Callable[[bytes, int], None]) -> None:
+        if self._uses_realtime(request.model):
+            async with self.for_step(request.model, request.voice) as speaker:
+                await speaker.speak(request, on_audio)
+            return
         body: dict[str, Any] = {
-            "model": self._model,
+            "model": request.model or self.default_model(),
             "input": request.text,
             "voice": _voice(request.voice),
             "response_format": "pcm",
         }
         if request.speed is not None:
             body["speed"] = request.speed
-        await self._provider.stream_pcm("/audio/speech", on_audio, json=body)
+        await self.stream_pcm("/audio/speech", on_audio, json=body)
 
 
 def _voice(name: str) -> str | dict[str, str]:

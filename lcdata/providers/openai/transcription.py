@@ -10,7 +10,9 @@ from msgspec import Struct
 
 from lcdata._core.resources import ResourceCache
 from lcdata.config.credentials import Environment
-from lcdata.providers.hosted import Hosted, OpenAIHosted, RefusalError
+from lcdata.net import HttpStatusError
+from lcdata.providers.hosted import Hosted
+from lcdata.providers.openai.hosted import OpenAIHosted
 from lcdata.providers.protocols import TranscribeRequest, Transcript, Word
 from lcdata.providers.recordings import examine
 
@@ -84,7 +86,7 @@ class _Transcriber(Hosted):
         verbose = not model.startswith("gpt-") and model not in self._terse
         try:
             heard = await send(verbose)
-        except RefusalError as refusal:
+        except HttpStatusError as refusal:
             about_format = re.search("verbose_json|response_format", str(refusal))
             if not (verbose and refusal.status in (400, 422) and about_format):
                 raise

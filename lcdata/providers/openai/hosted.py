@@ -1,0 +1,25 @@
+"""The address, key and errors that OpenAI's speech and embedding providers share."""
+
+from lcdata.errors import Need
+from lcdata.net import HttpStatusError, Response
+from lcdata.providers.hosted import Hosted
+
+
+class OpenAIHosted(Hosted):
+    title = "OpenAI"
+    free_path = "/models"
+
+    def base_url(self) -> str:
+        return self.env.openai_base_url or "https://api.openai.com/v1"
+
+    def headers(self) -> dict[str, str]:
+        return {"authorization": f"Bearer {self.env.openai_key}"} if self.env.openai_key else {}
+
+    def needs(self, model: str = "", voice: str = "") -> list[Need]:
+        # A compatible server may want no key.
+        return [] if self.env.openai_base_url else self.env.lacks("openai_key")
+
+    def explain(self, response: Response, body: str) -> HttpStatusError:
+        error = super().explain(response, body)
+        error.transient &= "insufficient_quota" not in body  # a 429 that no wait mends
+        return error
