@@ -1,1 +1,1 @@
-"""One file per node type: its keys, its checks and its `execute`."""
+"""The built-in node types. Each has a module or a folder with its keys, its checks and its `execute`."""

@@ -1,4 +1,4 @@
-"""Runs a program, without a shell, and ends all that it started."""
+"""The `command` node type: runs a program without a shell, and ends every process that it started."""
 
 import re
 import shutil
@@ -16,8 +16,8 @@ from lcdata.engine import Context, Services
 from lcdata.errors import Need, StepError
 from lcdata.templates import to_text
 
-# After this many lines, a chunk holds all that one read brought, so that a flood reaches the size limit soon.
-SINGLE_LINES = 100_000
+# After this many lines, each read becomes one chunk, so that endless output reaches the size limit quickly.
+MAX_LINE_CHUNKS = 100_000
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash", "fish"}
 
 
@@ -65,9 +65,9 @@ class Command(NodeType):
             async with process_tree(command, self._folder, env) as process, trio.open_nursery() as nursery:
                 assert process.stdin and process.stdout and process.stderr
                 async with trio.open_nursery() as reading:
-                    nursery.start_soon(_feed, process.stdin, stdin)
-                    reading.start_soon(output.read_errors, process.stderr)
-                    await output.read_lines(process.stdout)
+                    nursery.start_soon(_write_stdin, process.stdin, stdin)
+                    reading.start_soon(output.read_stderr, process.stderr)
+                    await output.read_stdout(process.stdout)
                 code = await process.wait()
                 nursery.cancel_scope.cancel()
         except FileNotFoundError:
@@ -80,9 +80,9 @@ class Command(NodeType):
         if code:
             context.write_failed()
         if code and self._keys.fail_on_error:
-            last_words = (await context.compute(context.masked, stderr)).strip()[-500:]
+            stderr_tail = (await context.compute(context.masked, stderr)).strip()[-500:]
             raise StepError(
-                f'"{program}" exited with {code}: {last_words}'.rstrip(": "), "command", transient=True
+                f'"{program}" exited with {code}: {stderr_tail}'.rstrip(": "), "command", transient=True
             )
         return {"stdout": stdout.removesuffix("\n").removesuffix("\r"), "stderr": stderr, "exit_code": code}
 
@@ -101,35 +101,35 @@ class _Output:
     def __init__(self, context: Context) -> None:
         self.stdout, self.stderr, self._context = bytearray(), bytearray(), context
 
-    async def read_errors(self, stream: trio.abc.ReceiveStream) -> None:
+    async def read_stderr(self, stream: trio.abc.ReceiveStream) -> None:
         async for data in stream:
             self._add(self.stderr, data)
 
-    async def read_lines(self, stream: trio.abc.ReceiveStream) -> None:
+    async def read_stdout(self, stream: trio.abc.ReceiveStream) -> None:
         sent = count = 0
         async for data in stream:
             self._add(self.stdout, data)
             if (end := self.stdout.rfind(b"\n", len(self.stdout) - len(data))) < 0:
                 continue
             text, sent = self.stdout[sent:end].decode(errors="replace"), end + 1
-            for line in text.split("\n") if count < SINGLE_LINES else [text]:
+            for line in text.split("\n") if count < MAX_LINE_CHUNKS else [text]:
                 self._context.emit("line", line.removesuffix("\r"))
                 count += 1
                 await self._context.breathe()
         if sent < len(self.stdout):
             self._context.emit("line", str(memoryview(self.stdout)[sent:], errors="replace"))
 
-    def _add(self, kept: bytearray, data: bytes | bytearray) -> None:
-        kept += data
+    def _add(self, buffer: bytearray, data: bytes | bytearray) -> None:
+        buffer += data
         self._context.check_size(len(self.stdout) + len(self.stderr))
 
 
-async def _feed(stream: trio.abc.SendStream, data: bytes) -> None:
+async def _write_stdin(stream: trio.abc.SendStream, data: bytes) -> None:
     async with stream:
         with suppress(trio.BrokenResourceError):  # a program need not read its input
             await stream.send_all(data)
 
 
 def inherited_variables(mask: Mask) -> dict[str, str]:
-    """This process's variables, without those that are lcdata's secrets."""
+    """Return this process's environment variables, without those that hold lcdata's secrets."""
     return {name: value for name, value in child_environment().items() if not mask.is_secret(value.strip())}

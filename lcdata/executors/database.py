@@ -1,4 +1,4 @@
-"""Runs SQL on SQLite, PostgreSQL or MySQL."""
+"""The `database` node type: runs SQL on SQLite, PostgreSQL or MySQL."""
 
 import os
 import re
@@ -64,14 +64,14 @@ class Database(NodeType):
             (place / "query").error('SQL is not a template: write $1 here, and put the action in "params"')
         elif keys.query.strip():
             # Without a driver the dialect is not known yet, so a fault counts only if all of them see one.
-            faults = []
+            errors = []
             for driver in [self._driver] if self._driver else sorted(set(DRIVERS.values())):
                 try:
                     slots(keys.query, driver, len(keys.params) + (keys.operation == "lookup"))
                     return
                 except StepError as error:
-                    faults.append(str(error))
-            (place / "query").error(faults[0])
+                    errors.append(str(error))
+            (place / "query").error(errors[0])
 
     async def needs(self, services: Services, env: Environment) -> list[Need]:
         try:
@@ -96,7 +96,7 @@ class Database(NodeType):
         operation = self._keys.operation
         params = [input.get("ids")] if operation == "lookup" else []
         params += await context.compute(self._params, {"input": input})
-        query = Query(self._keys.query, params, None if operation == "exec" else _within_limits(context))
+        query = Query(self._keys.query, params, None if operation == "exec" else _row_limit_check(context))
         pool = await self._pool(context.services, context.env)
         try:
             await pool.run(query, lambda row: context.emit("row", row))
@@ -126,14 +126,14 @@ class Database(NodeType):
         return await services.shared.get(address, make)
 
 
-def _within_limits(context: Context) -> Callable[[Row], None]:
-    most, count, size = context.settings.max_rows, 0, 0
+def _row_limit_check(context: Context) -> Callable[[Row], None]:
+    max_rows, count, size = context.settings.max_rows, 0, 0
 
-    def admit(row: Row) -> None:
+    def check_row(row: Row) -> None:
         nonlocal count, size
         count, size = count + 1, size + len(encode_json(row))
-        if count > most:
-            raise StepError(f"the query gives more than {most} rows (max_rows); add a LIMIT", "limit")
+        if count > max_rows:
+            raise StepError(f"the query gives more than {max_rows} rows (max_rows); add a LIMIT", "limit")
         context.check_size(size)
 
-    return admit
+    return check_row

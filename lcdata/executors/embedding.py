@@ -1,4 +1,4 @@
-"""Turns text into a vector."""
+"""The `embedding` node type: turns text into vectors."""
 
 from typing import Any
 
@@ -9,8 +9,8 @@ from lcdata.executors.provider_node import ProviderNode, ProviderNodeKeys
 from lcdata.providers.protocols import Embedder
 
 # This many texts of the greatest length stay under OpenAI's 300,000 tokens a request.
-_BATCH = 32
-_BYTES_A_NUMBER = 10
+_BATCH_SIZE = 32
+_BYTES_PER_NUMBER = 10
 
 
 class Embedding(ProviderNode):
@@ -33,15 +33,17 @@ class Embedding(ProviderNode):
         embedder, choice = await self.connect(context)
         model = choice.model or embedder.default_model
         vectors: list[list[float]] = []
-        for start in range(0, len(texts), _BATCH):
-            batch = texts[start : start + _BATCH]
-            made = await embedder.embed(batch, model)
-            vectors += made
-            if len(made) != len(batch) or not all(0 < len(vector) == len(vectors[0]) for vector in made):
+        for start in range(0, len(texts), _BATCH_SIZE):
+            batch = texts[start : start + _BATCH_SIZE]
+            embedded = await embedder.embed(batch, model)
+            vectors += embedded
+            if len(embedded) != len(batch) or not all(
+                0 < len(vector) == len(vectors[0]) for vector in embedded
+            ):
                 raise StepError(
                     f'"{model}" did not give one vector for each text; check that it is an embedding model',
                     "provider",
                 )
-            context.check_size(len(vectors) * len(vectors[0]) * _BYTES_A_NUMBER)
+            context.check_size(len(vectors) * len(vectors[0]) * _BYTES_PER_NUMBER)
         output = {"vector": vectors[0]} if single else {"vectors": vectors}
         return {**output, "dimensions": len(vectors[0]) if vectors else 0, "model": model}

@@ -1,4 +1,4 @@
-"""Reads and writes text files under one folder."""
+"""The `file` node type: reads and writes text files under one folder."""
 
 import json
 import os
@@ -45,21 +45,21 @@ class File(NodeType):
         self.pure = keys.operation in ("read", "exists", "list")
 
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
-        given = input.get("path", "")
+        requested = input.get("path", "")
         try:
-            output = await trio.to_thread.run_sync(self._work, context, given, input)
+            output = await trio.to_thread.run_sync(self._run_operation, context, requested, input)
         except UnicodeError:
-            raise StepError(f'"{given:.200}" is not UTF-8 text; save it as UTF-8', "file") from None
+            raise StepError(f'"{requested:.200}" is not UTF-8 text; save it as UTF-8', "file") from None
         except (OSError, ValueError, RuntimeError) as error:
             cause = getattr(error, "strerror", None) or "it is no usable path"
             verb = {"exists": "look for", "append": "append to"}.get(self._operation, self._operation)
-            raise StepError(f'cannot {verb} "{given:.200}" in {self._root}: {cause}', "file") from None
+            raise StepError(f'cannot {verb} "{requested:.200}" in {self._root}: {cause}', "file") from None
         if output.get("content"):
             context.emit("text", output["content"])
         return output
 
-    def _work(self, context: Context, given: str, input: dict[str, Any]) -> dict[str, Any]:
-        root, path = resolve_inside(context.services.root, self._root, given)
+    def _run_operation(self, context: Context, requested: str, input: dict[str, Any]) -> dict[str, Any]:
+        root, path = resolve_inside(context.services.root, self._root, requested)
         output = {"path": path.relative_to(root).as_posix(), "ok": True}
         if self._operation == "exists":
             size = path.stat().st_size if path.is_file() else 0
@@ -69,9 +69,9 @@ class File(NodeType):
             files = [] if missing else _listing(path, root, bool(input.get("recursive")))
             return output | {"files": files, "count": len(files)}
         if self._operation == "delete":
-            return output | {"ok": _delete(root / given, root)}
+            return output | {"ok": _delete(root / requested, root)}
         if path == root or (path.exists() and not path.is_file()):  # a pipe or a device could block for ever
-            raise StepError(f'"{given:.200}" is not a file', "file")
+            raise StepError(f'"{requested:.200}" is not a file', "file")
         if self._operation == "read":
             return output | _read(path, context.check_size)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -79,12 +79,12 @@ class File(NodeType):
         return output | {"bytes_written": save(path, input.get("content", "").encode())}
 
 
-def resolve_inside(project: Path, root: str, given: str) -> tuple[Path, Path]:
-    """Return the real paths of a node's `root` and of `given` in it. Raises StepError if it is outside."""
+def resolve_inside(project: Path, root: str, requested: str) -> tuple[Path, Path]:
+    """Return the real paths of a node's `root` and of `requested`. Raises StepError if that is outside."""
     folder = (project / os.path.expanduser(root)).resolve()
-    path = (folder / given).resolve()
+    path = (folder / requested).resolve()
     if not path.is_relative_to(folder):
-        raise StepError(f'"{given:.200}" lies outside {root}, which is this node\'s "root"', "file")
+        raise StepError(f'"{requested:.200}" lies outside {root}, which is this node\'s "root"', "file")
     return folder, path
 
 
@@ -95,15 +95,15 @@ def _read(path: Path, check_size: Callable[[int], None]) -> dict[str, Any]:
 
 
 def _write(path: Path, data: bytes) -> int:
-    """The old content stays until the new is whole."""
-    draft = path.with_name(f".{uuid.uuid4().hex}")
+    """Replace the file atomically, and return the number of bytes written."""
+    temporary = path.with_name(f".{uuid.uuid4().hex}")
     try:
-        draft.write_bytes(data)
+        temporary.write_bytes(data)
         if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
+            shutil.copymode(path, temporary)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
     return len(data)
 
 
@@ -117,7 +117,7 @@ def _append(path: Path, data: bytes) -> int:
 
 
 def _delete(path: Path, root: Path) -> bool:
-    """A link is deleted, and not what it leads to; a folder only if it is empty."""
+    """Delete a file, a link (not its target) or an empty folder. Return whether anything was deleted."""
     if not os.path.lexists(path) or path.resolve() == root or not path.parent.resolve().is_relative_to(root):
         return False
     (path.rmdir if path.is_dir() and not path.is_symlink() else path.unlink)()

@@ -1,4 +1,4 @@
-"""What the node types that a provider serves have in common."""
+"""The base class of the node types that delegate their work to a provider."""
 
 from functools import partial
 from typing import Annotated, Any, ClassVar
@@ -26,7 +26,7 @@ class ProviderNode(NodeType):
         if keys.provider and keys.provider not in known:
             hint = did_you_mean(keys.provider, known)
             (source.place / "provider").error(f'unknown {self.kind} provider "{keys.provider}"{hint}')
-        model, voice = (_beside(source, name) for name in (keys.model, voice))
+        model, voice = (_resolve_relative(source, name) for name in (keys.model, voice))
         self.choice = Choice(provider=keys.provider, model=model, voice_id=voice)
 
     async def connect(self, context: Context) -> tuple[Any, Choice]:
@@ -46,6 +46,6 @@ class ProviderNode(NodeType):
         return await providers.connect(self.kind, choice.provider, env, services.shared), choice
 
 
-def _beside(source: Source, model: str) -> str:
-    """A model written as `./file` or `../file` is found from the node's folder."""
+def _resolve_relative(source: Source, model: str) -> str:
+    """Resolve a model written as `./file` or `../file` against the node's folder."""
     return str((source.folder / model).absolute()) if model.startswith(("./", "../")) else model

@@ -1,4 +1,4 @@
-"""Lists, reads, writes and runs nodes, so that a model can build them."""
+"""The `scaffold` node type: lists, reads, writes and runs nodes, so that a model can build them."""
 
 from typing import Any, Literal
 
@@ -54,8 +54,8 @@ class Scaffold(NodeType):
             return await _create(context, check_name(input["name"]), input)
         if self._operation == "check":
             return await _check(context, input["name"], {"name": input["name"]} | input["config"])
-        versions, mask = context.services.workspace, context.services.mask
-        catalog = await versions.reload()
+        workspace, mask = context.services.workspace, context.services.mask
+        catalog = await workspace.reload()
         if self._operation == "list":
             nodes = [summary(catalog, name, mask) for name in catalog.nodes]
             return {"nodes": nodes, "count": len(nodes), "ok": True}
@@ -65,7 +65,7 @@ class Scaffold(NodeType):
             config = detail(catalog, name, mask)["config"]
             return about | {"config": node_file(config).decode(), "object": config}
         if self._operation == "delete":
-            await versions.save({name: None}, lambda old, _: require_authorable(old, name, context.settings))
+            await workspace.save({name: None}, lambda old, _: require_authorable(old, name, context.settings))
             return about | {"deleted": True}
         require_authorable(catalog, name, context.settings)
         try:
@@ -75,7 +75,7 @@ class Scaffold(NodeType):
 
 
 async def _check(context: Context, name: str, config: dict[str, Any]) -> dict[str, Any]:
-    """Whether a model could create it. Nothing is written."""
+    """Report whether a model would be allowed to create this node. Nothing is written."""
     reason = ""
     try:
         catalog = await context.services.workspace.try_out({name: {f"{name}.json": node_file(config)}})
@@ -101,8 +101,8 @@ async def _create(context: Context, name: str, input: dict[str, Any]) -> dict[st
         for catalog in catalogs:
             require_authorable(catalog, name, context.settings)
 
-    versions = context.services.workspace
-    files = await trio.to_thread.run_sync(files_of, versions.folder / name)
+    workspace = context.services.workspace
+    files = await trio.to_thread.run_sync(files_of, workspace.folder / name)
     files |= {path: text.encode() for path, text in texts.items()} | {f"{name}.json": node_file(config)}
-    await versions.save({name: files}, approve)
+    await workspace.save({name: files}, approve)
     return {"name": name, "path": f"{name}/{name}.json", "created": True, "ok": True}

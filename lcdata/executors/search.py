@@ -1,4 +1,4 @@
-"""Searches the web."""
+"""The `search` node type: searches the web."""
 
 from typing import Annotated, Any
 
@@ -39,7 +39,7 @@ class Search(NodeType):
             (source.place / "search_provider").error(f'unknown search provider "{name}"{hint}')
 
     async def needs(self, services: Services, env: Environment) -> list[Need]:
-        if not self._chosen(env):
+        if not self._provider_name(env):
             return [Need(_NO_PROVIDER, fatal=False)]
         return list(await trio.to_thread.run_sync((await self._provider(services, env)).needs))
 
@@ -55,11 +55,11 @@ class Search(NodeType):
         found = await searcher.search(query, self._keys.search_count)
         return {"results": msgspec.to_builtins(found), "count": len(found)}
 
-    def _chosen(self, env: Environment) -> str:
-        at_hand = "brave" if env.brave_key else "searxng" if env.searxng_endpoint else ""
-        return self._keys.search_provider or env.defaults.search.provider or at_hand
+    def _provider_name(self, env: Environment) -> str:
+        configured = "brave" if env.brave_key else "searxng" if env.searxng_endpoint else ""
+        return self._keys.search_provider or env.defaults.search.provider or configured
 
     async def _provider(self, services: Services, env: Environment) -> Any:
-        if not (name := self._chosen(env)):
+        if not (name := self._provider_name(env)):
             raise StepError(_NO_PROVIDER, "missing_credentials")
         return await providers.connect("search", name, env, services.shared)

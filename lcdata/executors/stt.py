@@ -1,4 +1,4 @@
-"""Turns speech into text."""
+"""The `stt` node type: turns speech into text."""
 
 import binascii
 import os
@@ -51,7 +51,7 @@ class Stt(ProviderNode):
     def __init__(self, keys: SttKeys, source: Source) -> None:
         super().__init__(keys, source)
         self._language = keys.language
-        # Word timings cost a second pass, which a node that lists its outputs without them is spared.
+        # Word timings cost a second pass, so skip them if the node declares outputs without "words".
         self._words = not source.outputs or "words" in source.outputs
 
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
@@ -68,7 +68,7 @@ class Stt(ProviderNode):
         return output
 
     async def live(self, services: Services, env: Environment) -> Callable[[OnText], LiveTranscript] | None:
-        """A way to open an utterance in this conversation, if the provider can hear one as it comes."""
+        """Return a function that starts a live transcript, if in a conversation and supported."""
         provider, choice = await self._provider(services, env)
         if services.session is None or not isinstance(provider, LiveTranscriber) or provider.needs():
             return None
@@ -97,7 +97,7 @@ async def _read_audio(url: str, context: Context) -> bytes:
     if scheme.startswith(("http://", "https://")):
         audio = await _download(url, limit, context)
     elif scheme.startswith("data:"):
-        audio = await trio.to_thread.run_sync(_decode, url)
+        audio = await trio.to_thread.run_sync(_decode_data_url, url)
     elif context.trusted:
         audio = await trio.to_thread.run_sync(_read_file, url, limit)
     else:
@@ -128,7 +128,7 @@ async def _download(url: str, limit: int, context: Context) -> bytes:
             raise
 
 
-def _decode(url: str) -> bytes:
+def _decode_data_url(url: str) -> bytes:
     header, _, payload = url.partition(",")
     data = unquote_to_bytes(payload)
     if not header.lower().endswith(";base64"):

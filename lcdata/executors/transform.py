@@ -1,4 +1,4 @@
-"""Reshapes data with a template."""
+"""The `transform` node type: reshapes data with a template."""
 
 from typing import Annotated, Any, Literal
 

@@ -1,4 +1,4 @@
-"""Turns text into speech, sentence by sentence."""
+"""The `tts` node type: turns text into speech, sentence by sentence."""
 
 import base64
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from lcdata.errors import StepError
 from lcdata.executors.provider_node import ProviderNode, ProviderNodeKeys
 from lcdata.providers.protocols import LiveSpeaker, Speaker, SpeakRequest, StepSpeaker
 
-_RATE_OF_SILENCE = 24000
+_DEFAULT_SAMPLE_RATE = 24000
 
 
 class TtsKeys(ProviderNodeKeys, kw_only=True):
@@ -48,7 +48,7 @@ class Tts(ProviderNode):
         await super().warm(services, env)
 
     async def live(self, services: Services, env: Environment) -> tuple[Speaker, Choice]:
-        """The provider; or in a conversation its line, if it has one that stays open between turns."""
+        """Return the provider or, in a conversation, its connection that stays open between turns."""
         provider, choice = await self._provider(services, env)
         key = provider, choice
         if (session := services.session) is None or not isinstance(provider, LiveSpeaker) or provider.needs():
@@ -62,13 +62,13 @@ class Tts(ProviderNode):
         if not isinstance(speaker, StepSpeaker):
             return await self._speak(speaker, choice, context, input)
         # Its socket opens now, while the first sentence is still being written.
-        async with speaker.for_step(choice.model, choice.voice_id) as line:
-            return await self._speak(line, choice, context, input)
+        async with speaker.for_step(choice.model, choice.voice_id) as connection:
+            return await self._speak(connection, choice, context, input)
 
     async def _speak(
         self, speaker: Speaker, choice: Choice, context: Context, input: dict[str, Any]
     ) -> dict[str, Any]:
-        audio, rate, longest = bytearray(), _RATE_OF_SILENCE, context.settings.max_audio_duration
+        audio, rate, max_seconds = bytearray(), _DEFAULT_SAMPLE_RATE, context.settings.max_audio_duration
 
         async def synthesise(sentence: str, previous: str, on_audio: Callable[[bytes, int], None]) -> None:
             request = SpeakRequest(
@@ -84,8 +84,8 @@ class Tts(ProviderNode):
             nonlocal rate
             rate = sample_rate
             audio.extend(pcm)
-            if seconds_of(len(audio), rate) > longest:
-                raise StepError(f"the speech is longer than {longest:g}s (max_audio_duration)", "limit")
+            if seconds_of(len(audio), rate) > max_seconds:
+                raise StepError(f"the speech is longer than {max_seconds:g}s (max_audio_duration)", "limit")
             context.emit("audio", pcm, sample_rate=rate, text=sentence, text_end=end)
 
         await synthesis.speak(TextReader(input["text"]).read, synthesise, send, language=self._keys.language)

@@ -1,4 +1,4 @@
-"""Stores vectors, and finds the nearest."""
+"""The `vector` node type: stores vectors and finds the nearest."""
 
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -62,12 +62,14 @@ class Vector(NodeType):
             open_database, context.settings.store_path, "vectors", vectors.MIGRATIONS, vectors=True
         )
         database = await context.services.shared.get("vectors", opening)
-        output = await (database.read if self.pure else database.write)(partial(self._work, index, input))
+        output = await (database.read if self.pure else database.write)(
+            partial(self._run_operation, index, input)
+        )
         for result in output.get("results", ()):
             context.emit("row", result)
         return {"index": index, "ok": True} | output
 
-    def _work(self, index: str, input: dict[str, Any], db: Connection) -> dict[str, Any]:
+    def _run_operation(self, index: str, input: dict[str, Any], db: Connection) -> dict[str, Any]:
         keys = self._keys
         match keys.operation:
             case "create_index":

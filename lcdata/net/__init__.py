@@ -1,4 +1,4 @@
-"""Outbound HTTP. Only this package uses httpx, and it imports httpx on first use."""
+"""Outbound HTTP and WebSockets. `policy` has the rules for TLS, proxies and private addresses."""
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -17,7 +17,7 @@ __all__ = ["Guard", "Http", "HttpStatusError", "Resolver", "Response", "status_e
 
 
 class Http:
-    """A client that runs share. It keeps no cookies, and its only timeout is for connecting."""
+    """The HTTP client that all runs share. It keeps no cookies, and its only timeout is for connecting."""
 
     def __init__(self, resolve: Resolver | None = None) -> None:
         self._resolve = resolve or system_resolver
@@ -25,7 +25,7 @@ class Http:
         self._starting = trio.Lock()
 
     async def warm(self) -> "Client":
-        """Import httpx and load the trusted certificates, off the loop; else the first request does."""
+        """Import httpx and load the certificates in a thread. Otherwise the first request does so."""
         if self._client is None:
             async with self._starting:
                 self._client = self._client or await trio.to_thread.run_sync(

@@ -1,4 +1,4 @@
-"""Which addresses a request may reach when its host came from input."""
+"""The private-address guard: which addresses a request may reach when its host came from input."""
 
 import socket
 from collections.abc import Awaitable, Callable, Sequence
@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from lcdata.errors import StepError
 
-# Host and port in, IP addresses out; OSError if there are none.
+# Takes a host and a port, and returns IP addresses. Raises OSError if there are none.
 Resolver = Callable[[str, int], Awaitable[Sequence[str]]]
 
 _GLOBAL_UNICAST = ip_network("2000::/3")
@@ -29,7 +29,7 @@ async def system_resolver(host: str, port: int) -> list[str]:
 
 
 def parse_ip_literal(host: str) -> str | None:
-    """The address that `host` spells, in any form that a system resolver would take."""
+    """Return the IP address that `host` spells in any form that a resolver accepts, or None for a name."""
     with suppress(ValueError):
         return str(ip_address(host))
     with suppress(OSError, ValueError):
@@ -45,7 +45,7 @@ def is_public(address: str) -> bool:
 
 
 def check_addresses(host: str, port: int, addresses: Sequence[str], allow: Sequence[str]) -> None:
-    """Raise unless every address of `host` is public or allowed."""
+    """Raise StepError unless every address of `host` is public or listed in `allow`."""
     for address in addresses:
         if not is_public(address) and not any(_allows(entry, host, port, address) for entry in allow):
             # The address stays out of the message, which an untrusted caller reads.
@@ -65,7 +65,7 @@ def _allows(entry: str, host: str, port: int, address: str) -> bool:
 
 
 def _destination(address: str) -> IPv4Address | IPv6Address:
-    """The IPv4 address that an IPv6 address stands for, if it stands for one."""
+    """Parse `address`. An IPv6 address that embeds an IPv4 one (NAT64, mapped, 6to4) gives the latter."""
     ip = ip_address(address)
     if isinstance(ip, IPv4Address):
         return ip

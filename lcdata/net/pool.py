@@ -32,7 +32,7 @@ from lcdata.net.policy import CONNECT_TIMEOUT, KEEPALIVE_SECONDS, resolve_host, 
 from lcdata.net.response import Response
 
 MAX_IDLE = 32
-MAX_AGE = 600.0  # then the name is resolved again
+MAX_AGE_SECONDS = 600.0  # then the name is resolved again
 FALLBACK_TIMEOUT = 3.0  # while there is another address to try
 
 
@@ -46,7 +46,7 @@ class _Route(NamedTuple):
 class _Connection:
     def __init__(self, route: _Route, address: str, tls: ssl.SSLContext) -> None:
         self.route = route
-        self.expires = trio.current_time() + MAX_AGE
+        self.expires = trio.current_time() + MAX_AGE_SECONDS
         self.reusable = False
         self._address = address
         self._transport = httpx.AsyncHTTPTransport(
@@ -79,7 +79,7 @@ class _Connection:
             async for chunk in reply.aiter_raw():
                 yield chunk
         except httpx.TransportError as error:
-            raise _fault(self.route, error) from None
+            raise _network_error(self.route, error) from None
         self.reusable = True
 
     async def aclose(self) -> None:
@@ -100,7 +100,7 @@ class _Connection:
 
 class Pool:
     def __init__(self, resolve: Resolver) -> None:
-        """Blocks."""
+        """This blocks while the certificates load, so call it in a thread."""
         self._resolve = resolve
         self._idle: list[_Connection] = []
         self._closed = False
@@ -121,7 +121,7 @@ class Pool:
         try:
             connection, reply = await self._send(route, request)
         except (httpx.TransportError, OSError) as error:
-            raise _fault(route, error) from None
+            raise _network_error(route, error) from None
         bodiless = request.method == "HEAD" or reply.status_code in (204, 304)
         response = Response(
             reply.status_code, reply.headers, str(url), route.host, connection.body(reply), bodiless
@@ -159,18 +159,18 @@ def port_of(url: httpx.URL) -> int:
     return (443 if url.scheme == "https" else 80) if url.port is None else url.port
 
 
-def _fault(route: _Route, error: BaseException) -> StepError:
-    """Worded here, because httpx's messages are often empty and can quote what was sent."""
+def _network_error(route: _Route, error: BaseException) -> StepError:
+    """Build our own error, because httpx's messages are often empty and can quote what was sent."""
     where = f"{route.host} (port {route.port})"
     if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
-        reason = "no answer in time" if isinstance(error, httpx.ConnectTimeout) else _reason(error)
+        reason = "no answer in time" if isinstance(error, httpx.ConnectTimeout) else _connect_failure(error)
         message = f"cannot connect to {where}: {reason}; check the address and that the server is running"
     else:
         message = f"the connection to {where} broke off before a whole HTTP reply had come"
     return StepError(message, "network", transient=True)
 
 
-def _reason(error: BaseException | None) -> str:
+def _connect_failure(error: BaseException | None) -> str:
     while error:
         if isinstance(error, ssl.SSLError):
             return f"TLS failed ({getattr(error, 'verify_message', None) or error.reason})"

@@ -1,4 +1,4 @@
-"""A reply: its body, read under a limit, and the error that its status means."""
+"""An HTTP response whose body is read under a size limit, and the error for a failing status."""
 
 import math
 import time
@@ -10,7 +10,7 @@ import trio
 
 from lcdata.errors import StepError
 
-_BLOCK = 64 * 1024
+_BLOCK_BYTES = 64 * 1024
 
 
 class Response:
@@ -32,7 +32,7 @@ class Response:
         self._reader: AsyncGenerator[bytes, None] | None = None
 
     def chunks(self, limit: int) -> AsyncIterator[bytes]:
-        """The body as it arrives, decompressed; it can be read once. More than `limit` bytes is an error."""
+        """Iterate once over the decompressed body as it arrives. Raises StepError past `limit` bytes."""
         self._reader = self._reader or self._chunks(limit)
         return self._reader
 
@@ -40,7 +40,7 @@ class Response:
         return b"".join([chunk async for chunk in self.chunks(limit)])
 
     def lines(self, limit: int) -> "_Lines":
-        """The body's lines as they arrive, without their line breaks."""
+        """Iterate over the body's lines as they arrive, without their line breaks."""
         return _Lines(self.chunks(limit))
 
     async def aclose(self) -> None:
@@ -57,18 +57,18 @@ class Response:
     async def _chunks(self, limit: int) -> AsyncGenerator[bytes, None]:
         if self._bodiless:
             return
-        packed = self.headers.get("content-encoding", "").lower() in ("gzip", "x-gzip", "deflate")
+        compressed = self.headers.get("content-encoding", "").lower() in ("gzip", "x-gzip", "deflate")
         length = self.headers.get("content-length", "")
-        if not packed and length.isdecimal():
+        if not compressed and length.isdecimal():
             self._check_size(int(length), limit)
         inflater, size = _Inflater(self._host), 0
         async for raw in self._raw:
-            for chunk in inflater.feed(raw) if packed else (raw,):
+            for chunk in inflater.feed(raw) if compressed else (raw,):
                 size += len(chunk)
                 self._check_size(size, limit)
                 if chunk:
                     yield chunk
-                if packed:
+                if compressed:
                     await trio.lowlevel.checkpoint()
         inflater.finish()
 
@@ -84,26 +84,26 @@ class Response:
 class _Lines:
     # Not a generator, so that leaving the loop early leaves nothing to finalise.
     def __init__(self, chunks: AsyncIterator[bytes]) -> None:
-        self._chunks, self._rest = chunks, bytearray()
-        self._whole: Iterator[bytearray] = iter(())
+        self._chunks, self._partial = chunks, bytearray()
+        self._complete: Iterator[bytearray] = iter(())
 
     def __aiter__(self) -> "_Lines":
         return self
 
     async def __anext__(self) -> bytes:
-        while (line := next(self._whole, None)) is None:
-            chunk = await anext(self._chunks, b"\n" if self._rest else None)
+        while (line := next(self._complete, None)) is None:
+            chunk = await anext(self._chunks, b"\n" if self._partial else None)
             if chunk is None:
                 raise StopAsyncIteration
-            self._rest += chunk
+            self._partial += chunk
             if b"\n" in chunk:
-                *whole, self._rest = self._rest.split(b"\n")
-                self._whole = iter(whole)
+                *complete, self._partial = self._partial.split(b"\n")
+                self._complete = iter(complete)
         return bytes(line.removesuffix(b"\r"))
 
 
 class _Inflater:
-    """httpx inflates each read whole, and one read can hold 64 MB; this gives a block at a time."""
+    """Decompresses one block at a time. httpx inflates each read whole, which can produce 64 MB."""
 
     def __init__(self, host: str) -> None:
         self._host = host
@@ -111,10 +111,10 @@ class _Inflater:
 
     def feed(self, data: bytes) -> Iterator[bytes]:
         block = b""
-        while data or (self._stream and len(block) == _BLOCK):
+        while data or (self._stream and len(block) == _BLOCK_BYTES):
             self._stream = self._stream or zlib.decompressobj(zlib.MAX_WBITS | 32)  # gzip or zlib
             try:
-                block = self._stream.decompress(data, _BLOCK)
+                block = self._stream.decompress(data, _BLOCK_BYTES)
             except zlib.error:
                 raise self._damaged() from None
             data = self._stream.unconsumed_tail
@@ -136,21 +136,21 @@ class HttpStatusError(StepError):
     status: int
 
 
-def status_error(who: str, status: int, headers: Mapping[str, str], detail: str) -> HttpStatusError:
-    """The error for a provider's refusal. `detail` is shown to the user, so it must hold no secret."""
+def status_error(server_name: str, status: int, headers: Mapping[str, str], detail: str) -> HttpStatusError:
+    """Build the error for a failing status. `detail` is shown to the user, so it must hold no secret."""
     detail = " ".join(detail[:500].split())
     wait = next((value for name, value in headers.items() if name.lower() == "retry-after"), None)
     error = HttpStatusError(
-        f"{who} answered HTTP {status}" + (f": {detail}" if detail else ""),
+        f"{server_name} answered HTTP {status}" + (f": {detail}" if detail else ""),
         "provider",
         transient=status in (408, 409, 429) or status >= 500,
-        retry_after=_seconds(wait) if wait else None,
+        retry_after=_parse_retry_after(wait) if wait else None,
     )
     error.status = status
     return error
 
 
-def _seconds(retry_after: str) -> float | None:
+def _parse_retry_after(retry_after: str) -> float | None:
     from email.utils import mktime_tz, parsedate_tz  # slow to import, and seldom needed
 
     try:

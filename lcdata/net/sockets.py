@@ -1,4 +1,4 @@
-"""A WebSocket to a provider."""
+"""Opens a WebSocket to a provider."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -22,17 +22,26 @@ from lcdata.net.policy import tls_context
 from lcdata.net.response import status_error
 from lcdata.net.trace import trace_headers
 
-_CONNECT_SECONDS = 5
-_MAX_BYTES = 16_000_000
-_READ_BYTES = 2**16  # a message of audio then takes one read, and not four
-_BROKEN = (HandshakeError, ConnectionClosed, OSError, ValueError, trio.BrokenResourceError, trio.TooSlowError)
+_HANDSHAKE_TIMEOUT = 5
+_MAX_MESSAGE_BYTES = 16_000_000
+_READ_BYTES = 2**16  # so that an audio message takes one read instead of four
+_CONNECTION_ERRORS = (
+    HandshakeError,
+    ConnectionClosed,
+    OSError,
+    ValueError,
+    trio.BrokenResourceError,
+    trio.TooSlowError,
+)
 
 
 @asynccontextmanager
-async def open_socket(who: str, url: str, headers: Mapping[str, str]) -> AsyncIterator[WebSocketConnection]:
-    """`url` starts with http. A fault of the connection, also inside the block, is a `StepError`."""
+async def open_socket(
+    server_name: str, url: str, headers: Mapping[str, str]
+) -> AsyncIterator[WebSocketConnection]:
+    """Connect to an http(s) `url`. A connection failure, also inside the block, raises StepError."""
 
-    def hang_up() -> None:
+    def shut_down() -> None:
         with suppress(OSError):
             plain.socket.shutdown(SHUT_RDWR)
 
@@ -42,7 +51,7 @@ async def open_socket(who: str, url: str, headers: Mapping[str, str]) -> AsyncIt
         host, secure = address.raw_host.decode(), address.scheme == "https"
         tls = await trio.to_thread.run_sync(_tls, abandon_on_cancel=True) if secure else None
         async with AsyncExitStack() as stack, trio.open_nursery() as nursery:
-            with trio.fail_after(_CONNECT_SECONDS):
+            with trio.fail_after(_HANDSHAKE_TIMEOUT):
                 plain = await trio.open_tcp_stream(host, address.port or (443 if secure else 80))
                 stream: trio.SocketStream | trio.SSLStream[trio.SocketStream] = plain
                 stack.callback(plain.socket.close)
@@ -54,10 +63,10 @@ async def open_socket(who: str, url: str, headers: Mapping[str, str]) -> AsyncIt
                     address.netloc.decode(),
                     address.raw_path.decode(),
                     extra_headers=[(name.encode(), value.encode()) for name, value in headers.items()],
-                    max_message_size=_MAX_BYTES,
+                    max_message_size=_MAX_MESSAGE_BYTES,
                     receive_buffer_size=_READ_BYTES,
                 )
-            async with on_cancel(hang_up):
+            async with on_cancel(shut_down):
                 yield socket
             with trio.move_on_after(1):
                 await socket.aclose()
@@ -65,14 +74,16 @@ async def open_socket(who: str, url: str, headers: Mapping[str, str]) -> AsyncIt
     except BaseException as group:
         if not isinstance(group, Exception):  # a socket that breaks while it is cancelled is only cancelled
             if isinstance(group, BaseExceptionGroup):
-                raise group.split(_BROKEN)[1] or group from None
+                raise group.split(_CONNECTION_ERRORS)[1] or group from None
             raise
-        error = primary_error(group, expected=_BROKEN)
+        error = primary_error(group, expected=_CONNECTION_ERRORS)
         if isinstance(error, ConnectionRejected):
-            said = {name.decode("latin-1"): value.decode("latin-1") for name, value in error.headers}
-            raise status_error(who, error.status_code, said, "it refused the socket") from None
-        if isinstance(error, (*_BROKEN, httpx.InvalidURL)):
-            raise StepError(f"the socket to {who} broke", "network", transient=True) from None
+            reply_headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in error.headers}
+            raise status_error(
+                server_name, error.status_code, reply_headers, "it refused the socket"
+            ) from None
+        if isinstance(error, (*_CONNECTION_ERRORS, httpx.InvalidURL)):
+            raise StepError(f"the socket to {server_name} broke", "network", transient=True) from None
         raise error from None
 
 

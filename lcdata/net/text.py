@@ -52,12 +52,12 @@ async def read_text(
     """
     decoders, chunks, kind = await load_decoders(), response.chunks(limit), media_type(response)
     header = response.headers.get("content-type")
-    labelled = decoders.http_content_type_encoding(header)
+    header_encoding = decoders.http_content_type_encoding(header)
     # Only markup can name its encoding inside itself: JSON that quotes a <meta> tag is still UTF-8.
-    inspect = is_page or (bool(_MARKUP_TYPE.fullmatch(kind)) and labelled != "utf-8")
+    inspect = is_page or (bool(_MARKUP_TYPE.fullmatch(kind)) and header_encoding != "utf-8")
     head, ended = await _read_head(chunks, PAGE_HEAD_BYTES if inspect else 0)
-    marked, bom = decoders.read_bom(head)
-    encoding, head = marked or labelled, head.removeprefix(bom or b"")
+    bom_encoding, bom = decoders.read_bom(head)
+    encoding, head = bom_encoding or header_encoding, head.removeprefix(bom or b"")
     if _is_binary(kind, head, encoding):
         async for _ in chunks:  # a download that breaks off is still a fault
             pass
@@ -90,10 +90,10 @@ async def _read_head(chunks: AsyncIterator[bytes], size: int) -> tuple[bytes, bo
 
 
 def _is_binary(kind: str, head: bytes, encoding: str | None) -> bool:
-    says_text, start = _TEXT_TYPE.fullmatch(kind), head[:_SNIFFED_BYTES]
-    if start.startswith(_PDF) or (start and not says_text and _BINARY_TYPE.fullmatch(kind)):
+    declared_text, start = _TEXT_TYPE.fullmatch(kind), head[:_SNIFFED_BYTES]
+    if start.startswith(_PDF) or (start and not declared_text and _BINARY_TYPE.fullmatch(kind)):
         return True
     if (encoding or "").startswith("utf-16") or not _BINARY_BYTE.search(start):
         return False
     # Text may have a stray control character, but a file that was sent as text by mistake has more signs.
-    return not says_text or (b"\0" in start and "\ufffd" in start.decode(errors="replace")[:-1])
+    return not declared_text or (b"\0" in start and "\ufffd" in start.decode(errors="replace")[:-1])

@@ -1,8 +1,8 @@
-"""The trace that an outbound request belongs to."""
+"""Propagates the current trace to outbound requests."""
 
 from contextvars import ContextVar
 
-# The current step's, in W3C's form. It is set only while tracing is on.
+# The current step's W3C traceparent header. It is set only while tracing is on.
 TRACEPARENT: ContextVar[str] = ContextVar("traceparent", default="")
 
 

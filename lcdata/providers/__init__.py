@@ -1,4 +1,4 @@
-"""One module per vendor or local runtime, and the table that finds them."""
+"""The provider registry. Each vendor has a folder here, and `protocols` says what a provider implements."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from lcdata._core.resources import ResourceCache
 from lcdata.config.credentials import Choice, Environment
 from lcdata.errors import ConfigError, did_you_mean
 
-_OWN = {
+_BUILT_IN = {
     "llm": {
         "local": "local.llama:LlamaChat",
         "anthropic": "anthropic.chat:AnthropicChat",
@@ -43,13 +43,14 @@ _OWN = {
 # Node type -> provider -> its class. Modules are imported on first use, because some take seconds.
 PROVIDERS = {
     kind: PluginRegistry(
-        f"lcdata.providers.{kind}", {name: f"{__name__}.{target}" for name, target in own.items()}
+        f"lcdata.providers.{kind}", {name: f"{__name__}.{target}" for name, target in built_in.items()}
     )
-    for kind, own in _OWN.items()
+    for kind, built_in in _BUILT_IN.items()
 }
 
 
 def check_defaults(env_name: str, env: Environment) -> None:
+    """Raise ConfigError if the environment's defaults name an unknown provider."""
     for kind, known in PROVIDERS.items():
         if (provider := getattr(env.defaults, kind).provider) and provider not in known:
             raise ConfigError(
@@ -58,17 +59,21 @@ def check_defaults(env_name: str, env: Environment) -> None:
             )
 
 
-def choose(kind: str, own: Choice, env: Environment) -> Choice:
-    """A node's own choice, completed from the environment's defaults if they are for the same provider."""
-    usual: Choice = getattr(env.defaults, kind)
-    provider = own.provider or usual.provider or "local"
-    if provider != (usual.provider or "local"):
-        return own
-    return Choice(provider=provider, model=own.model or usual.model, voice_id=own.voice_id or usual.voice_id)
+def choose(kind: str, explicit: Choice, env: Environment) -> Choice:
+    """Complete a node's own choice from the environment's defaults, if those are for the same provider."""
+    default: Choice = getattr(env.defaults, kind)
+    provider = explicit.provider or default.provider or "local"
+    if provider != (default.provider or "local"):
+        return explicit
+    return Choice(
+        provider=provider,
+        model=explicit.model or default.model,
+        voice_id=explicit.voice_id or default.voice_id,
+    )
 
 
 async def connect(kind: str, provider: str, env: Environment, shared: ResourceCache) -> Any:
-    """The one instance of the provider for that environment."""
+    """Return the provider's single instance for `env`, creating it in a thread on first use."""
     if provider == "whisper" and not env.whisper_base_url:
         provider = "local"
 

@@ -1,4 +1,4 @@
-"""What the speech, embedding and search providers that are reached over HTTP have in common."""
+"""The base class of the speech, embedding and search providers that are reached over HTTP."""
 
 import json
 import re
@@ -19,18 +19,18 @@ from lcdata.providers.protocols import Provider
 Reply = TypeVar("Reply")
 
 PCM_RATE = 24000
-_MAX_REPLY = 64 * 2**20
-_MAX_REFUSAL = 2**16
-_MAX_SPEECH = 2**30  # the node's own limit, which is in seconds, comes first
+_MAX_REPLY_BYTES = 64 * 2**20
+_MAX_ERROR_BYTES = 2**16
+_MAX_SPEECH_BYTES = 2**30  # the node's own limit, which is in seconds, comes first
 _FILE_HEADERS = (b"RIFF", b"ID3", b"OggS", b"fLaC")
-_STARRED = re.compile(r"(?<![\w*-])[\w-]*+\*{3}[\w*-]*+")  # a key, quoted with only its middle hidden
+_PARTLY_MASKED_KEY = re.compile(r"(?<![\w*-])[\w-]*+\*{3}[\w*-]*+")  # such as sk-ab***yz
 
 
-class Hosted(Provider):
-    title: ClassVar[str]
-    required: ClassVar[str] = ""  # the field of the environment that it cannot work without
-    free_path: ClassVar[str]  # a GET of this costs nothing
-    connections: ClassVar[int] = 1  # how many `warm` opens
+class HostedProvider(Provider):
+    display_name: ClassVar[str]
+    required_field: ClassVar[str] = ""  # the environment's field that must be set
+    warm_path: ClassVar[str]  # a path whose GET is free of charge
+    warm_connections: ClassVar[int] = 1  # how many `warm` opens
 
     def base_url(self) -> str:
         raise NotImplementedError
@@ -39,32 +39,32 @@ class Hosted(Provider):
         return {}
 
     def needs(self, model: str = "", voice: str = "") -> list[Need]:
-        return self.env.lacks(self.required) if self.required else []
+        return self.env.lacks(self.required_field) if self.required_field else []
 
     async def warm(self, model: str = "", voice: str = "") -> None:
         try:
             async with trio.open_nursery() as nursery:
-                for _ in range(self.connections):
-                    nursery.start_soon(self._open)
+                for _ in range(self.warm_connections):
+                    nursery.start_soon(self._open_connection)
         except* StepError as group:
             raise primary_error(group) from None
 
-    async def _open(self) -> None:
+    async def _open_connection(self) -> None:
         try:
-            async with self.request("GET", self.free_path) as response:
-                await response.read(_MAX_REPLY)
-        except HttpStatusError as refusal:
-            # Any answer leaves the connection open. A restricted key may do the real work and not this.
-            if refusal.status == 401 and "permission" not in str(refusal):
+            async with self.request("GET", self.warm_path) as response:
+                await response.read(_MAX_REPLY_BYTES)
+        except HttpStatusError as error:
+            # Any reply opens the connection. A restricted key may be denied only this path.
+            if error.status == 401 and "permission" not in str(error):
                 raise
 
     @asynccontextmanager
     async def request(
         self, method: str, path: str, headers: Mapping[str, str] | None = None, **parts: Any
     ) -> AsyncIterator[Response]:
-        """A reply with status 200. `parts` are those of `Http.stream`, or `json`."""
+        """Send a request. `parts` are `Http.stream`'s options, or `json`. Raises unless the status is 200."""
         for need in self.needs():
-            raise StepError(f"{self.title}: {need.message}", "missing_credentials")
+            raise StepError(f"{self.display_name}: {need.message}", "missing_credentials")
         headers = {**self.headers(), **(headers or {})}
         if "json" in parts:
             headers["content-type"] = "application/json"
@@ -74,49 +74,52 @@ class Hosted(Provider):
             if response.status != 200:
                 body = b""
                 with suppress(StepError):  # the status is enough
-                    body = await response.read(_MAX_REFUSAL)
-                raise self.explain(response, body.decode(errors="replace"))
+                    body = await response.read(_MAX_ERROR_BYTES)
+                raise self.error_for(response, body.decode(errors="replace"))
             yield response
 
-    async def ask(self, shape: type[Reply], method: str, path: str, **parts: Any) -> Reply:
+    async def request_json(self, reply_type: type[Reply], method: str, path: str, **parts: Any) -> Reply:
         async with self.request(method, path, **parts) as response:
-            body = await response.read(_MAX_REPLY)
+            body = await response.read(_MAX_REPLY_BYTES)
         try:
-            return msgspec.json.decode(body, type=shape, strict=False)
+            return msgspec.json.decode(body, type=reply_type, strict=False)
         except (ValueError, RecursionError) as error:
-            raise self.unexpected(str(error)) from None
+            raise self.unexpected_reply(str(error)) from None
 
     async def stream_pcm(self, path: str, on_audio: Callable[[bytes, int], None], **parts: Any) -> None:
-        # A compressor would hold audio back.
+        # Compression would delay the audio.
         async with self.request("POST", path, {"accept-encoding": "identity"}, **parts) as response:
             if re.match("text/|application/json", response.headers.get("content-type", "")):
-                raise self.unexpected("text, not audio")
-            half, started = b"", False
-            async for chunk in response.chunks(_MAX_SPEECH):
-                pcm = half + chunk
+                raise self.unexpected_reply("text, not audio")
+            remainder, started = b"", False
+            async for chunk in response.chunks(_MAX_SPEECH_BYTES):
+                pcm = remainder + chunk
                 if not started and pcm.startswith(_FILE_HEADERS):
-                    raise self.unexpected("an audio file, not raw PCM")
-                whole, half = whole_samples(pcm)
+                    raise self.unexpected_reply("an audio file, not raw PCM")
+                whole, remainder = whole_samples(pcm)
                 if whole:
                     started = True
                     on_audio(whole, PCM_RATE)
 
-    def unexpected(self, what: str) -> StepError:
+    def unexpected_reply(self, what: str) -> StepError:
         return StepError(
-            f"{self.title} sent an unexpected reply ({self.shown(what):.200}); check its address", "provider"
+            f"{self.display_name} sent an unexpected reply ({self.masked(what):.200}); check its address",
+            "provider",
         )
 
-    def shown(self, text: str) -> str:
-        """The provider's words, without our keys. This comes before any cut, which could leave half a key."""
-        return _STARRED.sub(MASK, Mask(self.env.secrets()).text(text))
+    def masked(self, text: str) -> str:
+        """Mask our keys in a provider's text. Do this before truncating, which could leave half a key."""
+        return _PARTLY_MASKED_KEY.sub(MASK, Mask(self.env.secrets()).text(text))
 
-    def explain(self, response: Response, body: str) -> HttpStatusError:
-        """The error for a refusal; a provider adds what only it knows."""
-        return status_error(self.title, response.status, response.headers, self.shown(_message(body)))
+    def error_for(self, response: Response, body: str) -> HttpStatusError:
+        """Build the error for a failing status. A subclass adds what is specific to its vendor."""
+        return status_error(
+            self.display_name, response.status, response.headers, self.masked(_error_message(body))
+        )
 
 
-def _message(body: str) -> str:
-    """The words of an error's body; each vendor nests them differently."""
+def _error_message(body: str) -> str:
+    """Extract the message from an error's body, which each vendor nests differently."""
     try:
         value = msgspec.json.decode(body)
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""A socket of JSON messages with a task of its own, so that it outlasts the sentence that it speaks."""
+"""A WebSocket for JSON messages that runs in its own task, so that it can outlive one sentence."""
 
 import math
 from typing import Any
@@ -8,27 +8,27 @@ import trio
 
 from lcdata.errors import StepError
 from lcdata.net.sockets import open_socket
-from lcdata.providers.hosted import Hosted
+from lcdata.providers.hosted import HostedProvider
 
 
 class PersistentSocket:
     def __init__(
-        self, provider: Hosted, path: str, nursery: trio.Nursery, after: trio.Event | None = None
+        self, provider: HostedProvider, path: str, nursery: trio.Nursery, after: trio.Event | None = None
     ) -> None:
-        """`after` is the end of the socket that this one replaces, since stopping that work comes first."""
+        """Connect in the background, once `after` (the end of the socket that this replaces) is set."""
         self.provider = provider
         self.opened, self.ended = False, trio.Event()
         self.fault: StepError | None = None
         self.scope = trio.CancelScope()
-        self._send, self._unsent = trio.open_memory_channel[dict[str, Any]](math.inf)
+        self._send, self._outgoing = trio.open_memory_channel[dict[str, Any]](math.inf)
         nursery.start_soon(self._run, provider.base_url().rstrip("/") + path, after)
 
     def send(self, message: dict[str, Any]) -> None:
-        """It leaves in order, once the socket is open."""
+        """Queue a message. Messages are sent in order once the socket is open."""
         self._send.send_nowait(message)
 
     def on_message(self, message: str | bytes) -> None:
-        """A `StepError` from here ends the socket."""
+        """Handle a received message. Raising StepError closes the socket."""
         raise NotImplementedError
 
     def on_end(self) -> None:
@@ -36,7 +36,7 @@ class PersistentSocket:
 
     async def _run(self, url: str, after: trio.Event | None) -> None:
         async def write() -> None:
-            async for message in self._unsent:
+            async for message in self._outgoing:
                 await socket.send_message(msgspec.json.encode(message).decode())
 
         try:
@@ -44,7 +44,7 @@ class PersistentSocket:
                 if after is not None:
                     await after.wait()
                 async with (
-                    open_socket(self.provider.title, url, self.provider.headers()) as socket,
+                    open_socket(self.provider.display_name, url, self.provider.headers()) as socket,
                     trio.open_nursery() as nursery,
                 ):
                     self.opened = True

@@ -18,13 +18,16 @@ from lcdata.errors import Need
 
 
 class Provider:
-    """One instance serves all runs of an environment. It is made in a thread, and may have an `aclose`."""
+    """A provider's base class. One instance, made in a thread, serves all runs of an environment.
+
+    It may define an async `aclose`, which is called at shutdown.
+    """
 
     def __init__(self, env: Environment, shared: ResourceCache) -> None:
         self.env, self.shared = env, shared
 
     def needs(self, model: str = "", voice: str = "") -> list[Need]:
-        """What is missing, as far as can be told without the network."""
+        """List what is missing, such as a key or a package, without using the network."""
         return []
 
     async def warm(self, model: str = "", voice: str = "") -> None:
@@ -53,7 +56,7 @@ class ToolResult(Struct, frozen=True):
 class Message(Struct, frozen=True):
     role: Literal["user", "assistant"]
     content: str
-    results: tuple[ToolResult, ...] = ()  # an assistant's calls, so none can be sent without its result
+    results: tuple[ToolResult, ...] = ()  # an assistant's tool calls, each with its result
     verbatim: Any = None  # from the `ChatReply`
 
 
@@ -108,13 +111,13 @@ class Transcriber(Protocol):
 
 
 class LiveTranscript(Protocol):
-    """One utterance, which a provider hears while it is being spoken."""
+    """One utterance that a provider transcribes while it is being spoken."""
 
     def feed(self, pcm: bytes) -> None:
-        """More of it, at 16 kHz."""
+        """Send more of the utterance, as 16-bit PCM at 16 kHz."""
 
     def settle(self) -> Callable[[], Awaitable[Transcript | None]]:
-        """Ask for the transcript so far. The function gives it, or None if the provider has failed."""
+        """Request the transcript so far. The function returned waits for it, and gives None on failure."""
 
     def close(self) -> None: ...
 
@@ -166,6 +169,8 @@ class Embedder(Protocol):
 
 
 class Found(Struct, frozen=True):
+    """One search result."""
+
     title: str
     url: str
     description: str

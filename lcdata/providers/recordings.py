@@ -1,4 +1,4 @@
-"""What can be told about an audio file without decoding it, before it is sent to be transcribed."""
+"""Identifies and checks an audio file, without decoding it, before it is sent for transcription."""
 
 import io
 import re
@@ -29,14 +29,16 @@ class Recording(NamedTuple):
     seconds: float | None  # known only for a WAV
 
 
-def examine(request: TranscribeRequest, title: str, max_mib: int | None = None) -> Recording:
-    """Raises `StepError` for audio that is not worth sending."""
+def inspect_recording(
+    request: TranscribeRequest, provider_name: str, max_mib: int | None = None
+) -> Recording:
+    """Detect the audio's format and duration. Raises StepError if it is empty, too large or too long."""
     audio = request.audio
     if not audio:
         raise StepError("the audio is empty; send a whole WAV, MP3, OGG, FLAC, M4A or WebM file", "input")
     if max_mib and len(audio) > max_mib * 2**20:
         raise StepError(
-            f"the audio is larger than the {max_mib} MiB that {title} takes; compress or split it",
+            f"the audio is larger than the {max_mib} MiB that {provider_name} takes; compress or split it",
             "limit",
         )
     suffix, content_type = next(rest for start, *rest in _FORMATS if re.match(start, audio, re.DOTALL))

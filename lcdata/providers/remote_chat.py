@@ -1,7 +1,7 @@
-"""What the remote chat providers share: one request, whose reply is read line by line.
+"""The base class of the remote chat providers: one request, whose reply is read line by line.
 
-- An answer counts only if the provider said that it had ended. Anything else is a `StepError`.
-- What a provider says in an error is masked before it is shortened, since half a key would pass a mask.
+- An answer counts only if the provider marked its end. Anything else raises StepError.
+- A provider's error text is masked before it is truncated, because the mask would miss half a key.
 """
 
 import re
@@ -21,8 +21,8 @@ from lcdata.net import Response, status_error
 from lcdata.providers.protocols import ChatReply, ChatRequest, Provider, Tool, ToolCall
 
 MAX_STREAM_BYTES = 256 * 1024 * 1024
-# The body's last bytes follow the answer's end at once, and reading them saves the connection.
-_LINGER = 0.25
+# The body ends right after the answer, and reading it to the end keeps the connection reusable.
+_DRAIN_SECONDS = 0.25
 _NODE_KEYS = {
     "temperature": "temperature",
     "max_tokens": "max_tokens",
@@ -40,17 +40,17 @@ class StreamError(Exception):
         self.error, self.transient = error, transient
 
 
-class Reader:
+class ReplyReader:
     """Turns the lines of one reply into text and a `ChatReply`."""
 
     def __init__(self, on_text: Callable[[str], None]) -> None:
         self.on_text = on_text
         self.input_tokens = self.output_tokens = 0
-        self.ending = ""  # why the model stopped; empty until it has
+        self.finish_reason = ""  # why the model stopped; empty until it has
         self.refusal = ""
 
     def read(self, line: bytes) -> bool:
-        """Whether that line was the last."""
+        """Process one line of the reply, and return whether it was the last."""
         raise NotImplementedError
 
     def calls(self) -> tuple[ToolCall, ...]:
@@ -61,9 +61,9 @@ class Reader:
 
 
 class RemoteChat(Provider):
-    who: ClassVar[str]
+    display_name: ClassVar[str]
     default_model: ClassVar[str]
-    reader: ClassVar[type[Reader]]
+    reader: ClassVar[type[ReplyReader]]
     key_advice: ClassVar[str]
     model_advice: ClassVar[str] = 'check "model" and the base URL'
 
@@ -71,53 +71,55 @@ class RemoteChat(Provider):
         raise NotImplementedError
 
     def post(self, body: bytes) -> AbstractAsyncContextManager[Response]:
-        """The reply, if its status is a success. Leaving early closes the socket."""
+        """Send `body`. Raises StepError on a failing status. Leaving the block early closes the socket."""
         raise NotImplementedError
 
     async def chat(self, request: ChatRequest, on_text: Callable[[str], None]) -> ChatReply:
         reader = self.reader(on_text)
         try:
             async with self.post(msgspec.json.encode(self.body(request))) as response:
-                await _follow(response, reader)
+                await _read_reply(response, reader)
         except StreamError as fault:
-            message = f"{self.who} failed while it answered: {self._detail(fault.error)}"
+            message = f"{self.display_name} failed while it answered: {self._detail(fault.error)}"
             raise StepError(message, "provider", transient=fault.transient) from None
         except msgspec.DecodeError as fault:
-            message = f"the reply is not in {self.who}'s format ({self._detail(str(fault))})"
+            message = f"the reply is not in {self.display_name}'s format ({self._detail(str(fault))})"
             raise StepError(f"{message}; check the server's address", "provider") from None
-        if not reader.ending:
-            raise StepError(f"{self.who}'s reply ended before the answer did", "network", transient=True)
-        if reader.refusal or reader.ending in ("refusal", "content_filter"):
-            reason = self._detail(reader.refusal or reader.ending)
-            raise StepError(f"the model declined to answer ({self.who} said: {reason})", "refused")
+        if not reader.finish_reason:
+            raise StepError(
+                f"{self.display_name}'s reply ended before the answer did", "network", transient=True
+            )
+        if reader.refusal or reader.finish_reason in ("refusal", "content_filter"):
+            reason = self._detail(reader.refusal or reader.finish_reason)
+            raise StepError(f"the model declined to answer ({self.display_name} said: {reason})", "refused")
         return ChatReply(
             input_tokens=reader.input_tokens,
             output_tokens=reader.output_tokens,
-            cut_off=reader.ending in ("length", "max_tokens", "model_context_window_exceeded"),
+            cut_off=reader.finish_reason in ("length", "max_tokens", "model_context_window_exceeded"),
             calls=reader.calls(),
             verbatim=reader.verbatim(),
         )
 
-    def rejection(self, status: int, headers: Mapping[str, str], body: bytes) -> StepError:
+    def error_for(self, status: int, headers: Mapping[str, str], body: bytes) -> StepError:
         try:
-            said = msgspec.json.decode(body)
+            payload = msgspec.json.decode(body)
         except (ValueError, RecursionError):
-            said = body.decode(errors="replace")
-        detail = self._detail(said)
-        error = status_error(self.who, status, headers, detail)
+            payload = body.decode(errors="replace")
+        detail = self._detail(payload)
+        error = status_error(self.display_name, status, headers, detail)
         advice = {401: self.key_advice, 404: self.model_advice}.get(status)
         if status in (400, 422) and (named := re.search("|".join(_NODE_KEYS), detail)):
             advice = f'change or remove the node\'s "{_NODE_KEYS[named[0]]}", or use another model'
         if advice:
             error.args = (f"{str(error).rstrip('.')}; {advice}",)
-        # OpenAI reports an empty account as a rate limit, but waiting does not fill it.
+        # OpenAI reports an empty account as a rate limit, but a retry cannot succeed.
         error.transient &= b"insufficient_quota" not in body
         return error
 
-    def _detail(self, said: Any) -> str:
-        while isinstance(said, dict) and (inner := said.get("error") or said.get("message")):
-            said = inner
-        text = said if isinstance(said, str) else msgspec.json.encode(said).decode()
+    def _detail(self, payload: Any) -> str:
+        while isinstance(payload, dict) and (inner := payload.get("error") or payload.get("message")):
+            payload = inner
+        text = payload if isinstance(payload, str) else msgspec.json.encode(payload).decode()
         return " ".join(self._mask.text(text)[:500].split())
 
     @cached_property
@@ -125,18 +127,18 @@ class RemoteChat(Provider):
         return Mask(self.env.secrets())
 
 
-async def _follow(response: Response, reader: Reader) -> None:
+async def _read_reply(response: Response, reader: ReplyReader) -> None:
     lines = response.lines(MAX_STREAM_BYTES)
     async for line in lines:
         if line and reader.read(line):
             break
-    with trio.move_on_after(_LINGER), suppress(StepError):  # a fault now loses only the connection
+    with trio.move_on_after(_DRAIN_SECONDS), suppress(StepError):  # a fault now loses only the connection
         async for _ in lines:
             pass
 
 
 def tool_call(id: str | None, name: str, arguments: Any) -> ToolCall:
-    """`arguments` is an object, its JSON text, or nothing."""
+    """Build a ToolCall from `arguments` given as an object, as JSON text or as None."""
     id, fault = id or f"call_{secrets.token_hex(8)}", "the arguments must be a JSON object"
     if isinstance(arguments, str):
         try:
@@ -153,6 +155,6 @@ def as_function(tool: Tool) -> dict[str, Any]:
 
 
 def system_with_schema(request: ChatRequest) -> str:
-    """The system prompt, for when the provider cannot be given the schema, or does not show it."""
+    """Append the schema to the system prompt, for a provider that does not show it to the model."""
     schema = msgspec.json.encode(request.schema).decode()
     return f"{request.system}\n\nGive your final answer as only JSON that fits this schema: {schema}".lstrip()

@@ -1,4 +1,4 @@
-"""Which JSON Schemas the vendors can enforce. They take only objects whose fields are all named."""
+"""Decides which JSON Schemas the vendors can enforce. They accept only objects with named fields."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,43 +12,43 @@ _STRICT_KEYWORDS = {
 }
 
 
-def can_close(schema: dict[str, Any]) -> bool:
-    """Whether every value has a known shape, so that forbidding other fields loses nothing."""
+def has_fixed_shape(schema: dict[str, Any]) -> bool:
+    """Return whether every value has a known shape, so that forbidding other fields loses nothing."""
     return all(
         isinstance(part, dict)
         and part.keys() & {"type", "enum", "const", "$ref", "anyOf", "oneOf"}
         and not part.keys() & {"definitions", "patternProperties", "prefixItems", "allOf"}
         and not part.get("additionalProperties")
-        and (part.get("properties") or not _is(part, "object"))
-        and (part.get("items") or not _is(part, "array"))
-        for part in _parts(schema)
+        and (part.get("properties") or not _has_type(part, "object"))
+        and (part.get("items") or not _has_type(part, "array"))
+        for part in _subschemas(schema)
     )
 
 
-def strict(schema: dict[str, Any]) -> dict[str, Any] | None:
-    """The schema for OpenAI's strict mode, unless that would change its meaning."""
-    if not can_close(schema):
+def to_strict_schema(schema: dict[str, Any]) -> dict[str, Any] | None:
+    """Convert the schema for OpenAI's strict mode. Return None if that would change its meaning."""
+    if not has_fixed_shape(schema):
         return None
     closed: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(schema))
-    for part in _parts(closed):
+    for part in _subschemas(closed):
         if part.keys() - _STRICT_KEYWORDS or set(part.get("required", ())) != set(part.get("properties", ())):
             return None
         if not part.keys() & {"type", "anyOf", "$ref"} or ("$ref" in part and len(part) > 1):
             return None
-        if _is(part, "object"):
+        if _has_type(part, "object"):
             part["additionalProperties"] = False
     return None if "anyOf" in closed else closed
 
 
-def _is(part: dict[str, Any], kind: str) -> bool:
+def _has_type(part: dict[str, Any], kind: str) -> bool:
     named = part.get("type")
     return kind in named if isinstance(named, list) else kind == named
 
 
-def _parts(schema: Any) -> Iterator[Any]:
+def _subschemas(schema: Any) -> Iterator[Any]:
     yield schema
     if isinstance(schema, dict):
         named = [*schema.get("properties", {}).values(), *schema.get("$defs", {}).values()]
         items = [schema["items"]] if "items" in schema else []
         for part in (*named, *items, *schema.get("anyOf", ()), *schema.get("oneOf", ())):
-            yield from _parts(part)
+            yield from _subschemas(part)

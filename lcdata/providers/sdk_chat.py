@@ -33,7 +33,7 @@ class SdkChat(RemoteChat):
     def __init__(self, env: Environment, shared: ResourceCache) -> None:
         super().__init__(env, shared)
         key = getattr(env, self.key_field)
-        self._url = _checked(getattr(env, self.url_field) or self.vendor_url)
+        self._url = _parse_base_url(getattr(env, self.url_field) or self.vendor_url)
         self.is_vendor = self._url.host == httpx2.URL(self.vendor_url).host
         if not (key.isascii() and key.isprintable()):
             raise StepError(f"the key holds a character that no key has; {self.key_advice}", "config")
@@ -54,7 +54,7 @@ class SdkChat(RemoteChat):
         return self.env.lacks(self.key_field) if self.is_vendor else []
 
     async def warm(self, model: str = "", voice: str = "") -> None:
-        with self._faults():
+        with self._translated_errors():
             try:
                 await self._client.get(self.models_path, cast_to=httpx2.Response, options=self._options)
             except self.sdk.APIStatusError as error:
@@ -68,21 +68,21 @@ class SdkChat(RemoteChat):
 
     @asynccontextmanager
     async def post(self, body: bytes) -> AsyncIterator[Response]:
-        with self._faults():
+        with self._translated_errors():
             reply = await self._client.post(
                 self.chat_path, cast_to=httpx2.Response, content=body, options=self._options, stream=True
             )
         raw, socket = self._body(reply), reply.extensions["network_stream"].get_extra_info("socket")
 
-        def hang_up() -> None:
-            """The client closes it too, but only after every other cancelled task has had some turns."""
+        def shut_down() -> None:
+            """Close the socket at once. The SDK would do so only after other cancelled tasks have run."""
             if not reply.is_closed:  # else the connection is back in the pool
                 with suppress(OSError):
                     socket.shutdown(SHUT_RDWR)
 
         response = Response(reply.status_code, reply.headers, "", self._url.host, raw)
         try:
-            async with on_cancel(hang_up):
+            async with on_cancel(shut_down):
                 yield response
         finally:
             await response.aclose()
@@ -95,11 +95,11 @@ class SdkChat(RemoteChat):
                 async for chunk in chunks:
                     yield chunk
         except (httpx2.TransportError, self.sdk.APIConnectionError):
-            raise self._lost("broke off before the answer had ended") from None
+            raise self._network_error("broke off before the answer had ended") from None
 
     @contextmanager
-    def _faults(self) -> Iterator[None]:
-        """The SDKs' own messages can quote what was sent, so none is passed on."""
+    def _translated_errors(self) -> Iterator[None]:
+        """Translate the SDK's errors to StepError. Its own messages can quote what was sent."""
         if self.is_vendor:
             self.env.require(self.key_field)
         try:
@@ -110,20 +110,20 @@ class SdkChat(RemoteChat):
                 body = reply.content
             except httpx2.ResponseNotRead:
                 body = b""
-            raise self.rejection(reply.status_code, reply.headers, body) from None
+            raise self.error_for(reply.status_code, reply.headers, body) from None
         except (httpx2.TransportError, self.sdk.APIConnectionError) as error:
             cause = error.__cause__
             if not isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
-                raise self._lost("broke off before a reply had come") from None
+                raise self._network_error("broke off before a reply had come") from None
             advice = "its certificate" if "CERTIFICATE" in str(cause) else "the address and the network"
-            raise self._lost(f"could not be opened; check {advice}") from None
+            raise self._network_error(f"could not be opened; check {advice}") from None
 
-    def _lost(self, how: str) -> StepError:
+    def _network_error(self, how: str) -> StepError:
         where = self._url.netloc.decode()
-        return StepError(f"the connection to {self.who} at {where} {how}", "network", transient=True)
+        return StepError(f"the connection to {self.display_name} at {where} {how}", "network", transient=True)
 
 
-def _checked(address: str) -> httpx2.URL:
+def _parse_base_url(address: str) -> httpx2.URL:
     try:
         url = httpx2.URL(address)
         if url.scheme in ("http", "https") and url.host and 0 < (url.port or 80) < 65536:

@@ -78,7 +78,7 @@ async def test_long_lines_much_stderr_and_stray_bytes(tmp_path):
 
 @pytest.mark.parametrize("script", ["yes", "yes >&2", "cat /dev/zero"])
 async def test_endless_output_meets_its_limit(tmp_path, script, monkeypatch):
-    monkeypatch.setattr(command, "SINGLE_LINES", 100)
+    monkeypatch.setattr(command, "MAX_LINE_CHUNKS", 100)
     record, _ = await run(tmp_path, shell(script), max_output_mb=2)
     assert record.error_code == "limit" and "max_output_mb" in record.error
 

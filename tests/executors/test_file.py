@@ -10,7 +10,7 @@ NODES = {
 }
 
 
-async def test_a_file_through_its_life(tmp_path):
+async def test_each_operation_on_one_file(tmp_path):
     async with opened(tmp_path, NODES) as project:
 
         async def do(operation, **input):

@@ -170,14 +170,14 @@ async def test_another_structured_field_can_be_read_while_it_is_written(tmp_path
     assert "".join(line.data for line in lines) == record.output["ask"]["answer"]
 
 
-async def test_a_misfit_is_sent_back_once_and_never_streamed(run_node, asked):
+async def test_an_invalid_answer_is_sent_back_once_and_never_streamed(run_node, asked):
     record, events = await run_node(structured(city=IMPOSSIBLE), FRANCE)
     assert (record.error_code, streamed(events)) == ("structured_output", [])
     assert [len(request.messages) for request in asked] == [1, 3]
     assert "$.city" in asked[1].messages[-1].content
 
 
-async def test_nothing_is_repaired_once_text_has_left(run_node, asked):
+async def test_nothing_is_repaired_once_text_has_streamed(run_node, asked):
     record, events = await run_node(structured(response=IMPOSSIBLE), FRANCE)
     assert streamed(events)
     assert (record.error_code, len(asked)) == ("structured_output", 1)

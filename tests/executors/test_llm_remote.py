@@ -38,7 +38,7 @@ async def test_a_transient_fault_is_retried_after_the_time_that_was_asked_for(mo
     assert streamed(events) == [record.output["response"]] == ["Hello"]
 
 
-async def test_nothing_is_repeated_after_text_has_left(model, run_node):
+async def test_nothing_is_repeated_after_text_has_streamed(model, run_node):
     model.replies = [["Hello", DROP]]
     record, events = await run_node(RETRYING, HI)
     assert (record.status, streamed(events), len(model.asked)) == ("failed", ["Hello"], 1)

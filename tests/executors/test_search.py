@@ -138,7 +138,7 @@ async def test_a_malformed_reply_from_wikipedia_is_not_taken_for_no_results(tmp_
 @pytest.mark.parametrize(
     ("code", "requests"), [("cirrussearch-too-busy-error", 2), ("ratelimited", 2), ("readapidenied", 1)]
 )
-async def test_an_error_inside_wikipedias_reply_is_retried_if_it_will_pass(tmp_path, code, requests):
+async def test_an_error_inside_wikipedias_reply_is_retried_if_it_is_transient(tmp_path, code, requests):
     double = Wikipedia(replies=[{"error": {"code": code, "info": "Not now."}}] * 2)
     record = await look_up(tmp_path, double, retry_count=1, retry_delay="1ms")
     assert (record.error_code, len(double.server.requests)) == ("provider", requests)

@@ -80,7 +80,7 @@ def test_json_parses_in_a_fence_and_with_a_fence_in_it(wrap, response):
         ('{"response": "a", "response": "b"}', '"response" appears twice'),
     ],
 )
-def test_a_misfit_is_explained(text, complaint):
+def test_an_invalid_answer_is_explained(text, complaint):
     with pytest.raises(ValueError, match=complaint):
         REPLY.parse(text)
 

@@ -137,7 +137,7 @@ async def test_silence_gives_no_words(run_node):
     assert chunks(events, "transcript") == []
 
 
-async def test_an_untrusted_run_hears_the_projects_own_speech_while_it_exists(tmp_path):
+async def test_an_untrusted_run_transcribes_the_projects_own_speech_while_it_exists(tmp_path):
     async with lcdata.open(write_project(tmp_path, NODES)) as project:
         clip = {"audio_url": (await project.run("say", {"text": "Good morning."})).output["audio_url"]}
         record, _ = await finish(project.start("hear", clip))

@@ -118,10 +118,10 @@ async def test_300_streams_with_half_cancelled_leak_nothing(net, http):
     async def kept():
         bodies.append(await fetch(http, server.url))
 
-    async def cancelled(turns):
+    async def cancelled(checkpoints):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(fetch, http, server.url + "/cancelled")
-            for _ in range(turns):
+            for _ in range(checkpoints):
                 await trio.lowlevel.checkpoint()
             nursery.cancel_scope.cancel()
 

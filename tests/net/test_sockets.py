@@ -37,7 +37,7 @@ async def test_a_secure_socket_verifies_the_name(net, nursery, tmp_path, monkeyp
             pass
 
 
-async def test_a_cancel_is_reacted_to_before_any_task_has_a_turn_and_an_end_is_not():
+async def test_a_cancel_is_reacted_to_before_any_task_runs_and_an_end_is_not():
     reactions = []
     async with on_cancel(lambda: reactions.append("ended")):
         await trio.testing.wait_all_tasks_blocked()

@@ -96,7 +96,7 @@ async def test_a_cancel_closes_the_socket(tmp_path):
         ('{"type": "response.output_audio.delta", "delta": "%"}', "unexpected reply", 1),
     ],
 )
-async def test_a_fault_names_its_cause_and_only_a_passing_one_is_retried(tmp_path, scripted, words, tries):
+async def test_a_fault_names_its_cause_and_only_a_transient_one_is_retried(tmp_path, scripted, words, tries):
     async with Realtime(script=[scripted] * 2).serving() as double:
         node = NODE | {"retry_count": 1, "retry_delay": "1ms"}
         record, _ = await run(tmp_path, double.credentials, node, {"text": "Hello."})
@@ -114,7 +114,7 @@ async def test_a_refused_setting_fails_before_any_audio(tmp_path, keys, words):
     assert not chunks(events, "audio")
 
 
-async def test_a_wrong_key_is_said_and_not_shown(tmp_path):
+async def test_a_wrong_key_is_reported_and_not_shown(tmp_path):
     async with Realtime().serving() as double:
         credentials = double.credentials | {"openaiKey": "sk-the-wrong-one"}
         for _ in range(20):  # the close comes right behind the error
@@ -123,7 +123,7 @@ async def test_a_wrong_key_is_said_and_not_shown(tmp_path):
             assert "wrong-one" not in record.error
 
 
-async def test_a_refused_socket_gives_the_status_and_is_retried_if_that_may_pass(tmp_path):
+async def test_a_refused_socket_gives_the_status_and_is_retried_if_that_is_transient(tmp_path):
     statuses = [429, 404]
     async with serve(lambda request, reply: reply.send({}, statuses.pop(0))) as server:
         node = NODE | {"retry_count": 3, "retry_delay": "1ms"}

@@ -59,7 +59,7 @@ async def test_chunks_hold_whole_samples(tmp_path, provider, chunk_bytes):
 
 
 @both
-async def test_audio_leaves_as_it_arrives_and_a_cancel_closes_the_stream(tmp_path, provider):
+async def test_audio_is_emitted_as_it_arrives_and_a_cancel_closes_the_stream(tmp_path, provider):
     async with (
         DOUBLES[provider](pace=0).serving() as double,
         project_with(tmp_path, double.credentials, tts(provider)) as project,
@@ -124,7 +124,7 @@ async def test_a_stream_that_breaks_off_fails_and_is_not_repeated(tmp_path, prov
 
 
 @both
-async def test_an_unknown_voice_gives_the_providers_words(tmp_path, provider):
+async def test_an_unknown_voice_gives_the_providers_message(tmp_path, provider):
     async with DOUBLES[provider]().serving() as double:
         record, _ = await run(
             tmp_path, double.credentials, tts(provider, voice_id="no/one?"), {"text": "Hi."}

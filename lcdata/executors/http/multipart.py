@@ -37,17 +37,17 @@ def sends_files(headers: dict[str, str], body: Any) -> bool:
     declared = next((text for name, text in headers.items() if name.lower() == "content-type"), "")
     if MULTIPART not in declared.lower() or not isinstance(body, dict):
         return False
-    return any(is_file_part(item) for value in body.values() for item in _listed(value))
+    return any(is_file_part(item) for value in body.values() for item in _as_list(value))
 
 
 class MultipartForm:
-    """Only the node's file decides which fields are files: an object from input is sent as JSON."""
+    """A form's fields. Only the node file decides which are files: an object from input is sent as JSON."""
 
     def __init__(self, written: dict[str, Any], root: str, source: Source, place: Place) -> None:
         self._root = root
         self._fields = []
         for name, value in written.items():
-            for index, item in enumerate(_listed(value)):
+            for index, item in enumerate(_as_list(value)):
                 at = place / name / index if isinstance(value, list) else place / name
                 if is_file_part(item):
                     read_struct(item, FilePart, at)
@@ -56,45 +56,49 @@ class MultipartForm:
     async def parts(self, context: Context, scope: dict[str, Any]) -> list[Part]:
         """Render the fields and read the files. Raises StepError if a file cannot be sent."""
         parts: list[Part] = []
-        room = int(context.settings.max_upload_mb * MB)
+        remaining_bytes = int(context.settings.max_upload_mb * MB)
         for name, is_file, get in self._fields:
             value = get(scope)
             if not is_file:
                 parts += text_parts({name: value})
-            elif given := to_text(value["file"]):
+            elif requested := to_text(value["file"]):
                 kind = to_text(value.get("content_type"))
                 if re.search(r"[^ -~]", kind):
                     raise StepError(f'the content_type of "{name}" must be printable ASCII', "input")
-                content = await trio.to_thread.run_sync(self._read, context.services.root, given, room)
-                room -= len(content)
-                filename = to_text(value.get("filename")) or Path(given).name
+                content = await trio.to_thread.run_sync(
+                    self._read, context.services.root, requested, remaining_bytes
+                )
+                remaining_bytes -= len(content)
+                filename = to_text(value.get("filename")) or Path(requested).name
                 parts.append((name, (filename, io.BytesIO(content), kind or None)))
         return parts
 
-    def _read(self, project: Path, given: str, limit: int) -> bytes:
+    def _read(self, project: Path, requested: str, limit: int) -> bytes:
         try:
-            _, path = resolve_inside(project, self._root, given)
+            _, path = resolve_inside(project, self._root, requested)
             if path.exists() and not path.is_file():  # a pipe or a device could block for ever
-                raise StepError(f'"{given:.200}" is not a file', "file")
+                raise StepError(f'"{requested:.200}" is not a file', "file")
             with path.open("rb") as file:
                 content = file.read(limit + 1)
         except (OSError, ValueError, RuntimeError) as error:
             cause = getattr(error, "strerror", None) or "it is no usable path"
-            raise StepError(f'cannot read "{given:.200}" in {self._root}: {cause}', "file") from None
+            raise StepError(f'cannot read "{requested:.200}" in {self._root}: {cause}', "file") from None
         if len(content) > limit:
-            raise StepError(f'with "{given:.200}", the form\'s files are larger than max_upload_mb', "limit")
+            raise StepError(
+                f'with "{requested:.200}", the form\'s files are larger than max_upload_mb', "limit"
+            )
         return content
 
 
 def text_parts(fields: dict[str, Any]) -> list[Part]:
-    """A list gives one part for each item, and null gives none."""
+    """Convert fields to form parts. A list gives one part for each item, and null gives none."""
     return [
         (name, (None, to_text(item).encode(), None))
         for name, value in fields.items()
-        for item in _listed(value)
+        for item in _as_list(value)
         if item is not None
     ]
 
 
-def _listed(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]

@@ -65,7 +65,7 @@ class HttpRequest(NodeType):
         if MULTIPART in declared.lower() and isinstance(keys.body, dict):
             self._form = MultipartForm(keys.body, keys.root, source, place / "body")
         else:
-            self._body, self._content_type = _body(keys, declared.lower(), source)
+            self._render_body, self._content_type = _compile_body(keys, declared.lower(), source)
         self.idempotent = self._method in _IDEMPOTENT
 
     async def warm(self, services: Services, env: Environment) -> None:
@@ -75,7 +75,9 @@ class HttpRequest(NodeType):
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
         scope, keys = {"input": input}, self._keys
         url = await compute(self._url.render, scope)
-        content = await self._form.parts(context, scope) if self._form else await compute(self._body, scope)
+        content = (
+            await self._form.parts(context, scope) if self._form else await compute(self._render_body, scope)
+        )
         headers = {name: await compute(value.render, scope) for name, value in self._headers.items()}
         parts = None
         if isinstance(content, list):
@@ -99,29 +101,29 @@ class HttpRequest(NodeType):
             kind = response.headers.get("content-type", "").lower()
             is_page = keys.strip_html and not re.match(r"text/(plain|markdown|csv)|\S*json", kind)
             body = await _read(response, context, is_page, streaming=not failed and not is_page)
-        who = urlsplit(response.url).hostname or "the server"
+        host = urlsplit(response.url).hostname or "the server"
         if failed:
-            raise status_error(who, response.status, response.headers, context.masked(body or ""))
+            raise status_error(host, response.status, response.headers, context.masked(body or ""))
         output = {"status": response.status, "body": "", "headers": dict(response.headers)}
         if body is None:
             if keys.strip_html:
                 label = media_type(response) or "no type"
                 raise StepError(
-                    f"{who} sent binary data ({label:.100}), which has no readable text", "provider"
+                    f"{host} sent binary data ({label:.100}), which has no readable text", "provider"
                 )
             return output | {"binary": True}
         if is_page:
             await _emit(context, body := await text_of_page(body))
         output["body"] = body
         if "json" in kind or (not is_page and re.match(r"\s*[{\[]", body)):
-            output |= await compute(_parsed, body)
+            output |= await compute(_json_output, body)
         return output
 
 
-def _body(
+def _compile_body(
     keys: HttpKeys, declared: str, source: Source
 ) -> tuple[Callable[[Any], bytes | list[Part] | None], str]:
-    """How to make the body, and its type if the file gives none."""
+    """Compile the body. Return a function that renders it, and its default content type."""
     place, written = source.place / "body", keys.body
     if written in (None, ""):
         return lambda scope: None, ""
@@ -135,12 +137,12 @@ def _body(
     looks_like_json = opens_json(written) or re.match(
         r'\s*(\[\s*\{\s*"|\{\{-?\s*toJSON [^}]*\}\}\s*$)', written
     )
-    usual: Escape = "form" if _FORM in declared else "json" if "json" in declared else "none"
-    escape = keys.escape or ("json" if looks_like_json and not declared else usual)
+    default_escape: Escape = "form" if _FORM in declared else "json" if "json" in declared else "none"
+    escape = keys.escape or ("json" if looks_like_json and not declared else default_escape)
     template = source.template(written, place, escape)
 
     def make(scope: Any) -> bytes | list[Part]:
-        if template.reference is not None:  # the whole body is one value, so there is nothing to break out of
+        if template.reference is not None:  # the whole body is one value, so it needs no escaping
             value = template.value(scope)
             if MULTIPART in declared and isinstance(value, dict):
                 return text_parts(value)
@@ -180,7 +182,7 @@ async def _emit(context: Context, text: str) -> None:
         await context.breathe()
 
 
-def _parsed(body: str) -> dict[str, Any]:
+def _json_output(body: str) -> dict[str, Any]:
     with suppress(ValueError, RecursionError):
         check_depth(value := decode_json(body))
         return {"json": value}

@@ -1,4 +1,4 @@
-"""Asks a language model."""
+"""Sends a prompt to a language model, runs the tools that it calls, and streams its answer."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any
@@ -11,7 +11,7 @@ from lcdata.catalog import Field, Source, about, compiler_for
 from lcdata.engine import Context
 from lcdata.errors import StepError, TemplateError
 from lcdata.executors.llm.structured import FieldScanner, Structure, read_structure, structure_of_fields
-from lcdata.executors.llm.tools import Toolbox, remembered, to_remember
+from lcdata.executors.llm.tools import Toolbox, calls_from_history, calls_to_history
 from lcdata.executors.provider_node import ProviderNode, ProviderNodeKeys
 from lcdata.providers.protocols import Chat, ChatReply, ChatRequest, Message, ToolResult
 from lcdata.templates import Template, to_text
@@ -65,27 +65,27 @@ class Llm(ProviderNode):
 
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
         chat, choice = await self.connect(context)
-        history = _recent(input.get("history") or [], self._keys.max_history)
+        history = _trim_history(input.get("history") or [], self._keys.max_history)
         history.append({"role": "user", "content": await context.compute(self._user_turn, input)})
         system = self._system
         if not isinstance(system, str):
             system = await context.compute(system.render, {**input, "input": input})
         instructions = [system.strip(), *(turn["content"] for turn in history if turn["role"] == "system")]
-        tools = self._toolbox.offer(context.catalog)
+        tools = self._toolbox.describe(context.catalog)
         request = ChatRequest(
             model=choice.model,
             system="\n\n".join(filter(None, instructions)),
             messages=list(_messages(history, bool(tools))),
             temperature=self._keys.temperature,
             max_tokens=self._keys.max_tokens or None,
-            schema=self.structure.asked if self.structure else None,
+            schema=self.structure.request_schema if self.structure else None,
             tools=tools,
         )
-        answer = _Answer(context, chat, self.structure, self._keys.stream)
+        answer = _AnswerBuilder(context, chat, self.structure, self._keys.stream)
         output = await answer.get(request, self._toolbox, self._keys.max_tool_turns)
         history.append({"role": "assistant", "content": to_text(output["response"])})
         if answer.results:
-            history[-1]["tool_calls"] = to_remember(answer.results)
+            history[-1]["tool_calls"] = calls_to_history(answer.results)
         return {"response": output["response"], "history": history, "usage": answer.usage} | output
 
     def _user_turn(self, input: dict[str, Any]) -> str:
@@ -95,8 +95,8 @@ class Llm(ProviderNode):
         return text
 
 
-class _Answer:
-    """One answer on its way out, over as many turns as it takes: as chunks, as live text, and as outputs."""
+class _AnswerBuilder:
+    """Produces one answer over as many model requests as it takes, and streams its text meanwhile."""
 
     def __init__(self, context: Context, chat: Chat, structure: Structure | None, stream: bool) -> None:
         self.context, self.chat, self.structure, self.stream = context, chat, structure, stream
@@ -104,8 +104,8 @@ class _Answer:
         self.results: list[ToolResult] = []
         self.response: list[str] = []  # of all turns
         self.size = 0
-        self.has_left = False
-        # These are for the current turn.
+        self.has_streamed = False
+        # These are reset for each request to the model.
         self.pieces: list[str] = []
         self.scanner = FieldScanner()
         self.live: set[str] = set()
@@ -115,7 +115,7 @@ class _Answer:
         if earlier := await self.context.compute(toolbox.earlier_results, self.context):
             self.results += earlier
             request = replace(request, messages=[*request.messages, Message("assistant", "", earlier)])
-        text, reply = await self._ask(request)
+        text, reply = await self._call_model(request)
         turns = 0
         while reply.calls:
             if reply.cut_off:
@@ -128,7 +128,7 @@ class _Answer:
             turns += 1
             messages = [*request.messages, Message("assistant", text, results, reply.verbatim)]
             request = replace(request, messages=messages, may_call=turns < max_turns)
-            text, reply = await self._ask(request)
+            text, reply = await self._call_model(request)
         if self.structure is None:
             output = {"response": "".join(self.response)} | ({"warning": CUT_OFF} if reply.cut_off else {})
         else:
@@ -147,27 +147,34 @@ class _Answer:
             except ValueError as fault:
                 if reply.cut_off:
                     raise StepError(CUT_OFF, "cut_off") from None
-                if repairing or self.has_left:
+                if repairing or self.has_streamed:
                     raise StepError(
                         f"the answer does not fit the schema: {fault}", "structured_output"
                     ) from None
                 schema = msgspec.json.encode(request.schema).decode()
-                complaint = (
+                feedback = (
                     f"That is not valid ({fault}). Reply with only JSON that fits this schema: {schema}"
                 )
             del self.response[self.start :]
-            again = [Message("assistant", text.strip() or "(nothing)"), Message("user", complaint)]
-            text, reply = await self._ask(replace(request, messages=request.messages + again, may_call=False))
+            repair = [Message("assistant", text.strip() or "(nothing)"), Message("user", feedback)]
+            text, reply = await self._call_model(
+                replace(request, messages=request.messages + repair, may_call=False)
+            )
         output = {"response": "" if "response" in structure.fields else text} | fields
         if self.response and isinstance(output["response"], str):
             output["response"] = "".join(self.response)
         else:
             # JSON is held back until it is known to be valid, since only then can it still be repaired.
-            self._say(to_text(output["response"]))
+            self._append_response(to_text(output["response"]))
         return output
 
-    async def _ask(self, request: ChatRequest) -> tuple[str, ChatReply]:
-        self.pieces, self.scanner, self.start, self.has_left = [], FieldScanner(), len(self.response), False
+    async def _call_model(self, request: ChatRequest) -> tuple[str, ChatReply]:
+        self.pieces, self.scanner, self.start, self.has_streamed = (
+            [],
+            FieldScanner(),
+            len(self.response),
+            False,
+        )
         # Unlike `response`, another field holds only the last turn's text, and this may not be the last.
         self.live = set() if request.tools and request.may_call else self.context.live_fields
         self.context.check_budget()
@@ -182,31 +189,31 @@ class _Answer:
         self.size += len(piece)
         self.context.check_size(self.size)
         if self.structure is None:
-            self._say(piece)
+            self._append_response(piece)
             return
         for field, text in self.scanner.feed(piece):
             if field not in self.structure.fields:
                 continue
             if field == "response":
-                self._say(text)
+                self._append_response(text)
             elif self.stream and field in self.live:
-                self.has_left = True
+                self.has_streamed = True
                 self.context.publish(field, text)
 
-    def _say(self, text: str) -> None:
+    def _append_response(self, text: str) -> None:
         if not text:
             return
         if 0 < self.start == len(self.response) and self.response[-1][-1].strip() and text[0].strip():
             text = "\n\n" + text  # or two turns would run together
         self.response.append(text)
         if self.stream:
-            self.has_left = True
+            self.has_streamed = True
             self.context.publish("response", text)
             self.context.emit("text", text)
 
 
 def as_message(input: dict[str, Any]) -> str:
-    """The `message`, else the only input besides `history`, else all of them with their names."""
+    """Return the `message` input, else the only input besides `history`, else all inputs with their names."""
     given = {name: value for name, value in input.items() if name != "history" and value is not None}
     if "message" in given or len(given) == 1:
         return to_text(given.get("message", next(iter(given.values()))))
@@ -232,14 +239,14 @@ def _messages(history: list[dict[str, Any]], has_tools: bool) -> Iterator[Messag
         if (
             has_tools
             and turn["role"] == "assistant"
-            and (results := remembered(turn.get("tool_calls"), index))
+            and (results := calls_from_history(turn.get("tool_calls"), index))
         ):
             yield Message("assistant", "", results)
         if turn["role"] != "system" and turn["content"].strip():
             yield Message(turn["role"], turn["content"])
 
 
-def _recent(history: list[dict[str, Any]], limit: int | None) -> list[dict[str, Any]]:
+def _trim_history(history: list[dict[str, Any]], limit: int | None) -> list[dict[str, Any]]:
     turns = [turn for turn in history if turn["role"] != "system"]
     if not limit or len(turns) <= limit:
         return list(history)

@@ -1,4 +1,4 @@
-"""Structured answers: their schema, their validation, and their string fields as they are written."""
+"""Structured output: its schema, its validation, and the streaming of its string fields."""
 
 import json
 import re
@@ -24,19 +24,21 @@ class _FlatFields(msgspec.Struct):
 
 
 class Structure:
+    """The JSON Schema that a model's answer must follow."""
+
     def __init__(self, schema: dict[str, Any]) -> None:
         self.schema = schema
         properties = schema.get("properties")
         self.fields: dict[str, Any] = properties if isinstance(properties, dict) else {}
-        # Given the choice, a constrained model may answer `{}`. So ask for every field, but check as written.
-        self.asked = {"required": list(self.fields), **schema}
+        # A constrained model may answer `{}` if it can. So require every field, but validate as written.
+        self.request_schema = {"required": list(self.fields), **schema}
 
     def overlook(self, field: str) -> None:
-        """The model is still asked for it by its schema, but any value passes."""
+        """Accept any value for `field`. The model is still asked for it by the original schema."""
         self.schema = self.schema | {"properties": self.fields | {field: {}}}
 
     def parse(self, text: str) -> dict[str, Any]:
-        """Raises ValueError with what is wrong, in words that a model can act on."""
+        """Parse and validate an answer. Raises ValueError with a message that a model can act on."""
         from jsonschema import Draft202012Validator, exceptions, validators
         from referencing import Registry
 
@@ -63,7 +65,7 @@ def structure_of_fields(fields: dict[str, Field]) -> Structure:
 
 
 def read_structure(written: dict[str, Any], node: Place) -> Structure:
-    """`structured_output` as a JSON Schema or as a flat map of fields."""
+    """Read `structured_output`, which is a JSON Schema or a flat map of fields."""
     place = node / "structured_output"
     # A flat map may have a field called "type", but then no "properties" beside it.
     if not isinstance(written.get("properties"), dict) and written.get("type") not in ("object", "array"):
@@ -118,11 +120,11 @@ class FieldScanner:
         self._done = False
 
     def feed(self, piece: str) -> Iterator[tuple[str, str]]:
-        """Each field's name, with the text that this piece adds to it."""
+        """Yield each string field's name with the text that `piece` adds to it."""
         text, position = self._rest + piece, 0
         while position < len(text) and not self._done:
             if not self._in_string:
-                self._see(text[position])
+                self._scan_punctuation(text[position])
                 position += 1
                 continue
             whole = _WHOLE_CHARACTERS.match(text, position)
@@ -143,7 +145,7 @@ class FieldScanner:
             self._in_string, position = False, position + 1
         self._rest = "" if self._done else text[position:]
 
-    def _see(self, mark: str) -> None:
+    def _scan_punctuation(self, mark: str) -> None:
         if mark == "{" or (self._depth and mark == "["):
             self._depth += 1
         elif not self._depth:

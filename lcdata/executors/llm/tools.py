@@ -1,7 +1,7 @@
-"""Nodes as a model's tools: how they are described, run and remembered.
+"""Nodes as a model's tools: how they are described, called and written to the history.
 
-- A model reaches only the nodes that are listed.
-- Every call gets a result. Whatever goes wrong with it is told to the model, and does not fail the step.
+- A model can call only the nodes that are listed.
+- Every call gets a result. A failure is reported to the model, and does not fail the step.
 """
 
 import re
@@ -20,12 +20,12 @@ from lcdata.engine import Context
 from lcdata.errors import StepError, did_you_mean
 from lcdata.providers.protocols import Tool, ToolCall, ToolResult
 
-_AT_ONCE = 16
+_MAX_CONCURRENT_CALLS = 16
 _UNFINISHED = "Error: this call did not finish, and may have taken effect."
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
-class _Remembered(Struct, omit_defaults=True):
+class _HistoryCall(Struct, omit_defaults=True):
     name: str
     arguments: dict[str, Any]
     result: str
@@ -37,21 +37,21 @@ class Toolbox:
         self._nodes = {tool_name(node): node for node in nodes}
         self._max_result = max_result
 
-    def offer(self, catalog: Catalog) -> tuple[Tool, ...]:
+    def describe(self, catalog: Catalog) -> tuple[Tool, ...]:
         return tuple(_describe(name, catalog.nodes[node]) for name, node in self._nodes.items())
 
     def earlier_results(self, context: Context) -> tuple[ToolResult, ...]:
-        """In an error handler or a fallback: the writes that the failed step made with these tools."""
+        """In an error handler or fallback, return the writes that the failed step made with these tools."""
         results = []
         for index, call in enumerate(context.earlier_calls(self._nodes.values())):
             node, finished = call["node"], call["finished"]
             text = _result_text(context, node, call["output"]) if finished else _UNFINISHED
             made = ToolCall(f"e{index:08}", tool_name(node), call["input"])
-            results.append(ToolResult(made, self._shortened(text), not finished))
+            results.append(ToolResult(made, self._truncated(text), not finished))
         return tuple(results)
 
     async def run(self, context: Context, calls: Sequence[ToolCall]) -> tuple[ToolResult, ...]:
-        """The results, in the order of the calls."""
+        """Run the calls concurrently, and return their results in the order of the calls."""
         results: dict[int, ToolResult] = {}
         waiting = iter(enumerate(calls))
 
@@ -62,13 +62,13 @@ class Toolbox:
                 except StepError as error:
                     text, failed = f"Error: {error}", True
                 # Masked first, since half a secret would pass the mask.
-                text = self._shortened(await context.compute(context.masked, text))
-                # No vendor takes back a call under a name that it would not take for a tool.
+                text = self._truncated(await context.compute(context.masked, text))
+                # Vendors reject a call in the history whose name is not a valid tool name.
                 named = msgspec.structs.replace(call, name=tool_name(call.name))
                 results[index] = ToolResult(named, text, failed)
 
         async with trio.open_nursery() as nursery:
-            for _ in calls[:_AT_ONCE]:
+            for _ in calls[:_MAX_CONCURRENT_CALLS]:
                 nursery.start_soon(work)
         return tuple(results[index] for index in range(len(calls)))
 
@@ -80,7 +80,7 @@ class Toolbox:
             raise StepError(call.fault)
         return await context.compute(_result_text, context, node, await context.call(node, call.arguments))
 
-    def _shortened(self, text: str) -> str:
+    def _truncated(self, text: str) -> str:
         if len(text) <= self._max_result:
             return text
         return f"{text[: self._max_result]}\n[cut off; the whole has {len(text)} characters]"
@@ -93,12 +93,12 @@ def _result_text(context: Context, node: str, output: dict[str, Any]) -> str:
 
 
 def answer_only(output: Mapping[str, Any]) -> dict[str, Any]:
-    """Without an llm's `history`, which repeats its answer, and its `usage`."""
+    """Return an llm node's output without `usage`, and without `history`, which repeats the answer."""
     return {name: value for name, value in output.items() if name not in ("history", "usage")}
 
 
 def tool_name(node: str) -> str:
-    """A name that every vendor accepts. The checksum keeps `a.b` apart from `a_b`."""
+    """Return a name for `node` that every vendor accepts. A checksum keeps `a.b` apart from `a_b`."""
     if _TOOL_NAME.fullmatch(node):
         return node
     return f"{re.sub(r'[^A-Za-z0-9_-]', '_', node)[:55]}_{zlib.crc32(node.encode()):08x}"
@@ -111,17 +111,17 @@ def _describe(name: str, node: Node) -> Tool:
     return Tool(name, node.description or node.name, object_schema(inputs))
 
 
-def to_remember(results: Iterable[ToolResult]) -> Any:
-    """For `history`. A call holds its result, so no trimming of a history can part the two."""
+def calls_to_history(results: Iterable[ToolResult]) -> Any:
+    """Serialize calls for `history`. Each holds its result, so trimming a history cannot separate them."""
     return msgspec.to_builtins(
-        [_Remembered(r.call.name, r.call.arguments, r.content, r.failed) for r in results]
+        [_HistoryCall(r.call.name, r.call.arguments, r.content, r.failed) for r in results]
     )
 
 
-def remembered(written: Any, turn: int) -> tuple[ToolResult, ...]:
-    """The calls in a message of `history`. Any in another form have no result, and are left out."""
+def calls_from_history(written: Any, turn: int) -> tuple[ToolResult, ...]:
+    """Read the calls in a `history` message. Calls in any other form have no result, and are left out."""
     try:
-        calls = msgspec.convert(written or [], list[_Remembered])
+        calls = msgspec.convert(written or [], list[_HistoryCall])
     except msgspec.ValidationError:
         return ()
     return tuple(

@@ -1,6 +1,6 @@
-"""One call of a tool, on a connection of its own. It imports the SDK.
+"""Makes one MCP tool call on its own connection. Importing this module imports the MCP SDK.
 
-A cancel reaches the call at once. The connection gets `_GRACE` more, to pass the cancel on and to close.
+A cancel stops the call at once. The connection then has `_CLOSE_GRACE_SECONDS` to tell the server and close.
 """
 
 import logging
@@ -14,9 +14,9 @@ from lcdata import __version__
 from lcdata._core.faults import primary_error
 from lcdata.engine import Context
 from lcdata.errors import StepError
-from lcdata.executors.mcp.transports import Endpoint, Program
+from lcdata.executors.mcp.transports import HttpServer, StdioServer
 
-_GRACE = 1.0
+_CLOSE_GRACE_SECONDS = 1.0
 
 # Else Python prints the SDK's tracebacks, for faults that the step reports anyway.
 for _name in ("mcp", "client"):
@@ -24,28 +24,32 @@ for _name in ("mcp", "client"):
 
 
 async def call_tool(
-    context: Context, server: Endpoint | Program, tool: str, arguments: dict[str, Any]
+    context: Context, server: HttpServer | StdioServer, tool: str, arguments: dict[str, Any]
 ) -> dict[str, Any]:
     connection, call = trio.CancelScope(), trio.CancelScope()
     outcome: types.CallToolResult | BaseException | None = None
 
-    async def tell(progress: float, total: float | None, message: str | None) -> None:
+    async def report_progress(progress: float, total: float | None, message: str | None) -> None:
         context.emit("line", message or f"{progress:g}" + (f"/{total:g}" if total else ""))
 
-    async def converse() -> None:
+    async def connect_and_call() -> None:
         nonlocal outcome
-        us = types.Implementation(name="lcdata", version=__version__)
+        client_info = types.Implementation(name="lcdata", version=__version__)
         try:
             with connection:
-                # A stranger's schema is not run on the loop.
-                async with Client(server.open(), client_info=us, validate_tool_results=False) as client:
+                # Validating against an untrusted server's schema could block the event loop.
+                async with Client(
+                    server.open(), client_info=client_info, validate_tool_results=False
+                ) as client:
                     connection.shield = True
                     context.write_sent()
                     try:
                         with call:
-                            outcome = await client.call_tool(tool, arguments, progress_callback=tell)
+                            outcome = await client.call_tool(
+                                tool, arguments, progress_callback=report_progress
+                            )
                     finally:
-                        connection.relative_deadline = _GRACE
+                        connection.relative_deadline = _CLOSE_GRACE_SECONDS
                     if call.cancelled_caught:
                         with suppress(MCPError):  # an answer to this shows that the cancel has arrived
                             await client.session.list_tools()
@@ -56,15 +60,15 @@ async def call_tool(
             nursery.cancel_scope.cancel()
 
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(converse)
+        nursery.start_soon(connect_and_call)
         try:
             await trio.sleep_forever()
         finally:
             call.cancel()
-            connection.deadline = min(connection.deadline, trio.current_time() + _GRACE)
+            connection.deadline = min(connection.deadline, trio.current_time() + _CLOSE_GRACE_SECONDS)
     await trio.lowlevel.checkpoint_if_cancelled()
     if not isinstance(outcome, types.CallToolResult):
-        raise _explained(outcome, server, context)
+        raise _to_step_error(outcome, server, context)
     text = "\n".join(block.text for block in outcome.content if block.type == "text")
     if outcome.is_error:
         raise StepError(f'the tool "{tool}" failed: {context.masked(text)[:2000]}'.rstrip(": "), "tool")
@@ -76,12 +80,14 @@ async def call_tool(
     }
 
 
-def _explained(error: BaseException | None, server: Endpoint | Program, context: Context) -> StepError:
+def _to_step_error(
+    error: BaseException | None, server: HttpServer | StdioServer, context: Context
+) -> StepError:
     if isinstance(error, StepError):
         return error
     if server.fault is not None:
         return server.fault
     if isinstance(error, ConnectionClosedError | trio.BrokenResourceError):
-        return server.lost()
+        return server.disconnect_error()
     what = "refused the call" if isinstance(error, MCPError) else "cannot be used"
     return StepError(f"{server.name} {what}: {context.masked(str(error))[:500]}", "provider")

@@ -18,7 +18,7 @@ _CLIENT = "lcdata.executors.mcp.client"
 
 
 async def import_with_sdk(module: str, needed_by: str) -> None:
-    """Import one of our modules that imports the SDK, which takes a second, off the loop."""
+    """Import, in a thread, one of our modules that imports the MCP SDK, which takes a second."""
 
     def load() -> None:
         with importing(module):
@@ -79,17 +79,17 @@ class Mcp(NodeType):
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
         await import_with_sdk(_CLIENT, "An mcp node")
         from lcdata.executors.mcp.client import call_tool
-        from lcdata.executors.mcp.transports import Endpoint, Program
+        from lcdata.executors.mcp.transports import HttpServer, StdioServer
 
         scope, keys = {"input": input}, self._keys
-        server: Endpoint | Program
+        server: HttpServer | StdioServer
         if keys.url:
             headers = {name: await context.compute(v.render, scope) for name, v in self._headers.items()}
-            server = Endpoint(context, keys.url, headers)
+            server = HttpServer(context, keys.url, headers)
         else:
             env = inherited_variables(context.services.mask) | {
                 name: await context.compute(v.render, scope) for name, v in self._env.items()
             }
-            server = Program(context, self._command, self._folder, env)
+            server = StdioServer(context, self._command, self._folder, env)
         arguments = input if self._arguments is None else await context.compute(self._arguments.get, scope)
         return await call_tool(context, server, keys.tool, arguments)

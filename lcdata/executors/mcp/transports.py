@@ -1,4 +1,4 @@
-"""The SDK's transports over our own connections and processes, which limit sizes and leave nothing behind."""
+"""MCP transports over lcdata's own HTTP client and processes, which limit sizes and always clean up."""
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
@@ -16,11 +16,11 @@ from lcdata.engine import Context
 from lcdata.errors import StepError
 from lcdata.net import Http, Response, status_error
 
-_LAST_WORDS = 16_000
+_ERROR_TEXT_BYTES = 16_000
 
 
-class Endpoint(httpx2.AsyncBaseTransport):
-    """A server at a URL."""
+class HttpServer(httpx2.AsyncBaseTransport):
+    """An MCP server at a URL. The SDK's requests are sent through `Http`."""
 
     name = "the MCP server"
 
@@ -37,12 +37,12 @@ class Endpoint(httpx2.AsyncBaseTransport):
         ):
             yield streams
 
-    def lost(self) -> StepError:
+    def disconnect_error(self) -> StepError:
         return StepError(f"{self.name} closed the connection before it answered", "network", transient=True)
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         if request.method == "GET" and "last-event-id" not in request.headers:
-            return httpx2.Response(405)  # one call has no use for the server's other news
+            return httpx2.Response(405)  # one call needs no stream of notifications
         http, sent = self._context.services.shared.one(Http), dict(request.headers) | self._headers
         exchange = http.stream(request.method, str(request.url), headers=sent, content=await request.aread())
         async with AsyncExitStack() as stack:
@@ -52,7 +52,7 @@ class Endpoint(httpx2.AsyncBaseTransport):
                 self.fault = None
                 if reply.status >= 400:
                     body = await reply.read(self._limit)
-                    detail = self._context.masked(body[:_LAST_WORDS].decode(errors="replace"))
+                    detail = self._context.masked(body[:_ERROR_TEXT_BYTES].decode(errors="replace"))
                     self.fault = status_error(self.name, reply.status, reply.headers, detail)
                     return httpx2.Response(reply.status, headers=headers, content=body)
             stream = _Body(self, reply, self._limit, stack.pop_all())
@@ -60,7 +60,7 @@ class Endpoint(httpx2.AsyncBaseTransport):
 
 
 class _Body(httpx2.AsyncByteStream):
-    def __init__(self, server: Endpoint, reply: Response, limit: int, stack: AsyncExitStack) -> None:
+    def __init__(self, server: HttpServer, reply: Response, limit: int, stack: AsyncExitStack) -> None:
         self._server, self._chunks, self._stack = server, reply.chunks(limit), stack
 
     def __aiter__(self) -> "_Body":
@@ -78,8 +78,8 @@ class _Body(httpx2.AsyncByteStream):
         await self._stack.aclose()
 
 
-class Program:
-    """A server that we start, and talk to on its standard input and output."""
+class StdioServer:
+    """An MCP server that runs as a child process, and is reached on its standard input and output."""
 
     fault = None
 
@@ -100,29 +100,29 @@ class Program:
             assert process.stdin and process.stdout and process.stderr
             limit = self._context.settings.max_output_mb
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._overhear, process.stderr)
+                nursery.start_soon(self._keep_stderr_tail, process.stderr)
                 async with over_pipes(process.stdout, process.stdin, limit, "max_output_mb") as streams:
                     yield streams
                 await process.stdin.aclose()  # which asks it to exit
                 await process.wait()
                 nursery.cancel_scope.cancel()
 
-    def lost(self) -> StepError:
-        words = self._context.masked(self._stderr.decode(errors="replace")).strip()[-500:]
+    def disconnect_error(self) -> StepError:
+        stderr_tail = self._context.masked(self._stderr.decode(errors="replace")).strip()[-500:]
         return StepError(
-            f"{self.name} ended before it answered: {words}".rstrip(": "), "command", transient=True
+            f"{self.name} ended before it answered: {stderr_tail}".rstrip(": "), "command", transient=True
         )
 
-    async def _overhear(self, stream: trio.abc.ReceiveStream) -> None:
+    async def _keep_stderr_tail(self, stream: trio.abc.ReceiveStream) -> None:
         async for data in stream:
-            self._stderr = (self._stderr + data)[-_LAST_WORDS:]
+            self._stderr = (self._stderr + data)[-_ERROR_TEXT_BYTES:]
 
 
 @asynccontextmanager
 async def over_pipes(
     source: trio.abc.ReceiveStream, sink: trio.abc.SendStream, megabytes: float, setting: str
 ) -> AsyncIterator[Any]:
-    """The SDK's framing, which is the same for both sides. Its own reads could not be cancelled."""
+    """Open the SDK's stdio framing on Trio streams, for either side. Its own reads cannot be cancelled."""
     lines = cast(Any, _Lines(source, sink, megabytes, setting))
     transport: AbstractAsyncContextManager[Any] = stdio_server(lines, lines)
     with trio.CancelScope() as scope:
@@ -132,7 +132,7 @@ async def over_pipes(
 
 
 class _Lines:
-    """As much of an async text file as the SDK uses."""
+    """The part of an async text file's interface that the SDK uses."""
 
     def __init__(
         self, source: trio.abc.ReceiveStream, sink: trio.abc.SendStream, megabytes: float, setting: str

@@ -8,12 +8,12 @@ import msgspec
 from msgspec import Struct
 
 from lcdata.providers.protocols import ChatRequest, Message, ToolCall
-from lcdata.providers.remote_chat import Reader, StreamError, system_with_schema, tool_call
-from lcdata.providers.schemas import can_close
+from lcdata.providers.remote_chat import ReplyReader, StreamError, system_with_schema, tool_call
+from lcdata.providers.schemas import has_fixed_shape
 from lcdata.providers.sdk_chat import SdkChat
 
 DEFAULT_MAX_TOKENS = 8192  # the API has no default
-_TRANSIENT = ("overloaded_error", "api_error", "rate_limit_error", "timeout_error")
+_TRANSIENT_ERRORS = ("overloaded_error", "api_error", "rate_limit_error", "timeout_error")
 _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
@@ -49,7 +49,7 @@ class _Event(Struct):
 _decode = msgspec.json.Decoder(_Event).decode
 
 
-class _Reader(Reader):
+class _Reader(ReplyReader):
     def __init__(self, on_text: Callable[[str], None]) -> None:
         super().__init__(on_text)
         self._blocks: dict[int, dict[str, Any]] = {}
@@ -66,11 +66,11 @@ class _Reader(Reader):
             if event.delta.text:
                 self.on_text(event.delta.text)
         elif event.error is not None:
-            raise StreamError(event.error, event.error.get("type") in _TRANSIENT)
+            raise StreamError(event.error, event.error.get("type") in _TRANSIENT_ERRORS)
         elif event.content_block:
             self._blocks[event.index] = event.content_block
         elif event.type == "message_stop":
-            self.ending = self._stop_reason
+            self.finish_reason = self._stop_reason
             return True
         elif event.delta:
             self._stop_reason = event.delta.stop_reason or self._stop_reason
@@ -85,7 +85,7 @@ class _Reader(Reader):
         return tuple(self._call(index) for index, b in self._blocks.items() if b.get("type") == "tool_use")
 
     def verbatim(self) -> list[dict[str, Any]]:
-        """A model that thought before it called a tool must get its signed thoughts back, in their place."""
+        """Return the content blocks if they hold signed thinking, which must go back with tool results."""
         kinds = {block.get("type") for block in self._blocks.values()}
         if "tool_use" not in kinds or not kinds & {"thinking", "redacted_thinking"}:
             return []
@@ -107,7 +107,7 @@ class _Reader(Reader):
 
 
 class AnthropicChat(SdkChat):
-    who = "Anthropic"
+    display_name = "Anthropic"
     default_model = "claude-sonnet-4-6"
     reader = _Reader
     sdk = anthropic
@@ -119,7 +119,7 @@ class AnthropicChat(SdkChat):
     def body(self, request: ChatRequest) -> dict[str, Any]:
         body: dict[str, Any] = {
             "model": request.model or self.default_model,
-            "messages": [turn for message in request.messages for turn in _turns(message)],
+            "messages": [turn for message in request.messages for turn in _wire_messages(message)],
             "max_tokens": request.max_tokens or DEFAULT_MAX_TOKENS,
             "stream": True,
         }
@@ -127,7 +127,7 @@ class AnthropicChat(SdkChat):
             body["system"] = request.system
         if request.temperature is not None:
             body["temperature"] = request.temperature
-        if request.schema is not None and can_close(request.schema):
+        if request.schema is not None and has_fixed_shape(request.schema):
             schema = anthropic.transform_schema(request.schema)
             body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
         elif request.schema is not None:
@@ -142,16 +142,16 @@ class AnthropicChat(SdkChat):
         return body
 
 
-def _turns(message: Message) -> Iterator[dict[str, Any]]:
+def _wire_messages(message: Message) -> Iterator[dict[str, Any]]:
     if not message.results:
         yield {"role": message.role, "content": message.content}
         return
-    said = [{"type": "text", "text": message.content}] if message.content.strip() else []
+    text_blocks = [{"type": "text", "text": message.content}] if message.content.strip() else []
     calls = [
         {"type": "tool_use", "id": result.call.id, "name": result.call.name, "input": result.call.arguments}
         for result in message.results
     ]
-    yield {"role": "assistant", "content": message.verbatim or [*said, *calls]}
+    yield {"role": "assistant", "content": message.verbatim or [*text_blocks, *calls]}
     results = [
         {"type": "tool_result", "tool_use_id": r.call.id, "content": r.content, "is_error": r.failed}
         for r in message.results

@@ -1,4 +1,4 @@
-"""One utterance, sent to Deepgram while it is being spoken."""
+"""Streams one utterance to Deepgram while it is being spoken."""
 
 import logging
 import math
@@ -12,12 +12,12 @@ from trio_websocket import WebSocketConnection
 
 from lcdata.errors import StepError
 from lcdata.net.sockets import open_socket
-from lcdata.providers.hosted import Hosted
+from lcdata.providers.hosted import HostedProvider
 from lcdata.providers.protocols import TranscribeRequest, Transcript, Word
 
 RATE = 16000
 PATIENCE = 1.0  # a Finalize that finds nothing new gets no answer
-_KEEP_ALIVE = 4.0
+_KEEP_ALIVE_SECONDS = 4.0
 _FINALIZE = '{"type": "Finalize"}'
 
 logger = logging.getLogger("lcdata")
@@ -38,7 +38,7 @@ class _Alternative(Struct):
 
 
 class Channel(Struct):
-    """What was heard on one channel, in a recording or on the socket."""
+    """Deepgram's result for one audio channel, from a recording or from the WebSocket."""
 
     alternatives: list[_Alternative] = []
     detected_language: str | None = None
@@ -55,7 +55,7 @@ class Channel(Struct):
         )
 
 
-class _Kind(Struct):
+class _MessageType(Struct):
     type: str = ""
 
 
@@ -70,38 +70,38 @@ class _Results(Struct):
 class DeepgramUtterance:
     def __init__(
         self,
-        provider: Hosted,
+        provider: HostedProvider,
         request: TranscribeRequest,
         nursery: trio.Nursery,
         on_partial: Callable[[str], None],
     ) -> None:
         self._provider, self._request, self._on_partial = provider, request, on_partial
-        self._send, self._unsent = trio.open_memory_channel[bytes | str](math.inf)
-        self._seconds = self._settled = 0.0  # of audio: fed, and covered by final results
+        self._send, self._outgoing = trio.open_memory_channel[bytes | str](math.inf)
+        self._sent_seconds = self._final_seconds = 0.0  # of audio: fed, and covered by final results
         self._finals: list[Transcript] = []
         self._interim = ""
-        self._asked: list[float] = []  # where each unanswered Finalize stood
+        self._pending_finalizes: list[float] = []  # the audio position of each unanswered Finalize
         self._ended = self._closed = False
-        self._news = trio.lowlevel.ParkingLot()
+        self._waiters = trio.lowlevel.ParkingLot()
         self._scope = trio.CancelScope()
         nursery.start_soon(self._run)
 
     def feed(self, pcm: bytes) -> None:
         if pcm and not self._ended:  # an empty frame would end the stream
-            self._seconds += len(pcm) / 2 / RATE
+            self._sent_seconds += len(pcm) / 2 / RATE
             self._send.send_nowait(pcm)
 
     def settle(self) -> Callable[[], Awaitable[Transcript | None]]:
-        self._asked.append(until := self._seconds)
+        self._pending_finalizes.append(until := self._sent_seconds)
         self._send.send_nowait(_FINALIZE)
 
         async def transcript() -> Transcript | None:
             with trio.move_on_after(PATIENCE):
-                while self._settled < until - 0.05 and not self._ended:
-                    await self._news.park()
-                if self._settled >= until - 0.05:
+                while self._final_seconds < until - 0.05 and not self._ended:
+                    await self._waiters.park()
+                if self._final_seconds >= until - 0.05:
                     return self._joined(until)
-            # Unless all that it made out is final, the recording has to be sent.
+            # If any result is still interim, None makes the caller send the whole recording.
             return self._joined(until) if self._finals and not (self._interim or self._ended) else None
 
         return transcript
@@ -131,33 +131,35 @@ class DeepgramUtterance:
                 logger.warning("%s; the utterance is sent when it ends", error)
         finally:
             self._ended = True
-            self._news.unpark_all()
+            self._waiters.unpark_all()
 
     async def _write(self, socket: WebSocketConnection) -> None:
         while True:
             message: bytes | str | None = '{"type": "KeepAlive"}'
-            with trio.move_on_after(_KEEP_ALIVE):
-                message = await anext(self._unsent, None)
+            with trio.move_on_after(_KEEP_ALIVE_SECONDS):
+                message = await anext(self._outgoing, None)
             if message is None:
                 return
             await socket.send_message(message)
 
     def _read(self, message: str | bytes) -> None:
-        kind = msgspec.json.decode(message, type=_Kind).type
-        if kind == "Metadata" and self._closed:  # its last word, after all results
-            self._settled = self._seconds
-            self._news.unpark_all()
+        kind = msgspec.json.decode(message, type=_MessageType).type
+        if kind == "Metadata" and self._closed:  # the final message, sent after all results
+            self._final_seconds = self._sent_seconds
+            self._waiters.unpark_all()
         if kind != "Results":
             return
         results = msgspec.json.decode(message, type=_Results)
-        heard = results.channel.transcript(self._request.language, None, self._request.words)
-        self._interim = "" if results.is_final else heard.transcript
+        result = results.channel.transcript(self._request.language, None, self._request.words)
+        self._interim = "" if results.is_final else result.transcript
         if results.is_final:
-            self._finals += [heard] * bool(heard.transcript)
-            answered = self._asked.pop(0) if results.from_finalize and self._asked else 0
-            self._settled = max(self._settled, results.start + results.duration, answered)
-            self._news.unpark_all()
-        if heard.transcript and not self._closed:
+            self._finals += [result] * bool(result.transcript)
+            answered = (
+                self._pending_finalizes.pop(0) if results.from_finalize and self._pending_finalizes else 0
+            )
+            self._final_seconds = max(self._final_seconds, results.start + results.duration, answered)
+            self._waiters.unpark_all()
+        if result.transcript and not self._closed:
             self._on_partial(" ".join([*(final.transcript for final in self._finals), self._interim]).strip())
 
     def _joined(self, duration: float) -> Transcript:

@@ -8,9 +8,9 @@ import trio
 from msgspec import Meta, Struct
 
 from lcdata.providers.deepgram.live import Channel, DeepgramUtterance
-from lcdata.providers.hosted import Hosted
+from lcdata.providers.hosted import HostedProvider
 from lcdata.providers.protocols import TranscribeRequest, Transcript
-from lcdata.providers.recordings import examine
+from lcdata.providers.recordings import inspect_recording
 
 DEFAULT_MODEL = "nova-3"
 MAX_MIB = 2048
@@ -29,10 +29,10 @@ class _Recorded(Struct):
     metadata: _Metadata = _Metadata()
 
 
-class DeepgramTranscriber(Hosted):
-    title = "Deepgram"
-    required = "deepgram_key"
-    free_path = "/v1/auth/token"
+class DeepgramTranscriber(HostedProvider):
+    display_name = "Deepgram"
+    required_field = "deepgram_key"
+    warm_path = "/v1/auth/token"
 
     def base_url(self) -> str:
         return (self.env.deepgram_base_url or "https://api.deepgram.com").rstrip("/").removesuffix("/v1")
@@ -48,15 +48,17 @@ class DeepgramTranscriber(Hosted):
         )
 
     async def transcribe(self, request: TranscribeRequest, on_text: Callable[[str], None]) -> Transcript:
-        recording = examine(request, self.title, MAX_MIB)
+        recording = inspect_recording(request, self.display_name, MAX_MIB)
         params = {"model": request.model or DEFAULT_MODEL, "smart_format": "true"}
-        # Told neither, Deepgram assumes English.
+        # With neither parameter, Deepgram assumes English.
         params |= {"language": request.language} if request.language else {"detect_language": "true"}
         headers = {"content-type": recording.content_type}
-        reply = await self.ask(
+        reply = await self.request_json(
             _Recorded, "POST", "/v1/listen", headers=headers, params=params, content=request.audio
         )
-        heard = reply.results.channels[0].transcript(request.language, reply.metadata.duration, request.words)
-        if heard.transcript:
-            on_text(heard.transcript)
-        return heard
+        result = reply.results.channels[0].transcript(
+            request.language, reply.metadata.duration, request.words
+        )
+        if result.transcript:
+            on_text(result.transcript)
+        return result

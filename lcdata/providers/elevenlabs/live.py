@@ -1,7 +1,7 @@
-"""Speech over one ElevenLabs socket, which stays open from turn to turn.
+"""Speech over one ElevenLabs WebSocket, which stays open from turn to turn.
 
-Each sentence is a context of its own, so its audio is known to be its own. Text that was flushed cannot be
-taken back: when nothing on the socket is wanted any more, the socket is replaced, which stops that work.
+Each sentence has its own ElevenLabs context, which identifies its audio. Flushed text cannot be withdrawn,
+so once all sentences on the socket are cancelled, the socket is replaced to stop their synthesis.
 """
 
 import itertools
@@ -18,7 +18,7 @@ from msgspec import Struct
 
 from lcdata.audio.pcm import whole_samples
 from lcdata.errors import StepError
-from lcdata.providers.hosted import PCM_RATE, Hosted
+from lcdata.providers.hosted import PCM_RATE, HostedProvider
 from lcdata.providers.persistent_socket import PersistentSocket
 from lcdata.providers.protocols import Speaker, SpeakRequest
 
@@ -35,10 +35,10 @@ class _Reply(Struct, rename="camel"):
 
 class _Socket(PersistentSocket):
     def __init__(
-        self, provider: Hosted, path: str, nursery: trio.Nursery, after: trio.Event | None = None
+        self, provider: HostedProvider, path: str, nursery: trio.Nursery, after: trio.Event | None = None
     ) -> None:
         super().__init__(provider, path, nursery, after)
-        self.contexts: dict[str, trio.MemorySendChannel[_Reply] | None] = {}  # None: no longer wanted
+        self.contexts: dict[str, trio.MemorySendChannel[_Reply] | None] = {}  # None: cancelled
 
     def on_message(self, message: str | bytes) -> None:
         reply = msgspec.json.decode(message, type=_Reply)
@@ -54,9 +54,9 @@ class _Socket(PersistentSocket):
             listener.close()
 
 
-class ElevenLabsLine:
+class ElevenLabsConnection:
     def __init__(
-        self, provider: Hosted, fallback: Speaker, model: str, voice: str, nursery: trio.Nursery
+        self, provider: HostedProvider, fallback: Speaker, model: str, voice: str, nursery: trio.Nursery
     ) -> None:
         params = {"model_id": model, "output_format": f"pcm_{PCM_RATE}"}
         query = urlencode(params | {"inactivity_timeout": str(_IDLE_SECONDS)})
@@ -69,14 +69,14 @@ class ElevenLabsLine:
         if self._socket.ended.is_set() and self._socket.opened:
             self._socket = self._connect()
         usable = not self._socket.ended.is_set() and len(self._socket.contexts) < _MAX_CONTEXTS
-        # Over HTTP the sentence is either spoken after all, or refused with a reason.
-        if not (usable and await self._say(self._socket, request, on_audio)):
+        # Fall back to HTTP, which either speaks the sentence or gives a reason for failing.
+        if not (usable and await self._speak_on(self._socket, request, on_audio)):
             await self._fallback.speak(request, on_audio)
 
-    async def _say(
+    async def _speak_on(
         self, socket: _Socket, request: SpeakRequest, on_audio: Callable[[bytes, int], None]
     ) -> bool:
-        """False if the socket ended before any audio came."""
+        """Speak one sentence on `socket`. Return False if the socket closed before any audio arrived."""
         context = {"context_id": (id := next(self._ids))}
         socket.contexts[id], replies = trio.open_memory_channel[_Reply](math.inf)
         voice = {} if request.speed is None else {"voice_settings": {"speed": request.speed}}
@@ -86,10 +86,10 @@ class ElevenLabsLine:
             {"close_context": True},
         ):
             socket.send(context | message)
-        half, started = b"", False
+        remainder, started = b"", False
         try:
             async for reply in replies:
-                whole, half = whole_samples(half + (reply.audio or b""))
+                whole, remainder = whole_samples(remainder + (reply.audio or b""))
                 if whole:
                     started = True
                     on_audio(whole, PCM_RATE)

@@ -6,19 +6,19 @@ from urllib.parse import quote
 
 import trio
 
-from lcdata.providers.elevenlabs.live import ElevenLabsLine
-from lcdata.providers.hosted import PCM_RATE, Hosted
+from lcdata.providers.elevenlabs.live import ElevenLabsConnection
+from lcdata.providers.hosted import PCM_RATE, HostedProvider
 from lcdata.providers.protocols import SpeakRequest
 
 DEFAULT_MODEL = "eleven_flash_v2_5"
 DEFAULT_VOICE = "21m00Tcm4TlvDq8ikWAM"
 
 
-class ElevenLabsSpeaker(Hosted):
-    title = "ElevenLabs"
-    required = "elevenlabs_key"
-    free_path = "/v1/models"
-    connections = 2  # two sentences are spoken at once
+class ElevenLabsSpeaker(HostedProvider):
+    display_name = "ElevenLabs"
+    required_field = "elevenlabs_key"
+    warm_path = "/v1/models"
+    warm_connections = 2  # two sentences are spoken at once
 
     def base_url(self) -> str:
         return (self.env.elevenlabs_base_url or "https://api.elevenlabs.io").rstrip("/").removesuffix("/v1")
@@ -26,8 +26,8 @@ class ElevenLabsSpeaker(Hosted):
     def headers(self) -> dict[str, str]:
         return {"xi-api-key": self.env.elevenlabs_key}
 
-    def live(self, model: str, voice: str, nursery: trio.Nursery) -> ElevenLabsLine:
-        return ElevenLabsLine(self, self, model or DEFAULT_MODEL, voice or DEFAULT_VOICE, nursery)
+    def live(self, model: str, voice: str, nursery: trio.Nursery) -> ElevenLabsConnection:
+        return ElevenLabsConnection(self, self, model or DEFAULT_MODEL, voice or DEFAULT_VOICE, nursery)
 
     async def speak(self, request: SpeakRequest, on_audio: Callable[[bytes, int], None]) -> None:
         model = request.model or DEFAULT_MODEL

@@ -29,7 +29,7 @@ class HubError(Exception):
         self.exit_code = exit_code
 
 
-class Source:
+class ModelSource:
     """A local folder, or `owner/repo[/file]` on the hub."""
 
     def __init__(self, name: str, work: Path) -> None:
@@ -40,7 +40,7 @@ class Source:
         self.file = "" if self.local else "/".join(parts[2:])
 
     def check_online(self) -> None:
-        """The hub's client would retry for 23 seconds before it said that there is no network."""
+        """Fail quickly when offline. The hub's client would first retry for 23 seconds."""
         if self.local:
             return
         from huggingface_hub import get_session, hf_hub_url
@@ -48,7 +48,7 @@ class Source:
         try:
             get_session().head(hf_hub_url(self.repo, "README.md"), timeout=15)
         except Exception as error:
-            raise explain(error) from error
+            raise classify_error(error) from error
 
     def listing(self) -> list[str]:
         if self.local:
@@ -58,7 +58,7 @@ class Source:
         try:
             return list(list_repo_files(self.repo))
         except Exception as error:
-            raise explain(error) from error
+            raise classify_error(error) from error
 
     def get(self, files: Iterable[str]) -> Path:
         if self.local:
@@ -69,7 +69,7 @@ class Source:
             for file in files:
                 hf_hub_download(self.repo, file, local_dir=self.folder)
         except Exception as error:
-            raise explain(error) from error
+            raise classify_error(error) from error
         return self.folder
 
     def move(self, files: list[str], target: Path) -> None:
@@ -86,8 +86,8 @@ class Source:
         return self.get(weights)
 
 
-def explain(error: BaseException) -> HubError:
-    """The hub's client hides the status, or a full disk, behind errors of its own."""
+def classify_error(error: BaseException) -> HubError:
+    """Classify a download error. The hub's client wraps an HTTP status or a full disk in its own errors."""
     cause: BaseException | None = error
     while cause:
         status = getattr(getattr(cause, "response", None), "status_code", None)
@@ -109,15 +109,15 @@ def explain(error: BaseException) -> HubError:
 
 
 def choose_gguf(listing: list[str], wanted: str) -> list[str]:
-    """The files of one GGUF model: several if it is split, none if there is none."""
+    """Return the files of one GGUF model: several if it is sharded, and none if there is no model."""
     files = sorted(file for file in listing if file.endswith(".gguf") and "mmproj" not in file)
     if wanted and wanted not in files:
         raise StepError(f'the repository has no GGUF file "{wanted}"{did_you_mean(wanted, files)}')
-    usual = [file for level in ("q4_k_m", "q8_0", "") for file in files if level in file.lower()]
-    return [file for file in files if SHARD.sub("", file) == SHARD.sub("", wanted or usual[0])]
+    preferred = [file for level in ("q4_k_m", "q8_0", "") for file in files if level in file.lower()]
+    return [file for file in files if SHARD.sub("", file) == SHARD.sub("", wanted or preferred[0])]
 
 
-def build_gguf(source: Source, target: Path) -> None:
+def build_gguf(source: ModelSource, target: Path) -> None:
     listing = source.listing()
     if files := choose_gguf(listing, source.file):
         source.move(files, target)
@@ -128,7 +128,7 @@ def build_gguf(source: Source, target: Path) -> None:
     convert_llama.convert(folder, target / "model.gguf")
 
 
-def build_whisper(source: Source, target: Path) -> None:
+def build_whisper(source: ModelSource, target: Path) -> None:
     listing = source.listing()
     if "model.bin" in listing:
         source.move(["model.bin", *SETTINGS_FILES.intersection(listing)], target)
@@ -139,11 +139,11 @@ def build_whisper(source: Source, target: Path) -> None:
     convert_whisper.convert(folder, target)
 
 
-def build_piper(source: Source, target: Path) -> None:
+def build_piper(source: ModelSource, target: Path) -> None:
     source.move([f"{source.file}.json", source.file], target)
 
 
-def build_embedding(source: Source, target: Path) -> None:
+def build_embedding(source: ModelSource, target: Path) -> None:
     listing = source.listing()
     weights = next((file for file in ONNX_FILES if file in listing), None)
     if not weights or "tokenizer.json" not in listing:
@@ -151,14 +151,14 @@ def build_embedding(source: Source, target: Path) -> None:
     source.move(["tokenizer.json", weights], target)
 
 
-def end_with_parent(parent: int) -> None:
+def exit_with_parent(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(0.2)
     os._exit(1)
 
 
 def main(kind: str, name: str, work: str) -> int:
-    threading.Thread(target=end_with_parent, args=(os.getppid(),), daemon=True).start()
+    threading.Thread(target=exit_with_parent, args=(os.getppid(),), daemon=True).start()
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     target = Path(work, "model")
@@ -171,7 +171,7 @@ def main(kind: str, name: str, work: str) -> int:
     }
     print(f"Preparing the model {name} (first use only)", file=sys.stderr)
     try:
-        source = Source(name, Path(work))
+        source = ModelSource(name, Path(work))
         source.check_online()
         builders[kind](source, target)
         for file in target.iterdir():  # or a power cut could keep the rename and lose the contents

@@ -32,7 +32,7 @@ REFUSED, UNREACHABLE, NO_EXTRA = 3, 4, 5
 
 
 class RefusedError(StepError):
-    """The hub answered, and will not give this model."""
+    """The hub was reached, but does not have the model or denies access to it."""
 
 
 def cache_dir() -> Path:
@@ -42,7 +42,7 @@ def cache_dir() -> Path:
 
 
 def local_path(name: str) -> Path | None:
-    """The file or folder that `name` stands for, or None if it is a name on the hub."""
+    """Return the file or folder that `name` refers to, or None for a name on the hub."""
     path = os.path.expanduser(name)
     if os.path.isfile(path):  # a link keeps its place and name, by which the files that go with it are found
         return Path(path).parent.resolve() / Path(path).name
@@ -57,7 +57,7 @@ def local_path(name: str) -> Path | None:
 
 
 def folder_for(kind: Kind, source: str | Path) -> Path:
-    """Where the model built from a name on the hub, or from a local folder, is kept."""
+    """Return the cache folder for the model built from `source`, a name on the hub or a local folder."""
     if isinstance(source, Path):
         # Weights that are trained again in place must be converted again.
         files = sorted(file for file in source.glob("*") if file.is_file())
@@ -67,7 +67,7 @@ def folder_for(kind: Kind, source: str | Path) -> Path:
 
 
 async def fetch(kind: Kind, source: str | Path) -> Path:
-    """The folder of `folder_for`, built first if it is not there."""
+    """Return the model's cache folder, first downloading and converting the model if it is missing."""
     folder = folder_for(kind, source)
     try:
         if not folder.exists():

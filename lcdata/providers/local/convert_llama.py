@@ -9,7 +9,7 @@ from lcdata.errors import StepError
 from lcdata.providers.local.weights import Weights, read_json, token_names
 
 # llama.cpp knows a tokenizer's way of splitting text by name.
-SPLITTERS: dict[tuple[str, ...], str] = {("Digits", "ByteLevel"): "smollm", ("ByteLevel",): "gpt-2"}
+PRE_TOKENIZERS: dict[tuple[str, ...], str] = {("Digits", "ByteLevel"): "smollm", ("ByteLevel",): "gpt-2"}
 ADVICE = "Name a GGUF build of it instead"
 
 
@@ -19,7 +19,7 @@ def check(folder: Path) -> None:
         raise StepError(f'its architecture is "{kind}", and lcdata converts only "llama". {ADVICE}')
     if _rope(config).get("rope_type", "default") != "default" or config.get("rope_scaling"):
         raise StepError(f"lcdata cannot convert its RoPE scaling. {ADVICE}")
-    if not _splitter(read_json(folder, "tokenizer.json")):
+    if not _pre_tokenizer_name(read_json(folder, "tokenizer.json")):
         raise StepError(f"lcdata cannot convert its tokenizer. {ADVICE}")
 
 
@@ -27,9 +27,9 @@ def _rope(config: dict[str, Any]) -> dict[str, Any]:
     return config.get("rope_parameters") or config
 
 
-def _splitter(tokenizer: dict[str, Any]) -> str | None:
+def _pre_tokenizer_name(tokenizer: dict[str, Any]) -> str | None:
     splitter = tokenizer.get("pre_tokenizer") or {}
-    return SPLITTERS.get(tuple(step.get("type") for step in splitter.get("pretokenizers", [splitter])))
+    return PRE_TOKENIZERS.get(tuple(step.get("type") for step in splitter.get("pretokenizers", [splitter])))
 
 
 def convert(folder: Path, target: Path) -> None:
@@ -56,7 +56,7 @@ def convert(folder: Path, target: Path) -> None:
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     weights = Weights(folder)
-    for name in weights.places:
+    for name in weights.locations:
         new_name = names.get_name(name, try_suffixes=(".weight", ".bias"))
         if new_name is None or name.endswith("inv_freq"):
             continue
@@ -86,7 +86,7 @@ def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any]
     }
     numbers = range(config["vocab_size"])
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre(_splitter(tokenizer) or "")
+    writer.add_tokenizer_pre(_pre_tokenizer_name(tokenizer) or "")
     writer.add_token_list([names.get(number, f"[PAD{number}]") for number in numbers])
     writer.add_token_types(
         [added.get(n, gguf.TokenType.NORMAL if n in names else gguf.TokenType.UNUSED) for n in numbers]

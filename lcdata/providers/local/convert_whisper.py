@@ -77,5 +77,5 @@ def _fill(spec: Any, weights: Weights) -> None:
     embeddings = "model.decoder.embed_tokens.weight"
     spec.decoder.embeddings.weight = weights[embeddings]
     spec.decoder.projection.weight = weights[
-        "proj_out.weight" if "proj_out.weight" in weights.places else embeddings
+        "proj_out.weight" if "proj_out.weight" in weights.locations else embeddings
     ]

@@ -1,4 +1,4 @@
-"""Decodes an untrusted audio file to what Whisper hears: 16 kHz mono."""
+"""Decodes an untrusted audio file to Whisper's input format, 16 kHz mono."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ from lcdata.errors import StepError
 
 RATE = 16000
 # FFmpeg picks a format from the content, and some formats (hls, concat, sdp) are lists of things to open.
-SELF_CONTAINED = {
+SAFE_CONTAINER_OPTIONS = {
     "format_whitelist": "wav,w64,mp3,ogg,flac,mov,matroska,aac,aiff,caf,au,amr,asf",
     "protocol_whitelist": "none",
 }
@@ -37,7 +37,7 @@ def decode(audio: bytes, max_seconds: float, check_cancelled: Callable[[], None]
 
     try:
         with av.open(
-            io.BytesIO(audio), "r", container_options=dict(SELF_CONTAINED), metadata_errors="ignore"
+            io.BytesIO(audio), "r", container_options=dict(SAFE_CONTAINER_OPTIONS), metadata_errors="ignore"
         ) as container:
             if not container.streams.audio:
                 raise StepError(f"The file has no audio track. {ADVICE}", "input")
@@ -55,7 +55,7 @@ def decode(audio: bytes, max_seconds: float, check_cancelled: Callable[[], None]
 
 
 def _frames(container: InputContainer, check_cancelled: Callable[[], None]) -> Iterator[av.AudioFrame]:
-    """Skips damage, since a recording that was cut short ends in half a packet, unless there is only that."""
+    """Decode frames and skip damaged packets, as a truncated file has. Raises if nothing decodes."""
     damage, decoded = None, False
     try:
         for packet in container.demux(container.streams.audio[0]):

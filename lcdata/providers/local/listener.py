@@ -1,7 +1,7 @@
-"""A loaded Whisper model, which hears one window of speech at a time.
+"""A loaded Whisper model that transcribes one window of speech at a time.
 
-faster-whisper can take a whole file, but then finds its speech and its spectrogram in one step that cannot
-be cancelled and needs gigabytes for an hour. So the windows are cut here, at pauses.
+faster-whisper accepts a whole file, but then finds the speech and computes the spectrogram in one step that
+cannot be cancelled and needs gigabytes for an hour of audio. So the windows are cut here, at pauses.
 """
 
 import math
@@ -24,13 +24,13 @@ WINDOW = 25 * RATE  # Whisper takes 30 seconds, but that much fast speech can pa
 VAD = VadOptions(min_speech_duration_ms=100, min_silence_duration_ms=100, speech_pad_ms=300)
 
 
-class Listener(WhisperModel):  # type: ignore[misc]
+class WindowedWhisper(WhisperModel):  # type: ignore[misc]
     rate = RATE
 
     def __init__(self, folder: Path) -> None:
         if not (folder / "tokenizer.json").exists():  # faster-whisper would go online for one
             raise ValueError("it has no tokenizer.json")
-        # Nothing else of a turn can start before the transcript, so Whisper gets every core.
+        # Nothing else in a turn can start before the transcript, so Whisper gets every core.
         super().__init__(str(folder), device="cpu", compute_type="int8", cpu_threads=thread_count(1))
         self._encoded: tuple[Any, Any] = (None, None)
 
@@ -52,16 +52,16 @@ class Listener(WhisperModel):  # type: ignore[misc]
         return code
 
     def next_speech(self, samples: NDArray[np.int16], start: int) -> tuple[slice | None, int]:
-        """The speech in the window at `start`, if it has any, and where the next window starts."""
+        """Return the speech in the window at `start` (None if it has none) and the next window's start."""
         end = min(start + WINDOW, len(samples))
         spans = get_speech_timestamps(_floats(samples[start:end]), VAD)
         if end < len(samples) and spans:
             last = spans[-1]
-            if start + last["end"] >= end and last["start"] > RATE:  # it goes on: leave it whole for the next
+            if start + last["end"] >= end and last["start"] > RATE:  # unfinished: left for the next window
                 end = start + spans.pop()["start"]
         return (slice(start + spans[0]["start"], start + spans[-1]["end"]) if spans else None), end
 
-    def hear(
+    def transcribe_window(
         self, samples: NDArray[np.int16], window: slice, language: str | None, words: bool
     ) -> Transcript:
         segments, info = self.transcribe(

@@ -13,7 +13,7 @@ import trio
 from lcdata._core.imports import importing
 from lcdata.errors import Need, StepError
 from lcdata.providers.local import cache
-from lcdata.providers.local.threads import Loaded, Turns, count_from_environment, thread_count
+from lcdata.providers.local.threads import LoadedModels, RunLimiter, count_from_environment, thread_count
 from lcdata.providers.local.tool_use import chat_with_tools
 from lcdata.providers.protocols import ChatReply, ChatRequest, Message, Provider
 
@@ -28,9 +28,9 @@ SLOTS = 2
 class _Model(NamedTuple):
     server: Any
     context: int
-    slots: Turns
-    reader: Turns
-    wanted: set[object]  # the requests in llama.cpp that nobody has stopped
+    slots: RunLimiter
+    prompt_queue: RunLimiter
+    active: set[object]  # the requests in llama.cpp that have not been stopped
 
 
 class LlamaChat(Provider):
@@ -44,12 +44,12 @@ class LlamaChat(Provider):
         # Callers queue here and never inside llama.cpp, where they could not be cancelled. It reads one
         # prompt at a time, so that has a queue of its own, which a caller leaves at its first text.
         async with model.slots.limiter():
-            reader, ticket = model.reader.limiter(), object()
-            await reader.acquire_on_behalf_of(ticket)
+            prompt_queue, borrower = model.prompt_queue.limiter(), object()
+            await prompt_queue.acquire_on_behalf_of(borrower)
 
             def prompt_is_read() -> None:
-                if ticket in reader.statistics().borrowers:
-                    reader.release_on_behalf_of(ticket)
+                if borrower in prompt_queue.statistics().borrowers:
+                    prompt_queue.release_on_behalf_of(borrower)
 
             def deliver(text: str) -> None:
                 prompt_is_read()
@@ -77,12 +77,12 @@ class LlamaChat(Provider):
 
 
 def gguf_path(model: str = "") -> Path:
-    """`fetch_gguf`, for code outside Trio."""
+    """Call `fetch_gguf` from code outside Trio."""
     return trio.run(fetch_gguf, model)
 
 
 async def fetch_gguf(model: str = "") -> Path:
-    """The GGUF file of a model, downloaded and converted first if need be."""
+    """Return the path of a model's GGUF file, first downloading and converting it if necessary."""
     if model:
         source = cache.local_path(model) or model
         return _gguf_in(source) or min(
@@ -97,20 +97,20 @@ async def fetch_gguf(model: str = "") -> Path:
         "The hub refused %s, so the smaller %s answers instead. To ask again, delete %s",
         DEFAULT_MODEL,
         FALLBACK_MODEL,
-        _refusal_note(),
+        _refusal_marker(),
     )
     path = await fetch_gguf(FALLBACK_MODEL)
-    await trio.Path(_refusal_note()).touch()
+    await trio.Path(_refusal_marker()).touch()
     return path
 
 
-def _refusal_note() -> Path:
-    """Remembers a refusal, so that later starts need no network."""
+def _refusal_marker() -> Path:
+    """Return the marker file which records that the hub refused the default model."""
     return cache.cache_dir() / "default-chat-model-refused"
 
 
 def default_was_refused() -> bool:
-    return _refusal_note().exists() and not cache.folder_for("gguf", DEFAULT_MODEL).exists()
+    return _refusal_marker().exists() and not cache.folder_for("gguf", DEFAULT_MODEL).exists()
 
 
 def _gguf_in(source: str | Path) -> Path | None:
@@ -139,13 +139,13 @@ def _load(path: Path) -> _Model:
     params.cache_ram_mib = 256  # for the prompts that lose their slot
     params.n_batch = params.n_ubatch = 16  # a cancel is noticed between batches
     params.fit_params = params.warmup = False  # they would run here, where xllamacpp holds the GIL
-    params.cpuparams.n_threads = thread_count(0.5)  # Piper speaks on the rest
+    params.cpuparams.n_threads = thread_count(0.5)  # Piper uses the other cores
     params.cpuparams_batch.n_threads = thread_count(1)
     params.cpuparams.poll = params.cpuparams_batch.poll = 0
-    return _Model(xllamacpp.Server(params), context, Turns(SLOTS), Turns(1), set())
+    return _Model(xllamacpp.Server(params), context, RunLimiter(SLOTS), RunLimiter(1), set())
 
 
-_models = Loaded("language model", ["xllamacpp", "gguf"], fetch_gguf, _load)
+_models = LoadedModels("language model", ["xllamacpp", "gguf"], fetch_gguf, _load)
 
 
 def _body(request: ChatRequest) -> dict[str, Any]:
@@ -169,7 +169,7 @@ def _generate(model: _Model, request: ChatRequest, on_text: Callable[[str], None
     stopped_by: list[BaseException] = []
 
     def receive(chunks: Any) -> bool:
-        """True stops the generation. An exception cannot cross llama.cpp, so it is kept for later."""
+        """Return True to stop generating. An exception cannot cross llama.cpp, so it is stored."""
         try:
             for chunk in chunks if isinstance(chunks, list) else [chunks]:
                 trio.from_thread.check_cancelled()
@@ -184,13 +184,13 @@ def _generate(model: _Model, request: ChatRequest, on_text: Callable[[str], None
             stopped_by.append(error)
         return bool(stopped_by)
 
-    model.wanted.add(receive)
+    model.active.add(receive)
     try:
         model.server.handle_chat_completions(_body(request), receive)
     except (RuntimeError, ValueError, TypeError) as error:
         raise _failure({"message": str(error)}) from error
     finally:
-        model.wanted.remove(receive)
+        model.active.remove(receive)
     if stopped_by:
         _wait_until_stopped(model)
         raise stopped_by[0]
@@ -202,9 +202,9 @@ def _generate(model: _Model, request: ChatRequest, on_text: Callable[[str], None
 
 
 def _wait_until_stopped(model: _Model) -> None:
-    """A stop takes effect after the current batch: wait until only wanted requests are in the slots."""
+    """Wait until only active requests hold slots, since a stop takes effect after the current batch."""
     while busy := re.search(r"(?m)^llamacpp:requests_processing (\d+)", model.server.handle_metrics()):
-        if int(busy[1]) <= len(model.wanted):
+        if int(busy[1]) <= len(model.active):
             return
         time.sleep(0.005)
 

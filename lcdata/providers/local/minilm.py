@@ -1,4 +1,4 @@
-"""Embeddings by MiniLM, or by another sentence model in ONNX that is pooled by the mean."""
+"""Embeddings by MiniLM, or by another ONNX sentence model that uses mean pooling."""
 
 import math
 import re
@@ -10,11 +10,11 @@ from lcdata._core.imports import importing
 from lcdata.errors import Need, StepError
 from lcdata.providers.local import cache
 from lcdata.providers.local.onnx import open_session
-from lcdata.providers.local.threads import Loaded, Turns, thread_count
+from lcdata.providers.local.threads import LoadedModels, RunLimiter, thread_count
 from lcdata.providers.protocols import Provider
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
-WINDOW = 256  # tokens, the model's own marks included
+WINDOW = 256  # tokens, including the special tokens
 # The tokenizer holds the interpreter's lock and cannot be interrupted, so it gets a long text in parts.
 _PART = re.compile(r"(?s).{1,2000}(?=\s|\Z)|.{1,2000}")
 
@@ -24,7 +24,7 @@ class MiniLmEmbedder(Provider):
 
     async def embed(self, texts: list[str], model: str = "") -> list[list[float]]:
         encoder = await _models.get(model or DEFAULT_MODEL)
-        return await trio.to_thread.run_sync(list, map(encoder.embed, texts), limiter=_turns.limiter())
+        return await trio.to_thread.run_sync(list, map(encoder.embed, texts), limiter=_inference.limiter())
 
     async def warm(self, model: str = "", voice: str = "") -> None:
         await self.embed(["Ready."], model)
@@ -53,15 +53,15 @@ class _Encoder:
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        self._marks: list[int] = self._tokenizer.encode("").ids  # of the start and of the end
+        self._special_tokens: list[int] = self._tokenizer.encode("").ids  # the start and end tokens
         self._session = open_session(weights, thread_count(0.5))
         self._inputs = [given.name for given in self._session.get_inputs()]
 
     def embed(self, text: str) -> list[float]:
-        """The mean over all of the text's tokens, however many windows they fill, at length 1.
+        """Return the unit-length mean of the text's token vectors, over as many windows as it fills.
 
         Windows run one at a time: a quantized model scales a batch as a whole, so a text's vector would
-        depend on its neighbours.
+        depend on the others in the batch.
         """
         import numpy as np
 
@@ -70,9 +70,11 @@ class _Encoder:
             trio.from_thread.check_cancelled()
             tokens += self._tokenizer.encode(part[0], add_special_tokens=False).ids
         total = np.zeros(1)
-        for window in np.array_split(tokens, math.ceil(len(tokens) / (WINDOW - len(self._marks))) or 1):
+        for window in np.array_split(
+            tokens, math.ceil(len(tokens) / (WINDOW - len(self._special_tokens))) or 1
+        ):
             trio.from_thread.check_cancelled()
-            ids = np.array([[*self._marks[:1], *window, *self._marks[1:]]], np.int64)
+            ids = np.array([[*self._special_tokens[:1], *window, *self._special_tokens[1:]]], np.int64)
             given = {
                 "input_ids": ids,
                 "attention_mask": np.ones_like(ids),
@@ -87,5 +89,5 @@ class _Encoder:
         return vector
 
 
-_models = Loaded("embedding model", ["onnxruntime", "tokenizers"], _fetch, _Encoder)
-_turns = Turns(2)
+_models = LoadedModels("embedding model", ["onnxruntime", "tokenizers"], _fetch, _Encoder)
+_inference = RunLimiter(2)

@@ -7,7 +7,7 @@ from lcdata._core.imports import importing
 
 
 def open_session(path: Path, threads: int) -> Any:
-    """Blocks."""
+    """Load the model at `path`. This blocks, so call it in a thread."""
     with importing("onnxruntime"):
         # numpy first: onnxruntime enters it at an inner module, which is unsafe beside an unlocked import.
         import numpy  # noqa: F401

@@ -12,7 +12,7 @@ from lcdata._core.imports import importing
 from lcdata.errors import Need, StepError
 from lcdata.providers.local import cache
 from lcdata.providers.local.onnx import open_session
-from lcdata.providers.local.threads import Loaded, Turns, thread_count
+from lcdata.providers.local.threads import LoadedModels, RunLimiter, thread_count
 from lcdata.providers.protocols import Provider, SpeakRequest
 
 DEFAULT_VOICE = "en_US-ljspeech-medium"
@@ -69,7 +69,7 @@ async def _fetch(name: str) -> Path:
 
 
 def _load(path: Path) -> Any:
-    session = open_session(path, thread_count(0.5))  # the language model is still writing on the rest
+    session = open_session(path, thread_count(0.5))  # the language model uses the other cores
     with importing("piper"):
         from piper import PiperConfig, PiperVoice
 
@@ -77,8 +77,8 @@ def _load(path: Path) -> Any:
     return PiperVoice(session=session, config=config, download_dir=cache.cache_dir())
 
 
-_voices = Loaded("Piper voice", ["piper"], _fetch, _load)
-_turns = Turns(2)
+_voices = LoadedModels("Piper voice", ["piper"], _fetch, _load)
+_inference = RunLimiter(2)
 
 
 def _sentences(voice: Any, text: str) -> Iterator[list[str]]:
@@ -113,7 +113,7 @@ async def _speak_sentence(voice: Any, phonemes: list[str], speed: float) -> byte
     async with trio.open_nursery() as nursery:
         nursery.start_soon(terminate_on_cancel)
         result = await trio.to_thread.run_sync(
-            _synthesise, voice, phonemes, speed, run, limiter=_turns.limiter()
+            _synthesize, voice, phonemes, speed, run, limiter=_inference.limiter()
         )
         nursery.cancel_scope.cancel()
     await trio.lowlevel.checkpoint_if_cancelled()
@@ -122,8 +122,8 @@ async def _speak_sentence(voice: Any, phonemes: list[str], speed: float) -> byte
     return result
 
 
-def _synthesise(voice: Any, phonemes: list[str], speed: float, run: Any) -> bytes | Exception:
-    """A failure is returned, since a terminated run fails too and only the caller can tell which it was."""
+def _synthesize(voice: Any, phonemes: list[str], speed: float, run: Any) -> bytes | Exception:
+    """Return PCM, or the exception: a terminated run also fails, and only the caller can tell why."""
     import numpy as np
 
     config = voice.config

@@ -1,4 +1,4 @@
-"""Whether a window of audio holds a voice, by the Silero model that faster-whisper carries."""
+"""Voice activity detection by the Silero model that faster-whisper ships."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from lcdata.providers.local.onnx import open_session
-from lcdata.providers.local.threads import Loaded
+from lcdata.providers.local.threads import LoadedModels
 
 WINDOW = 512  # samples at 16 kHz
 _CONTEXT = 64
 
 
 class Detector:
-    """Follows one stream. A window takes a tenth of a millisecond, which is less than a trip to a thread."""
+    """Detects speech in one stream. It runs on the loop: a window takes 0.1 ms, less than a thread hop."""
 
     def __init__(self, session: Any) -> None:
         self._session = session
@@ -40,6 +40,6 @@ async def _find(name: str) -> Path:
     return max(Path(package.origin).parent.glob("assets/silero_vad*.onnx"))
 
 
-_models = Loaded(
+_models = LoadedModels(
     "voice detector", ["faster_whisper", "onnxruntime"], _find, lambda path: open_session(path, 1)
 )

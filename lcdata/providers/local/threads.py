@@ -35,17 +35,17 @@ def count_from_environment(variable: str, default: int) -> int:
 
 
 def thread_count(share: float) -> int:
-    """How many threads a model gets, given its share of the cores."""
+    """Return how many threads a model gets, given its share of the cores."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     return count_from_environment("LCDATA_LOCAL_THREADS", min(max(int(cores * share), 1), 8))
 
 
-class Turns:
-    """Gives each Trio run its own limiter of `count` tokens."""
+class RunLimiter:
+    """Holds a separate CapacityLimiter of `count` tokens for each `trio.run`."""
 
     def __init__(self, count: int) -> None:
         self._count = count
-        self._limiter = trio.lowlevel.RunVar[trio.CapacityLimiter]("turns")
+        self._limiter = trio.lowlevel.RunVar[trio.CapacityLimiter]("limiter")
 
     def limiter(self) -> trio.CapacityLimiter:
         try:
@@ -55,8 +55,8 @@ class Turns:
             return self._limiter.get()
 
 
-class Loaded(Generic[Model]):
-    """The models of one kind that this process holds."""
+class LoadedModels(Generic[Model]):
+    """Loads each model of one kind once, and keeps it for the life of the process."""
 
     def __init__(
         self,
@@ -71,11 +71,11 @@ class Loaded(Generic[Model]):
         self._load = load
         self._by_name: dict[str, Model] = {}
         self._by_path: dict[Path, Model] = {}
-        self._turns = Turns(1)
+        self._loading = RunLimiter(1)
         self._lock = threading.Lock()
 
     def require_packages(self) -> None:
-        """Call this before anything imports them."""
+        """Raise StepError if a package is missing, and set the variables that they read on import."""
         if not all(map(find_spec, self._packages)):
             raise missing_extra("local", f"The local {self._title}")
         for variable, value in ENVIRONMENT.items():
@@ -93,7 +93,7 @@ class Loaded(Generic[Model]):
             self.require_packages()  # first, so that nobody waits for a download that cannot be used
             path = await self._fetch(name)
             self._by_name[name] = await trio.to_thread.run_sync(
-                self._load_once, path, limiter=self._turns.limiter()
+                self._load_once, path, limiter=self._loading.limiter()
             )
         await trio.lowlevel.checkpoint_if_cancelled()
         return self._by_name[name]

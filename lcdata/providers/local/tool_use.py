@@ -21,7 +21,7 @@ Ask = Callable[[ChatRequest, Callable[[str], None]], Awaitable[ChatReply]]
 
 
 async def chat_with_tools(ask: Ask, request: ChatRequest, on_text: Callable[[str], None]) -> ChatReply:
-    messages, made = _flattened(request.messages)
+    messages, results = _inline_results(request.messages)
     plain = replace(request, messages=messages, tools=())
     choice = ChatReply()
     if request.may_call:
@@ -30,14 +30,14 @@ async def chat_with_tools(ask: Ask, request: ChatRequest, on_text: Callable[[str
             plain,
             system=f"{request.system}\n\n{_instructions(request.tools)}".lstrip(),
             messages=_examples(request.tools) + messages,
-            schema=_form(request.tools),
+            schema=_choice_schema(request.tools),
             temperature=0,
             max_tokens=None,  # the node's limit is for its answer
         )
         choice = await ask(form, pieces.append)
-        call = None if choice.cut_off else _call_in("".join(pieces))
+        call = None if choice.cut_off else _parse_call("".join(pieces))
         # A small model repeats a call for ever, although its result is there.
-        if call and not any((call.name, call.arguments) == (r.call.name, r.call.arguments) for r in made):
+        if call and not any((call.name, call.arguments) == (r.call.name, r.call.arguments) for r in results):
             return replace(choice, calls=(call,))
     reply = await ask(plain, on_text)
     return replace(
@@ -60,7 +60,7 @@ def _instructions(tools: tuple[Tool, ...]) -> str:
 
 
 def _examples(tools: tuple[Tool, ...]) -> list[Message]:
-    """Without these a small model always picks a tool; with too many of one kind, it copies that kind."""
+    """Build few-shot examples. With none a small model always picks a tool; it copies a frequent kind."""
     pairs: list[tuple[str, dict[str, Any]]] = [("Hi, how are you?", {"tool": _NO_TOOL})]
     for tool in tools:
         arguments = dict.fromkeys(tool.parameters["properties"], "...")
@@ -68,11 +68,13 @@ def _examples(tools: tuple[Tool, ...]) -> list[Message]:
     if len(tools) > 2:
         pairs.append(("Write a poem about cats.", {"tool": _NO_TOOL}))
     return [
-        m for said, form in pairs for m in (Message("user", said), Message("assistant", json.dumps(form)))
+        m
+        for question, form in pairs
+        for m in (Message("user", question), Message("assistant", json.dumps(form)))
     ]
 
 
-def _form(tools: tuple[Tool, ...]) -> dict[str, Any]:
+def _choice_schema(tools: tuple[Tool, ...]) -> dict[str, Any]:
     def only(**fields: Any) -> dict[str, Any]:
         return {"type": "object", "properties": fields, "required": [*fields], "additionalProperties": False}
 
@@ -83,7 +85,7 @@ def _form(tools: tuple[Tool, ...]) -> dict[str, Any]:
     return {"anyOf": [*calls, only(tool={"const": _NO_TOOL})]}
 
 
-def _call_in(text: str) -> ToolCall | None:
+def _parse_call(text: str) -> ToolCall | None:
     try:
         form = msgspec.json.decode(text)
     except ValueError:  # the grammar lets through numbers that are too large, and half a surrogate pair
@@ -93,22 +95,22 @@ def _call_in(text: str) -> ToolCall | None:
     return ToolCall(f"call_{secrets.token_hex(8)}", form["tool"], form["arguments"])
 
 
-def _flattened(messages: list[Message]) -> tuple[list[Message], list[ToolResult]]:
-    """Plain turns, with results written after the question that led to them; and the last question's."""
+def _inline_results(messages: list[Message]) -> tuple[list[Message], list[ToolResult]]:
+    """Write tool results into the question that led to them. Also return the last question's results."""
     flat: list[Message] = []
-    made: list[ToolResult] = []
+    results: list[ToolResult] = []
     question = ""
     for message in messages:
         if not message.results:
             flat.append(message)
-            made, question = [], message.content if message.role == "user" else ""
+            results, question = [], message.content if message.role == "user" else ""
             continue
-        if question or made:
+        if question or results:
             flat.pop()
-        made += message.results
-        facts = [f"The answer is in this result of {r.call.name}: {r.content[:MAX_RESULT]}" for r in made]
+        results += message.results
+        facts = [f"The answer is in this result of {r.call.name}: {r.content[:MAX_RESULT]}" for r in results]
         flat.append(Message("user", "\n".join([question, "", *facts, "Say it in a sentence."])))
-    return flat, made
+    return flat, results
 
 
 def _json(value: Any) -> str:

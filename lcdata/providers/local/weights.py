@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from lcdata.errors import StepError
 
-STORED_AS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+NUMPY_DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 
 
 def read_json(folder: Path, name: str) -> dict[str, Any]:
@@ -26,7 +26,7 @@ class Weights:
     """The tensors of every safetensors shard in a folder, each read when it is asked for."""
 
     def __init__(self, folder: Path) -> None:
-        self.places: dict[str, tuple[Path, int, dict[str, Any]]] = {}
+        self.locations: dict[str, tuple[Path, int, dict[str, Any]]] = {}
         for shard in sorted(folder.glob("model*.safetensors")):
             with shard.open("rb") as file:
                 length = int.from_bytes(file.read(8), "little")
@@ -34,14 +34,14 @@ class Weights:
                     raise StepError(f"{shard.name} is not a safetensors file. Get a new copy of it")
                 header = json.loads(file.read(length))
             header.pop("__metadata__", None)
-            self.places |= {name: (shard, 8 + length, entry) for name, entry in header.items()}
+            self.locations |= {name: (shard, 8 + length, entry) for name, entry in header.items()}
 
     def __getitem__(self, name: str) -> NDArray[np.float32]:
-        shard, start, entry = self.places[name]
-        if entry["dtype"] not in STORED_AS:
-            raise StepError(f"its weights are {entry['dtype']}. Name a model in {', '.join(STORED_AS)}")
+        shard, start, entry = self.locations[name]
+        if entry["dtype"] not in NUMPY_DTYPES:
+            raise StepError(f"its weights are {entry['dtype']}. Name a model in {', '.join(NUMPY_DTYPES)}")
         offset = start + entry["data_offsets"][0]
-        stored = np.memmap(shard, STORED_AS[entry["dtype"]], "r", offset, tuple(entry["shape"]))
+        stored = np.memmap(shard, NUMPY_DTYPES[entry["dtype"]], "r", offset, tuple(entry["shape"]))
         if entry["dtype"] == "BF16":  # the upper half of a float32
             return (np.array(stored, np.uint32) << 16).view(np.float32)
         return np.array(stored, np.float32)

@@ -13,14 +13,14 @@ import trio
 from lcdata._core.imports import importing
 from lcdata.errors import Need, StepError
 from lcdata.providers.local import cache
-from lcdata.providers.local.threads import Loaded, Turns
+from lcdata.providers.local.threads import LoadedModels, RunLimiter
 from lcdata.providers.protocols import Provider, TranscribeRequest, Transcript, Word
 
 if TYPE_CHECKING:
     from numpy import int16
     from numpy.typing import NDArray
 
-    from lcdata.providers.local.listener import Listener
+    from lcdata.providers.local.listener import WindowedWhisper
 
 Result = TypeVar("Result")
 
@@ -32,37 +32,39 @@ class WhisperTranscriber(Provider):
     async def transcribe(self, request: TranscribeRequest, on_text: Callable[[str], None]) -> Transcript:
         # Before the model, so that bad audio is refused without a download.
         _models.require_packages()
-        samples = await trio.to_thread.run_sync(_decode, request, limiter=_decoders.limiter())
-        listener = await _models.get(request.model or DEFAULT_MODEL)
-        language = listener.language_code(request.language)
+        samples = await trio.to_thread.run_sync(_decode, request, limiter=_decoding.limiter())
+        whisper = await _models.get(request.model or DEFAULT_MODEL)
+        language = whisper.language_code(request.language)
         pieces: list[str] = []
         words: list[Word] = []
         confidences: list[float] = []
         position = 0
         while position < len(samples):
-            window, position = await trio.to_thread.run_sync(listener.next_speech, samples, position)
+            window, position = await trio.to_thread.run_sync(whisper.next_speech, samples, position)
             if window is None:
                 continue
-            heard = await _in_background(partial(listener.hear, samples, window, language, request.words))
-            if heard.transcript.strip():
-                language = heard.language
-                words += heard.words
-                confidences.append(heard.confidence or 0)
-                pieces.append(heard.transcript.rstrip() if pieces else heard.transcript.strip())
+            result = await _run_inference(
+                partial(whisper.transcribe_window, samples, window, language, request.words)
+            )
+            if result.transcript.strip():
+                language = result.language
+                words += result.words
+                confidences.append(result.confidence or 0)
+                pieces.append(result.transcript.rstrip() if pieces else result.transcript.strip())
                 on_text(pieces[-1])
         text = "".join(pieces)
         weighted = sum(len(piece) * value for piece, value in zip(pieces, confidences, strict=True))
         return Transcript(
             transcript=text,
             language=language,
-            duration=len(samples) / listener.rate,
+            duration=len(samples) / whisper.rate,
             confidence=round(weighted / len(text), 3) if text else None,
             words=words,
         )
 
     async def warm(self, model: str = "", voice: str = "") -> None:
-        listener = await _models.get(model or DEFAULT_MODEL)
-        await _in_background(listener.warm)
+        whisper = await _models.get(model or DEFAULT_MODEL)
+        await _run_inference(whisper.warm)
 
     def needs(self, model: str = "", voice: str = "") -> list[Need]:
         return _models.needs(model or DEFAULT_MODEL, self.is_cached(model, voice))
@@ -72,7 +74,7 @@ class WhisperTranscriber(Provider):
             source = _source(model or DEFAULT_MODEL)
         except StepError:
             return False
-        return _ready_made(source) or cache.folder_for("whisper", source).exists()
+        return _is_converted(source) or cache.folder_for("whisper", source).exists()
 
 
 def _source(name: str) -> str | Path:
@@ -81,7 +83,7 @@ def _source(name: str) -> str | Path:
     return cache.local_path(name) or name
 
 
-def _ready_made(source: str | Path) -> bool:
+def _is_converted(source: str | Path) -> bool:
     return isinstance(source, Path) and (source / "model.bin").exists()
 
 
@@ -89,14 +91,14 @@ async def _fetch(name: str) -> Path:
     source = _source(name)
     if isinstance(source, Path) and source.is_file():
         raise StepError(f"{source} is a file. Name a Whisper folder, in CTranslate2 or safetensors", "model")
-    return Path(source) if _ready_made(source) else await cache.fetch("whisper", source)
+    return Path(source) if _is_converted(source) else await cache.fetch("whisper", source)
 
 
-def _load(path: Path) -> "Listener":
+def _load(path: Path) -> "WindowedWhisper":
     with importing("lcdata.providers.local.listener"):
-        from lcdata.providers.local.listener import Listener
+        from lcdata.providers.local.listener import WindowedWhisper
 
-    return Listener(path)
+    return WindowedWhisper(path)
 
 
 def _decode(request: TranscribeRequest) -> "NDArray[int16]":
@@ -106,25 +108,25 @@ def _decode(request: TranscribeRequest) -> "NDArray[int16]":
     return decode(request.audio, request.max_seconds, trio.from_thread.check_cancelled)
 
 
-_models = Loaded("Whisper model", ["faster_whisper"], _fetch, _load)
-_decoders = Turns(2)
-_turns = Turns(1)
-_busy = threading.Lock()
+_models = LoadedModels("Whisper model", ["faster_whisper"], _fetch, _load)
+_decoding = RunLimiter(2)
+_inference = RunLimiter(1)
+_inference_lock = threading.Lock()
 
 
-async def _in_background(window: Callable[[], Result]) -> Result:
-    """CTranslate2 cannot be interrupted, so a cancelled window keeps its turn until it ends."""
+async def _run_inference(window: Callable[[], Result]) -> Result:
+    """Run `window` in a thread. CTranslate2 cannot be interrupted, so after a cancel it keeps the lock."""
 
     def run() -> Result:
-        with _busy:
+        with _inference_lock:
             trio.from_thread.check_cancelled()
             return window()
 
-    return await trio.to_thread.run_sync(run, abandon_on_cancel=True, limiter=_turns.limiter())
+    return await trio.to_thread.run_sync(run, abandon_on_cancel=True, limiter=_inference.limiter())
 
 
 @atexit.register
 def _wait_for_window() -> None:
-    """Python would end the window's thread inside C++, which aborts the process."""
-    with _busy:
+    """Wait at exit for a running window. Ending its thread inside C++ would abort the process."""
+    with _inference_lock:
         pass

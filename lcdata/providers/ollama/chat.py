@@ -11,15 +11,15 @@ from lcdata.net import Http, Response
 from lcdata.providers.ollama import DEFAULT_ENDPOINT
 from lcdata.providers.protocols import ChatRequest, Message, ToolCall
 from lcdata.providers.remote_chat import (
-    Reader,
     RemoteChat,
+    ReplyReader,
     StreamError,
     as_function,
     system_with_schema,
     tool_call,
 )
 
-_SMALL_REPLY = 1024 * 1024
+_MAX_ERROR_BYTES = 1024 * 1024
 
 
 class _Function(Struct):
@@ -49,7 +49,7 @@ class _Line(Struct):
 _decode = msgspec.json.Decoder(_Line).decode
 
 
-class _Reader(Reader):
+class _Reader(ReplyReader):
     def __init__(self, on_text: Callable[[str], None]) -> None:
         super().__init__(on_text)
         self._calls: list[_Call] = []
@@ -63,7 +63,7 @@ class _Reader(Reader):
                 self.on_text(message.content)
             self._calls += message.tool_calls or ()
         if event.done:
-            self.ending = event.done_reason or "stop"
+            self.finish_reason = event.done_reason or "stop"
             self.input_tokens, self.output_tokens = event.prompt_eval_count, event.eval_count
         return event.done
 
@@ -72,17 +72,17 @@ class _Reader(Reader):
 
 
 class OllamaChat(RemoteChat):
-    who = "Ollama"
+    display_name = "Ollama"
     default_model = "llama3.2"
     reader = _Reader
     key_advice = 'check the login in "ollamaEndpoint"'
     model_advice = 'check "model" and "ollamaEndpoint"; `ollama pull` fetches a model'
 
     async def warm(self, model: str = "", voice: str = "") -> None:
-        """With no messages, Ollama only loads the model."""
+        """Load the model, which is all that Ollama does for a request with no messages."""
         body = {"model": model or self.default_model, "messages": []}
         async with self.post(msgspec.json.encode(body)) as response:
-            await response.read(_SMALL_REPLY)
+            await response.read(_MAX_ERROR_BYTES)
 
     @asynccontextmanager
     async def post(self, body: bytes) -> AsyncIterator[Response]:
@@ -90,27 +90,27 @@ class OllamaChat(RemoteChat):
         headers = {"content-type": "application/json", "accept-encoding": "identity"}
         async with self.shared.one(Http).stream("POST", url, headers=headers, content=body) as response:
             if response.status != 200:
-                raise self.rejection(response.status, response.headers, await response.read(_SMALL_REPLY))
+                raise self.error_for(response.status, response.headers, await response.read(_MAX_ERROR_BYTES))
             yield response
 
     def body(self, request: ChatRequest) -> dict[str, Any]:
         options = {"temperature": request.temperature, "num_predict": request.max_tokens}
-        # `format` only binds the tokens: the model never sees it.
+        # `format` only constrains decoding: the model never sees the schema.
         system = request.system if request.schema is None else system_with_schema(request)
-        turns = [turn for message in request.messages for turn in _turns(message)]
+        turns = [turn for message in request.messages for turn in _wire_messages(message)]
         body = {
             "model": request.model or self.default_model,
             "messages": [{"role": "system", "content": system}, *turns] if system else turns,
             "options": {name: value for name, value in options.items() if value is not None},
             "stream": True,
         }
-        # It binds from the first token, which would rule out every tool call.
+        # `format` applies from the first token, which would rule out every tool call.
         if request.tools and request.may_call:
             return body | {"tools": [as_function(tool) for tool in request.tools]}
         return body if request.schema is None else body | {"format": request.schema}
 
 
-def _turns(message: Message) -> Iterator[dict[str, Any]]:
+def _wire_messages(message: Message) -> Iterator[dict[str, Any]]:
     turn: dict[str, Any] = {"role": message.role, "content": message.content}
     if message.results:
         turn["tool_calls"] = [

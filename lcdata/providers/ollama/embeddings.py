@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from lcdata.providers.hosted import Hosted
+from lcdata.providers.hosted import HostedProvider
 from lcdata.providers.ollama import DEFAULT_ENDPOINT
 
 
@@ -10,15 +10,15 @@ class _Reply(Struct):
     embeddings: list[list[float]]
 
 
-class OllamaEmbedder(Hosted):
-    title = "Ollama"
-    free_path = "/api/version"
+class OllamaEmbedder(HostedProvider):
+    display_name = "Ollama"
+    warm_path = "/api/version"
     default_model = "nomic-embed-text"
 
     def base_url(self) -> str:
         return self.env.ollama_endpoint or DEFAULT_ENDPOINT
 
     async def embed(self, texts: list[str], model: str = "") -> list[list[float]]:
-        # Unless told not to, Ollama drops the end of a long text without a word.
+        # By default, Ollama silently truncates a long text.
         body = {"model": model or self.default_model, "input": texts, "truncate": False}
-        return (await self.ask(_Reply, "POST", "/api/embed", json=body)).embeddings
+        return (await self.request_json(_Reply, "POST", "/api/embed", json=body)).embeddings

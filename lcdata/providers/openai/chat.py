@@ -1,4 +1,4 @@
-"""Chat by OpenAI's Chat Completions API, which many other servers speak too."""
+"""Chat by OpenAI's Chat Completions API, which many other servers also implement."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,11 +11,11 @@ from lcdata._core.resources import ResourceCache
 from lcdata.config.credentials import Environment
 from lcdata.net import HttpStatusError
 from lcdata.providers.protocols import ChatReply, ChatRequest, Message, ToolCall
-from lcdata.providers.remote_chat import Reader, StreamError, as_function, system_with_schema, tool_call
-from lcdata.providers.schemas import strict
+from lcdata.providers.remote_chat import ReplyReader, StreamError, as_function, system_with_schema, tool_call
+from lcdata.providers.schemas import to_strict_schema
 from lcdata.providers.sdk_chat import SdkChat
 
-_FINAL = ("invalid_request_error", "insufficient_quota", "authentication_error", "BadRequestError")
+_PERMANENT_ERRORS = ("invalid_request_error", "insufficient_quota", "authentication_error", "BadRequestError")
 
 
 class _Function(Struct):
@@ -23,7 +23,7 @@ class _Function(Struct):
     arguments: str | dict[str, Any] | None = None
 
 
-class _Fragment(Struct):
+class _CallDelta(Struct):
     index: int | None = None
     id: str | None = None
     function: _Function | None = None
@@ -32,7 +32,7 @@ class _Fragment(Struct):
 class _Delta(Struct):
     content: str | None = None
     refusal: str | None = None
-    tool_calls: list[_Fragment] | None = None
+    tool_calls: list[_CallDelta] | None = None
 
 
 class _Choice(Struct):
@@ -60,7 +60,7 @@ class _Call(Struct):
 _decode = msgspec.json.Decoder(_Chunk).decode
 
 
-class _Reader(Reader):
+class _Reader(ReplyReader):
     def __init__(self, on_text: Callable[[str], None]) -> None:
         super().__init__(on_text)
         self._calls: list[_Call] = []
@@ -70,11 +70,11 @@ class _Reader(Reader):
         if not line.startswith(b"data:"):
             return False
         if line.endswith(b"[DONE]"):
-            self.ending = self.ending or "stop"
+            self.finish_reason = self.finish_reason or "stop"
             return True
         chunk = _decode(line[5:])
         if error := chunk.error:
-            raise StreamError(error, not (isinstance(error, dict) and error.get("type") in _FINAL))
+            raise StreamError(error, not (isinstance(error, dict) and error.get("type") in _PERMANENT_ERRORS))
         for choice in chunk.choices or ():
             if delta := choice.delta:
                 if delta.content:
@@ -85,12 +85,12 @@ class _Reader(Reader):
                     self._add(fragment)
             if choice.finish_reason in ("error", "abort"):
                 raise StreamError(f'it ended with "{choice.finish_reason}"', True)
-            self.ending = choice.finish_reason or self.ending
+            self.finish_reason = choice.finish_reason or self.finish_reason
         if usage := chunk.usage:
             self.input_tokens, self.output_tokens = usage.prompt_tokens or 0, usage.completion_tokens or 0
         return False
 
-    def _add(self, fragment: _Fragment) -> None:
+    def _add(self, fragment: _CallDelta) -> None:
         call, function = self._by_index.get(fragment.index), fragment.function or _Function()
         # Some servers give every call the same index, or none.
         if call is None or (function.name and fragment.id and fragment.id != call.id):
@@ -105,7 +105,7 @@ class _Reader(Reader):
 
 
 class OpenAIChat(SdkChat):
-    who = "OpenAI"
+    display_name = "OpenAI"
     default_model = "gpt-5.4-mini"
     reader = _Reader
     sdk = openai
@@ -117,21 +117,21 @@ class OpenAIChat(SdkChat):
 
     def __init__(self, env: Environment, shared: ResourceCache) -> None:
         super().__init__(env, shared)
-        self._want_new_limit: set[str] = set()
+        self._new_limit_models: set[str] = set()
 
     async def chat(self, request: ChatRequest, on_text: Callable[[str], None]) -> ChatReply:
-        old_name = request.max_tokens and self._limit_name(request) == "max_tokens"
+        old_name = request.max_tokens and self._token_limit_key(request) == "max_tokens"
         try:
             return await super().chat(request, on_text)
         except HttpStatusError as error:
             if not (old_name and error.status == 400 and "max_completion_tokens" in str(error)):
                 raise
-        self._want_new_limit.add(request.model)
+        self._new_limit_models.add(request.model)
         return await super().chat(request, on_text)
 
-    def _limit_name(self, request: ChatRequest) -> str:
-        """Many compatible servers silently ignore the new name, while one that refuses the old says so."""
-        new = self.is_vendor or request.model in self._want_new_limit
+    def _token_limit_key(self, request: ChatRequest) -> str:
+        """Name the token limit. Many compatible servers ignore the new name, so they get the old first."""
+        new = self.is_vendor or request.model in self._new_limit_models
         return "max_completion_tokens" if new else "max_tokens"
 
     def body(self, request: ChatRequest) -> dict[str, Any]:
@@ -143,7 +143,7 @@ class OpenAIChat(SdkChat):
         if request.temperature is not None:
             body["temperature"] = request.temperature
         if request.max_tokens:
-            body[self._limit_name(request)] = request.max_tokens
+            body[self._token_limit_key(request)] = request.max_tokens
         # Other servers enforce a schema from the first token, which rules out every tool call, or refuse
         # the two together. And some ignore `tool_choice`.
         offer = request.tools and (request.may_call or self.is_vendor)
@@ -155,15 +155,15 @@ class OpenAIChat(SdkChat):
         if request.schema is not None and offer and not self.is_vendor:
             system = system_with_schema(request)
         elif request.schema is not None:
-            closed = strict(request.schema)
+            closed = to_strict_schema(request.schema)
             format = {"name": "answer", "schema": closed or request.schema, "strict": bool(closed)}
             body["response_format"] = {"type": "json_schema", "json_schema": format}
         body["messages"] = [{"role": "system", "content": system}] if system else []
-        body["messages"] += [turn for message in request.messages for turn in _turns(message)]
+        body["messages"] += [turn for message in request.messages for turn in _wire_messages(message)]
         return body
 
 
-def _turns(message: Message) -> Iterator[dict[str, Any]]:
+def _wire_messages(message: Message) -> Iterator[dict[str, Any]]:
     if not message.results:
         yield {"role": message.role, "content": message.content}
         return

@@ -2,12 +2,12 @@
 
 from lcdata.errors import Need
 from lcdata.net import HttpStatusError, Response
-from lcdata.providers.hosted import Hosted
+from lcdata.providers.hosted import HostedProvider
 
 
-class OpenAIHosted(Hosted):
-    title = "OpenAI"
-    free_path = "/models"
+class OpenAIProvider(HostedProvider):
+    display_name = "OpenAI"
+    warm_path = "/models"
 
     def base_url(self) -> str:
         return self.env.openai_base_url or "https://api.openai.com/v1"
@@ -19,7 +19,9 @@ class OpenAIHosted(Hosted):
         # A compatible server may want no key.
         return [] if self.env.openai_base_url else self.env.lacks("openai_key")
 
-    def explain(self, response: Response, body: str) -> HttpStatusError:
-        error = super().explain(response, body)
-        error.transient &= "insufficient_quota" not in body  # a 429 that no wait mends
+    def error_for(self, response: Response, body: str) -> HttpStatusError:
+        error = super().error_for(response, body)
+        error.transient &= (
+            "insufficient_quota" not in body
+        )  # an empty account is a 429, but waiting does not help
         return error

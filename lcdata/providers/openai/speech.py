@@ -1,4 +1,4 @@
-"""Speech by OpenAI, and by the servers that copy its API."""
+"""Speech by OpenAI and by compatible servers."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -8,23 +8,23 @@ from urllib.parse import urlsplit
 import trio
 
 from lcdata._core.scopes import unwrapping_nursery
-from lcdata.providers.openai.hosted import OpenAIHosted
-from lcdata.providers.openai.realtime import RealtimeLine
+from lcdata.providers.openai.hosted import OpenAIProvider
+from lcdata.providers.openai.realtime import RealtimeConnection
 from lcdata.providers.protocols import Speaker, SpeakRequest
 
 
-class OpenAISpeaker(OpenAIHosted):
-    connections = 2  # two sentences are spoken at once
+class OpenAISpeaker(OpenAIProvider):
+    warm_connections = 2  # two sentences are spoken at once
 
     def default_model(self) -> str:
-        """OpenAI is giving up /audio/speech, which is all that most compatible servers have."""
+        """Pick a Realtime model for OpenAI itself. Most compatible servers have only /audio/speech."""
         own = f".{urlsplit(self.base_url()).hostname}".endswith(".api.openai.com")
         return "gpt-realtime-2.1-mini" if own else "gpt-4o-mini-tts"
 
     def live(self, model: str, voice: str, nursery: trio.Nursery) -> Speaker:
         if not self._uses_realtime(model):
             return self
-        return RealtimeLine(self, model or self.default_model(), _voice(voice), nursery)
+        return RealtimeConnection(self, model or self.default_model(), _voice(voice), nursery)
 
     @asynccontextmanager
     async def for_step(self, model: str, voice: str) -> AsyncIterator[Speaker]:

@@ -1,4 +1,4 @@
-"""Transcription by OpenAI's API, and by the servers that copy it."""
+"""Transcription by OpenAI and by compatible servers."""
 
 import math
 import re
@@ -11,10 +11,10 @@ from msgspec import Struct
 from lcdata._core.resources import ResourceCache
 from lcdata.config.credentials import Environment
 from lcdata.net import HttpStatusError
-from lcdata.providers.hosted import Hosted
-from lcdata.providers.openai.hosted import OpenAIHosted
+from lcdata.providers.hosted import HostedProvider
+from lcdata.providers.openai.hosted import OpenAIProvider
 from lcdata.providers.protocols import TranscribeRequest, Transcript, Word
-from lcdata.providers.recordings import examine
+from lcdata.providers.recordings import inspect_recording
 
 # Whisper answers with a language's name, and the node gives its code.
 _LANGUAGES = """
@@ -53,8 +53,8 @@ class _Usage(Struct):
     seconds: float | None = None
 
 
-class _Heard(Struct):
-    """Both `json` and `verbose_json`."""
+class _Transcription(Struct):
+    """A reply in the `json` or the `verbose_json` format."""
 
     text: str
     language: str | None = None
@@ -66,43 +66,45 @@ class _Heard(Struct):
     logprobs: list[_Token] | None = None
 
 
-class _Transcriber(Hosted):
+class _Transcriber(HostedProvider):
     default_model: ClassVar[str]
     max_mib: ClassVar[int | None] = None
 
     def __init__(self, env: Environment, shared: ResourceCache) -> None:
         super().__init__(env, shared)
-        self._terse: set[str] = set()  # models that have refused `verbose_json`
+        self._plain_json_models: set[str] = set()  # models that have refused `verbose_json`
 
     async def transcribe(self, request: TranscribeRequest, on_text: Callable[[str], None]) -> Transcript:
-        recording = examine(request, self.title, self.max_mib)
+        recording = inspect_recording(request, self.display_name, self.max_mib)
         model, language = request.model or self.default_model, re.split("[-_]", request.language.lower())[0]
 
-        async def send(verbose: bool) -> _Heard:
+        async def send(verbose: bool) -> _Transcription:
             form = _form(model, language, verbose, request.words)
             files = {"file": (recording.name, request.audio, recording.content_type)}
-            return await self.ask(_Heard, "POST", "/audio/transcriptions", data=form, files=files)
+            return await self.request_json(
+                _Transcription, "POST", "/audio/transcriptions", data=form, files=files
+            )
 
-        verbose = not model.startswith("gpt-") and model not in self._terse
+        verbose = not model.startswith("gpt-") and model not in self._plain_json_models
         try:
-            heard = await send(verbose)
+            reply = await send(verbose)
         except HttpStatusError as refusal:
             about_format = re.search("verbose_json|response_format", str(refusal))
             if not (verbose and refusal.status in (400, 422) and about_format):
                 raise
-            self._terse.add(model)
-            heard = await send(False)
-        if text := heard.text.strip():
+            self._plain_json_models.add(model)
+            reply = await send(False)
+        if text := reply.text.strip():
             on_text(text)
-        segments = heard.segments or []
-        words = heard.words or [word for segment in segments for word in segment.words or []]
-        scores = [part.avg_logprob for part in segments] + [token.logprob for token in heard.logprobs or []]
+        segments = reply.segments or []
+        words = reply.words or [word for segment in segments for word in segment.words or []]
+        scores = [part.avg_logprob for part in segments] + [token.logprob for token in reply.logprobs or []]
         known = [min(score, 0) for score in scores if score is not None]
-        detected = heard.languages[0].code if heard.languages else (heard.language or "").lower()
+        detected = reply.languages[0].code if reply.languages else (reply.language or "").lower()
         return Transcript(
             transcript=text,
             language=language or _CODES.get(detected, detected) or None,
-            duration=heard.duration or recording.seconds or (heard.usage or _Usage()).seconds,
+            duration=reply.duration or recording.seconds or (reply.usage or _Usage()).seconds,
             confidence=round(math.exp(fmean(known)), 3) if text and known else None,
             words=[Word(w.word.strip(), w.start, w.end, w.probability) for w in words if request.words],
         )
@@ -119,17 +121,17 @@ def _form(model: str, language: str, verbose: bool, words: bool) -> dict[str, An
     return form
 
 
-class OpenAITranscriber(_Transcriber, OpenAIHosted):
+class OpenAITranscriber(_Transcriber, OpenAIProvider):
     default_model = "gpt-transcribe"
     max_mib = 25
 
 
 class WhisperServerTranscriber(_Transcriber):
-    """Somebody else's server, so it is sent no key of ours but a login in its own address."""
+    """A third party's compatible server. It gets no API key, only any login that is in its URL."""
 
-    title = "the Whisper server"
-    required = "whisper_base_url"
-    free_path = "/models"
+    display_name = "the Whisper server"
+    required_field = "whisper_base_url"
+    warm_path = "/models"
     default_model = "whisper-1"
 
     def base_url(self) -> str:

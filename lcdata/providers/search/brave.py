@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from lcdata.errors import StepError
 from lcdata.net import HttpStatusError, Response
-from lcdata.providers.hosted import Hosted
+from lcdata.providers.hosted import HostedProvider
 from lcdata.providers.protocols import Found
 from lcdata.providers.search.results import WebResults
 
@@ -18,10 +18,10 @@ class _Reply(Struct):
     web: WebResults | None = None
 
 
-class BraveSearcher(Hosted):
-    title = "Brave Search"
-    required = "brave_key"
-    free_path = "/"
+class BraveSearcher(HostedProvider):
+    display_name = "Brave Search"
+    required_field = "brave_key"
+    warm_path = "/"
 
     def base_url(self) -> str:
         return self.env.brave_base_url or "https://api.search.brave.com"
@@ -36,13 +36,13 @@ class BraveSearcher(Hosted):
         # The key goes with a search only, so that warming cannot be charged.
         headers = {"x-subscription-token": self.env.brave_key, "accept": "application/json"}
         params = {"q": query, "count": min(count, _MAX_COUNT), "text_decorations": "false"}
-        reply = await self.ask(_Reply, "GET", "/res/v1/web/search", headers=headers, params=params)
+        reply = await self.request_json(_Reply, "GET", "/res/v1/web/search", headers=headers, params=params)
         return reply.web.first(count) if reply.web else []
 
-    def explain(self, response: Response, body: str) -> HttpStatusError:
-        error = super().explain(response, body)
+    def error_for(self, response: Response, body: str) -> HttpStatusError:
+        error = super().error_for(response, body)
         if response.status == 429 and error.retry_after is None:
-            # These list the plan's quotas in step: one for each second, then one for each month.
+            # Each header lists the plan's quotas in the same order: per second, then per month.
             limits, left, resets = (
                 map(int, re.findall(r"\d{1,12}", response.headers.get(f"x-ratelimit-{name}", "")))
                 for name in ("limit", "remaining", "reset")

@@ -24,8 +24,10 @@ class WebResults(Struct):
 
     def first(self, count: int) -> list[Found]:
         linked = [result for result in self.results if result.url][:count]
-        return [Found(_plain(r.title), r.url or "", _plain(r.description or r.content)) for r in linked]
+        return [
+            Found(_plain_text(r.title), r.url or "", _plain_text(r.description or r.content)) for r in linked
+        ]
 
 
-def _plain(text: str | None) -> str:
+def _plain_text(text: str | None) -> str:
     return " ".join(html.unescape(_HIGHLIGHT.sub("", text or "")).split())

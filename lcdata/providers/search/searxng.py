@@ -2,23 +2,23 @@
 
 from lcdata.errors import StepError
 from lcdata.net import HttpStatusError, Response
-from lcdata.providers.hosted import Hosted
+from lcdata.providers.hosted import HostedProvider
 from lcdata.providers.protocols import Found
 from lcdata.providers.search.results import WebResults
 
 
-class SearxngSearcher(Hosted):
-    title = "SearXNG"
-    required = "searxng_endpoint"
-    free_path = "/healthz"
+class SearxngSearcher(HostedProvider):
+    display_name = "SearXNG"
+    required_field = "searxng_endpoint"
+    warm_path = "/healthz"
 
     def base_url(self) -> str:
         return self.env.searxng_endpoint.rstrip("/").removesuffix("/search")
 
     async def search(self, query: str, count: int) -> list[Found]:
-        reply = await self.ask(WebResults, "GET", "/search", params={"q": query, "format": "json"})
+        reply = await self.request_json(WebResults, "GET", "/search", params={"q": query, "format": "json"})
         if reply.unresponsive_engines and not reply.results:
-            faults = self.shown(", ".join(": ".join(fault) for fault in reply.unresponsive_engines))
+            faults = self.masked(", ".join(": ".join(fault) for fault in reply.unresponsive_engines))
             raise StepError(
                 f"SearXNG found nothing, and some of its engines failed ({faults:.300})",
                 "provider",
@@ -26,7 +26,7 @@ class SearxngSearcher(Hosted):
             )
         return reply.first(count)
 
-    def explain(self, response: Response, body: str) -> HttpStatusError:
+    def error_for(self, response: Response, body: str) -> HttpStatusError:
         if response.status == 403:
             body = 'it does not serve JSON; add "json" to search.formats in its settings.yml'
-        return super().explain(response, body)
+        return super().error_for(response, body)

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from lcdata.errors import StepError
-from lcdata.providers.hosted import Hosted
+from lcdata.providers.hosted import HostedProvider
 from lcdata.providers.protocols import Found
 
 _QUERY_PARAMS = {
@@ -31,21 +31,21 @@ class _Articles(Struct):
     pages: list[_Article] = []
 
 
-class _Fault(Struct):
+class _Error(Struct):
     code: str = ""
     info: str = ""
 
 
 class _Reply(Struct):
     query: _Articles | None = None
-    batchcomplete: bool | str | None = None  # all that there is if nothing was found
-    error: _Fault | None = None  # comes with status 200
+    batchcomplete: bool | str | None = None  # the only field if nothing was found
+    error: _Error | None = None  # comes with status 200
 
 
-class WikipediaSearcher(Hosted):
+class WikipediaSearcher(HostedProvider):
     """Each result's description is the start of its article."""
 
-    title = "Wikipedia"
+    display_name = "Wikipedia"
 
     def base_url(self) -> str:
         return self.env.wikipedia_base_url or "https://en.wikipedia.org"
@@ -54,18 +54,18 @@ class WikipediaSearcher(Hosted):
         return {"user-agent": "lcdata (a pipeline engine)"}  # it refuses a library's default
 
     async def warm(self, model: str = "", voice: str = "") -> None:
-        """It needs no key, so nobody has asked for a connection to it until a run does."""
+        """Do nothing. Wikipedia needs no key, so no credential shows that the user wants it contacted."""
 
     async def search(self, query: str, count: int) -> list[Found]:
         params = _QUERY_PARAMS | {"gsrsearch": query[:300], "gsrlimit": min(count, 20)}
-        reply = await self.ask(_Reply, "GET", "/w/api.php", params=params)
+        reply = await self.request_json(_Reply, "GET", "/w/api.php", params=params)
         if reply.error is not None:
             raise StepError(
-                f"Wikipedia refused the search: {self.shown(reply.error.info or reply.error.code):.300}",
+                f"Wikipedia refused the search: {self.masked(reply.error.info or reply.error.code):.300}",
                 "provider",
                 transient=reply.error.code in _TRANSIENT_CODES,
             )
         if reply.query is None and reply.batchcomplete is None:
-            raise self.unexpected("JSON that is no search result")
+            raise self.unexpected_reply("JSON that is no search result")
         ranked = sorted(reply.query.pages if reply.query else [], key=lambda page: page.index)[:count]
         return [Found(page.title, page.fullurl, " ".join(page.extract.split())) for page in ranked]

@@ -128,7 +128,7 @@ async def test_a_refusal_fails(failure, provider):
 
 
 @pytest.mark.parametrize("answer", ["data: <html>\n", None])
-async def test_a_server_that_talks_nonsense_or_hangs_up(client, provider, answer):
+async def test_a_server_that_sends_a_malformed_reply_or_disconnects(client, provider, answer):
     async def handler(request, reply):
         await (reply.send(answer) if answer else reply.drop())
 

@@ -23,11 +23,13 @@ def enough_files():
 
 async def wave(chat, model, seed):
     """No stream ends before all that are kept have begun, so a lost slot would hold the wave up."""
-    chance, all_begun = random.Random(seed), trio.Event()
-    doomed = set(chance.sample(range(STREAMS), STREAMS // 2))
-    heard = {index: trio.Event() for index in doomed if chance.random() < 0.5}
+    rng, all_begun = random.Random(seed), trio.Event()
+    to_cancel = set(rng.sample(range(STREAMS), STREAMS // 2))
+    got_text = {index: trio.Event() for index in to_cancel if rng.random() < 0.5}
     begun, answers, cancelled = set(), [], []
-    model.replies = [lambda asked: ["a", Pause() if int(asked.question) in doomed else Pause(all_begun), "b"]]
+    model.replies = [
+        lambda asked: ["a", Pause() if int(asked.question) in to_cancel else Pause(all_begun), "b"]
+    ]
 
     async def stream(index, scope):
         pieces = []
@@ -35,9 +37,9 @@ async def wave(chat, model, seed):
         def on_text(piece):
             pieces.append(piece)
             begun.add(index)
-            if index in heard:
-                heard[index].set()
-            if len(begun - doomed) == STREAMS - len(doomed):
+            if index in got_text:
+                got_text[index].set()
+            if len(begun - to_cancel) == STREAMS - len(to_cancel):
                 all_begun.set()
 
         with scope:
@@ -46,8 +48,8 @@ async def wave(chat, model, seed):
         cancelled.append(scope.cancelled_caught)
 
     async def cancel(index, scope, ticks):
-        if index in heard:  # the others stop anywhere from before the connect to the reply
-            await heard[index].wait()
+        if index in got_text:  # the others stop anywhere from before the connect to the reply
+            await got_text[index].wait()
         for _ in range(ticks):
             await trio.lowlevel.checkpoint()
         scope.cancel()
@@ -55,10 +57,10 @@ async def wave(chat, model, seed):
     async with trio.open_nursery() as nursery:
         for index in range(STREAMS):
             nursery.start_soon(stream, index, scope := trio.CancelScope())
-            if index in doomed:
-                nursery.start_soon(cancel, index, scope, chance.randrange(40))
+            if index in to_cancel:
+                nursery.start_soon(cancel, index, scope, rng.randrange(40))
     assert (answers, sum(cancelled)) == (["ab"] * (STREAMS // 2), STREAMS // 2)
-    assert 0 < len(begun & doomed) < len(doomed)
+    assert 0 < len(begun & to_cancel) < len(to_cancel)
 
 
 async def idle_connections(chat, provider):

@@ -49,7 +49,7 @@ async def test_temperature_varies_the_answer():
     assert first != second
 
 
-async def test_a_schema_binds_the_answer():
+async def test_a_schema_constrains_the_answer():
     schema = {"type": "object", "properties": {"city": {"enum": ["Paris"]}}, "required": ["city"]}
     pieces, _ = await ask("Say hello.", schema=schema | {"additionalProperties": False})
     assert json.loads("".join(pieces)) == {"city": "Paris"}

@@ -71,14 +71,14 @@ async def test_a_linked_voice_takes_the_settings_beside_the_link(steady_voice):
 
 async def test_cancel_ends_a_sentence_midway(monkeypatch):
     await piper.PiperSpeaker(None, None).warm()
-    results, synthesise = [], piper._synthesise
+    results, synthesise = [], piper._synthesize
 
     def cancel_as_it_starts(*arguments):
         trio.from_thread.run_sync(scope.cancel)
         results.append(synthesise(*arguments))
         return results[-1]
 
-    monkeypatch.setattr(piper, "_synthesise", cancel_as_it_starts)
+    monkeypatch.setattr(piper, "_synthesize", cancel_as_it_starts)
     with trio.CancelScope() as scope:
         await speak("many words " * 100)
     assert scope.cancelled_caught

@@ -46,7 +46,7 @@ async def main():
         nursery.start_soon(chat.chat, story, print)
         nursery.start_soon(speaker.speak, SpeakRequest(text="word " * 4000), lambda *chunk: None)
         nursery.start_soon(transcriber.warm, "tiny")
-        while not whisper._busy.locked():
+        while not whisper._inference_lock.locked():
             await trio.sleep(0.001)
         nursery.cancel_scope.cancel()
 trio.run(main)

@@ -152,7 +152,7 @@ async def test_a_cancelled_window_is_dropped_and_the_next_caller_is_served():
     async with trio.open_nursery() as nursery:
         for _ in range(2):
             nursery.start_soon(transcribe, encode(np.tile(SPEECH, 2)), pieces.append)
-        while not whisper._busy.locked():
+        while not whisper._inference_lock.locked():
             await trio.sleep(0.001)
         nursery.cancel_scope.cancel()
     assert (await transcribe(QUESTION)).transcript == TEXT
