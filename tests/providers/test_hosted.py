@@ -153,5 +153,5 @@ async def test_warming_finds_a_wrong_key_but_accepts_a_restricted_one(anywhere, 
 async def test_a_429_carries_its_wait_unless_the_money_has_run_out(anywhere, speaker, code, transient):
     anywhere.answer = lambda request, reply: reply.send({"error": {"code": code}}, 429, {"Retry-After": "7"})
     with pytest.raises(StepError) as caught:
-        await speaker.ask(dict, "GET", "/")
+        await speaker.request_json(dict, "GET", "/")
     assert (caught.value.transient, caught.value.retry_after) == (transient, 7)

@@ -21,7 +21,5 @@ class OpenAIProvider(HostedProvider):
 
     def error_for(self, response: Response, body: str) -> HttpStatusError:
         error = super().error_for(response, body)
-        error.transient &= (
-            "insufficient_quota" not in body
-        )  # an empty account is a 429, but waiting does not help
+        error.transient &= "insufficient_quota" not in body  # a 429 that no retry can fix
         return error
