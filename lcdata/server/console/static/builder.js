@@ -1,8 +1,8 @@
 import { get, post, put, route, run } from "./api.js";
-import { Board } from "./board.js";
+import { Board } from "./agent-editor.js";
 import { $, fill, h, notify, onSubmit, parameter, setParameter } from "./dom.js";
 import { Draft } from "./draft.js";
-import { inputForm } from "./form.js";
+import { inputForm } from "./input-form.js";
 import { inspect } from "./inspector.js";
 import { env, info } from "./shell.js";
 import { Waterfall } from "./waterfall.js";

@@ -1,7 +1,7 @@
 import { get, post, route } from "./api.js";
 import { $, badge, empty, fill, h, json, parameter, pick, setParameter } from "./dom.js";
-import { flowDiagram } from "./flow.js";
-import { inputForm } from "./form.js";
+import { flowDiagram } from "./flow-diagram.js";
+import { inputForm } from "./input-form.js";
 import { env, info, poll } from "./shell.js";
 import { Waterfall } from "./waterfall.js";
 

@@ -1,5 +1,5 @@
 import { get, route } from "./api.js";
-import { Call } from "./call.js";
+import { Call } from "./voice-session.js";
 import { $, duration, empty, fill, h, notify, onSubmit, option, parameter, say, setParameter } from "./dom.js";
 import { env } from "./shell.js";
 

@@ -2,7 +2,7 @@
 
 import { events, get, post, route } from "./api.js";
 import { badge, duration, fill, h, json } from "./dom.js";
-import { Player } from "./player.js";
+import { Player } from "./pcm-player.js";
 
 const MOST_ROWS = 400;
 const KEPT_TEXT = 4000;

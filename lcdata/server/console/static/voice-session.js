@@ -1,7 +1,7 @@
 // One live conversation: the socket, the microphone, and the playback that an interruption cuts off.
 
 import { route, token } from "./api.js";
-import { Player } from "./player.js";
+import { Player } from "./pcm-player.js";
 
 export class Call {
   #reply = null; // the run whose audio came last
@@ -48,7 +48,7 @@ export class Call {
   async listen() {
     if (!navigator.mediaDevices) throw new Error("A browser gives the microphone only to localhost, or over HTTPS.");
     const { context } = this.player;
-    await context.audioWorklet.addModule("/console/capture.js");
+    await context.audioWorklet.addModule("/console/microphone-worklet.js");
     const audio = { echoCancellation: true, noiseSuppression: true, channelCount: 1 };
     this.microphone = await navigator.mediaDevices.getUserMedia({ audio }).catch((error) => {
       throw new Error(`The microphone cannot be used (${error.message}). You can still type.`);
