@@ -19,7 +19,7 @@ def add(console, kind, id):
     console.page.get_by_label("Prompt").fill(f"You are {id}.")
 
 
-def test_an_agent_of_three_is_drawn_tested_saved_and_called(console):
+def test_an_agent_of_three_members_is_drawn_tested_saved_and_called(console):
     console.serve(replies=[by_prompt(desk={"intent": "billing"}, clerk="Pay on Friday.", engineer="Reboot.")])
     console.open("/builder")
     page = console.page
@@ -34,7 +34,7 @@ def test_an_agent_of_three_is_drawn_tested_saved_and_called(console):
         page.get_by_label("Condition").fill(label)
     expect(page.locator("#problems")).to_have_text("No problems")
 
-    page.locator("#trial").get_by_label("message").fill("When do I pay?")
+    page.locator("#test-form").get_by_label("message").fill("When do I pay?")
     console.click("Test")
     expect(page.locator("#result .answer")).to_have_text("Pay on Friday.")
     expect(page.locator(".box[data-is=completed] .name")).to_have_text(["desk", "clerk"])
@@ -53,7 +53,7 @@ def test_an_agent_of_three_is_drawn_tested_saved_and_called(console):
     assert (reply["output"]["response"], reply["output"]["route"]) == ("Pay on Friday.", ["desk", "clerk"])
 
 
-def test_the_keyboard_draws_and_each_edit_is_undone(console):
+def test_an_agent_is_edited_by_keyboard_and_each_edit_can_be_undone(console):
     console.serve({"pair": agent(asks("a"), asks("b"), asks("c"), edges=[edge("a", "b"), edge("a", "c")])})
     console.open("/builder?node=pair")
     page = console.page
@@ -113,7 +113,7 @@ def test_opening_and_saving_keeps_what_an_agent_does(console, name):
     ).read_text()
 
 
-def test_it_starts_from_a_template_or_from_the_wizards_draft(console):
+def test_a_new_agent_starts_from_a_template_or_from_the_wizards_draft(console):
     poet = {"name": "poet", "description": "", "edges": []}
     poet["nodes"] = [{"id": "write", "agentType": "executor", "description": "Write a poem."}]
     console.serve(replies=[poet], starters=True)

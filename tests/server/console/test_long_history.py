@@ -11,7 +11,7 @@ from lcdata.store.opening import open_runs
 from lcdata.store.records import summarized, timestamp
 
 
-def stored(n):
+def run_record(n):
     at = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(seconds=n)
     status, node = ("completed", "echo") if n else ("failed", "work")
     record = Record(
@@ -20,10 +20,10 @@ def stored(n):
     return summarized(StoredRun(f"r{n}", "ada", node, status, 1, timestamp(at), msgspec.json.encode(record)))
 
 
-def test_the_runs_page_of_a_full_history(console):
+def test_the_runs_page_pages_and_filters_a_full_history(console):
     async def fill():
         async with open_runs(str(console.root / "lcdata.db"), shared=False) as database:
-            await database.write(lambda db: runs.put(db, [stored(n) for n in range(10_000)]))
+            await database.write(lambda db: runs.put(db, [run_record(n) for n in range(10_000)]))
 
     with ThreadPoolExecutor(1) as pool:  # Playwright's loop has this thread
         pool.submit(trio.run, fill).result()

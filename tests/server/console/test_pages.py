@@ -103,7 +103,7 @@ def test_a_spoken_turn_with_a_fake_microphone_and_an_interruption(console):
     expect(page.locator("#run audio")).to_have_js_property("readyState", 4)  # enough has loaded to play
 
 
-def test_the_wizard_builds_a_graph_and_a_mind_is_watched(console):
+def test_the_wizard_builds_a_graph_and_a_druids_mind_is_shown(console):
     facts = {"facts": [{"subject": "Owls", "relation": "hunt", "object": MARKUP}]}
     thought = {"thought": MARKUP, "beliefs": [{"statement": "It rains", "holds": True}], "action": "reply"}
     console.serve(replies=[{"intent": "build"}, facts, thought, "Noted."], starters=True)

@@ -1,11 +1,11 @@
-// The public API, with the token that this browser holds.
+// A client for the server's REST API, which sends the token that is stored in this browser.
 
-const KEY = "lcdata.token";
+const TOKEN_KEY = "lcdata.token";
 
-export const token = () => localStorage.getItem(KEY) ?? "";
-export const setToken = (value) => (value ? localStorage.setItem(KEY, value) : localStorage.removeItem(KEY));
+export const token = () => localStorage.getItem(TOKEN_KEY) ?? "";
+export const setToken = (value) => (value ? localStorage.setItem(TOKEN_KEY, value) : localStorage.removeItem(TOKEN_KEY));
 
-// route`/api/nodes/${name}` keeps each value inside its own part of the path.
+// route`/api/nodes/${name}` percent-encodes each value, so that it stays one path segment.
 export const route = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
 
 async function send(method, path, body, signal) {
@@ -17,24 +17,24 @@ async function send(method, path, body, signal) {
     throw signal?.aborted ? error : new Error("The server cannot be reached.");
   }
   if (response.ok) return response;
-  const refusal = await response.json().catch(() => ({}));
-  throw Object.assign(new Error(refusal.error ?? `The server answered ${response.status}.`), { status: response.status });
+  const errorBody = await response.json().catch(() => ({}));
+  throw Object.assign(new Error(errorBody.error ?? `The server answered ${response.status}.`), { status: response.status });
 }
 
 export const get = async (path, signal) => (await send("GET", path, undefined, signal)).json();
 export const post = async (path, body = {}) => (await send("POST", path, body)).json();
 export const put = async (path, body) => (await send("PUT", path, body)).json();
 
-// A GET without a body, else a POST. Leaving the loop early closes the stream.
-export async function* events(path, body, signal) {
+// Yields the server-sent events of a GET, or of a POST if there is a body. Leaving the loop early closes the stream.
+export async function* streamEvents(path, body, signal) {
   const response = await send(body ? "POST" : "GET", path, body, signal);
   if (response.status === 204) return;
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
+  let partialLine = "";
   try {
-    for (let piece; !(piece = await reader.read()).done; ) {
-      const lines = (rest + piece.value).split("\n");
-      rest = lines.pop();
+    for (let chunk; !(chunk = await reader.read()).done; ) {
+      const lines = (partialLine + chunk.value).split("\n");
+      partialLine = lines.pop();
       for (const line of lines) if (line.startsWith("data: ")) yield JSON.parse(line.slice(6));
     }
   } finally {
@@ -42,9 +42,9 @@ export async function* events(path, body, signal) {
   }
 }
 
-// The output of a run that is tied to this page. Throws if it does not complete.
-export async function run(node, request, onEvent = () => {}, signal = undefined) {
-  for await (const event of events(route`/api/nodes/${node}/stream`, request, signal)) {
+// Runs a node and returns its output. Throws if the run does not complete. Leaving the page cancels it.
+export async function runNode(node, request, onEvent = () => {}, signal = undefined) {
+  for await (const event of streamEvents(route`/api/nodes/${node}/stream`, request, signal)) {
     onEvent(event);
     if (event.event === "run_completed") return event.output;
     if (event.event === "run_failed" || event.event === "error") throw new Error(event.error);

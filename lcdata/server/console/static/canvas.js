@@ -1,40 +1,40 @@
 // An SVG surface that pans and zooms, and the boxes and arrows that are drawn on it.
 
-import { clip, fill, h } from "./dom.js";
+import { h, setChildren, truncate } from "./dom.js";
 import { BOX } from "./layout.js";
 
 export class Canvas {
   view = { x: 0, y: 0, scale: 1 };
 
   // With `wheel` false, the wheel scrolls the page unless Ctrl is down.
-  constructor(container, label, { wheel = true, onBlank = () => {} } = {}) {
-    const head = h("marker", { id: "head", viewBox: "0 0 10 10", refX: 9, refY: 5, markerWidth: 9, markerHeight: 9, markerUnits: "userSpaceOnUse", orient: "auto-start-reverse" }, h("path", { d: "M0 0L10 5L0 10z" }));
+  constructor(container, label, { wheel = true, onBackgroundClick = () => {} } = {}) {
+    const arrowhead = h("marker", { id: "head", viewBox: "0 0 10 10", refX: 9, refY: 5, markerWidth: 9, markerHeight: 9, markerUnits: "userSpaceOnUse", orient: "auto-start-reverse" }, h("path", { d: "M0 0L10 5L0 10z" }));
     this.layer = h("g");
-    this.svg = h("svg", { role: "group", "aria-label": label }, h("defs", {}, head), this.layer);
+    this.svg = h("svg", { role: "group", "aria-label": label }, h("defs", {}, arrowhead), this.layer);
     const button = (name, text, onclick) => h("button", { "aria-label": name, title: name, onclick }, text);
     const zoom = h("div.zoom", {}, button("Zoom out", "−", () => this.zoom(0.8)), button("Zoom in", "+", () => this.zoom(1.25)), button("Fit to view", "Fit", () => this.fit()));
-    fill(container, this.svg, zoom);
+    setChildren(container, this.svg, zoom);
     this.svg.addEventListener("pointerdown", (event) => {
       if (event.target.closest("[data-key]")) return;
       const start = { ...this.view };
-      const pan = (now) => this.show({ ...start, x: start.x + now.clientX - event.clientX, y: start.y + now.clientY - event.clientY });
-      drag(event, pan, (_, moved) => moved || onBlank());
+      const pan = (now) => this.setView({ ...start, x: start.x + now.clientX - event.clientX, y: start.y + now.clientY - event.clientY });
+      trackDrag(event, pan, (_, moved) => moved || onBackgroundClick());
     });
     this.svg.addEventListener("wheel", (event) => {
       if (!wheel && !event.ctrlKey) return;
       event.preventDefault();
       this.zoom(Math.exp(-event.deltaY / 500), event);
     }, { passive: false });
-    this.svg.addEventListener("focusin", (event) => this.reveal(event.target));
+    this.svg.addEventListener("focusin", (event) => this.ensureVisible(event.target));
     let width;
     new ResizeObserver(() => width === (width = this.svg.clientWidth) || this.fit()).observe(this.svg);
   }
 
   draw(...shapes) {
-    fill(this.layer, shapes);
+    setChildren(this.layer, shapes);
   }
 
-  show(view) {
+  setView(view) {
     this.view = view;
     this.layer.setAttribute("transform", `translate(${view.x} ${view.y}) scale(${view.scale})`);
     this.layer.style.setProperty("--enlarged", Math.min(2, Math.max(1, 0.85 / view.scale))); // labels stay legible
@@ -47,43 +47,43 @@ export class Canvas {
       const box = this.layer.getBBox();
       const scale = Math.max(0.05, Math.min(1, (width - 40) / (box.width || 1), (height - 48) / (box.height || 1)));
       const settled = Math.abs(scale / this.view.scale - 1) < 0.01;
-      this.show({ scale, x: width / 2 - (box.x + box.width / 2) * scale, y: height / 2 - (box.y + box.height / 2) * scale });
+      this.setView({ scale, x: width / 2 - (box.x + box.width / 2) * scale, y: height / 2 - (box.y + box.height / 2) * scale });
       if (settled) return;
     }
   }
 
-  reveal(element) {
+  ensureVisible(element) {
     const [inner, outer] = [element.getBoundingClientRect(), this.svg.getBoundingClientRect()];
     if (inner.right < outer.left || inner.left > outer.right || inner.bottom < outer.top || inner.top > outer.bottom) this.fit();
   }
 
   zoom(factor, around) {
     const frame = this.svg.getBoundingClientRect();
-    const at = this.point(around ?? { clientX: frame.x + frame.width / 2, clientY: frame.y + frame.height / 2 });
+    const at = this.toCanvasPoint(around ?? { clientX: frame.x + frame.width / 2, clientY: frame.y + frame.height / 2 });
     const { x, y, scale: old } = this.view;
     const scale = Math.min(3, Math.max(0.05, old * factor));
-    this.show({ scale, x: x + at.x * (old - scale), y: y + at.y * (old - scale) });
+    this.setView({ scale, x: x + at.x * (old - scale), y: y + at.y * (old - scale) });
   }
 
-  point({ clientX, clientY }) {
+  toCanvasPoint({ clientX, clientY }) {
     const frame = this.svg.getBoundingClientRect();
     return { x: (clientX - frame.x - this.view.x) / this.view.scale, y: (clientY - frame.y - this.view.y) / this.view.scale };
   }
 }
 
-// Follows a pointer from its press to its release. A few pixels do not count as a move.
-export function drag(press, onMove, onEnd) {
+// Tracks a pointer from press to release. A few pixels do not count as a move.
+export function trackDrag(press, onMove, onEnd) {
   if (press.button !== 0) return;
-  const listening = new AbortController();
+  const controller = new AbortController();
   let moved = false;
-  const listen = (name, handle) => addEventListener(name, handle, { signal: listening.signal });
+  const listen = (name, handle) => addEventListener(name, handle, { signal: controller.signal });
   listen("pointermove", (event) => {
     moved ||= Math.hypot(event.clientX - press.clientX, event.clientY - press.clientY) > 4;
     if (moved) onMove(event);
   });
   for (const name of ["pointerup", "pointercancel"]) {
     listen(name, (event) => {
-      listening.abort();
+      controller.abort();
       onEnd(event, moved);
     });
   }
@@ -95,43 +95,43 @@ export function box({ x, y, title, subtitle, kind }, props = {}, ...more) {
     h("title", {}, `${title}: ${subtitle}`),
     h("rect.face", { x: left, y: top, ...BOX, rx: 10 }),
     h("rect.stripe", { x: left + 9, y: top + 12, width: 4, height: BOX.height - 24, rx: 2 }),
-    h("text.name", { x: left + 21, y: -3 }, clip(title, 19)),
-    h("text.what", { x: left + 21, y: 14 }, clip(subtitle, 25)),
+    h("text.name", { x: left + 21, y: -3 }, truncate(title, 19)),
+    h("text.what", { x: left + 21, y: 14 }, truncate(subtitle, 25)),
     more);
 }
 
 // Where a line from a box's centre towards a point leaves the box.
-function rim(centre, towards) {
+function boxBoundary(centre, towards) {
   const [dx, dy] = [towards.x - centre.x, towards.y - centre.y];
-  const share = Math.min((BOX.width / 2 + 3) / Math.abs(dx), (BOX.height / 2 + 3) / Math.abs(dy), 1);
-  return { x: centre.x + dx * share, y: centre.y + dy * share };
+  const fraction = Math.min((BOX.width / 2 + 3) / Math.abs(dx), (BOX.height / 2 + 3) / Math.abs(dy), 1);
+  return { x: centre.x + dx * fraction, y: centre.y + dy * fraction };
 }
 
-// `bend` bows it to one side. `edge` gives the point where it meets each end.
-export function arrow(from, to, { label = "", bend = 0, edge = rim } = {}, props = {}) {
+// Draws an arrow between two centres. `bend` curves it sideways, and `boundary` returns where it meets each shape.
+export function arrow(from, to, { label = "", bend = 0, boundary = boxBoundary } = {}, props = {}) {
   const [dx, dy] = [to.x - from.x, to.y - from.y];
   const length = Math.hypot(dx, dy);
   let d, at;
   if (length < 1) {
-    const side = edge(from, { x: from.x + 999, y: from.y });
+    const side = boundary(from, { x: from.x + 999, y: from.y });
     [d, at] = [`M${side.x} ${side.y - 10}c56 -26 56 46 0 20`, { x: side.x + 44, y: side.y - 22 }];
   } else {
     const middle = { x: from.x + dx / 2 - (dy / length) * bend, y: from.y + dy / 2 + (dx / length) * bend };
-    const [a, b] = [edge(from, middle), edge(to, middle)];
+    const [a, b] = [boundary(from, middle), boundary(to, middle)];
     d = `M${a.x} ${a.y}Q${middle.x} ${middle.y} ${b.x} ${b.y}`;
     at = { x: (a.x + b.x) / 4 + middle.x / 2, y: (a.y + b.y) / 4 + middle.y / 2 };
   }
-  return h("g.arrow", props, h("title", {}, label), h("path.grip", { d }), h("path.line", { d }), h("text", { x: at.x, y: at.y + 4 }, clip(label, 28)));
+  return h("g.arrow", props, h("title", {}, label), h("path.grip", { d }), h("path.line", { d }), h("text", { x: at.x, y: at.y + 4 }, truncate(label, 28)));
 }
 
-// For each link of two places: enough of a bend to part it from its twins, and to pass any box in its way.
-export function bends(links, places) {
+// Returns each link's bend, which separates it from parallel links and clears any box in its way.
+export function edgeBends(links, positions) {
   return links.map(([from, to], index) => {
-    const twins = links.filter(([a, b]) => (a === from && b === to) || (a === to && b === from));
+    const parallelLinks = links.filter(([a, b]) => (a === from && b === to) || (a === to && b === from));
     const same = links.slice(0, index).filter(([a, b]) => a === from && b === to).length;
-    const blocked = places.some((place) => place !== from && place !== to && [0.25, 0.33, 0.5, 0.67, 0.75].some((share) =>
-      Math.abs(from.x + (to.x - from.x) * share - place.x) < BOX.width / 2 && Math.abs(from.y + (to.y - from.y) * share - place.y) < BOX.height / 2));
-    return (blocked ? 240 : 0) + (twins.length > 1 ? 60 + same * 80 : 0);
+    const blocked = positions.some((place) => place !== from && place !== to && [0.25, 0.33, 0.5, 0.67, 0.75].some((fraction) =>
+      Math.abs(from.x + (to.x - from.x) * fraction - place.x) < BOX.width / 2 && Math.abs(from.y + (to.y - from.y) * fraction - place.y) < BOX.height / 2));
+    return (blocked ? 240 : 0) + (parallelLinks.length > 1 ? 60 + same * 80 : 0);
   });
 }
 

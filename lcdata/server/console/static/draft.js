@@ -1,17 +1,17 @@
-// The agent that is being drawn: its file, the edits that keep it whole, and undo.
+// The config of the agent that is being edited, with its edit operations and undo history.
 
-import { BOX, flowOf, GAP, layout } from "./layout.js";
+import { BOX, GAP, layout, layoutDirection } from "./layout.js";
 
 export const EDGE_TYPES = ["Delegates To", "Reports To", "Depends On", "Validates", "Fallback To"];
 
-const letters = (text) => (text ?? "").toLowerCase().replace(/[^a-z]/g, "").replace(/^agent/, "");
-const edgeType = (written) => EDGE_TYPES.find((type) => letters(type) === letters(written));
+const comparable = (text) => (text ?? "").toLowerCase().replace(/[^a-z]/g, "").replace(/^agent/, "");
+const edgeType = (original) => EDGE_TYPES.find((type) => comparable(type) === comparable(original));
 
 export const kindOf = (member) => member.agentConfig.type ?? "executor";
 
-// A file can say one thing in several ways. The builder edits one of them, in which every route is an edge.
-function normalized(written) {
-  const config = { type: "agent", ...structuredClone(written) };
+// An agent file has several equivalent forms. Returns the one that the builder edits, in which every route is an edge.
+function normalized(original) {
+  const config = { type: "agent", ...structuredClone(original) };
   const members = (config.nodes ??= []);
   const idOf = (name) => (members.find((member) => member.id === name) ?? members.find((member) => name && member.name === name))?.id ?? name;
   config.edges = (config.edges ?? []).map(({ sourceId, destinationId, typeNodeId, ...edge }) => ({
@@ -45,20 +45,20 @@ function normalized(written) {
 }
 
 export class Draft {
-  #past = [];
-  #future = [];
-  #run = null;
+  #undoStack = [];
+  #redoStack = [];
+  #undoGroup = null;
 
-  constructor(written, onChange) {
-    this.config = normalized(written);
-    if (this.config.nodes.some((member) => member.x == null || member.y == null)) this.tidy();
+  constructor(original, onChange) {
+    this.config = normalized(original);
+    if (this.config.nodes.some((member) => member.x == null || member.y == null)) this.autoLayout();
     this.onChange = onChange;
     this.saved = this.text;
   }
 
   get text() { return JSON.stringify(this.config); }
-  get canUndo() { return this.#past.length > 0; }
-  get canRedo() { return this.#future.length > 0; }
+  get canUndo() { return this.#undoStack.length > 0; }
+  get canRedo() { return this.#redoStack.length > 0; }
   get entry() { return this.config.agentMeta?.entryPoint; }
   set entry(id) { this.config.agentMeta = { ...this.config.agentMeta, entryPoint: id }; }
 
@@ -66,23 +66,23 @@ export class Draft {
     return this.config.nodes.find((member) => member.id === id);
   }
 
-  // Edits in a row with the same `run`, such as the letters typed into one field, are undone together.
-  edit(change, run = null) {
+  // Applies `change` to the config. Consecutive edits in one `undoGroup`, such as typing in a field, are undone together.
+  edit(change, undoGroup = null) {
     const before = this.text;
     change(this.config);
     if (this.text === before) return;
-    if (run === null || run !== this.#run) this.#past.push(before);
-    [this.#run, this.#future] = [run, []];
+    if (undoGroup === null || undoGroup !== this.#undoGroup) this.#undoStack.push(before);
+    [this.#undoGroup, this.#redoStack] = [undoGroup, []];
     this.onChange();
   }
 
-  undo() { this.#move(this.#past, this.#future); }
-  redo() { this.#move(this.#future, this.#past); }
+  undo() { this.#restore(this.#undoStack, this.#redoStack); }
+  redo() { this.#restore(this.#redoStack, this.#undoStack); }
 
-  #move(from, to) {
+  #restore(from, to) {
     if (!from.length) return;
     to.push(this.text);
-    [this.config, this.#run] = [JSON.parse(from.pop()), null];
+    [this.config, this.#undoGroup] = [JSON.parse(from.pop()), null];
     this.onChange();
   }
 
@@ -97,13 +97,13 @@ export class Draft {
     return arrows;
   }
 
-  tidy() {
+  autoLayout() {
     const ids = this.config.nodes.map((member) => member.id).sort((a, b) => (b === this.entry) - (a === this.entry));
-    const places = layout(ids, this.arrows.map(flowOf));
-    for (const member of this.config.nodes) Object.assign(member, places.get(member.id));
+    const positions = layout(ids, this.arrows.map(layoutDirection));
+    for (const member of this.config.nodes) Object.assign(member, positions.get(member.id));
   }
 
-  // Below `near`, or else the last member, where there is room.
+  // Adds a member in the first free position below `near`, and returns its id.
   add(kind, entry, near = this.config.nodes.at(-1)) {
     let [id, n] = [kind, 1];
     while (this.member(id)) id = `${kind}_${++n}`;
@@ -112,44 +112,44 @@ export class Draft {
     const agentConfig = { type: kind === "node" ? "executor" : kind, template: kind === "transformer" ? "{{.task}}" : undefined };
     this.edit(({ nodes }) => {
       nodes.push({ id, ...place, agentConfig, node: kind === "node" ? "" : undefined });
-      this.entry ??= this.member(entry)?.id ?? nodes[0].id; // or a member with no edge yet would make it unclear
+      this.entry ??= this.member(entry)?.id ?? nodes[0].id; // an unconnected member would make an implicit entry point ambiguous
     });
     return id;
   }
 
   connect(source, target) {
-    // An edge from a validator that nothing leads to is most likely its check.
-    const free = !this.config.edges.some((edge) => edge.target === source);
-    const checks = free && kindOf(this.member(source)) === "validator";
+    // An edge from a validator with no incoming edge is most likely meant as a Validates edge.
+    const hasNoIncoming = !this.config.edges.some((edge) => edge.target === source);
+    const checks = hasNoIncoming && kindOf(this.member(source)) === "validator";
     this.edit(({ edges }) => {
       edges.push({ source, target, type: checks ? "Validates" : EDGE_TYPES[0] });
-      if (free && this.entry === (checks ? source : target)) this.entry = checks ? target : source;
+      if (hasNoIncoming && this.entry === (checks ? source : target)) this.entry = checks ? target : source;
     });
     return this.config.edges.length - 1;
   }
 
-  // With no new id, the member and its edges are removed.
-  rename(id, to, run = null) {
+  // Renames a member and every reference to it. If `to` is undefined, removes the member and its edges.
+  rename(id, to, undoGroup = null) {
     this.edit((config) => {
-      const moved = (name) => (name === id ? to : name);
+      const renamed = (name) => (name === id ? to : name);
       for (const member of config.nodes) {
-        member.id = moved(member.id);
-        member.agentConfig.defaultRoute &&= moved(member.agentConfig.defaultRoute);
+        member.id = renamed(member.id);
+        member.agentConfig.defaultRoute &&= renamed(member.agentConfig.defaultRoute);
       }
-      for (const edge of config.edges) Object.assign(edge, { source: moved(edge.source), target: moved(edge.target) });
-      if (this.entry) this.entry = moved(this.entry);
+      for (const edge of config.edges) Object.assign(edge, { source: renamed(edge.source), target: renamed(edge.target) });
+      if (this.entry) this.entry = renamed(this.entry);
       config.nodes = config.nodes.filter((member) => member.id !== undefined);
       config.edges = config.edges.filter((edge) => edge.source !== undefined && edge.target !== undefined);
-    }, run);
+    }, undoGroup);
   }
 
-  // An agent of one member, whose routes lead to stand-ins.
-  only(id) {
+  // Returns a config for testing one member alone. A router's targets are replaced by stubs.
+  isolateMember(id) {
     const member = this.member(id);
     const arrows = kindOf(member) === "router" ? this.arrows.filter((edge) => edge.source === id && edge.type === EDGE_TYPES[0]) : [];
     const targets = this.config.nodes.filter((other) => other !== member && arrows.some((edge) => edge.target === other.id));
-    const standIn = (other) => ({ id: other.id, name: other.name, agentConfig: { template: `It would go to ${other.id}.` } });
+    const stub = (other) => ({ id: other.id, name: other.name, agentConfig: { template: `It would go to ${other.id}.` } });
     const edges = this.config.edges.filter((edge) => arrows.length && edge.source === id && edge.type === EDGE_TYPES[0]);
-    return { ...this.config, agentMeta: { entryPoint: id }, nodes: [member, ...targets.map(standIn)], edges };
+    return { ...this.config, agentMeta: { entryPoint: id }, nodes: [member, ...targets.map(stub)], edges };
   }
 }

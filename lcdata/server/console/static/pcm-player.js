@@ -1,6 +1,6 @@
-// Plays 16-bit PCM as it arrives, with no gaps, and knows how much of it has been heard.
+// Plays 16-bit PCM as it arrives, with no gaps, and tracks how much of it has played.
 
-export class Player {
+export class PcmPlayer {
   #queued = [];
 
   constructor(context = new AudioContext()) {
@@ -8,8 +8,8 @@ export class Player {
     this.end = 0;
   }
 
-  // `reply` names what it belongs to.
-  add(pcm, rate, reply) {
+  // Queues `pcm` after the audio that is playing. `runId` is the run that produced it, for playedMs().
+  add(pcm, rate, runId) {
     const samples = new Int16Array(pcm);
     if (!samples.length) return;
     const buffer = new AudioBuffer({ length: samples.length, sampleRate: rate });
@@ -18,8 +18,8 @@ export class Player {
     const start = this.playing ? this.end : this.context.currentTime + 0.03;
     source.connect(this.context.destination);
     source.start(start);
-    this.#queued = this.#queued.filter((piece) => piece.reply === reply || piece.start + piece.seconds > this.context.currentTime);
-    this.#queued.push({ source, start, reply, seconds: buffer.duration });
+    this.#queued = this.#queued.filter((chunk) => chunk.runId === runId || chunk.start + chunk.seconds > this.context.currentTime);
+    this.#queued.push({ source, start, runId, seconds: buffer.duration });
     this.end = start + buffer.duration;
   }
 
@@ -27,9 +27,9 @@ export class Player {
     return this.end > this.context.currentTime;
   }
 
-  heardMs(reply) {
-    const heard = (piece) => Math.min(piece.seconds, Math.max(0, this.context.currentTime - piece.start));
-    return Math.round(1000 * this.#queued.filter((piece) => piece.reply === reply).reduce((sum, piece) => sum + heard(piece), 0));
+  playedMs(runId) {
+    const playedSeconds = (chunk) => Math.min(chunk.seconds, Math.max(0, this.context.currentTime - chunk.start));
+    return Math.round(1000 * this.#queued.filter((chunk) => chunk.runId === runId).reduce((sum, chunk) => sum + playedSeconds(chunk), 0));
   }
 
   stop() {

@@ -1,7 +1,7 @@
-// What every page has: signing in, the theme, the environment, and a notice for any error that nothing handled.
+// Shared by every page: sign-in, the theme, the environment selector, and notices for unhandled errors.
 
 import { get, setToken, token } from "./api.js";
-import { $, fill, notify, onSubmit, option } from "./dom.js";
+import { $, notify, onSubmit, option, setChildren } from "./dom.js";
 
 const dialog = $("#sign-in");
 const root = document.documentElement;
@@ -12,7 +12,7 @@ $("#theme").onclick = () => {
   localStorage.setItem("lcdata.theme", (root.dataset.theme = dark ? "light" : "dark"));
 };
 
-function takeTokenFromAddress() {
+function takeTokenFromUrl() {
   const given = new URLSearchParams(location.hash.slice(1)).get("token");
   if (given) {
     setToken(given);
@@ -27,10 +27,10 @@ function askForToken(reason) {
   if (!dialog.open) dialog.showModal();
 }
 
-addEventListener("hashchange", () => takeTokenFromAddress() && location.reload());
+addEventListener("hashchange", () => takeTokenFromUrl() && location.reload());
 addEventListener("unhandledrejection", (event) => {
   const error = event.reason;
-  if (error instanceof TypeError || error instanceof ReferenceError) return; // a fault of ours belongs in the log
+  if (error instanceof TypeError || error instanceof ReferenceError) return; // a bug in the console belongs in the browser's log
   event.preventDefault();
   if (error.status === 401) askForToken(error.message);
   else if (error.name !== "AbortError") notify(error.message, "fault");
@@ -41,15 +41,15 @@ $("#sign-out").onclick = () => {
   location.reload();
 };
 
-// What the server says of itself and of this client. It is there once a token has been accepted.
+// The reply of /api/info. Importing this module waits until the server has accepted a token.
 export const info = await new Promise((resolve) => {
-  let known;
+  let current;
   async function signIn() {
     try {
-      const found = await get("/api/info");
-      $("#account").textContent = found.client || "Sign in";
+      const fetched = await get("/api/info");
+      $("#account").textContent = fetched.client || "Sign in";
       dialog.close();
-      resolve(Object.assign((known ??= found), found)); // a second sign-in keeps the page, and any draft on it
+      resolve(Object.assign((current ??= fetched), fetched)); // a second sign-in keeps the page, and any draft on it
     } catch (error) {
       askForToken(token() || error.status !== 401 ? error.message : null);
     }
@@ -58,22 +58,22 @@ export const info = await new Promise((resolve) => {
     setToken(given.token.replace(/^\s*Bearer\s+|[^\w.-]/g, ""));
     signIn();
   });
-  takeTokenFromAddress();
+  takeTokenFromUrl();
   signIn();
 });
 
-const environments = fill($("#env"), option("", "Usual environment"), info.environments.map((name) => option(name)));
+const environments = setChildren($("#env"), option("", "Usual environment"), info.environments.map((name) => option(name)));
 environments.hidden = info.environments.every((name) => name === "default");
 environments.value = info.environments.find((name) => name === sessionStorage.getItem("lcdata.env")) ?? "";
 environments.onchange = () => sessionStorage.setItem("lcdata.env", environments.value);
 
 export const env = () => environments.value || undefined;
 
-// Calls `work` now, and then again and again while the page is in view.
-export async function poll(work, ms = 2000) {
-  setTimeout(async function again() {
-    if (!document.hidden && !dialog.open) await work().catch((error) => error.status === 401 && askForToken(error.message));
-    setTimeout(again, ms);
+// Calls `refresh` now, and then every `ms` while the page is visible.
+export async function poll(refresh, ms = 2000) {
+  setTimeout(async function tick() {
+    if (!document.hidden && !dialog.open) await refresh().catch((error) => error.status === 401 && askForToken(error.message));
+    setTimeout(tick, ms);
   }, ms);
-  await work();
+  await refresh();
 }

@@ -1,30 +1,30 @@
-// One live conversation: the socket, the microphone, and the playback that an interruption cuts off.
+// One live conversation: its WebSocket, microphone capture and playback.
 
 import { route, token } from "./api.js";
-import { Player } from "./pcm-player.js";
+import { PcmPlayer } from "./pcm-player.js";
 
-export class Call {
-  #reply = null; // the run whose audio came last
-  #reported = 0;
+export class VoiceSession {
+  #runId = null; // the run whose audio came last
+  #reportedMs = 0;
 
   constructor(node, env, { onEvent, onLevel, onEnd }) {
-    this.player = new Player();
+    this.player = new PcmPlayer();
     this.onLevel = onLevel;
     const scheme = location.protocol === "https:" ? "wss" : "ws";
     const socket = (this.socket = new WebSocket(`${scheme}://${location.host}${route`/ws/voice/${node}?token=${token()}`}`));
     const rate = this.player.context.sampleRate;
-    const timer = setInterval(() => this.#report(), 200);
+    const timer = setInterval(() => this.#reportPlayback(), 200);
     socket.binaryType = "arraybuffer";
     this.opened = new Promise((resolve, reject) => {
       socket.onerror = () => reject(new Error("The conversation could not be opened."));
       socket.onopen = () => resolve(this.send({ type: "start", sample_rate: rate, env }));
     });
     socket.onmessage = ({ data }) => {
-      if (typeof data !== "string") return this.player.add(data, rate, this.#reply);
+      if (typeof data !== "string") return this.player.add(data, rate, this.#runId);
       const event = JSON.parse(data);
-      if (event.kind === "audio") this.#reply = event.run_id;
+      if (event.kind === "audio") this.#runId = event.run_id;
       if (event.event === "interrupted") {
-        this.#report();
+        this.#reportPlayback();
         this.player.stop();
       }
       onEvent(event);
@@ -45,7 +45,7 @@ export class Call {
     if (this.open) this.socket.send(JSON.stringify(message));
   }
 
-  async listen() {
+  async startMicrophone() {
     if (!navigator.mediaDevices) throw new Error("A browser gives the microphone only to localhost, or over HTTPS.");
     const { context } = this.player;
     await context.audioWorklet.addModule("/console/microphone-worklet.js");
@@ -57,14 +57,14 @@ export class Call {
     const capture = new AudioWorkletNode(context, "capture", { numberOfOutputs: 0 });
     capture.port.onmessage = ({ data }) => {
       if (this.open) this.socket.send(data);
-      this.onLevel(data.reduce((most, sample) => Math.max(most, sample), 0) / 32768);
+      this.onLevel(data.reduce((peak, sample) => Math.max(peak, sample), 0) / 32768);
     };
     (this.source = context.createMediaStreamSource(this.microphone)).connect(capture);
   }
 
-  // The server keeps in history only what was heard.
-  #report() {
-    const ms = this.player.heardMs(this.#reply);
-    if (ms && ms !== this.#reported) this.send({ type: "played", run_id: this.#reply, ms: (this.#reported = ms) });
+  // Tells the server how much of the reply has played, because history keeps only that part.
+  #reportPlayback() {
+    const ms = this.player.playedMs(this.#runId);
+    if (ms && ms !== this.#reportedMs) this.send({ type: "played", run_id: this.#runId, ms: (this.#reportedMs = ms) });
   }
 }
