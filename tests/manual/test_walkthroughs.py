@@ -1,0 +1,111 @@
+"""The tutorial and each recipe work in an empty folder, and print what they show."""
+
+import json
+import re
+import ssl
+import wave
+
+import httpx
+import pytest
+
+from tests.manual.walkthrough import DOCS, Walkthrough
+from tests.models import small_models  # noqa: F401
+from tests.programs import free_port, program, running
+
+RECIPES = DOCS / "recipes"
+
+
+@pytest.fixture
+def reader(tmp_path):
+    with Walkthrough(tmp_path) as walkthrough:
+        yield walkthrough
+
+
+@pytest.mark.usefixtures("small_models")
+def test_the_tutorial(reader):
+    reader.follow(DOCS / "tutorial.md")
+    with wave.open(str(reader.folder / "answer.wav")) as answer:
+        assert answer.getnframes() > answer.getframerate() / 2
+
+
+@pytest.mark.usefixtures("small_models")
+def test_summarizing_an_api(reader):
+    reader.follow(RECIPES / "summarize-an-api.md")
+    log = (reader.folder / f"{reader.api_port}.log").read_text()
+    assert log.count("GET /incidents/unknown.json") == 1  # a 404 is not retried
+    record = reader.run("lcdata run incident_report -i service=search -i token=practice-token --json")
+    assert json.loads(record)["input"]["token"] == "***"
+    assert "practice-token" not in record
+
+
+@pytest.mark.usefixtures("small_models")
+def test_answering_from_documents(reader):
+    reader.follow(RECIPES / "answer-from-documents.md")
+    for name in (".DS_Store", "scan.pdf"):
+        (reader.folder / "data/handbook" / name).write_bytes(b"%PDF\x00\xe2\xe3\xcf\xd3")
+    refusal = reader.run("! lcdata run index_docs")
+    assert "scan.pdf" in refusal
+    assert ".DS_Store" not in refusal
+
+
+def test_querying_a_database(monkeypatch, tmp_path, tmp_path_factory):
+    # The project's own credentials file is read only if the user has no other.
+    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.delenv("LCDATA_CREDENTIALS_PATH")
+    with Walkthrough(tmp_path) as reader:
+        reader.follow(RECIPES / "query-a-database.md")
+
+
+def test_testing_a_node(reader):
+    reader.follow(RECIPES / "test-a-node.md")
+
+
+@pytest.mark.slow
+def test_deploying(reader):
+    reader.follow(RECIPES / "deploy.md")
+    folder, port = reader.folder, free_port()
+    reader.run(
+        "openssl req -x509 -newkey rsa:2048 -nodes -keyout privkey.pem -out fullchain.pem"
+        " -subj /CN=lcdata -addext subjectAltName=IP:127.0.0.1"
+    )
+    site = (folder / "lcdata.conf").read_text()
+    site = site.replace("listen 443", f"listen 127.0.0.1:{port}").replace("/etc/ssl/lcdata", str(folder))
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    scratch = "".join(f"{kind}_temp_path {folder};" for kind in kinds)
+    top = f"daemon off; master_process off; pid {folder}/pid; events {{}}"
+    (config := folder / "nginx.conf").write_text(f"{top} http {{ access_log off; {scratch} {site} }}")
+    with running([program("nginx"), "-e", "stderr", "-c", config], port, folder / "nginx.log"):
+        reply = httpx.post(
+            f"https://127.0.0.1:{port}/api/nodes/welcome/run",
+            json={"input": {"name": "Ada"}},
+            headers={"Authorization": f"Bearer {reader.run('echo $TOKEN').strip()}"},
+            verify=ssl.create_default_context(cafile=folder / "fullchain.pem"),
+            trust_env=False,
+            timeout=60,
+        )
+    assert reply.json()["output"] == {"greeting": "Hello, Ada!"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "```console\n$ echo one\ntwo\n```\n",
+        "```console\n$ echo one\n```\n",
+        "```console\n$ false\n```\n",
+        "```sh\necho untested\n```\n",
+        "A file with no name:\n\n```json\n{}\n```\n",
+    ],
+)
+def test_a_page_that_is_wrong_or_cannot_be_followed_fails(reader, text):
+    (page := reader.folder / "page.md").write_text(text)
+    with pytest.raises(AssertionError):
+        reader.follow(page)
+
+
+@pytest.mark.parametrize("page", sorted(RECIPES.glob("*.md")), ids=lambda page: page.name)
+def test_a_recipe_is_listed_and_its_links_lead_somewhere(page):
+    assert f"(docs/recipes/{page.name})" in (DOCS.parent / "README.md").read_text()
+    for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / (file or page.name)).read_text(), re.MULTILINE)
+        anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in anchors, f"{file}#{anchor}"
