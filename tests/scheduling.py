@@ -26,7 +26,7 @@ def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="leave out the tests that are marked slow")
 
 
-@pytest.hookimpl(optionalhook=True)
+@pytest.hookimpl(optionalhook=True, tryfirst=True)
 def pytest_xdist_auto_num_workers(config):
     """No workers for one file, `-k` or `-s`. Else one more than the cores, since tests also wait."""
     files = {argument.partition("::")[0] for argument in config.args}
