@@ -56,7 +56,7 @@ class ClusterAudioStore:
             if run_id and db.execute(_PINNED_SIZE).fetchone()[0] + len(audio) <= PIN_OVERDRAFT * self._most:
                 db.execute(_PIN, [run_id, [name]])
 
-        await self._database.write(insert, alone=False)
+        await self._database.write(insert, exclusive=False)
         return name
 
     @asynccontextmanager
@@ -68,7 +68,7 @@ class ClusterAudioStore:
             pin = "INSERT INTO audio_pins VALUES (?, ?, clock_timestamp() + interval '2 minutes')"
             db.execute(pin, [name, run_id])
 
-        await self._database.write(insert, alone=False)
+        await self._database.write(insert, exclusive=False)
         cleanup = "DELETE FROM clips WHERE name = ?"
         try:
             yield
@@ -80,7 +80,7 @@ class ClusterAudioStore:
 
     async def pin(self, names: list[str], run_id: str) -> None:
         with trio.move_on_after(_CLEANUP_TIMEOUT), suppress(StoreError):  # the run is accepted either way
-            await self._database.write(lambda db: db.execute(_PIN, [run_id, names]), alone=False)
+            await self._database.write(lambda db: db.execute(_PIN, [run_id, names]), exclusive=False)
 
     async def size(self, name: str) -> int | None:
         size: int | None = await self._select("length(audio)", name)
@@ -94,7 +94,7 @@ class ClusterAudioStore:
 
     async def sweep(self) -> None:
         delete = f"DELETE FROM clips WHERE {_EXPIRED} OR name IN ({_CROWDED_OUT})"
-        await self._database.write(lambda db: db.execute(delete, [self._ttl, self._most]), alone=False)
+        await self._database.write(lambda db: db.execute(delete, [self._ttl, self._most]), exclusive=False)
 
     async def sweep_forever(self) -> None:
         while True:

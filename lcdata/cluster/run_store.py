@@ -22,7 +22,7 @@ from lcdata.errors import ConflictError, StepError, StoreError
 from lcdata.store import Connection, Database, History, StoredRun, runs
 from lcdata.store.audio import without_audio
 from lcdata.store.database import DamagedStoreError
-from lcdata.store.records import LARGE_RECORD_BYTES, outline, prepared
+from lcdata.store.records import outline, prepared
 
 T = TypeVar("T")
 
@@ -53,13 +53,9 @@ class ClusterRunStore(History):
         self._nursery, self._log_bytes = nursery, int(settings.event_buffer_mb * MB)
 
     async def write(self, work: Callable[[Connection], T]) -> T:
-        return await self._noting_faults(self._database.write(work, alone=False))
+        return await self._noting_faults(self._database.write(work, exclusive=False))
 
     async def execute(self, statement: str, values: Sequence[Any], patience: float = math.inf) -> Any:
-        if any(isinstance(value, bytes) and len(value) > LARGE_RECORD_BYTES for value in values):
-            # A single statement is sent from the event loop, which copying so much would hold.
-            writing = self._database.write(lambda db: db.execute(statement, values).fetchone(), alone=False)
-            return await self._noting_faults(writing, patience)
         return await self._noting_faults(self._database.execute(statement, values), patience)
 
     def hurry(self) -> None:

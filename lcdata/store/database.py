@@ -36,8 +36,8 @@ class Database(Protocol):
     async def read(self, work: Callable[[Connection], T]) -> T:
         """Run `work` on one snapshot. It neither waits for a writer nor keeps one waiting."""
 
-    async def write(self, work: Callable[[Connection], T], alone: bool = True) -> T:
-        """All of `work` is committed, or none. The writers of a format that are `alone` take turns."""
+    async def write(self, work: Callable[[Connection], T], exclusive: bool = True) -> T:
+        """All of `work` is committed, or none. The writers of a format that are `exclusive` take turns."""
 
     async def execute(self, statement: str, values: Sequence[Any]) -> Any:
         """Commit one statement, and give its first row or None. If it is cancelled, it may still commit."""
@@ -45,7 +45,7 @@ class Database(Protocol):
     async def sync(self) -> None:
         """Return once all that was committed would survive a power cut."""
 
-    def claim(self, shared: bool) -> bool:
+    def try_lock(self, shared: bool) -> bool:
         """Hold the store until it is closed; false if that conflicts with another process. Blocks."""
 
     async def aclose(self) -> None: ...

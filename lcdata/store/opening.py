@@ -42,7 +42,7 @@ async def open_runs(path: str, shared: bool) -> AsyncIterator[Database]:
     StoreError if another has it, before anything is migrated.
     """
     async with aclosing(await open_database(path, "history", None)) as store:
-        if not await trio.to_thread.run_sync(store.claim, shared):
+        if not await trio.to_thread.run_sync(store.try_lock, shared):
             raise StoreError(f"another server is using {shown(path)}; stop it, or set another store_path")
         if is_postgres(path):
             async with aclosing(await open_database(path, "history", runs.MIGRATIONS)) as database:

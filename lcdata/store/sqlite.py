@@ -52,7 +52,7 @@ class Sqlite:
     async def read(self, work: Callable[[Connection], T]) -> T:
         return await trio.to_thread.run_sync(self._read, work, limiter=self._read_turns)
 
-    async def write(self, work: Callable[[Connection], T], alone: bool = True) -> T:
+    async def write(self, work: Callable[[Connection], T], exclusive: bool = True) -> T:
         begin = "BEGIN IMMEDIATE"
         return await trio.to_thread.run_sync(_transact, self._connection, begin, work, limiter=self._turn)
 
@@ -68,7 +68,7 @@ class Sqlite:
 
         await trio.to_thread.run_sync(checkpoint, limiter=self._turn)
 
-    def claim(self, shared: bool) -> bool:
+    def try_lock(self, shared: bool) -> bool:
         try:
             lock = self._held.enter_context(open(f"{self._path}.lock", "w"))  # noqa: SIM115
             fcntl.flock(lock, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)

@@ -95,7 +95,7 @@ async def test_a_zeroed_page_of_the_old_table_costs_only_its_runs(tmp_path, capl
 async def test_a_store_that_a_released_server_is_using_is_not_migrated(store):  # noqa: F811
     restore(store)
     async with aclosing(await open_database(store, "history", runs.MIGRATIONS[:1])) as released:
-        assert released.claim(False)
+        assert released.try_lock(False)
         with pytest.raises(StoreError, match="another server is using"):
             await assert_history_is_whole(store, {})
         query = "SELECT version FROM formats WHERE name = 'history'"
