@@ -1,8 +1,8 @@
-"""Runs carried to workers over Valkey.
+"""Distributes runs to workers over Valkey.
 
-- The broker carries jobs, events and orders, and may lose any of them.
-- PostgreSQL decides. A run that has not ended has one claim there; whoever deletes it writes the final state.
-- A process renews the claims of its runs. One that it has not renewed for a lease is taken to have died.
+- The broker transports jobs, events and commands, and may lose any of them.
+- PostgreSQL is the source of truth. An active run has one claim there; whoever deletes it writes the end.
+- A process renews the claims of its runs. If one is not renewed for a lease, its owner is presumed dead.
 """
 
 from pkgutil import resolve_name
@@ -12,7 +12,7 @@ from lcdata.errors import missing_extra
 
 
 def import_from_cluster(name: str) -> Any:
-    """Blocks, to import it."""
+    """Import `module:name` from this package, which blocks. Raises an error that names the missing extra."""
     try:
         return resolve_name(f"{__name__}.{name}")
     except ImportError:

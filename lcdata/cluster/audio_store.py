@@ -28,7 +28,7 @@ _PINNED = f"{_PENDING} OR run_id IN (SELECT id FROM claims)"
 _PINNED_SIZE = f"SELECT coalesce(sum(length(audio)), 0) FROM clips WHERE name IN ({_PINNED})"
 _EXPIRED = f"(extract(epoch FROM now() - made)::float > ? AND name NOT IN ({_PINNED}))"
 # The pinned clips are counted first, and then the others from the newest.
-_CROWDED_OUT = f"""SELECT name FROM (
+_OVER_CAPACITY = f"""SELECT name FROM (
     SELECT name, pinned, sum(size) OVER (ORDER BY pinned DESC, made DESC, name) AS total,
         row_number() OVER (ORDER BY made DESC, name) AS rank
     FROM (
@@ -45,7 +45,7 @@ class ClusterAudioStore:
     fault = ""
 
     def __init__(self, database: Database, settings: Settings) -> None:
-        self._database, self._settings, self._most = database, settings, int(settings.audio_store_mb * MB)
+        self._database, self._settings, self._limit = database, settings, int(settings.audio_store_mb * MB)
         self._ttl = float(settings.audio_ttl or "inf")
 
     async def put(self, audio: bytes, suffix: str, run_id: str = "") -> str:
@@ -53,7 +53,7 @@ class ClusterAudioStore:
 
         def insert(db: Connection) -> None:
             db.execute(_INSERT, [name, audio])
-            if run_id and db.execute(_PINNED_SIZE).fetchone()[0] + len(audio) <= PIN_OVERDRAFT * self._most:
+            if run_id and db.execute(_PINNED_SIZE).fetchone()[0] + len(audio) <= PIN_OVERDRAFT * self._limit:
                 db.execute(_PIN, [run_id, [name]])
 
         await self._database.write(insert, exclusive=False)
@@ -74,7 +74,7 @@ class ClusterAudioStore:
             yield
             cleanup = "UPDATE audio_pins SET pending_until = NULL WHERE name = ?"
         finally:
-            # If this fails, `pending_until` passes by itself.
+            # If this fails, `pending_until` expires by itself.
             with trio.move_on_after(_CLEANUP_TIMEOUT, shield=True), suppress(StoreError):
                 await self._database.execute(cleanup, [name])
 
@@ -87,14 +87,13 @@ class ClusterAudioStore:
         return size
 
     async def read(self, name: str, start: int = 0, stop: int | None = None) -> bytes | None:
-        audio: bytes | None = await self._select(
-            f"substr(audio, {start + 1:d}, {(stop or 2**30) - start:d})", name
-        )
+        length = (stop or 2**30) - start
+        audio: bytes | None = await self._select(f"substr(audio, {start + 1:d}, {length:d})", name)
         return audio
 
     async def sweep(self) -> None:
-        delete = f"DELETE FROM clips WHERE {_EXPIRED} OR name IN ({_CROWDED_OUT})"
-        await self._database.write(lambda db: db.execute(delete, [self._ttl, self._most]), exclusive=False)
+        delete = f"DELETE FROM clips WHERE {_EXPIRED} OR name IN ({_OVER_CAPACITY})"
+        await self._database.write(lambda db: db.execute(delete, [self._ttl, self._limit]), exclusive=False)
 
     async def sweep_forever(self) -> None:
         while True:

@@ -1,5 +1,5 @@
 """Valkey or Redis: a stream of jobs for a group of workers, a stream of events for each run, and for each
-process a list that it alone reads. Every change is one script, and does no harm if it is sent twice.
+process a list that it alone reads. Every change is one script, and is idempotent.
 """
 
 from collections.abc import AsyncIterator, Sequence
@@ -12,13 +12,13 @@ from coredis.exceptions import RedisError, ResponseError, StreamConsumerGroupErr
 
 from lcdata._core.faults import primary_error
 from lcdata._core.scopes import FaultBarrier, unwrapping_nursery
-from lcdata.cluster.connections import NETWORK_ERRORS, Connections, Word
+from lcdata.cluster.connections import NETWORK_ERRORS, Argument, Connections
 from lcdata.cluster.messages import Events, Message
 from lcdata.errors import StoreError
 from lcdata.runtime.registry import REPLAY_SECONDS
 
 _JOBS, _GROUP = "lcdata:jobs", "workers"
-_PATIENCE, _BLOCK_MS = 10, 1000
+_COMMAND_TIMEOUT, _BLOCK_MS = 10, 1000
 _DAY = 86_400
 
 _ENQUEUE = """
@@ -29,12 +29,12 @@ redis.call('SADD', 'lcdata:followers:' .. id, follower)
 redis.call('EXPIRE', 'lcdata:followers:' .. id, 86400)
 redis.call('XADD', 'lcdata:jobs', '*', 'id', id, 'ticket', ticket, 'job', job)
 """
-_DONE = """
+_ACK = """
 redis.call('XACK', 'lcdata:jobs', 'workers', ARGV[1])
 redis.call('XDEL', 'lcdata:jobs', ARGV[1])
 redis.call('DEL', 'lcdata:ticket:' .. ARGV[2])
 """
-_GIVE_BACK = """
+_REQUEUE = """
 if redis.call('XACK', 'lcdata:jobs', 'workers', ARGV[1]) == 0 then return end
 redis.call('XDEL', 'lcdata:jobs', ARGV[1])
 redis.call('XADD', 'lcdata:jobs', '*', 'id', ARGV[2], 'ticket', ARGV[3], 'job', ARGV[4])
@@ -80,7 +80,7 @@ redis.call('EXPIRE', 'lcdata:inbox:' .. ARGV[1], 60)
 _encode, _decode = msgspec.msgpack.encode, msgspec.msgpack.Decoder(Message).decode
 
 
-class Entry(NamedTuple):
+class JobEntry(NamedTuple):
     position: bytes
     id: str
     ticket: str
@@ -88,7 +88,7 @@ class Entry(NamedTuple):
 
 
 class Broker:
-    """Any fault is a `StoreError`. `name` is this process's, and ends in how many runs it takes."""
+    """Every method raises StoreError on failure. `name` identifies this process, and ends in its capacity."""
 
     def __init__(self, connections: Connections, name: str) -> None:
         self._connections, self.name, self.fault = connections, name, ""
@@ -96,99 +96,94 @@ class Broker:
     async def enqueue(self, id: str, ticket: str, job: bytes) -> None:
         await self._script(_ENQUEUE, id, ticket, job, self.name)
 
-    async def next_job(self) -> Entry | None:
-        """Waits up to a second."""
-        one = "COUNT", 1, "BLOCK", _BLOCK_MS, "STREAMS", _JOBS, ">"
-        found = await self._ask("XREADGROUP", "GROUP", _GROUP, self.name, *one, blocks=True)
-        return _entry(found[_JOBS.encode()][0]) if found else None
+    async def next_job(self) -> JobEntry | None:
+        """Take the next new job, waiting up to a second for one."""
+        options = "COUNT", 1, "BLOCK", _BLOCK_MS, "STREAMS", _JOBS, ">"
+        found = await self._execute("XREADGROUP", "GROUP", _GROUP, self.name, *options, blocks=True)
+        return _parse_entry(found[_JOBS.encode()][0]) if found else None
 
-    async def abandoned_job(self, idle: float) -> Entry | None:
-        """One that its worker has not renewed."""
+    async def abandoned_job(self, idle: float) -> JobEntry | None:
+        """Take over a job that its worker has not renewed for `idle` seconds."""
         start = b"0-0"
         while True:
-            found = await self._ask(
+            found = await self._execute(
                 "XAUTOCLAIM", _JOBS, _GROUP, self.name, int(idle * 1000), start, "COUNT", 1
             )
             if not found or (not found[1] and (start := found[0]) == b"0-0"):
                 return None
             if found[1]:
-                return _entry(found[1][0])
+                return _parse_entry(found[1][0])
 
-    async def renew(self, entries: Sequence[Entry]) -> None:
+    async def renew(self, entries: Sequence[JobEntry]) -> None:
         positions = [entry.position for entry in entries]
         if positions:
-            await self._ask("XCLAIM", _JOBS, _GROUP, self.name, 0, *positions, "JUSTID")
+            await self._execute("XCLAIM", _JOBS, _GROUP, self.name, 0, *positions, "JUSTID")
 
-    async def done(self, entry: Entry) -> None:
-        await self._script(_DONE, entry.position, entry.ticket)
+    async def ack(self, entry: JobEntry) -> None:
+        await self._script(_ACK, entry.position, entry.ticket)
 
-    async def give_back(self, entry: Entry) -> None:
-        await self._script(_GIVE_BACK, *entry)
+    async def requeue(self, entry: JobEntry) -> None:
+        await self._script(_REQUEUE, *entry)
 
-    async def lost(self, tickets: Sequence[str]) -> list[str]:
-        """Those whose jobs are no longer here."""
-        found = await self._ask("MGET", *(f"lcdata:ticket:{ticket}" for ticket in tickets))
+    async def lost_tickets(self, tickets: Sequence[str]) -> list[str]:
+        """Return the tickets whose jobs the broker no longer has."""
+        found = await self._execute("MGET", *(f"lcdata:ticket:{ticket}" for ticket in tickets))
         return [ticket for ticket, value in zip(tickets, found, strict=True) if value is None]
 
     async def capacity(self, lease: float) -> int:
-        """How many runs the living workers take at once."""
+        """Return how many runs the live workers can execute at once."""
         total = 0
-        for worker in await self._ask("XINFO", "CONSUMERS", _JOBS, _GROUP) or ():
+        for worker in await self._execute("XINFO", "CONSUMERS", _JOBS, _GROUP) or ():
             if worker[b"idle"] < max(lease * 1000, 2 * _BLOCK_MS):
                 total += int(worker[b"name"].rpartition(b"/")[2])
             elif not worker[b"pending"] and worker[b"idle"] > _DAY * 1000:
-                await self.leave(worker[b"name"])
+                await self.remove_consumer(worker[b"name"])
         return total
 
-    async def leave(self, name: str | bytes) -> None:
-        """The jobs that it holds would be given to nobody, so one that holds any stays."""
-        if not await self._ask("XPENDING", _JOBS, _GROUP, "-", "+", 1, name):
-            await self._ask("XGROUP", "DELCONSUMER", _JOBS, _GROUP, name)
+    async def remove_consumer(self, name: str | bytes) -> None:
+        """Remove a worker from the group, unless it holds jobs, which would then never be redelivered."""
+        if not await self._execute("XPENDING", _JOBS, _GROUP, "-", "+", 1, name):
+            await self._execute("XGROUP", "DELCONSUMER", _JOBS, _GROUP, name)
 
     async def forward(self, message: Events, dropped: int) -> int:
-        """Gives the `seq` that the broker has now, to go on from; or -1 if another has seized the run."""
-        last, seconds = message.first + len(message.events) - 1, REPLAY_SECONDS if message.record else _DAY
-        return int(
-            await self._script(
-                _FORWARD, message.id, self.name, _encode(message), message.first, last, dropped, seconds
-            )
-        )
+        """Publish a run's events. Returns the broker's last `seq`, or -1 if another process took it over."""
+        last, ttl = message.first + len(message.events) - 1, REPLAY_SECONDS if message.record else _DAY
+        arguments = _encode(message), message.first, last, dropped, ttl
+        return int(await self._script(_FORWARD, message.id, self.name, *arguments))
 
-    async def follow(self, id: str, after: int, seize: bool = False) -> list[Events]:
-        """The events so far. Later ones come to the inbox; or, with `seize`, only this process adds any."""
-        return [
-            msgspec.msgpack.decode(found, type=Events)
-            for found in await self._script(_FOLLOW, id, self.name, after, int(seize))
-        ]
+    async def follow(self, id: str, after: int, take_over: bool = False) -> list[Events]:
+        """Return the events past `after`, and subscribe; or, with `take_over`, become the sole publisher."""
+        found = await self._script(_FOLLOW, id, self.name, after, int(take_over))
+        return [msgspec.msgpack.decode(encoded, type=Events) for encoded in found]
 
     async def send(self, to: str, message: Message) -> None:
         await self._script(_SEND, to, _encode(message))
 
     async def receive(self) -> list[Message]:
-        """Waits up to a second."""
+        """Return the messages in this process's inbox, waiting up to a second for one."""
         inbox = f"lcdata:inbox:{self.name}"
-        found = await self._ask("BLMPOP", _BLOCK_MS / 1000, 1, inbox, "LEFT", "COUNT", 100, blocks=True)
+        found = await self._execute("BLMPOP", _BLOCK_MS / 1000, 1, inbox, "LEFT", "COUNT", 100, blocks=True)
         messages = []
         for encoded in found[1] if found else ():
             with FaultBarrier("cluster"):
                 messages.append(_decode(encoded))
         return messages
 
-    async def _script(self, script: str, *arguments: Word) -> Any:
-        return await self._ask("EVAL", script, 0, *arguments)
+    async def _script(self, script: str, *arguments: Argument) -> Any:
+        return await self._execute("EVAL", script, 0, *arguments)
 
-    async def _ask(self, command: str, *words: Word, blocks: bool = False) -> Any:
+    async def _execute(self, command: str, *arguments: Argument, blocks: bool = False) -> Any:
         try:
-            with trio.fail_after(_PATIENCE):
+            with trio.fail_after(_COMMAND_TIMEOUT):
                 try:
-                    answer = await self._connections.ask(command, *words, blocks=blocks)
+                    reply = await self._connections.execute(command, *arguments, blocks=blocks)
                 except (ResponseError, StreamConsumerGroupError) as error:
                     no_group = isinstance(error, StreamConsumerGroupError | UnblockedError)
                     if not no_group and "no such key" not in str(error).lower():
                         raise
-                    with suppress(StreamConsumerGroupError):  # another has just made it
-                        await self._connections.ask("XGROUP", "CREATE", _JOBS, _GROUP, "0", "MKSTREAM")
-                    answer = None
+                    with suppress(StreamConsumerGroupError):  # another process has just created it
+                        await self._connections.execute("XGROUP", "CREATE", _JOBS, _GROUP, "0", "MKSTREAM")
+                    reply = None
         except (RedisError, OSError, trio.TooSlowError, ExceptionGroup) as error:
             if isinstance(error, trio.TooSlowError):
                 self._connections.drop()
@@ -196,7 +191,7 @@ class Broker:
             self.fault = f"the broker cannot be used (cluster_url): {reason}"
             raise StoreError(self.fault) from None
         self.fault = ""
-        return answer
+        return reply
 
 
 @asynccontextmanager
@@ -207,7 +202,7 @@ async def open_broker(url: str, name: str) -> AsyncIterator[Broker]:
         nursery.cancel_scope.cancel()
 
 
-def _entry(found: Any) -> Entry:
+def _parse_entry(found: Any) -> JobEntry:
     position, flat = found
     fields = dict(zip(flat[::2], flat[1::2], strict=True))
-    return Entry(position, fields[b"id"].decode(), fields[b"ticket"].decode(), fields[b"job"])
+    return JobEntry(position, fields[b"id"].decode(), fields[b"ticket"].decode(), fields[b"job"])

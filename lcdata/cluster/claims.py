@@ -1,4 +1,4 @@
-"""The runs that have not ended, and who has each."""
+"""The table of claims, which records the owner of each run that has not ended."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal, NamedTuple
@@ -7,7 +7,7 @@ from msgspec.structs import astuple
 
 from lcdata.errors import BusyError, ConflictError
 from lcdata.store import Connection, StoredRun
-from lcdata.store.records import stripped
+from lcdata.store.records import strip_audio
 from lcdata.store.runs import COLUMNS
 
 Execute = Callable[[str, Sequence[Any]], Awaitable[Any]]
@@ -36,8 +36,8 @@ _AGE = "extract(epoch FROM now() - renewed)::float"
 
 class Claim(NamedTuple):
     id: str
-    ticket: str  # none for a run that never was a job
-    owner: str  # none while it waits
+    ticket: str  # empty for a run that was never queued
+    owner: str  # empty while the run is queued
     attempts: int
     idempotent: bool
     cancelled: bool
@@ -73,7 +73,7 @@ _FINISH = f"""WITH claim AS (
 UPDATE runs SET position = DEFAULT, status = ?, ended = 1, record = ?, summary = ?, summarized = ?
 WHERE id IN (SELECT id FROM claim) RETURNING 1"""
 
-# It gives no row if another process has taken the run over or ended it.
+# It returns no row if another process has taken the run over or ended it.
 BEGIN_WRITING = "UPDATE claims SET unwritten = false WHERE id = ? AND owner = ? RETURNING 1"
 
 # A run that was refused after all leaves nothing, so that its id can be tried again.
@@ -82,14 +82,14 @@ DELETE FROM runs WHERE id IN (SELECT id FROM claim) RETURNING 1"""
 
 
 async def accept(
-    execute: Execute, stored: StoredRun, ticket: str, idempotent: bool, owner: str, most: int = 2**62
+    execute: Execute, stored: StoredRun, ticket: str, idempotent: bool, owner: str, max_jobs: int = 2**62
 ) -> None:
-    """`most` is how many jobs there may be."""
-    run = [*astuple(await stripped(stored)), stored.status, most]
+    """Store a new run and its claim. Raises ConflictError for a used id, and BusyError past `max_jobs`."""
+    run = [*astuple(await strip_audio(stored)), stored.status, max_jobs]
     count, accepted = await execute(_ACCEPT, [*run, ticket, owner, int(bool(owner)), idempotent])
     if accepted:
         return
-    if count < most or await execute("SELECT 1 FROM runs WHERE id = ?", [stored.id]):
+    if count < max_jobs or await execute("SELECT 1 FROM runs WHERE id = ?", [stored.id]):
         raise ConflictError(f'the run id "{stored.id}" is already in use')
     raise BusyError(f"{count} runs are going or waiting in the cluster (max_queued_runs); try again shortly")
 
@@ -97,10 +97,13 @@ async def accept(
 async def take(
     execute: Execute, id: str, ticket: str, owner: str, lease: float, running: StoredRun | None
 ) -> tuple[Literal["gone", "held", "lost", "taken"], Claim | None]:
-    """What a worker is to do with a job, and the claim as it was."""
+    """Try to claim a job. Returns the outcome, and the claim as it was before.
+
+    `gone`: the run has ended. `held`: its owner is alive. `lost`: its owner died, and it cannot be repeated.
+    """
     run: Sequence[Any] = [None] * 3
     if running is not None:
-        run = [(await stripped(running)).record, running.summary, running.status]
+        run = [(await strip_audio(running)).record, running.summary, running.status]
     if (row := await execute(_TAKE, [id, ticket, owner, lease, *run])) is None:
         return "gone", None
     claim = Claim(*row[:-1])
@@ -108,7 +111,7 @@ async def take(
 
 
 def renew(owner: str, ids: Sequence[str], db: Connection) -> dict[str, bool]:
-    """The runs that are still the owner's, each with whether it is to be cancelled."""
+    """Renew the owner's claims. Returns the ids that it still owns, each with whether it was cancelled."""
     update = "UPDATE claims SET renewed = now() WHERE owner = ? AND id = ANY(?) RETURNING id, cancelled"
     return dict(db.execute(update, [owner, list(ids)]).fetchall())
 
@@ -123,14 +126,14 @@ def find(id: str, db: Connection) -> Claim | None:
     return Claim(*row) if row else None
 
 
-def every(db: Connection) -> list[Claim]:
+def list_all(db: Connection) -> list[Claim]:
     return [Claim(*row) for row in db.execute(_SELECT)]
 
 
-def finishing(ended: StoredRun, owner: str, lease: float = 0) -> tuple[str, list[Any]]:
+def finish_statement(ended: StoredRun, owner: str, lease: float = 0) -> tuple[str, list[Any]]:
     """Return the statement that stores the end of a run, whose audio has been left out already.
 
-    It gives no row if the claim is no longer that owner's, or was renewed within `lease`.
+    It returns no row if the claim is no longer that owner's, or was renewed within `lease`.
     """
     run = [ended.status, ended.record, ended.summary, ended.status]
     return _FINISH, [ended.id, owner, not lease, lease, *run]

@@ -1,7 +1,7 @@
 """Connections to the broker, each opened when it is first needed and again after it has broken.
 
 They are coredis's own, without its client and pool. Those add a third to a command's time, and the pool loses
-a place for good whenever a connection breaks during a blocking read.
+a slot permanently whenever a connection breaks during a blocking read.
 """
 
 import re
@@ -19,41 +19,39 @@ from coredis.exceptions import RedisError
 
 from lcdata._core.faults import primary_error
 from lcdata.errors import ConfigError
-from lcdata.store.database import shown
+from lcdata.store.database import redact_url
 
-Word = bytes | str | int | float
+Argument = bytes | str | int | float
 
 NETWORK_ERRORS = (RedisError, OSError, trio.BrokenResourceError, trio.ClosedResourceError)
 
-_ADDRESS = re.compile(r"Error connecting to .*?: ")  # health tells a fault to anyone
+_ADDRESS = re.compile(r"Error connecting to .*?: ")  # removed, since the health check is public
 _TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
 
 class Connections:
     def __init__(self, url: str, nursery: trio.Nursery) -> None:
         try:
-            self._address = _read(re.sub("^valkey", "redis", url))
+            self._address = _parse_url(re.sub("^valkey", "redis", url))
         except ValueError as error:
-            raise ConfigError(f"cluster_url ({shown(url)}) is not understood: {error}") from None
+            raise ConfigError(f"cluster_url ({redact_url(url)}) is not understood: {error}") from None
         self._nursery = nursery
         self._open: dict[str, BaseConnection] = {}
         self._opening: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
 
-    async def ask(self, command: str, *words: Word, blocks: bool = False) -> Any:
-        """The reply, as RESP3 has it. A command that blocks has a connection to itself."""
-        name = command if blocks else ""
+    async def execute(self, command: str, *arguments: Argument, blocks: bool = False) -> Any:
+        """Send a command and return its RESP3 reply. A command that blocks has a connection to itself."""
+        name, verb = command if blocks else "", command.encode()
         if (connection := self._open.get(name)) and connection.usable:
             with suppress(BrokenError):  # it may have broken while it was idle
-                return await connection.create_request(
-                    command.encode(), *words, disconnect_on_cancellation=blocks
-                )
+                return await connection.create_request(verb, *arguments, disconnect_on_cancellation=blocks)
         async with self._opening[name]:
             if not ((connection := self._open.get(name)) and connection.usable):
                 self._open[name] = connection = await self._connect()
-        return await connection.create_request(command.encode(), *words, disconnect_on_cancellation=blocks)
+        return await connection.create_request(verb, *arguments, disconnect_on_cancellation=blocks)
 
     def drop(self) -> None:
-        """For when the broker is silent: its address may lead elsewhere by now."""
+        """Close every connection after a timeout, since the broker's address may have moved."""
         while self._open:
             self._open.popitem()[1].invalidate()
 
@@ -64,15 +62,15 @@ class Connections:
             await self._nursery.start(connection.run)
         except BrokenError as error:
             await trio.lowlevel.checkpoint_if_cancelled()  # coredis reports a cancelled handshake as a fault
-            cause: BaseException = error  # whose own words name only the address
+            cause: BaseException = error  # its own message names only the address
             while cause.__cause__:
                 cause = primary_error(cause.__cause__, expected=NETWORK_ERRORS)
             raise BrokenError(_ADDRESS.sub("", str(cause)) or "it hung up") from None
         return connection
 
 
-def _read(url: str) -> Any:
-    """coredis alone would pass over what it does not understand, and would not check a certificate's name."""
+def _parse_url(url: str) -> Any:
+    """Validate the URL and set up TLS. coredis would ignore unknown options and a certificate's host name."""
     parts = urlsplit(url)
     if parts.scheme not in ("redis", "rediss", "unix") or "://" not in url:
         raise ValueError("it must start with redis://, rediss:// or unix://")

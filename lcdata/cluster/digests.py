@@ -1,4 +1,4 @@
-"""What tells whether two processes have the same version of a node."""
+"""Digests that show whether two processes have the same version of a node."""
 
 import hashlib
 import json
@@ -13,18 +13,18 @@ _DATA = re.compile(r"\.(db|sqlite3?|log)$")  # a node may write to these
 _MAX_BYTES = 10_000_000
 
 
-class Digests:
+class DigestCache:
     def __init__(self) -> None:
-        self._known: dict[str, tuple[Catalog, str]] = {}
+        self._digests: dict[str, tuple[Catalog, str]] = {}
 
     async def of(self, catalog: Catalog, name: str) -> str:
-        if name not in self._known or self._known[name][0] is not catalog:
-            self._known[name] = catalog, await trio.to_thread.run_sync(_digest, catalog, name)
-        return self._known[name][1]
+        if name not in self._digests or self._digests[name][0] is not catalog:
+            self._digests[name] = catalog, await trio.to_thread.run_sync(_digest, catalog, name)
+        return self._digests[name][1]
 
 
 def _digest(catalog: Catalog, name: str) -> str:
-    """Of lcdata's version, of the node and all that it calls, and of the files beside each that it names."""
+    """Hash lcdata's version, the node and all that it calls, and the files that each names in its folder."""
     digest = hashlib.sha256(lcdata.__version__.encode())
     for node in reachable(catalog, catalog.node(name)):
         written = json.dumps([node.name, node.written], ensure_ascii=False)

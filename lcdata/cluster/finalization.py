@@ -1,4 +1,4 @@
-"""The last events and the record of a run that could not write its own."""
+"""Builds the last events and the record of a run that could not write its own."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -12,16 +12,18 @@ from lcdata.errors import StepError
 from lcdata.store import StoredRun
 from lcdata.store.records import is_intact, outline, summarized
 
-DIED = StepError("the process that had the run stopped answering, so it may be partly done", "interrupted")
-DROPPED = StepError("the broker lost the run before a worker had finished it", "interrupted")
-UNTOLD = StepError(
+OWNER_DIED = StepError(
+    "the process that had the run stopped answering, so it may be partly done", "interrupted"
+)
+JOB_LOST = StepError("the broker lost the run before a worker had finished it", "interrupted")
+RESULT_LOST = StepError(
     "the run has ended, but its result was lost with the broker; raise run_history", "events_lost"
 )
 _RESULT = ("node", "output", "duration_ms", "error", "error_code")
 
 
-def extend(log: EventLog, message: Events) -> None:
-    """Add those that are new, but not a final event."""
+def extend_log(log: EventLog, message: Events) -> None:
+    """Append the message's events that the log lacks, except a final event."""
     if message.first > log.count + 1:
         log.skip_to(message.first - 1)
     for event in message.events[log.count + 1 - message.first : -1 if message.record else None]:
@@ -31,10 +33,7 @@ def extend(log: EventLog, message: Events) -> None:
 def end_steps(
     log: EventLog, id: str, error: StepError | None, known: Sequence[StepRecord] = ()
 ) -> list[StepRecord]:
-    """End the steps that are still open, innermost first, and as `known` says if it has their ends.
-
-    Gives every step that the log tells of.
-    """
+    """End the open steps, innermost first, with any results in `known`. Returns every step in the log."""
     steps: dict[str, StepRecord] = {}
     for event in log.decoded():
         if event.event == "step_started" and event.path and event.step_id:
@@ -50,12 +49,12 @@ def end_steps(
             step.error, step.error_code = (str(error), error.code) if error else (None, None)
             end = ends.get(step.path, step)
             fields = {key: getattr(end, key) for key in ("path", *_RESULT)}
-            log.append(event_for(log, id, f"step_{end.status}", step_id=end.id, **fields))
+            log.append(next_event(log, id, f"step_{end.status}", step_id=end.id, **fields))
     return list(steps.values())
 
 
-def ended(stored: StoredRun, log: EventLog, error: StepError | None) -> StoredRun:
-    """Failed with the error, or else cancelled."""
+def mark_ended(stored: StoredRun, log: EventLog, error: StepError | None) -> StoredRun:
+    """Return the run as failed with `error`, or else as cancelled, and end its open steps in `log`."""
     if not is_intact(stored.record):
         stored = outline(stored, "its record is damaged")
     record = msgspec.json.decode(stored.record, type=Record)
@@ -67,18 +66,18 @@ def ended(stored: StoredRun, log: EventLog, error: StepError | None) -> StoredRu
     return summarized(msgspec.structs.replace(stored, status=record.status, ended=1, record=encoded))
 
 
-def seconds_since(ended: StoredRun) -> float:
+def seconds_since_end(ended: StoredRun) -> float:
     record = msgspec.json.decode(ended.record, type=Record)
     return (datetime.now(UTC) - (record.ended_at or record.started_at)).total_seconds()
 
 
-def close(log: EventLog, encoded: bytes) -> None:
-    """End the log as the record says."""
+def close_log(log: EventLog, encoded: bytes) -> None:
+    """End the log's open steps, and append the final event that matches the encoded record."""
     record = msgspec.json.decode(encoded, type=Record)
     end_steps(log, record.run_id, StepError("this step's last events were lost", "events_lost"), record.steps)
     result = {key: getattr(record, key) for key in _RESULT}
-    log.close(event_for(log, record.run_id, f"run_{record.status}", **result))
+    log.close(next_event(log, record.run_id, f"run_{record.status}", **result))
 
 
-def event_for(log: EventLog, id: str, name: str, **fields: Any) -> bytes:
+def next_event(log: EventLog, id: str, name: str, **fields: Any) -> bytes:
     return msgspec.json.encode(Event(name, id, log.count + 1, datetime.now(UTC), **fields))

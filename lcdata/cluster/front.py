@@ -1,4 +1,4 @@
-"""A front end's ledger: it hands runs to workers, and follows any run of the cluster."""
+"""A front end's run registry: it queues runs for workers, and follows any run in the cluster."""
 
 import uuid
 from collections.abc import AsyncIterator
@@ -11,7 +11,7 @@ import trio
 from lcdata._core.faults import report_fault
 from lcdata._core.offload import compute
 from lcdata.cluster import audio_store, claims, finalization
-from lcdata.cluster.digests import Digests
+from lcdata.cluster.digests import DigestCache
 from lcdata.cluster.member import Member, open_member
 from lcdata.cluster.messages import Events, Job, Reply
 from lcdata.cluster.remote_run import RemoteRun
@@ -21,19 +21,20 @@ from lcdata.errors import BusyError, ClosingError, EventsLostError, StoreError
 from lcdata.runtime import ProjectFiles
 from lcdata.runtime.audio_store import AudioLinks, AudioStore
 from lcdata.runtime.registry import RunHandle, RunOrigin, RunRegistry, VisibilityCheck, not_committed
-from lcdata.store import Connection, StoredRun, history, open_database
+from lcdata.store import Connection, StoredRun, open_database, runs
+from lcdata.store.records import encode_run
 
-_OVERDUE = 3  # sweeps for which a run's last events may lag behind its end in the store
-_PATIENCE = 10  # of a client, for the store to accept its run
+_MAX_OVERDUE_SWEEPS = 3  # sweeps for which a run's last events may lag behind its end in the store
+_ACCEPT_TIMEOUT = 10
 
 
 class FrontEnd(RunRegistry):
     def __init__(self, member: Member) -> None:
-        super().__init__(member.runtime, member.carrier)
-        self._carrier, self._broker, self._nursery = member.carrier, member.carrier.broker, member.nursery
-        self._digests = Digests()
-        self._mirrors: dict[str, RemoteRun] = {}
-        self._capacity, self._load, self._judge_from = 0, (0, 0), 0.0
+        super().__init__(member.runtime, member.store)
+        self._store, self._broker, self._nursery = member.store, member.store.broker, member.nursery
+        self._digests = DigestCache()
+        self._remotes: dict[str, RemoteRun] = {}
+        self._capacity, self._load, self._expire_claims_after = 0, (0, 0), 0.0
 
     def load(self) -> tuple[int, int]:
         return self._load
@@ -42,23 +43,22 @@ class FrontEnd(RunRegistry):
         """Do nothing: only the store knows whether the cluster's queue is full."""
 
     def faults(self) -> list[str]:
-        workers = (
-            "" if self._capacity or self._broker.fault else "no worker is running; start `lcdata worker`"
-        )
-        return super().faults() + [fault for fault in (self._broker.fault, workers) if fault]
+        no_worker = "" if self._capacity else "no worker is running; start `lcdata worker`"
+        fault = self._broker.fault or no_worker
+        return super().faults() + ([fault] if fault else [])
 
     async def drain(self) -> None:
         await super().drain()
-        with trio.move_on_at(self._carrier.give_up_at):
-            while waiting := [m for m in self._mirrors.values() if m.attached and not m.finished.is_set()]:
+        with trio.move_on_at(self._store.shutdown_deadline):
+            while waiting := [m for m in self._remotes.values() if m.attached and not m.finished.is_set()]:
                 await waiting[0].finished.wait()
 
     def close(self) -> None:
         super().close()
-        self._carrier.hurry()
-        for mirror in self._mirrors.values():
-            if mirror.attached:
-                mirror.stop()
+        self._store.begin_shutdown()
+        for remote in self._remotes.values():
+            if remote.attached:
+                remote.stop()
 
     async def submit(
         self, run: Run, chosen_id: bool, detached: bool = False, here: bool = False
@@ -75,159 +75,159 @@ class FrontEnd(RunRegistry):
             origin=links.origin if isinstance(links, AudioLinks) else "",
         )
         if is_large(job.input):  # the run has not started, so a thread may read it
-            stored = await trio.to_thread.run_sync(history.stored_of, run)
+            stored = await trio.to_thread.run_sync(encode_run, run)
             encoded = await compute(encode_json, msgspec.structs.asdict(job))
         else:
-            stored, encoded = history.stored_of(run), msgspec.json.encode(job)
+            stored, encoded = encode_run(run), msgspec.json.encode(job)
         # A client that leaves now must not leave half a run. Each call here has its own time limit.
         with trio.CancelScope(shield=True):
             await self._accept(stored, ticket, run.node.idempotent)
-            mirror = self._mirror(stored, fresh=True)
-            mirror.attached = not detached
+            remote = self._get_or_add_remote(stored, fresh=True)
+            remote.attached = not detached
             try:
                 await self._broker.enqueue(run.id, ticket, encoded)
             except StoreError:
                 with suppress(StoreError):
-                    if await self._carrier.execute(claims.WITHDRAW, [run.id, ticket], _PATIENCE):
-                        mirror.finish(mirror.untold())
-                mirror.stop()  # in case the job did arrive, and was taken
+                    if await self._store.execute(claims.WITHDRAW, [run.id, ticket], _ACCEPT_TIMEOUT):
+                        remote.finish(remote.lost_record())
+                remote.stop()  # in case the job did arrive, and was taken
                 raise
-        if mirror.attached and trio.current_effective_deadline() == -float("inf"):
-            mirror.stop()
-        return mirror
+        if remote.attached and trio.current_effective_deadline() == -float("inf"):
+            remote.stop()
+        return remote
 
     async def _commit(self, run: Run) -> None:
-        await self._carrier.carry(run).claimed.wait()
+        await self._store.track(run).claimed.wait()
         if await self.history.get(run.id) is None:
             raise not_committed(self.history.fault)
 
     async def record(self, id: str, may_see: VisibilityCheck) -> bytes:
-        mirror = await self._elsewhere(id, may_see)
-        return await (mirror.refresh() if mirror else super().record(id, may_see))
+        remote = await self._find_remote(id, may_see)
+        return await (remote.refresh() if remote else super().record(id, may_see))
 
     async def events(self, id: str, may_see: VisibilityCheck) -> EventLog:
-        if mirror := await self._elsewhere(id, may_see):
-            return mirror.log
+        if remote := await self._find_remote(id, may_see):
+            return remote.log
         try:
             return await super().events(id, may_see)
         except EventsLostError:
             if (stored := await self.history.get(id)) is None:
                 raise
-            await (mirror := RemoteRun(stored, self._carrier, self._nursery)).catch_up()
-            if mirror.finished.is_set():
-                return mirror.log
+            await (remote := RemoteRun(stored, self._store, self._nursery)).catch_up()
+            if remote.finished.is_set():
+                return remote.log
             # An end is stored before it is announced, so the last events may be on their way.
-            if not mirror.log.count and finalization.seconds_since(stored) > self._carrier.lease:
+            if not remote.log.count and finalization.seconds_since_end(stored) > self._store.lease:
                 raise
         return (await self._follow(stored)).log
 
     async def cancel(self, id: str, path: str | None, may_see: VisibilityCheck) -> bytes:
-        if (mirror := await self._elsewhere(id, may_see)) is None:
+        if (remote := await self._find_remote(id, may_see)) is None:
             return await super().cancel(id, path, may_see)
         if path is None:
-            mirror.stop()
-            await mirror.finished.wait()
+            remote.stop()
+            await remote.finished.wait()
         else:
-            await mirror.cancel_step(path)
-        return mirror.record_json()
+            await remote.cancel_step(path)
+        return remote.record_json()
 
-    def receive(self, news: Events | Reply) -> None:
-        if news.id in self._mirrors:
-            with (mirror := self._mirrors[news.id]).fault_barrier():
-                mirror.receive(news)
+    def receive(self, update: Events | Reply) -> None:
+        if update.id in self._remotes:
+            with (remote := self._remotes[update.id]).fault_barrier():
+                remote.receive(update)
 
     def catch_up(self) -> None:
-        for mirror in self._mirrors.values():
-            mirror.fall_behind()
+        for remote in self._remotes.values():
+            remote.request_catch_up()
 
     async def sweep_forever(self) -> None:
-        lease = self._carrier.lease
-        self._spare_claims()
+        lease = self._store.lease
+        self._postpone_expiry()
         while True:
             with suppress(StoreError), trio.move_on_after(1):
                 self._capacity = await self._broker.capacity(lease)
             try:
                 await self._sweep()
             except StoreError:
-                if self._carrier.fault:
-                    self._spare_claims()
+                if self._store.fault:
+                    self._postpone_expiry()
             except Exception as error:
                 report_fault("store", error)
             await trio.sleep(min(1, lease / 4))
 
-    def _spare_claims(self) -> None:
-        """After the store has been away, or has stalled, workers need a lease to renew their claims."""
-        self._judge_from = trio.current_time() + self._carrier.lease
+    def _postpone_expiry(self) -> None:
+        """Give workers one lease to renew their claims, after the store was unreachable or stalled."""
+        self._expire_claims_after = trio.current_time() + self._store.lease
 
     async def _sweep(self) -> None:
-        def look(db: Connection) -> list[claims.Claim]:
-            history.prune(db, self.runtime.settings.run_history)
-            return claims.every(db)
+        def prune_and_list(db: Connection) -> list[claims.Claim]:
+            runs.prune(db, self.runtime.settings.run_history)
+            return claims.list_all(db)
 
-        mirrors, lease = list(self._mirrors.values()), self._carrier.lease
-        asked = trio.current_time()
-        found = {claim.id: claim for claim in await self._carrier.write(look)}
-        if trio.current_time() - asked > lease / 2:
-            self._spare_claims()
-        judging = asked > self._judge_from
-        going = sum(bool(claim.owner) for claim in found.values())
-        self._load = going, len(found) - going
-        for mirror in (mirror for mirror in mirrors if mirror.id not in found):
-            mirror.note_overdue()
-            if mirror.overdue > _OVERDUE and not mirror.finished.is_set():
-                stored = await self.history.get(mirror.id)
-                mirror.finish(stored.record if stored else mirror.untold())
+        remotes, lease = list(self._remotes.values()), self._store.lease
+        began = trio.current_time()
+        found = {claim.id: claim for claim in await self._store.write(prune_and_list)}
+        if trio.current_time() - began > lease / 2:
+            self._postpone_expiry()
+        may_expire = began > self._expire_claims_after
+        running = sum(bool(claim.owner) for claim in found.values())
+        self._load = running, len(found) - running
+        for remote in (remote for remote in remotes if remote.id not in found):
+            remote.mark_overdue()
+            if remote.overdue > _MAX_OVERDUE_SWEEPS and not remote.finished.is_set():
+                stored = await self.history.get(remote.id)
+                remote.finish(stored.record if stored else remote.lost_record())
         waiting = {}
-        for claim in (claim for claim in found.values() if judging and claim.age > lease):
+        for claim in (claim for claim in found.values() if may_expire and claim.age > lease):
             if claim.owner and not claim.repeatable:
-                await self._carrier.end(claim, finalization.DIED, lease)
+                await self._store.finalize(claim, finalization.OWNER_DIED, lease)
             else:
                 waiting[claim.ticket] = claim
-        for ticket in await self._broker.lost(list(waiting)) if waiting else ():
-            await self._carrier.end(waiting[ticket], finalization.DROPPED, lease)
+        for ticket in await self._broker.lost_tickets(list(waiting)) if waiting else ():
+            await self._store.finalize(waiting[ticket], finalization.JOB_LOST, lease)
 
     async def _accept(self, stored: StoredRun, ticket: str, idempotent: bool) -> None:
-        execute = partial(self._carrier.execute, patience=_PATIENCE)
-        for again in (False, True):
-            most = self._capacity + self.runtime.settings.max_queued_runs
+        execute = partial(self._store.execute, timeout=_ACCEPT_TIMEOUT)
+        for is_retry in (False, True):
+            max_jobs = self._capacity + self.runtime.settings.max_queued_runs
             try:
-                await claims.accept(execute, stored, ticket, idempotent, "", most)
+                await claims.accept(execute, stored, ticket, idempotent, "", max_jobs)
                 return
             except BusyError:  # a worker may just have started
-                known, self._capacity = self._capacity, await self._broker.capacity(self._carrier.lease)
-                if again or self._capacity <= known:
+                known, self._capacity = self._capacity, await self._broker.capacity(self._store.lease)
+                if is_retry or self._capacity <= known:
                     raise
 
-    async def _elsewhere(self, id: str, may_see: VisibilityCheck) -> RemoteRun | None:
-        """The run, if it is going in another process."""
+    async def _find_remote(self, id: str, may_see: VisibilityCheck) -> RemoteRun | None:
+        """Return the run if it is active in another process and the caller may see it."""
         if id in self.runtime.active:
             return None
-        if id not in self._mirrors:
+        if id not in self._remotes:
             stored = await self.history.get(id)
             if stored is None or stored.ended or not may_see(RunOrigin.of(stored)):
                 return None
             return await self._follow(stored)
-        return self._mirrors[id] if may_see(self._mirrors[id].origin) else None
+        return self._remotes[id] if may_see(self._remotes[id].origin) else None
 
     async def _follow(self, stored: StoredRun) -> RemoteRun:
-        # Later readers share the mirror, so it must be followed even if this one leaves.
+        # Later readers share this RemoteRun, so it must be followed even if this one leaves.
         with trio.CancelScope(shield=True), suppress(StoreError):
-            await (mirror := self._mirror(stored)).catch_up()
-        return mirror
+            await (remote := self._get_or_add_remote(stored)).catch_up()
+        return remote
 
-    def _mirror(self, stored: StoredRun, fresh: bool = False) -> RemoteRun:
+    def _get_or_add_remote(self, stored: StoredRun, fresh: bool = False) -> RemoteRun:
         async def follow() -> None:
-            with mirror.fault_barrier():
-                await mirror.keep_up()
-            if self._mirrors.get(mirror.id) is mirror:
-                del self._mirrors[mirror.id]
+            with remote.fault_barrier():
+                await remote.follow_until_finished()
+            if self._remotes.get(remote.id) is remote:
+                del self._remotes[remote.id]
 
-        if fresh and (old := self._mirrors.get(stored.id)) and old.started_at != stored.started_at:
-            self._mirrors.pop(stored.id).finish(old.untold())  # history has dropped it
-        if stored.id not in self._mirrors:
-            self._mirrors[stored.id] = mirror = RemoteRun(stored, self._carrier, self._nursery)
+        if fresh and (old := self._remotes.get(stored.id)) and old.started_at != stored.started_at:
+            self._remotes.pop(stored.id).finish(old.lost_record())  # history has dropped it
+        if stored.id not in self._remotes:
+            self._remotes[stored.id] = remote = RemoteRun(stored, self._store, self._nursery)
             self._nursery.start_soon(follow)
-        return self._mirrors[stored.id]
+        return self._remotes[stored.id]
 
 
 @asynccontextmanager
@@ -235,8 +235,10 @@ async def open_front(files: ProjectFiles) -> AsyncIterator[tuple[RunRegistry, Au
     async with open_member(files, 0) as member:
         await (await open_database(files.settings.store_path, "audio_pins", audio_store.MIGRATIONS)).aclose()
         front = FrontEnd(member)
-        # A server that had this store alone may have died with runs going.
-        await member.carrier.write(partial(history.recover, but="AND id NOT IN (SELECT id FROM claims)"))
+        # A server that had this store alone may have died with runs active.
+        await member.store.write(
+            partial(runs.recover, extra_condition="AND id NOT IN (SELECT id FROM claims)")
+        )
         member.nursery.start_soon(member.read_inbox, front, front.receive, front.catch_up)
         member.nursery.start_soon(front.sweep_forever)
-        yield front, member.shelf
+        yield front, member.audio_store

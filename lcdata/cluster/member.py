@@ -14,8 +14,8 @@ from lcdata._core.scopes import unwrapping_nursery
 from lcdata.cluster import claims
 from lcdata.cluster.audio_store import ClusterAudioStore
 from lcdata.cluster.broker import open_broker
-from lcdata.cluster.messages import Events, Order, Reply
-from lcdata.cluster.run_store import RETRY, ClusterRunStore
+from lcdata.cluster.messages import Command, Events, Reply
+from lcdata.cluster.run_store import RETRY_DELAY, ClusterRunStore
 from lcdata.config.settings import is_postgres
 from lcdata.errors import ConfigError, LcdataError, StoreError
 from lcdata.runtime import ProjectFiles, Runtime, open_runtime
@@ -28,54 +28,52 @@ logger = logging.getLogger("lcdata")
 
 class Member(NamedTuple):
     runtime: Runtime
-    carrier: ClusterRunStore
-    shelf: ClusterAudioStore
+    store: ClusterRunStore
+    audio_store: ClusterAudioStore
     nursery: trio.Nursery
 
     async def read_inbox(
         self,
-        run_registry: RunRegistry,
-        on_news: Callable[[Events | Reply], None] = lambda news: None,
-        on_return: Callable[[], None] = lambda: None,
+        registry: RunRegistry,
+        on_update: Callable[[Events | Reply], None] = lambda update: None,
+        on_reconnect: Callable[[], None] = lambda: None,
     ) -> None:
-        """`on_return` is called when the broker answers again, since messages may have been lost."""
-        away = False
+        """Dispatch messages forever. `on_reconnect` is called after an outage, which may have lost some."""
+        unreachable = False
         while True:
             try:
-                if away:
-                    await self.carrier.broker.capacity(self.carrier.lease)
+                if unreachable:
+                    await self.store.broker.capacity(self.store.lease)
                     logger.info("the broker answers again")
-                    away = False
-                    on_return()
-                messages = await self.carrier.broker.receive()
+                    unreachable = False
+                    on_reconnect()
+                messages = await self.store.broker.receive()
             except StoreError as error:
-                if not away:
+                if not unreachable:
                     logger.error("%s", error)
-                away = True
-                await trio.sleep(RETRY)
+                unreachable = True
+                await trio.sleep(RETRY_DELAY)
                 continue
             for message in messages:
-                if not isinstance(message, Order):
-                    on_news(message)
+                if not isinstance(message, Command):
+                    on_update(message)
                 elif message.what != "stop":
-                    self.nursery.start_soon(self._answer, run_registry, message)
+                    self.nursery.start_soon(self._answer, registry, message)
                 elif message.id in self.runtime.active:
                     self.runtime.active[message.id].stop()
 
-    async def _answer(self, run_registry: RunRegistry, order: Order) -> None:
-        reply = Reply(order.id, order.number)
+    async def _answer(self, registry: RunRegistry, command: Command) -> None:
+        reply = Reply(command.id, command.number)
         try:
             # The front end that asks has checked who may see the run.
-            if order.what == "record":
-                reply.record = await RunRegistry.record(run_registry, order.id, lambda client: True)
+            if command.what == "record":
+                reply.record = await RunRegistry.record(registry, command.id, lambda _: True)
             else:
-                reply.record = await RunRegistry.cancel(
-                    run_registry, order.id, order.path, lambda client: True
-                )
+                reply.record = await RunRegistry.cancel(registry, command.id, command.path, lambda _: True)
         except LcdataError as error:
             reply.error, reply.code = str(error), error.code
         with suppress(StoreError):
-            await self.carrier.broker.send(order.sender, reply)
+            await self.store.broker.send(command.sender, reply)
 
 
 @asynccontextmanager
@@ -92,19 +90,19 @@ async def open_member(files: ProjectFiles, capacity: int) -> AsyncIterator[Membe
         unwrapping_nursery() as nursery,
     ):
         await (await open_database(settings.store_path, "cluster", claims.MIGRATIONS)).aclose()
-        carrier = ClusterRunStore(database, broker, settings, nursery)
-        nursery.start_soon(carrier.renew_forever)
+        store = ClusterRunStore(database, broker, settings, nursery)
+        nursery.start_soon(store.renew_forever)
         if not capacity:  # a front end
-            nursery.start_soon(carrier.maintain_forever)
+            nursery.start_soon(store.maintain_forever)
         async with open_runtime(files) as runtime:
             try:
-                yield Member(runtime, carrier, ClusterAudioStore(database, settings), nursery)
+                yield Member(runtime, store, ClusterAudioStore(database, settings), nursery)
             finally:
-                carrier.hurry()
-        with trio.move_on_at(carrier.give_up_at):
-            while carrier.carried:  # noqa: ASYNC110 (once, at the end)
+                store.begin_shutdown()
+        with trio.move_on_at(store.shutdown_deadline):
+            while store.tracked:  # noqa: ASYNC110 (once, at the end)
                 await trio.sleep(0.01)
             if capacity:
                 with suppress(StoreError):
-                    await broker.leave(name)
+                    await broker.remove_consumer(name)
         nursery.cancel_scope.cancel()

@@ -12,18 +12,18 @@ class Job(RunSpec, frozen=True, kw_only=True):
 
     ticket: str  # an id can be used again once history has dropped it, and this cannot
     digest: str
-    origin: str  # of its audio links
+    origin: str  # the base URL of its audio links
 
 
 class Events(Struct, tag=True):
     id: str
     owner: str
-    first: int  # the `seq` of the first
+    first: int  # the `seq` of the first event
     events: list[bytes]
-    record: bytes = b""  # with the final event
+    record: bytes = b""  # sent only with the final event
 
 
-class Order(Struct, tag=True):
+class Command(Struct, tag="Order"):
     id: str
     what: Literal["stop", "cancel_step", "record"]
     path: str = ""
@@ -39,4 +39,4 @@ class Reply(Struct, tag=True):
     code: str = ""
 
 
-Message = Events | Order | Reply
+Message = Events | Command | Reply

@@ -1,4 +1,4 @@
-"""Takes history's place in a cluster: it holds the claims of this process's runs, and sends their events."""
+"""Run history in a cluster: it also holds the claims of this process's runs, and publishes their events."""
 
 import logging
 import math
@@ -13,61 +13,60 @@ from msgspec.structs import replace
 
 from lcdata._core.faults import report_fault
 from lcdata.cluster import claims, finalization
-from lcdata.cluster.broker import Broker, Entry
+from lcdata.cluster.broker import Broker, JobEntry
 from lcdata.cluster.claims import Claim
-from lcdata.cluster.messages import Events, Order
+from lcdata.cluster.messages import Command, Events
 from lcdata.config.settings import MB, Settings
 from lcdata.engine import EventLog, Run
 from lcdata.errors import ConflictError, StepError, StoreError
 from lcdata.store import Connection, Database, History, StoredRun, runs
 from lcdata.store.audio import without_audio
 from lcdata.store.database import DamagedStoreError
-from lcdata.store.records import outline, prepared
+from lcdata.store.records import encode_for_store, outline
 
 T = TypeVar("T")
 
-RETRY = 0.25
+RETRY_DELAY = 0.25
 _CLAIM_TIMEOUT = 10.0
-_LAST_WORDS = 3.0  # for the store and the broker to take the ends of the last runs
+_SHUTDOWN_TIMEOUT = 3.0  # for the store and the broker to accept the last runs' results
 
 logger = logging.getLogger("lcdata")
 
 
 @dataclass
-class _Carried:
+class _TrackedRun:
     run: Run
-    entry: Entry | None  # none for a run that began here
+    entry: JobEntry | None  # None for a run that began in this process
     sent: int = 0
     claimed: trio.Event = field(default_factory=trio.Event)
     stored: bool = False
-    lost: bool = False  # another has ended it, or taken it over
+    lost: bool = False  # another process has ended it, or taken it over
 
 
 class ClusterRunStore(History):
     def __init__(self, database: Database, broker: Broker, settings: Settings, nursery: trio.Nursery) -> None:
         super().__init__(database, settings.run_history, settings.run_history_mb)
         self.broker, self.lease = broker, float(settings.cluster_lease)
-        self.carried: dict[str, _Carried] = {}
-        self.give_up_at = math.inf  # on a store that does not answer
+        self.tracked: dict[str, _TrackedRun] = {}
+        self.shutdown_deadline = math.inf
         self._writes: set[trio.CancelScope] = set()
         self._nursery, self._log_bytes = nursery, int(settings.event_buffer_mb * MB)
 
     async def write(self, work: Callable[[Connection], T]) -> T:
-        return await self._noting_faults(self._database.write(work, exclusive=False))
+        return await self._recording_faults(self._database.write(work, exclusive=False))
 
-    async def execute(self, statement: str, values: Sequence[Any], patience: float = math.inf) -> Any:
-        return await self._noting_faults(self._database.execute(statement, values), patience)
+    async def execute(self, statement: str, values: Sequence[Any], timeout: float = math.inf) -> Any:
+        return await self._recording_faults(self._database.execute(statement, values), timeout)
 
-    def hurry(self) -> None:
-        """The process is stopping, so it waits only briefly for the store and the broker from now on."""
-        self.give_up_at = trio.current_time() + _LAST_WORDS
+    def begin_shutdown(self) -> None:
+        """From now on, wait only briefly for the store and the broker, because the process is stopping."""
+        self.shutdown_deadline = trio.current_time() + _SHUTDOWN_TIMEOUT
         for scope in self._writes:
-            scope.deadline = min(scope.deadline, self.give_up_at)
+            scope.deadline = min(scope.deadline, self.shutdown_deadline)
 
-    async def _noting_faults(self, writing: Awaitable[T], patience: float = math.inf) -> T:
-        self._writes.add(
-            scope := trio.move_on_after(patience if self.give_up_at == math.inf else _LAST_WORDS)
-        )
+    async def _recording_faults(self, writing: Awaitable[T], timeout: float = math.inf) -> T:
+        scope = trio.move_on_after(timeout if self.shutdown_deadline == math.inf else _SHUTDOWN_TIMEOUT)
+        self._writes.add(scope)
         try:
             with scope:
                 result = await writing
@@ -88,106 +87,109 @@ class ClusterRunStore(History):
     def new_log(self) -> EventLog:
         return EventLog(self._log_bytes)
 
-    def carry(self, run: Run, entry: Entry | None = None, sent: int = 0) -> _Carried:
-        if run.id not in self.carried or self.carried[run.id].run is not run:
-            self.carried[run.id] = carried = _Carried(run, entry, sent)
-            self._nursery.start_soon(self._carry, carried)
-        return self.carried[run.id]
+    def track(self, run: Run, entry: JobEntry | None = None, sent: int = 0) -> _TrackedRun:
+        """Start renewing the run's claim and publishing its events, unless that has begun already."""
+        if run.id not in self.tracked or self.tracked[run.id].run is not run:
+            self.tracked[run.id] = tracked = _TrackedRun(run, entry, sent)
+            self._nursery.start_soon(self._claim_and_publish, tracked)
+        return self.tracked[run.id]
 
     def note(self, run: Run) -> None:
-        self.carry(run)
+        self.track(run)
 
     async def flush(self) -> None:
         """Wait until the runs that began here are stored, or that has failed. A job is stored already."""
         with trio.move_on_after(_CLAIM_TIMEOUT):
-            for carried in [carried for carried in self.carried.values() if not carried.claimed.is_set()]:
-                await carried.claimed.wait()
+            for tracked in [tracked for tracked in self.tracked.values() if not tracked.claimed.is_set()]:
+                await tracked.claimed.wait()
 
     async def keep(self, run: Run) -> None:
         """Store the end of a run. After an unexpected fault, its outline is stored instead if that can be."""
-        carried, ended = self.carry(run), None
+        tracked, ended = self.track(run), None
         try:
-            await self._finish(carried, ended := await prepared(run))
+            await self._finish(tracked, ended := await encode_for_store(run))
             return
         except Exception as error:
             report_fault("store", error, run.mask, run_id=run.id)
             reason = f"they could not be written ({type(error).__name__})"
         try:
             if ended is not None:
-                await self._finish(carried, outline(ended, reason))
+                await self._finish(tracked, outline(ended, reason))
         except Exception as error:
             report_fault("store", error, run.mask, run_id=run.id)
-        carried.lost = not carried.stored  # its claim then lapses, and a front end ends the run
+        tracked.lost = not tracked.stored  # its claim then lapses, and a front end ends the run
 
-    async def _finish(self, carried: _Carried, ended: StoredRun) -> None:
+    async def _finish(self, tracked: _TrackedRun, ended: StoredRun) -> None:
         def unclaimed(db: Connection) -> bool:
-            if (there := runs.find(db, ended.id)) is None and carried.entry is None:
+            if (there := runs.find(db, ended.id)) is None and tracked.entry is None:
                 runs.put(db, [ended])  # its claim could not be written
                 return True
             # An earlier try may have been committed, and only its answer lost.
             return there is not None and there.ended == 1 and there.record == ended.record
 
-        await carried.claimed.wait()
-        while not carried.lost:
+        await tracked.claimed.wait()
+        while not tracked.lost:
             try:
-                finished = await self.execute(*claims.finishing(ended, self.broker.name))
-                carried.stored = bool(finished) or await self.write(unclaimed)
-                carried.lost = not carried.stored
+                finished = await self.execute(*claims.finish_statement(ended, self.broker.name))
+                tracked.stored = bool(finished) or await self.write(unclaimed)
+                tracked.lost = not tracked.stored
                 return
             except StoreError:
                 # A person may be waiting for a run that began here, and has its result already.
-                carried.lost = carried.entry is None or trio.current_time() > self.give_up_at
-                await trio.sleep(0 if carried.lost else RETRY)
+                tracked.lost = tracked.entry is None or trio.current_time() > self.shutdown_deadline
+                await trio.sleep(0 if tracked.lost else RETRY_DELAY)
 
-    async def end(self, claim: Claim, error: StepError | None, lease: float = 0) -> None:
-        """End a run that no process is doing: as failed, or else as cancelled."""
+    async def finalize(self, claim: Claim, error: StepError | None, lease: float = 0) -> None:
+        """End a run that no process is executing: as failed with `error`, or as cancelled if that is None."""
         log = self.new_log()
         if claim.owner:
             with suppress(StoreError):
                 for message in await self.broker.follow(claim.id, 0):
-                    finalization.extend(log, message)
+                    finalization.extend_log(log, message)
         known = log.count
 
         def finish(db: Connection) -> bytes:
             if (stored := runs.find(db, claim.id)) is None or stored.ended:
                 db.execute("DELETE FROM claims WHERE id = ? AND ticket = ?", [claim.id, claim.ticket])
                 return b""
-            stored = finalization.ended(stored, log, error)
+            stored = finalization.mark_ended(stored, log, error)
             stripped = replace(stored, record=without_audio(stored.record))
-            finished = db.execute(*claims.finishing(stripped, claim.owner, lease)).fetchone()
+            finished = db.execute(*claims.finish_statement(stripped, claim.owner, lease)).fetchone()
             return stored.record if finished else b""
 
         if record := await self.write(finish):
             if error is not None:
                 logger.warning("run failed", extra={"fields": {"run_id": claim.id, "error": str(error)}})
-            finalization.close(log, record)
+            finalization.close_log(log, record)
             with suppress(StoreError):  # its followers then find the end in the store
-                await self.broker.follow(claim.id, log.count, seize=True)
+                await self.broker.follow(claim.id, log.count, take_over=True)
                 if lease and claim.owner and claim.ticket:  # its worker may be cut off from the store alone
-                    await self.broker.send(claim.owner, Order(claim.id, "stop"))
+                    await self.broker.send(claim.owner, Command(claim.id, "stop"))
                 while 0 <= known < log.count:
                     known = await self._forward(claim.id, log, known, lambda: record)
 
     async def renew_forever(self) -> None:
-        async with trio.open_nursery() as nursery:  # apart, so that neither waits for the other's server
-            nursery.start_soon(self._every_beat, self._renew_claims)
-            nursery.start_soon(self._every_beat, self._renew_jobs)
+        async with trio.open_nursery() as nursery:  # two tasks, so that neither waits for the other's server
+            nursery.start_soon(self._periodically, self._renew_claims)
+            nursery.start_soon(self._periodically, self._renew_jobs)
 
     async def maintain_forever(self) -> None:
         """Keep history within its size, and summarize the runs that older processes have written."""
-        await self._every_beat(self._maintain, beats=5)
+        await self._periodically(self._maintain, intervals=5)
 
     async def _maintain(self) -> None:
         # The cut is found in one snapshot, so front ends that prune at once do not remove too much.
-        position, excess = await self._read(lambda db: runs.oldest(db, runs.measure(db).minus(self._limit)))
+        position, excess = await self._read(
+            lambda db: runs.find_prune_point(db, runs.total_usage(db).minus(self._limit))
+        )
         if excess.runs:
             await self.write(partial(runs.delete_through, position=position))
-        while await self._noting_faults(self._database.write(runs.summarize_some)):
+        while await self._recording_faults(self._database.write(runs.summarize_batch)):
             pass
 
-    async def _every_beat(self, work: Callable[[], Awaitable[None]], beats: int = 1) -> None:
+    async def _periodically(self, work: Callable[[], Awaitable[None]], intervals: int = 1) -> None:
         while True:
-            await trio.sleep(beats * min(1, self.lease / 4))
+            await trio.sleep(intervals * min(1, self.lease / 4))
             try:
                 with suppress(StoreError):
                     await work()
@@ -195,54 +197,54 @@ class ClusterRunStore(History):
                 report_fault("store", error)
 
     async def _renew_jobs(self) -> None:
-        await self.broker.renew([carried.entry for carried in self.carried.values() if carried.entry])
+        await self.broker.renew([tracked.entry for tracked in self.tracked.values() if tracked.entry])
 
     async def _renew_claims(self) -> None:
-        going = {id: c for id, c in self.carried.items() if c.claimed.is_set() and not (c.stored or c.lost)}
-        ours = await self.write(partial(claims.renew, self.broker.name, list(going))) if going else {}
-        for id, carried in going.items():
-            # A job whose claim has gone was taken for dead, and may be going elsewhere by now.
-            if ours.get(id, carried.entry is not None) and carried.run.record.ended_at is None:
-                carried.run.stop()
+        running = {id: c for id, c in self.tracked.items() if c.claimed.is_set() and not (c.stored or c.lost)}
+        ours = await self.write(partial(claims.renew, self.broker.name, list(running))) if running else {}
+        for id, tracked in running.items():
+            # A job whose claim has gone was presumed dead, and may be running elsewhere by now.
+            if ours.get(id, tracked.entry is not None) and tracked.run.record.ended_at is None:
+                tracked.run.stop()
 
-    async def _carry(self, carried: _Carried) -> None:
-        run, entry = carried.run, carried.entry
+    async def _claim_and_publish(self, tracked: _TrackedRun) -> None:
+        run, entry = tracked.run, tracked.entry
         try:
             if entry is None:
                 await self._claim(run)
-            carried.claimed.set()
-            await self._send_events(carried)
+            tracked.claimed.set()
+            await self._send_events(tracked)
             await run.finished.wait()
-            if entry is not None and carried.stored:
+            if entry is not None and tracked.stored:
                 with suppress(StoreError):
-                    await self.broker.done(entry)
+                    await self.broker.ack(entry)
         except Exception as error:
             report_fault("store", error, run.mask, run_id=run.id)
             await run.finished.wait()  # its claim is renewed until then
         finally:
-            if self.carried.get(run.id) is carried:
-                del self.carried[run.id]
+            if self.tracked.get(run.id) is tracked:
+                del self.tracked[run.id]
 
     async def _claim(self, run: Run) -> None:
         """Store a run that began here. If that fails, the run goes on, and its end is stored unclaimed."""
         try:
             with suppress(StoreError, ConflictError):
-                await claims.accept(self.execute, await prepared(run), "", False, self.broker.name)
+                await claims.accept(self.execute, await encode_for_store(run), "", False, self.broker.name)
         except Exception as error:
             report_fault("store", error, run.mask, run_id=run.id)
 
-    async def _send_events(self, carried: _Carried) -> None:
-        run, log, deadline = carried.run, carried.run.log, math.inf
-        while carried.sent >= 0 and not (log.closed and carried.sent >= log.count):
-            await log.wait(carried.sent)
-            if carried.lost or trio.current_time() > min(deadline, self.give_up_at):
+    async def _send_events(self, tracked: _TrackedRun) -> None:
+        run, log, deadline = tracked.run, tracked.run.log, math.inf
+        while tracked.sent >= 0 and not (log.closed and tracked.sent >= log.count):
+            await log.wait(tracked.sent)
+            if tracked.lost or trio.current_time() > min(deadline, self.shutdown_deadline):
                 return
             try:
-                carried.sent = await self._forward(run.id, log, carried.sent, run.record_json)
+                tracked.sent = await self._forward(run.id, log, tracked.sent, run.record_json)
             except StoreError:
                 if log.closed:
                     deadline = min(deadline, trio.current_time() + self.lease)
-                await trio.sleep(RETRY)
+                await trio.sleep(RETRY_DELAY)
 
     async def _forward(self, id: str, log: EventLog, sent: int, record: Callable[[], bytes]) -> int:
         events = log.take(sent := max(sent, log.dropped))

@@ -1,4 +1,4 @@
-"""The store's knowledge graphs, from Trio."""
+"""Async access to the knowledge graphs in the store."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 GRAPH_NAME = re.compile(r"\w(?:[\w .:@()-]{0,198}[\w)])?")
 MAX_EMBEDDED = 512  # nodes that one search may embed, so that it does not wait for a whole import
-_BATCH = 32
+_EMBEDDING_BATCH = 32
 
 
 async def open_graphs(services: Services) -> "Graphs":
@@ -64,28 +64,30 @@ class Graphs:
         query: str,
         limit: int,
         env: Environment,
-        own: Choice | None,
+        node_choice: Choice | None,
         types: Sequence[str] = (),
     ) -> list[tuple[Node, float]]:
-        """By words; and by meaning too, unless `own` is None or the embedder that it leads to is missing."""
+        """Search by keywords, and by embeddings unless `node_choice` is None or the embedder is missing."""
         vector = None
-        if await self.read(name, lambda rows: rows.graph.nodes) and own is not None and query.strip():
-            vector = await self._embedded(name, query, env, own)
+        if await self.read(name, lambda rows: rows.graph.nodes) and node_choice is not None and query.strip():
+            vector = await self._embed_query(name, query, env, node_choice)
         return await self.read(name, lambda rows: recall.search(rows, query, vector, limit, types))
 
-    async def _embedded(self, name: str, query: str, env: Environment, own: Choice) -> list[float] | None:
-        """Brings the graph's meanings up to date, and gives the query's."""
-        choice, shared = providers.choose("embedding", own, env), self._services.shared
+    async def _embed_query(
+        self, name: str, query: str, env: Environment, node_choice: Choice
+    ) -> list[float] | None:
+        """Embed the nodes that lack an embedding, and return the query's, or None without an embedder."""
+        choice, shared = providers.choose("embedding", node_choice, env), self._services.shared
         embedder = await providers.connect("embedding", choice.provider, env, shared)
         model = choice.model or embedder.default_model
-        if not (own.provider or env.defaults.embedding.provider):  # nobody asked for this one
+        if not (node_choice.provider or env.defaults.embedding.provider):  # the default embedder is optional
             needs = partial(trio.to_thread.run_sync, embedder.needs, model)
             if any(need.fatal for need in await shared.get(("needs", embedder, model), needs)):
                 return None
         label = f"{choice.provider}:{model}"
         pending = await self.read(name, lambda rows: recall.unembedded(rows, label, MAX_EMBEDDED))
-        for start in range(0, len(pending), _BATCH):
-            nodes = pending[start : start + _BATCH]
+        for start in range(0, len(pending), _EMBEDDING_BATCH):
+            nodes = pending[start : start + _EMBEDDING_BATCH]
             vectors = await embedder.embed([recall.text_of(node) for node in nodes], model)
             await self.database.write(partial(recall.keep_meanings, name, label, nodes, vectors))
         vector: list[float] = (await embedder.embed([query[:2000]], model))[0]

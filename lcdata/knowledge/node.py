@@ -14,23 +14,23 @@ from lcdata.errors import InputError, Need, NotFoundError
 from lcdata.executors.provider_node import ProviderNode, ProviderNodeKeys
 from lcdata.knowledge.graphs import Graphs, open_graphs
 from lcdata.store.graphs import reading
-from lcdata.store.graphs.operations import NAMES, read_operations
+from lcdata.store.graphs.operations import NAMES, parse_operations
 from lcdata.store.graphs.rows import Rows
 
-MAX_RESULTS, DEEPEST = 100_000, 12
+MAX_RESULTS, MAX_DEPTH = 100_000, 12
 
 _TEXT, _DEPTH = Field(type="string", required=True), Field(type="integer")
-_PART = {"nodes": "[]object", "edges": "[]object", "count": "integer", "text": "string"}
+_SUBGRAPH = {"nodes": "[]object", "edges": "[]object", "count": "integer", "text": "string"}
 _CHANGED = {"revision": "integer", "changes": "object", "merged": "integer"}
 _BATCH = Field(type="[]object", required=True, description=f'Each has "op": {", ".join(NAMES)}')
 # Each operation's inputs and outputs.
 _OPERATIONS: dict[str, tuple[dict[str, Field], dict[str, str]]] = {
     "list": ({}, {"graphs": "[]object", "count": "integer"}),
-    "get": ({"name": Field(type="string")}, _PART | {"total": "integer"}),
-    "search": ({"query": _TEXT}, _PART),
-    "neighbours": ({"name": _TEXT, "depth": _DEPTH}, _PART),
-    "paths": ({"source": _TEXT, "target": _TEXT, "depth": _DEPTH}, _PART | {"paths": "[][]string"}),
-    "patterns": ({"pattern": Field(type="[]object", required=True)}, _PART | {"matches": "[]object"}),
+    "get": ({"name": Field(type="string")}, _SUBGRAPH | {"total": "integer"}),
+    "search": ({"query": _TEXT}, _SUBGRAPH),
+    "neighbours": ({"name": _TEXT, "depth": _DEPTH}, _SUBGRAPH),
+    "paths": ({"source": _TEXT, "target": _TEXT, "depth": _DEPTH}, _SUBGRAPH | {"paths": "[][]string"}),
+    "patterns": ({"pattern": Field(type="[]object", required=True)}, _SUBGRAPH | {"matches": "[]object"}),
     "overview": ({}, {"hubs": "[]object", "isolated": "[]string", "total": "integer", "text": "string"}),
     "revisions": ({}, {"revisions": "[]object", "count": "integer"}),
     "apply": ({"operations": _BATCH, "note": Field(type="string")}, _CHANGED),
@@ -86,15 +86,12 @@ class Knowledge(ProviderNode):
         if self._operation == "list":
             listed = await graphs.listed()
             return {"graphs": listed, "count": len(listed)}
-        name = (
-            input["graph"]
-            if self._graph is None
-            else await context.compute(self._graph.render, {"input": input})
-        )
+        graph = self._graph
+        name = input["graph"] if graph is None else await context.compute(graph.render, {"input": input})
         output: dict[str, Any] = {}
         match self._operation:
             case "apply":
-                batch = await trio.to_thread.run_sync(read_operations, input["operations"])
+                batch = await trio.to_thread.run_sync(parse_operations, input["operations"])
                 output = await graphs.apply(name, batch, input.get("note", ""))
             case "undo":
                 output = await graphs.undo(name)
@@ -109,28 +106,27 @@ class Knowledge(ProviderNode):
     async def _search(self, graphs: Graphs, name: str, query: str, env: Environment) -> dict[str, Any]:
         try:
             found = await graphs.search(name, query, self._limit, env, self.choice if self._embeds else None)
-        except NotFoundError:  # as a graph that is still empty
+        except NotFoundError:  # a missing graph is searched as an empty one
             return {"nodes": [], "edges": [], "count": 0, "text": ""}
 
-        def around(rows: Rows) -> dict[str, Any]:
-            edges = [edge for node, _ in found for edge in rows.touching(node.id, 10)]
-            return reading.shown(rows, (node for node, _ in found), edges)
+        def with_edges(rows: Rows) -> dict[str, Any]:
+            edges = [edge for node, _ in found for edge in rows.edges_of(node.id, 10)]
+            return reading.subgraph(rows, (node for node, _ in found), edges)
 
-        output = await graphs.read(name, around)
+        output = await graphs.read(name, with_edges)
         for node, (_, score) in zip(output["nodes"], found, strict=True):
             node["score"] = score
         return output
 
     def _read(self, input: dict[str, Any], rows: Rows) -> dict[str, Any]:
         limit, depth = self._limit, input.get("depth", 6 if self._operation == "paths" else 1)
-        if self._operation in ("paths", "neighbours") and not 1 <= depth <= DEEPEST:
-            raise InputError(f'"depth" must be from 1 to {DEEPEST}')
+        if self._operation in ("paths", "neighbours") and not 1 <= depth <= MAX_DEPTH:
+            raise InputError(f'"depth" must be from 1 to {MAX_DEPTH}')
         match self._operation:
             case "get" if "name" in input:
-                node = rows.named(input["name"])
-                return reading.shown(rows, [node], rows.touching(node.id, limit)) | {
-                    "total": rows.graph.nodes
-                }
+                node = rows.require(input["name"])
+                edges = rows.edges_of(node.id, limit)
+                return reading.subgraph(rows, [node], edges) | {"total": rows.graph.nodes}
             case "get":
                 return reading.newest(rows, limit)
             case "neighbours":

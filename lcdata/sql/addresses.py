@@ -1,4 +1,4 @@
-"""What a node's `connection` points at. No message here quotes it, unless it is a bare name."""
+"""Resolves a node's `connection`. It may hold a password, so no error quotes it unless it is a bare name."""
 
 import re
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ DRIVERS: dict[str, Driver] = {
     "mariadb": "mysql",
 }
 _PACKAGES = {"postgres": "psycopg", "mysql": "pymysql"}  # by the extra, which has the driver's name
-_FORMS: dict[Driver, re.Pattern[str]] = {
+_PATTERNS: dict[Driver, re.Pattern[str]] = {
     "sqlite": re.compile(r"sqlite3?:(?://)?(?!.*@)|file:(?://)?(?!.*@)"),
     "postgres": re.compile(r"postgres(?:ql)?://|(?:host|hostaddr|port|dbname|user|password|sslmode) *="),
     "mysql": re.compile(r"(?:mysql|mariadb)://|(?:.*@)?(?:tcp|unix)\(|.*@(?:tcp)?/"),
@@ -44,36 +44,36 @@ class Address(Struct, frozen=True):
 def resolve(
     written: str, driver: Driver | None, read_only: bool, named: Mapping[str, str], root: Path, folder: Path
 ) -> Address:
-    """Blocks. `root` is the project's folder, and `folder` the node's."""
+    """Resolve a name, URL or path, or raise StepError. Blocks. `root` is the project, `folder` the node's."""
     if written not in named and _NAME.fullmatch(written):
         raise StepError(
             f'there is no connection "{written}" in "dbConnections" of {WHERE}{did_you_mean(written, named)}',
             "missing_credentials",
         )
     target = named.get(written, written).strip()
-    told = next((name for name, form in _FORMS.items() if form.match(target)), None)
-    if told and driver and told != driver:
-        raise StepError(f'"driver" is {driver}, but the connection is for {told}', "config")
-    if told is None and (driver == "postgres" or not target or "://" in target):
-        raise malformed()
-    driver = told or driver or "sqlite"
+    detected = next((name for name, pattern in _PATTERNS.items() if pattern.match(target)), None)
+    if detected and driver and detected != driver:
+        raise StepError(f'"driver" is {driver}, but the connection is for {detected}', "config")
+    if detected is None and (driver == "postgres" or not target or "://" in target):
+        raise malformed_error()
+    driver = detected or driver or "sqlite"
     if driver != "sqlite":
         if not find_spec(_PACKAGES[driver]):
             raise missing_extra(driver, f"A {driver} connection")
         return Address(driver, target, read_only)
-    if told is None and passwords_in(target):
-        raise malformed()
-    path, _, options = _FORMS["sqlite"].sub("", target, 1).partition("?") if told else target.partition("?")
+    if detected is None and passwords_in(target):
+        raise malformed_error()
+    path, _, options = (_PATTERNS["sqlite"].sub("", target, 1) if detected else target).partition("?")
     read_only = read_only or parse_qs(options).get("mode") == ["ro"]
     if path == MEMORY:
         return Address(driver, path, read_only)
-    file = Path(unquote(path) if told else path).expanduser()
-    own = written not in named and (folder / file).is_file()
-    file = ((folder if own else root) / file).absolute()
+    file = Path(unquote(path) if detected else path).expanduser()
+    beside_node = written not in named and (folder / file).is_file()
+    file = ((folder if beside_node else root) / file).absolute()
     return Address(driver, str(file), read_only or file.suffix == ".sql")
 
 
-def malformed() -> StepError:
+def malformed_error() -> StepError:
     return StepError(
         "the connection is not understood; write postgres://USER:PASSWORD@HOST:PORT/NAME, the same with "
         "mysql://, or a SQLite path, and percent-encode any @ / ? # % in the password",

@@ -15,9 +15,9 @@ from pymysql.converters import encoders
 from pymysql.cursors import SSCursor
 
 from lcdata.errors import StepError, did_you_mean
-from lcdata.sql.addresses import Address, malformed
-from lcdata.sql.connection import CONNECT_SECONDS, INTERRUPT_SECONDS, Take
-from lcdata.sql.values import by_name, distinct, iso_time, parsed
+from lcdata.sql.addresses import Address, malformed_error
+from lcdata.sql.connection import CONNECT_TIMEOUT, INTERRUPT_TIMEOUT, RowCallback
+from lcdata.sql.values import by_name, iso_time, parse_json, unique_names
 
 _RESET_CONNECTION = 0x1F  # a command of the protocol that PyMySQL has no method for
 _INTEGERS = ("TINY", "SHORT", "INT24", "LONG", "LONGLONG", "YEAR")
@@ -29,11 +29,11 @@ _CONVERSIONS: dict[Any, Any] = {
     FIELD_TYPE.DOUBLE: float,
     FIELD_TYPE.DATETIME: iso_time,
     FIELD_TYPE.TIMESTAMP: iso_time,
-    FIELD_TYPE.JSON: parsed,
+    FIELD_TYPE.JSON: parse_json,
 }
-_LOST = {2003, 2006, 2013}
+_CONNECTION_LOST_CODES = {2003, 2006, 2013}
 # Too many connections, a server that is going down, a lock, a deadlock, a killed connection.
-_PASSING = _LOST | {1040, 1053, 1205, 1213, 1927}
+_TRANSIENT_CODES = _CONNECTION_LOST_CODES | {1040, 1053, 1205, 1213, 1927}
 _RETURNING = re.compile(r"\s*(?:INSERT|REPLACE|UPDATE|DELETE)\b.*\bRETURNING\b", re.I | re.S)
 _GO_DSN = re.compile(
     r"(?:(?P<user>[^:]*?)(?::(?P<password>.*))?@)?(?:tcp(?:\((?P<tcp>[^()]*)\))?|unix\((?P<unix>[^()]*)\))?"
@@ -41,7 +41,7 @@ _GO_DSN = re.compile(
 )
 _OPTIONS = {"tls", "ssl_ca", "multiStatements"}
 # These tune Go's driver, and mean nothing here.
-_IGNORED = {
+_IGNORED_OPTIONS = {
     *("parseTime", "loc", "charset", "collation", "interpolateParams", "allowNativePasswords"),
     *("timeout", "readTimeout", "writeTimeout", "maxAllowedPacket", "clientFoundRows"),
 }
@@ -50,36 +50,36 @@ _IGNORED = {
 class Session:
     def __init__(self, address: Address) -> None:
         self._read_only = address.read_only
-        self._arguments = _arguments(address)
-        with _explained("cannot connect to mysql", "network"):
-            self._db = self._connect(CONNECT_SECONDS)
-        # That limit was for the greeting; a query may take as long as its step allows.
+        self._connect_arguments = _connect_arguments(address)
+        with _as_step_error("cannot connect to mysql", "network"):
+            self._db = self._connect(CONNECT_TIMEOUT)
+        # That timeout was for the handshake; a query may take as long as its step allows.
         self._db._read_timeout = None
         self._id = self._db.thread_id()
-        # A descriptor of our own, because PyMySQL may close its one while another thread severs it.
+        # A descriptor of our own, because PyMySQL may close its own during a `disconnect`.
         self._socket = socket.socket(fileno=os.dup(self._db._sock.fileno()))
 
     def _connect(self, seconds: int) -> Any:
-        return pymysql.connect(**self._arguments, connect_timeout=seconds, read_timeout=seconds)
+        return pymysql.connect(**self._connect_arguments, connect_timeout=seconds, read_timeout=seconds)
 
     def begin(self) -> None:
-        with _explained("mysql"):
+        with _as_step_error("mysql"):
             self._db.query("SET NAMES utf8mb4, autocommit = 1")
             if self._read_only:  # for the session, because DDL would commit a transaction and then run
                 self._db.query("SET SESSION TRANSACTION READ ONLY")
 
-    def execute(self, sql: str, values: list[Any], take: Take) -> int:
+    def execute(self, sql: str, values: list[Any], on_row: RowCallback) -> int:
         cursor, affected = SSCursor(self._db), 0
-        with _explained("mysql"):
+        with _as_step_error("mysql"):
             try:
                 cursor.execute(sql, by_name(values))
                 while True:
                     if cursor.description is None:
                         affected += cursor.rowcount
                     else:
-                        names = distinct(column[0] for column in cursor.description)
+                        names = unique_names(column[0] for column in cursor.description)
                         for row in iter(cursor.fetchone, None):
-                            take(names, row)
+                            on_row(names, row)
                         affected += cursor.rownumber if _RETURNING.match(sql) else 0
                     if not cursor.nextset():
                         return affected
@@ -96,13 +96,13 @@ class Session:
         self._db._read_ok_packet()
         with self._db.cursor() as cursor:  # a reset does not undo USE
             cursor.execute("SELECT DATABASE()")
-            return bool(cursor.fetchone() == (self._arguments["database"],))
+            return bool(cursor.fetchone() == (self._connect_arguments["database"],))
 
     def interrupt(self) -> None:
-        with closing(self._connect(INTERRUPT_SECONDS)) as spare:
-            spare.query(f"KILL QUERY {self._id}")
+        with closing(self._connect(INTERRUPT_TIMEOUT)) as second:
+            second.query(f"KILL QUERY {self._id}")
 
-    def sever(self) -> None:
+    def disconnect(self) -> None:
         self._socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
@@ -112,27 +112,29 @@ class Session:
 
 
 @contextmanager
-def _explained(prefix: str, code: str = "database") -> Iterator[None]:
+def _as_step_error(prefix: str, code: str = "database") -> Iterator[None]:
     try:
         yield
     except pymysql.Error as error:
         number, message = error.args if len(error.args) == 2 else (0, error)
-        code = "network" if number in _LOST else code
-        raise StepError(f"{prefix}: {message} ({number})", code, transient=number in _PASSING) from None
+        code = "network" if number in _CONNECTION_LOST_CODES else code
+        raise StepError(
+            f"{prefix}: {message} ({number})", code, transient=number in _TRANSIENT_CODES
+        ) from None
 
 
-def _arguments(address: Address) -> dict[str, Any]:
+def _connect_arguments(address: Address) -> dict[str, Any]:
     try:
-        parts = _parts(address.target)
+        parts = _parse_target(address.target)
         server = urlsplit(f"//{parts.get('tcp', '')}")
         host, port = server.hostname or "127.0.0.1", server.port or 3306
     except ValueError:
-        raise malformed() from None
+        raise malformed_error() from None
     options = dict(parse_qsl(parts.get("options", "")))
-    for name in options.keys() - _OPTIONS - _IGNORED:
+    for name in options.keys() - _OPTIONS - _IGNORED_OPTIONS:
         raise StepError(f'unknown option "{name}" in the connection{did_you_mean(name, _OPTIONS)}', "config")
     # One statement only, so that a read-only query cannot lift that and go on.
-    several = options.get("multiStatements") == "true" and not address.read_only
+    multi_statements = options.get("multiStatements") == "true" and not address.read_only
     return {
         "host": host,
         "port": port,
@@ -143,12 +145,14 @@ def _arguments(address: Address) -> dict[str, Any]:
         "conv": _CONVERSIONS,
         "autocommit": True,
         # An UPDATE then counts the rows that it matched, as in the other databases.
-        "client_flag": CLIENT.FOUND_ROWS | (CLIENT.MULTI_STATEMENTS if several else 0),
-        **_tls(options.get("tls", "true" if "ssl_ca" in options else "preferred"), options.get("ssl_ca")),
+        "client_flag": CLIENT.FOUND_ROWS | (CLIENT.MULTI_STATEMENTS if multi_statements else 0),
+        **_tls_arguments(
+            options.get("tls", "true" if "ssl_ca" in options else "preferred"), options.get("ssl_ca")
+        ),
     }
 
 
-def _parts(target: str) -> dict[str, str]:
+def _parse_target(target: str) -> dict[str, str]:
     if dsn := _GO_DSN.fullmatch(re.sub(r"^(?:mysql|mariadb)://(?=.*(?:tcp|unix)\()|^\w+://.*", "", target)):
         return {name: part for name, part in dsn.groupdict().items() if part}
     url = urlsplit(target)
@@ -160,12 +164,12 @@ def _parts(target: str) -> dict[str, str]:
     return parts | {"tcp": url.netloc.rpartition("@")[2], "options": url.query}
 
 
-def _tls(mode: str, authority: str | None) -> dict[str, Any]:
+def _tls_arguments(mode: str, ca_file: str | None) -> dict[str, Any]:
     if mode in ("preferred", "false"):
         return {"ssl_disabled": mode == "false"}
     if mode not in ("true", "skip-verify"):
         raise StepError('"tls" in the connection must be true, skip-verify, preferred or false', "config")
-    context = ssl.create_default_context(cafile=authority)
+    context = ssl.create_default_context(cafile=ca_file)
     if mode == "skip-verify":
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return {"ssl": context}

@@ -1,9 +1,9 @@
-"""Past runs.
+"""Run history, and the task that writes it.
 
 - `keep` returns once the run is committed, or once that has failed. Runs that end together share a commit.
-- A run that is still going is written a moment late, so that a short run costs one write.
-- What the store cannot take stays in memory, where `get` finds it, and is tried again with each later write.
-- Any other fault costs one run its input, output and steps, and the writer goes on.
+- An active run is written after a short delay, so that a short run costs one write.
+- A run that cannot be written stays in memory, where `get` finds it, and is retried with each later write.
+- Any other error costs one run its input, output and steps, and the writer continues.
 """
 
 import logging
@@ -23,16 +23,14 @@ from lcdata.store import listing, runs
 from lcdata.store.database import Connection, DamagedStoreError, Database
 from lcdata.store.listing import Retention, RunPage, RunQuery
 from lcdata.store.opening import open_runs
-from lcdata.store.records import StoredRun, outline, prepared, stored_of, summarized
-from lcdata.store.runs import MIGRATIONS, Usage, find, prune, put, recover
-
-__all__ = ["MIGRATIONS", "History", "find", "open_history", "prune", "put", "recover", "stored_of"]
+from lcdata.store.records import StoredRun, encode_for_store, outline, summarized
+from lcdata.store.runs import Usage
 
 T = TypeVar("T")
 
 _WRITE_DELAY = 0.02
 _RETRY_DELAY = 1.0
-_LISTING_WAIT = 1.0  # for runs that have only just started to be written
+_LISTING_FLUSH_TIMEOUT = 1.0  # so that a listing includes the runs that have only just started
 _TIME_SLICE = 0.005
 # While the store fails, memory holds this much of whole records, and this many outlines of older ones.
 _MAX_UNWRITTEN_BYTES = 64_000_000
@@ -50,10 +48,10 @@ class History:
         self._recovered = False
         self._changed: dict[str, Run] = {}
         self._unwritten: dict[str, StoredRun] = {}
-        self._written_as_going: set[str] = set()
-        self._reported: set[str] = set()  # the ids of damaged rows
+        self._written_as_active: set[str] = set()
+        self._reported_damaged: set[str] = set()
         self._writing = False
-        self._news, self._urgent, self._written = trio.Event(), trio.Event(), trio.Event()
+        self._has_changes, self._flush_requested, self._written = trio.Event(), trio.Event(), trio.Event()
 
     @property
     def fault(self) -> str:
@@ -69,10 +67,10 @@ class History:
         return self.fault and f"run history {state}: {self.fault}"
 
     def note(self, run: Run) -> None:
-        """Have the run written soon, as it then stands."""
+        """Schedule a write of the run's current state."""
         self._changed.pop(run.id, None)
         self._changed[run.id] = run
-        self._news.set()
+        self._has_changes.set()
 
     async def keep(self, run: Run) -> None:
         """Write a run that has ended, and wait until that is committed or has failed."""
@@ -80,17 +78,17 @@ class History:
         await self.flush()
 
     async def flush(self) -> None:
-        """Wait until every run that was noted is committed, or that has failed."""
+        """Wait until every scheduled write is committed or has failed."""
         if self._changed or self._unwritten or self._writing:
-            self._news.set()
-            self._urgent.set()
+            self._has_changes.set()
+            self._flush_requested.set()
             await self._written.wait()
 
     async def get(self, id: str) -> StoredRun | None:
         """Return the run, or its outline if its record is damaged. Raises StoreError."""
 
         def read(db: Connection) -> StoredRun | None:
-            if (stored := find(db, id)) is None:
+            if (stored := runs.find(db, id)) is None:
                 return None
             if (checked := summarized(stored)).summary:
                 return checked
@@ -107,12 +105,12 @@ class History:
         def read(db: Connection) -> RunPage:
             page = listing.search(db, query)
             for id in page.damaged:
-                if id not in self._reported and (stored := find(db, id)):
+                if id not in self._reported_damaged and (stored := runs.find(db, id)):
                     self._report_damaged(stored)
             return page
 
         if not self._write_fault:
-            with trio.move_on_after(_LISTING_WAIT):
+            with trio.move_on_after(_LISTING_FLUSH_TIMEOUT):
                 await self.flush()
         return await self._read(read)
 
@@ -123,16 +121,16 @@ class History:
 
     async def write_forever(self) -> None:
         while True:
-            await self._news.wait()
-            if not self._urgent.is_set():
+            await self._has_changes.wait()
+            if not self._flush_requested.is_set():
                 with trio.move_on_after(_RETRY_DELAY if self._write_fault else _WRITE_DELAY):
-                    await self._urgent.wait()
+                    await self._flush_requested.wait()
             await self.write_once()
 
     async def write_once(self) -> None:
         """Write all that is waiting, and wake those who wait for it. Only a cancellation is raised."""
         written, self._writing = self._written, True
-        self._news, self._urgent, self._written = trio.Event(), trio.Event(), trio.Event()
+        self._has_changes, self._flush_requested, self._written = trio.Event(), trio.Event(), trio.Event()
         try:
             await self._encode_changed()
             if self._unwritten or not self._recovered:
@@ -147,7 +145,7 @@ class History:
                 logger.error("run history cannot be written: %s", error)
             self._write_fault = str(error) if isinstance(error, StoreError) else type(error).__name__
             self._limit_unwritten()
-            self._news.set()
+            self._has_changes.set()
         finally:
             self._writing = False
             written.set()
@@ -159,7 +157,7 @@ class History:
             try:
                 # Shielded, so that a shutdown does not lose the run between the two dictionaries.
                 with trio.CancelScope(shield=True):
-                    stored = await prepared(run)
+                    stored = await encode_for_store(run)
                 self._unwritten.pop(id, None)
                 self._unwritten[id] = stored
             except Exception as error:
@@ -179,10 +177,10 @@ class History:
             return
         # One row may be the cause, or there may be room for the small ones only.
         for stored in sorted(batch, key=lambda stored: len(stored.record)):
-            if reason := await self._commit_alone(stored):
-                await self._commit_alone(outline(stored, f"they could not be written ({reason})"))
+            if reason := await self._commit_one(stored):
+                await self._commit_one(outline(stored, f"they could not be written ({reason})"))
 
-    async def _commit_alone(self, stored: StoredRun) -> str:
+    async def _commit_one(self, stored: StoredRun) -> str:
         """Commit one run. If the fault is the run's own, drop it and return the exception's name."""
         try:
             await self._commit([stored])
@@ -200,13 +198,13 @@ class History:
 
         def write(db: Connection) -> Usage | None:
             if self._damage:  # old rows may be unreadable, which must not keep new ones out
-                put(db, batch)
+                runs.put(db, batch)
                 return None
             if not self._recovered:
-                recover(db)
-            growth = put(db, batch)
-            total = runs.measure(db) if usage is None else usage.plus(growth)
-            position, pruned = runs.oldest(db, total.minus(self._limit))
+                runs.recover(db)
+            growth = runs.put(db, batch)
+            total = runs.total_usage(db) if usage is None else usage.plus(growth)
+            position, pruned = runs.find_prune_point(db, total.minus(self._limit))
             if pruned.runs:
                 runs.delete_through(db, position)
             return total.minus(pruned)
@@ -220,18 +218,18 @@ class History:
             self._damage = str(error)
             if not self._recovered:
                 with suppress(DamagedStoreError):
-                    await self._database.write(recover)
+                    await self._database.write(runs.recover)
             await self._commit(batch)
         for stored in batch:
             self._unwritten.pop(stored.id, None)
-            (self._written_as_going.discard if stored.ended else self._written_as_going.add)(stored.id)
+            (self._written_as_active.discard if stored.ended else self._written_as_active.add)(stored.id)
 
     def _limit_unwritten(self) -> None:
-        """Cut the older records to outlines, and drop the oldest unless the store still has them as going."""
-        count, size, most = 0, 0, min(self._limit.runs, _MAX_UNWRITTEN_RUNS)
+        """Reduce older records to outlines, and drop the oldest unless the store still has them as active."""
+        count, size, max_count = 0, 0, min(self._limit.runs, _MAX_UNWRITTEN_RUNS)
         for stored in reversed(list(self._unwritten.values())):
             count, size = count + stored.ended, size + len(stored.record)
-            if stored.ended and count > most + 1 and stored.id not in self._written_as_going:
+            if stored.ended and count > max_count + 1 and stored.id not in self._written_as_active:
                 del self._unwritten[stored.id]
             elif size > _MAX_UNWRITTEN_BYTES and len(stored.record) > _OUTLINE_BYTES:
                 size -= len(stored.record)
@@ -251,8 +249,8 @@ class History:
         return result
 
     def _report_damaged(self, stored: StoredRun) -> None:
-        if stored.id not in self._reported:
-            self._reported.add(stored.id)
+        if stored.id not in self._reported_damaged:
+            self._reported_damaged.add(stored.id)
             runs.log_damaged(stored.id)
         # lcdata writes no zero byte in JSON, and SQLite does not notice them at the end of a long value.
         if isinstance(stored.record, bytes) and b"\0" in stored.record:
@@ -263,7 +261,7 @@ class History:
 async def open_history(path: str, max_runs: int, max_mb: float = 1000) -> AsyncIterator[History]:
     """Open the history in the store at `path`, which keeps `max_runs` ended runs within `max_mb`.
 
-    Runs that were going when the last server died are marked `interrupted`. Raises StoreError.
+    Runs that were active when the last server died are marked `interrupted`. Raises StoreError.
     """
     async with open_runs(path, shared=False) as database:
         history = History(database, max_runs, max_mb)

@@ -22,7 +22,7 @@ class RunQuery(Struct, frozen=True, kw_only=True):
     status: str | None = None
     since: datetime | None = None  # started at this time or later
     until: datetime | None = None  # started before this time
-    nodes: Sequence[str] | None = None  # those that the caller may reach; "*" among them allows all
+    nodes: Sequence[str] | None = None  # the nodes that the caller may see; "*" among them allows all
     envs: Sequence[str] | None = None  # likewise
     summary: bool = False
     cursor: str | None = None  # the `next_cursor` of the page before
@@ -34,16 +34,16 @@ class RunQuery(Struct, frozen=True, kw_only=True):
 class RunPage(Struct, frozen=True, kw_only=True):
     rows: list[tuple[str, bytes]]  # each run's id, and its encoded record or summary
     next_cursor: str | None  # None on the last page
-    total: int | None  # of the runs that match, whatever the cursor; None for summaries
+    total: int | None  # how many runs match, whatever the cursor; None for summaries
     damaged: list[str]  # the ids of the runs that belong on this page and cannot be read
 
 
 class Retention(Struct, frozen=True, kw_only=True):
-    """What history keeps."""
+    """The limits of history, and how far back it reaches."""
 
     max_runs: int
     max_mb: float
-    oldest: str | None  # when the oldest run that it has started, in ISO 8601
+    oldest: str | None  # the start time of the oldest stored run, in ISO 8601
 
 
 def search(db: Connection, query: RunQuery) -> RunPage:
@@ -53,20 +53,20 @@ def search(db: Connection, query: RunQuery) -> RunPage:
     if not query.summary:
         [(total,)] = db.execute(f"SELECT count(*) FROM runs WHERE {where}", values).fetchall()
     if query.cursor:
-        where, values = f"{where} AND (started_at, id) < (?, ?)", [*values, *_position(query.cursor)]
-    wanted = "CASE WHEN summarized = status THEN summary END" if query.summary else "length(record)"
-    select = f"SELECT started_at, id, {wanted} FROM runs WHERE {where} ORDER BY started_at DESC, id DESC"
+        where, values = f"{where} AND (started_at, id) < (?, ?)", [*values, *_decode_cursor(query.cursor)]
+    column = "CASE WHEN summarized = status THEN summary END" if query.summary else "length(record)"
+    select = f"SELECT started_at, id, {column} FROM runs WHERE {where} ORDER BY started_at DESC, id DESC"
     found = db.execute(f"{select} LIMIT ? OFFSET ?", [*values, query.limit + 1, query.offset]).fetchall()
-    taken = found[: query.limit]
+    page = found[: query.limit]
     if query.summary:
-        rows = [(id, _fresh_summary(db, id) if summary is None else summary) for _, id, summary in taken]
+        rows = [(id, _fresh_summary(db, id) if summary is None else summary) for _, id, summary in page]
     else:
-        taken = _within(taken, query.max_bytes)
-        rows = _records(db, [id for _, id, _ in taken])
+        page = _limit_bytes(page, query.max_bytes)
+        rows = _records(db, [id for _, id, _ in page])
     damaged = [id for id, encoded in rows if not is_intact(encoded)]
     return RunPage(
         rows=[row for row in rows if row[0] not in damaged],
-        next_cursor=_cursor(*taken[-1][:2]) if 0 < len(taken) < len(found) else None,
+        next_cursor=_encode_cursor(*page[-1][:2]) if 0 < len(page) < len(found) else None,
         total=total,
         damaged=damaged,
     )
@@ -99,7 +99,7 @@ def _conditions(query: RunQuery) -> tuple[str, list[Any]]:
     return " AND ".join(terms) or "1 = 1", values
 
 
-def _within(rows: list[Any], max_bytes: int) -> list[Any]:
+def _limit_bytes(rows: list[Any], max_bytes: int) -> list[Any]:
     for count, (_, _, size) in enumerate(rows, 1):
         if (max_bytes := max_bytes - (size or 0)) < 0:
             return rows[:count]
@@ -118,11 +118,11 @@ def _fresh_summary(db: Connection, id: str) -> bytes:
     return summarized(stored).summary if stored else b""
 
 
-def _cursor(started_at: str, id: str) -> str:
+def _encode_cursor(started_at: str, id: str) -> str:
     return base64.urlsafe_b64encode(msgspec.json.encode([started_at, id])).decode().rstrip("=")
 
 
-def _position(cursor: str) -> tuple[str, str]:
+def _decode_cursor(cursor: str) -> tuple[str, str]:
     try:
         return msgspec.json.decode(base64.urlsafe_b64decode(cursor + "=="), type=tuple[str, str])
     except (msgspec.MsgspecError, ValueError):

@@ -14,14 +14,14 @@ import trio
 from lcdata.config.settings import is_postgres
 from lcdata.errors import StoreError
 from lcdata.store import runs
+from lcdata.store.connecting import open_database
 from lcdata.store.database import (
     Connection,
     DamagedStoreError,
     Database,
     format_version,
-    open_database,
+    redact_url,
     set_format_version,
-    shown,
 )
 from lcdata.store.records import StoredRun, summarized
 
@@ -38,65 +38,69 @@ def history_file(store_path: str) -> str:
 async def open_runs(path: str, shared: bool) -> AsyncIterator[Database]:
     """Open the table of runs in the store at `path`.
 
-    A lone server has the store to itself, since it would take another's runs for interrupted ones. Raises
-    StoreError if another has it, before anything is migrated.
+    Unless `shared`, the store is locked, since a second server would mark the first's runs as interrupted.
+    Raises StoreError if another process has the lock, before anything is migrated.
     """
     async with aclosing(await open_database(path, "history", None)) as store:
         if not await trio.to_thread.run_sync(store.try_lock, shared):
-            raise StoreError(f"another server is using {shown(path)}; stop it, or set another store_path")
+            raise StoreError(
+                f"another server is using {redact_url(path)}; stop it, or set another store_path"
+            )
         if is_postgres(path):
             async with aclosing(await open_database(path, "history", runs.MIGRATIONS)) as database:
-                while await database.write(runs.summarize_some):
+                while await database.write(runs.summarize_batch):
                     pass
             yield store
             return
-        async with aclosing(await open_database(history_file(path), "history", runs.FILE_MIGRATIONS)) as own:
+        async with aclosing(
+            await open_database(history_file(path), "history", runs.FILE_MIGRATIONS)
+        ) as history_db:
             try:
-                await _move_runs(store, own)
+                await _move_runs(store, history_db)
             except StoreError as error:
                 raise StoreError(f"cannot move the history in {path} to a file of its own: {error}") from None
-            yield own
+            yield history_db
 
 
-async def _move_runs(store: Database, own: Database) -> None:
+async def _move_runs(store: Database, history_db: Database) -> None:
     """Move the runs of format 1 out of the main file. If this is cut short, the next start does it again."""
     latest = len(runs.FILE_MIGRATIONS)
     version = await store.read(partial(format_version, format="history", latest=latest))
     if version == latest:
         return
-    whole = version == 0 or await _copy_runs(store, own)
+    complete = version == 0 or await _copy_runs(store, history_db)
 
     def finish(db: Connection) -> None:
-        if whole:
+        if complete:
             db.execute("DROP TABLE IF EXISTS runs")
         set_format_version(db, "history", latest)
 
     if version:
         # The copy must be on the disk before the original goes, even if the power fails.
-        await own.sync()
+        await history_db.sync()
     try:
         await store.write(finish)
     except DamagedStoreError:
-        whole = False
+        complete = False
         await store.write(finish)
-    if not whole:
+    if not complete:
         logger.error("the store's old table of runs is damaged: what could be read was copied, and it stays")
 
 
-async def _copy_runs(store: Database, own: Database) -> bool:
+async def _copy_runs(store: Database, history_db: Database) -> bool:
     """Copy each run that can be read, in the order of ending. Return whether all could."""
     positions = await _positions(store)
-    whole, done, count = positions is not None, 0, _MOVED_ROWS
+    complete, done, count = positions is not None, 0, _MOVED_ROWS
     while positions and done < len(positions):
         try:
             batch = await store.read(partial(_read_old_runs, positions[done : done + count]))
         except DamagedStoreError:
             # Go on one row at a time, so that only the damaged ones are left out.
-            whole, done, count = False, done + (count == 1), 1
+            complete, done, count = False, done + (count == 1), 1
             continue
-        await own.write(partial(runs.put, batch=batch))
+        await history_db.write(partial(runs.put, batch=batch))
         done += len(batch)
-    return whole
+    return complete
 
 
 async def _positions(store: Database) -> list[int] | None:

@@ -2,8 +2,8 @@
 
 A list of idle connections takes the place of psycopg_pool, which is no faster and hides outages. With the
 server down, the pool (3.3) waits out its whole timeout, cannot be cancelled, and does not say why; the list
-reports the refusal in 2 ms. After a restart, the pool's checks took 3.2 s to find a working connection, against
-30 ms. Those checks also wait without limit on a hung server, which would stop a shutdown.
+reports the refusal in 2 ms. After a restart, the pool's checks took 3.2 s to find a working connection,
+against 30 ms. Those checks also wait without limit on a hung server, which would stop a shutdown.
 """
 
 import itertools
@@ -57,7 +57,7 @@ class Postgres:
         # Neither readers nor writers can take every connection, so neither kind waits for the other.
         self._read_limiter = trio.CapacityLimiter(CONNECTIONS - 1)
         self._write_limiter = trio.CapacityLimiter(CONNECTIONS - 1)
-        # A run's first event and its cancel wait for single statements, which never queue behind transactions.
+        # A run's first event and its cancel wait for single statements, so those have their own threads.
         self._statement_limiter = trio.CapacityLimiter(CONNECTIONS)
         self._idle: list[psycopg.Connection] = []
         self._lock_holders: list[psycopg.Connection] = []

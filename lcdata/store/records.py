@@ -54,7 +54,7 @@ def timestamp(moment: datetime) -> str:
 
 
 def summary_of(run: Run) -> bytes:
-    """Return the run's encoded summary as it stands, masked."""
+    """Return the run's current summary, masked and encoded."""
     record = run.record
     fields = {name: getattr(record, name) for name in Summary.__struct_fields__ if name != "client"}
     if record.error is not None:
@@ -62,8 +62,8 @@ def summary_of(run: Run) -> bytes:
     return msgspec.json.encode(Summary(**fields, client=encodable(run.client)))
 
 
-def stored_of(run: Run) -> StoredRun:
-    """Encode the run as it stands, with its audio.
+def encode_run(run: Run) -> StoredRun:
+    """Encode the run's current state, with its audio.
 
     If its record cannot be encoded, the fault is reported and the result has the run's outline only.
     """
@@ -79,15 +79,15 @@ def stored_of(run: Run) -> StoredRun:
         return outline(stored, f"they could not be encoded ({type(error).__name__})")
 
 
-async def prepared(run: Run) -> StoredRun:
+async def encode_for_store(run: Run) -> StoredRun:
     """Encode the run for the store, without its audio. Large work is done in a thread."""
-    # The events hold each step's output. The thread is not one of `compute`'s few, which runs may have taken.
+    # The events hold each step's output. This avoids `compute`, whose few threads may all be busy with runs.
     if run.log.dropped or run.log.size + run.output_size > LARGE_RECORD_BYTES or is_large(run.record.input):
-        return await stripped(await trio.to_thread.run_sync(stored_of, run))
-    return await stripped(stored_of(run))
+        return await strip_audio(await trio.to_thread.run_sync(encode_run, run))
+    return await strip_audio(encode_run(run))
 
 
-async def stripped(stored: StoredRun) -> StoredRun:
+async def strip_audio(stored: StoredRun) -> StoredRun:
     """Return the run without its audio."""
     if len(stored.record) > LARGE_RECORD_BYTES:
         return replace(stored, record=await trio.to_thread.run_sync(without_audio, stored.record))
@@ -96,7 +96,7 @@ async def stripped(stored: StoredRun) -> StoredRun:
 
 def outline(stored: StoredRun, reason: str) -> StoredRun:
     """Return the run with a record that keeps its state, and says why it has no input, output or steps."""
-    summary = _decoded(stored.summary)
+    summary = _decode_summary(stored.summary)
     fields: dict[str, Any] = msgspec.structs.asdict(summary) if summary else {}
     fields.pop("client", None)
     fields |= {"run_id": stored.id, "node": stored.node, "status": stored.status, "env": stored.env}
@@ -108,7 +108,7 @@ def outline(stored: StoredRun, reason: str) -> StoredRun:
 
 def summarized(stored: StoredRun) -> StoredRun:
     """Return the run with `env` and `summary` read from its record. A damaged record gives no summary."""
-    if (summary := _decoded(stored.record)) is None:
+    if (summary := _decode_summary(stored.record)) is None:
         return replace(stored, summary=b"")
     summary.client, summary.status = stored.client, stored.status
     summary.error = summary.error and summary.error[:_SUMMARY_ERROR_CHARS]
@@ -116,11 +116,11 @@ def summarized(stored: StoredRun) -> StoredRun:
 
 
 def is_intact(encoded: object) -> bool:
-    """Tell whether a stored value is a record or a summary."""
-    return _decoded(encoded) is not None
+    """Tell whether a stored value decodes as a record or a summary."""
+    return _decode_summary(encoded) is not None
 
 
-def _decoded(encoded: object) -> Summary | None:
+def _decode_summary(encoded: object) -> Summary | None:
     if not isinstance(encoded, bytes):
         return None
     try:

@@ -96,13 +96,13 @@ def find(db: Connection, id: str) -> StoredRun | None:
     return StoredRun(*row) if row else None
 
 
-def measure(db: Connection) -> Usage:
+def total_usage(db: Connection) -> Usage:
     query = f"SELECT count(*), coalesce(sum({_SIZE}), 0) FROM runs WHERE ended = 1"
     [(runs, size)] = db.execute(query).fetchall()
     return Usage(runs, int(size))
 
 
-def oldest(db: Connection, wanted: Usage) -> tuple[int, Usage]:
+def find_prune_point(db: Connection, wanted: Usage) -> tuple[int, Usage]:
     """Find the fewest of the oldest runs that make up `wanted`. Return their last position and usage."""
     position, found = -1, Usage(0, 0)
     query = f"SELECT position, {_SIZE} FROM runs WHERE ended = 1 AND position > ? ORDER BY position LIMIT ?"
@@ -126,7 +126,7 @@ def prune(db: Connection, size: int) -> None:
     db.execute(f"DELETE FROM runs WHERE ended = 1 AND position <= ({cut})", [size])
 
 
-def summarize_some(db: Connection) -> bool:
+def summarize_batch(db: Connection) -> bool:
     """Make a batch of the summaries that are missing or out of date. Return whether there were any."""
     query = f"SELECT id FROM runs WHERE summarized <> status ORDER BY position LIMIT {_BATCH_ROWS}"
     update = "UPDATE runs SET env = ?, summary = ?, summarized = status WHERE id = ? AND status = ?"
@@ -138,11 +138,11 @@ def summarize_some(db: Connection) -> bool:
     return bool(ids)
 
 
-def recover(db: Connection, but: str = "") -> None:
-    """Mark the runs that have not ended as `interrupted`. `but` is SQL that narrows the choice."""
+def recover(db: Connection, extra_condition: str = "") -> None:
+    """Mark the runs that have not ended as `interrupted`. `extra_condition` narrows the SQL."""
     update = """UPDATE runs SET status = 'failed', summarized = 'failed', ended = 1,
         record = ?, env = ?, summary = ? WHERE id = ? AND ended = 0"""
-    for (id,) in db.execute(f"SELECT id FROM runs WHERE ended = 0 {but}").fetchall():
+    for (id,) in db.execute(f"SELECT id FROM runs WHERE ended = 0 {extra_condition}").fetchall():
         if (stored := find(db, id)) is None:
             continue
         try:

@@ -20,41 +20,42 @@ from lcdata.errors import StoreError
 from lcdata.store.database import Connection, DamagedStoreError
 
 READERS = 4
-_BUSY_MS = 10_000
+_BUSY_TIMEOUT_MS = 10_000
 
 T = TypeVar("T")
 
 
 class Sqlite:
     def __init__(self, path: str, migrate: Callable[[Connection], None], vectors: bool) -> None:
-        """Blocks. `vectors` adds the SQL functions for them."""
-        self._path, self._turn, self._held = path, trio.CapacityLimiter(1), ExitStack()
+        """Open and migrate the file, which blocks. `vectors` loads the SQL functions of sqlite-vec."""
+        self._path, self._write_limiter, self._resources = path, trio.CapacityLimiter(1), ExitStack()
         self._vectors, self._closed = vectors, False
-        self._read_turns = trio.CapacityLimiter(READERS)
+        self._read_limiter = trio.CapacityLimiter(READERS)
         self._idle_readers: list[apsw.Connection] = []
         self._readers_lock = threading.Lock()
         try:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
             if not Path(path).exists():
                 Path(path).touch(0o600)
-            with ExitStack() as held:
+            with ExitStack() as resources:
                 self._connection = db = apsw.Connection(path)
-                held.callback(db.close)
-                db.set_busy_timeout(_BUSY_MS)
+                resources.callback(db.close)
+                db.set_busy_timeout(_BUSY_TIMEOUT_MS)
                 _use_wal(db)
                 _transact(db, "BEGIN IMMEDIATE", migrate)
                 if vectors:
                     _add_vector_functions(db)
-                self._held = held.pop_all()
+                self._resources = resources.pop_all()
         except (OSError, apsw.Error) as error:
-            raise StoreError(str(getattr(error, "strerror", None) or error)) from None
+            raise StoreError((isinstance(error, OSError) and error.strerror) or str(error)) from None
 
     async def read(self, work: Callable[[Connection], T]) -> T:
-        return await trio.to_thread.run_sync(self._read, work, limiter=self._read_turns)
+        return await trio.to_thread.run_sync(self._read, work, limiter=self._read_limiter)
 
     async def write(self, work: Callable[[Connection], T], exclusive: bool = True) -> T:
-        begin = "BEGIN IMMEDIATE"
-        return await trio.to_thread.run_sync(_transact, self._connection, begin, work, limiter=self._turn)
+        return await trio.to_thread.run_sync(
+            _transact, self._connection, "BEGIN IMMEDIATE", work, limiter=self._write_limiter
+        )
 
     async def execute(self, statement: str, values: Sequence[Any]) -> Any:
         return await self.write(lambda db: next(iter(db.execute(statement, values).fetchall()), None))
@@ -64,13 +65,13 @@ class Sqlite:
             try:
                 self._connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
             except apsw.Error as error:
-                raise _fault(error) from None
+                raise _store_error(error) from None
 
-        await trio.to_thread.run_sync(checkpoint, limiter=self._turn)
+        await trio.to_thread.run_sync(checkpoint, limiter=self._write_limiter)
 
     def try_lock(self, shared: bool) -> bool:
         try:
-            lock = self._held.enter_context(open(f"{self._path}.lock", "w"))  # noqa: SIM115
+            lock = self._resources.enter_context(open(f"{self._path}.lock", "w"))  # noqa: SIM115
             fcntl.flock(lock, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
@@ -80,14 +81,14 @@ class Sqlite:
 
     async def aclose(self) -> None:
         with trio.CancelScope(shield=True):
-            await trio.to_thread.run_sync(self._close, limiter=self._turn)
+            await trio.to_thread.run_sync(self._close, limiter=self._write_limiter)
 
     def _close(self) -> None:
         with self._readers_lock:
             self._closed = True
             while self._idle_readers:
                 self._idle_readers.pop().close()
-        self._held.close()
+        self._resources.close()
 
     def _read(self, work: Callable[[Connection], T]) -> T:
         with self._readers_lock:
@@ -106,22 +107,22 @@ class Sqlite:
     def _new_reader(self) -> apsw.Connection:
         try:
             reader = apsw.Connection(self._path, apsw.SQLITE_OPEN_READWRITE)
-            reader.set_busy_timeout(_BUSY_MS)
+            reader.set_busy_timeout(_BUSY_TIMEOUT_MS)
             if self._vectors:
                 _add_vector_functions(reader)
         except apsw.Error as error:
-            raise _fault(error) from None
+            raise _store_error(error) from None
         return reader
 
 
-def _fault(error: apsw.Error) -> StoreError:
+def _store_error(error: apsw.Error) -> StoreError:
     damaged = isinstance(error, apsw.CorruptError | apsw.NotADBError)
     return (DamagedStoreError if damaged else StoreError)(str(error))
 
 
 def _use_wal(db: apsw.Connection) -> None:
-    """A commit then survives the process's death without waiting for the disk."""
-    for _ in range(_BUSY_MS // 10):
+    """Switch to a write-ahead log, so that a commit survives a crash without waiting for the disk."""
+    for _ in range(_BUSY_TIMEOUT_MS // 10):
         # If two make this change at once, one is refused without the usual wait.
         with suppress(apsw.BusyError):
             db.pragma("journal_mode", "wal")
@@ -154,7 +155,7 @@ def _transact(db: apsw.Connection, begin: str, work: Callable[[apsw.Connection],
             db.set_progress_handler(None)
         db.execute("COMMIT")
     except apsw.Error as error:
-        raise _fault(error) from None
+        raise _store_error(error) from None
     finally:
         if db.in_transaction:
             db.execute("ROLLBACK")

@@ -1,6 +1,6 @@
 """Named indexes of vectors, searched exactly by cosine.
 
-They lie in plain tables, and sqlite-vec only measures distances, so the format does not depend on it.
+They are kept in plain tables, and sqlite-vec only measures distances, so the format does not depend on it.
 """
 
 import heapq
@@ -36,13 +36,13 @@ class Entry(NamedTuple):
 
 
 def create(db: Connection, index: str, dimensions: int) -> bool:
-    """False if it is there already."""
+    """Create an index. Returns False if it exists, and raises InputError if its dimensions differ."""
     if not 0 < dimensions <= MAX_DIMENSIONS:
         raise InputError(f"a vector has 1 to {MAX_DIMENSIONS} dimensions, not {dimensions}")
     added = db.execute(
         "INSERT INTO vector_indexes VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING 1", [index, dimensions]
     ).fetchall()
-    _require_fit(db, index, dimensions)
+    _check_dimensions(db, index, dimensions)
     return bool(added)
 
 
@@ -52,7 +52,7 @@ def drop(db: Connection, index: str) -> bool:
 
 
 def upsert(db: Connection, index: str, entries: Sequence[Entry], replace: bool = False) -> int:
-    """How many ids were new. An index that is missing is made."""
+    """Add or replace entries, creating the index if needed. Returns how many ids were new."""
     if replace:
         drop(db, index)
     for dimensions in {len(entry.vector) for entry in entries}:
@@ -60,7 +60,7 @@ def upsert(db: Connection, index: str, entries: Sequence[Entry], replace: bool =
     added = 0
     for start in range(0, len(entries), _ROWS_PER_STATEMENT):
         rows = {
-            id: [index, id, msgspec.json.encode(metadata).decode(), packed(vector)]
+            id: [index, id, msgspec.json.encode(metadata).decode(), _pack(vector)]
             for id, vector, metadata in entries[start : start + _ROWS_PER_STATEMENT]
         }
         query = (
@@ -85,13 +85,13 @@ def get(db: Connection, index: str, id: str) -> Entry:
 
 
 def search(db: Connection, index: str, vector: Sequence[float], count: int) -> list[dict[str, Any]]:
-    _require_fit(db, index, len(vector))
+    _check_dimensions(db, index, len(vector))
     if isinstance(db, apsw.Connection):
         query = """SELECT vec_distance_cosine(vector, ?) AS distance, id, metadata FROM vectors
             WHERE index_name = ? ORDER BY distance, id LIMIT ?"""
-        nearest: list[Any] = db.execute(query, [packed(vector), index, count]).fetchall()
+        nearest: list[Any] = db.execute(query, [_pack(vector), index, count]).fetchall()
     else:
-        nearest = heapq.nsmallest(count, _distances(db, index, packed(vector)))
+        nearest = heapq.nsmallest(count, _distances(db, index, _pack(vector)))
     return [
         {"id": id, "score": round(1 - distance, 6), "metadata": msgspec.json.decode(metadata)}
         for distance, id, metadata in nearest
@@ -99,29 +99,29 @@ def search(db: Connection, index: str, vector: Sequence[float], count: int) -> l
 
 
 def _distances(db: Connection, index: str, vector: bytes) -> Iterator[Any]:
-    """For a server, which then needs no extension."""
+    """Yield each entry's cosine distance, id and metadata. With numpy, PostgreSQL needs no extension."""
     with importing("numpy"):
         import numpy as np
 
-    asked = np.frombuffer(vector, np.float32).astype(float)
+    target = np.frombuffer(vector, np.float32).astype(float)
     query = "SELECT id, metadata, vector FROM vectors WHERE index_name = ? AND id {} ? ORDER BY id LIMIT 2000"
     rows = db.execute(query.format(">="), [index, ""]).fetchall()
     while rows:
         ids, metadata, vectors = zip(*rows, strict=True)
         stored = np.frombuffer(b"".join(vectors), np.float32).reshape(len(rows), -1).astype(float)
-        cosines = (stored * asked).sum(axis=1) / np.linalg.norm(stored, axis=1) / np.linalg.norm(asked)
+        cosines = (stored * target).sum(axis=1) / np.linalg.norm(stored, axis=1) / np.linalg.norm(target)
         yield from zip((1 - cosines).tolist(), ids, metadata, strict=True)
         rows = db.execute(query.format(">"), [index, ids[-1]]).fetchall()
 
 
-def packed(vector: Sequence[float]) -> bytes:
-    """As 32-bit floats."""
+def _pack(vector: Sequence[float]) -> bytes:
+    """Encode a vector as 32-bit floats. Raises InputError if it is all zeros or too large."""
     if not all(abs(number) < 1e15 for number in vector) or math.hypot(*vector) < 1e-15:
         raise InputError("a vector cannot be all zeros, and its numbers must be below 1e15")
     return array("f", vector).tobytes()
 
 
-def _require_fit(db: Connection, index: str, dimensions: int) -> None:
+def _check_dimensions(db: Connection, index: str, dimensions: int) -> None:
     row = db.execute("SELECT dimensions FROM vector_indexes WHERE name = ?", [index]).fetchone()
     if row is None:
         names = [name for (name,) in db.execute("SELECT name FROM vector_indexes")]

@@ -4,7 +4,7 @@ import trio
 
 from lcdata.cluster import claims
 from lcdata.errors import BusyError, ConflictError
-from lcdata.store import StoredRun, history, open_database
+from lcdata.store import StoredRun, open_database, runs
 from tests.databases import new_database
 
 
@@ -13,7 +13,7 @@ def waiting(id):
 
 
 async def opened(stack, url, migrations=claims.MIGRATIONS):
-    await (await open_database(url, "history", history.MIGRATIONS)).aclose()
+    await (await open_database(url, "history", runs.MIGRATIONS)).aclose()
     return await stack.enter_async_context(aclosing(await open_database(url, "cluster", migrations)))
 
 
@@ -39,7 +39,7 @@ async def test_front_ends_that_accept_at_once_keep_to_the_limit_and_to_one_run_f
 async def test_claims_of_format_1_are_counted_and_can_be_taken(own_postgres):
     async with AsyncExitStack() as stack:
         old = await opened(stack, url := new_database(own_postgres), claims.MIGRATIONS[:1])
-        await old.write(lambda db: history.put(db, [waiting("r")]))
+        await old.write(lambda db: runs.put(db, [waiting("r")]))
         await old.execute("INSERT INTO claims VALUES ('r', 'ticket', '', 0, false, false, now())", [])
         new = await opened(stack, url)
         assert await new.execute("SELECT jobs_in_turn()", []) == (1,)

@@ -127,7 +127,7 @@ def test_a_killed_workers_run_is_handed_over_only_before_its_first_write_or_chun
     assert (marks / "before").read_text() == (marks / "after").read_text() == "x"
 
 
-def test_a_worker_that_was_taken_for_dead_changes_nothing_when_it_wakes(cluster):
+def test_a_worker_that_was_presumed_dead_changes_nothing_when_it_wakes(cluster):
     [a] = cluster.start(fronts=1, workers=1)
     id = a.start("work", {"seconds": 2})
     until(lambda: a.record(id)["steps"])

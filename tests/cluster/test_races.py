@@ -1,4 +1,4 @@
-"""Moments that are too short to meet by chance. The test's own process is one of the members."""
+"""Races that are too rare to hit by chance. The test's own process is one of the members."""
 
 import signal
 from contextlib import asynccontextmanager, suppress
@@ -11,10 +11,11 @@ import trio
 from lcdata.cluster import claims, finalization
 from lcdata.cluster.broker import open_broker
 from lcdata.cluster.front import open_front
-from lcdata.cluster.messages import Events, Order
+from lcdata.cluster.messages import Command, Events
 from lcdata.engine import EventLog, StepRecord
 from lcdata.errors import StoreError
-from lcdata.store import history
+from lcdata.store import runs
+from lcdata.store.records import encode_run
 from tests.cluster.conftest import until
 from tests.projects import load
 
@@ -28,7 +29,7 @@ async def accepted(cluster, **settings):
     """A front end, the claimed run `r`, and a worker's end of the broker."""
     files = load(cluster.root, {}, cluster.settings | settings)
     async with open_front(files) as (front, _), open_broker(cluster.valkey.url, "worker/1") as broker:
-        stored = history.stored_of(front.runtime.prepare("echo", {}, run_id="r"))
+        stored = encode_run(front.runtime.prepare("echo", {}, run_id="r"))
         await claims.accept(front.history.execute, stored, "ticket", False, broker.name)
         with trio.fail_after(60):  # only so that a hang is a failure
             yield front, stored, broker
@@ -36,7 +37,7 @@ async def accepted(cluster, **settings):
 
 async def started(front, broker):
     log = front.history.new_log()
-    log.append(finalization.event_for(log, "r", "run_started"))
+    log.append(finalization.next_event(log, "r", "run_started"))
     await broker.forward(Events("r", broker.name, 1, log.take(0)), 0)
     return log
 
@@ -56,22 +57,22 @@ async def test_a_job_that_reaches_an_empty_broker_first_is_handed_out(cluster):
 async def test_a_reader_between_the_stored_end_and_the_last_events_gets_them(cluster):
     async with accepted(cluster) as (front, stored, broker):
         log = await started(front, broker)
-        ended = finalization.ended(stored, log, None)
-        await front.history.execute(*claims.finishing(ended, broker.name))
-        front._mirror = partial(unswept, front._mirror)
+        ended = finalization.mark_ended(stored, log, None)
+        await front.history.execute(*claims.finish_statement(ended, broker.name))
+        front._get_or_add_remote = partial(unswept, front._get_or_add_remote)
         read = await front.events("r", anyone)
-        log.append(finalization.event_for(log, "r", "chunk", kind="text", data="last"))
-        finalization.close(log, ended.record)
+        log.append(finalization.next_event(log, "r", "chunk", kind="text", data="last"))
+        finalization.close_log(log, ended.record)
         await broker.forward(Events("r", broker.name, 2, log.take(1), ended.record), 0)
         await read.wait(2)
         assert read.take(0) == log.take(0)
 
 
 def unswept(make, stored):
-    """The mirror waits for its events however slow the machine is."""
-    mirror = make(stored)
-    mirror.note_overdue = lambda: None
-    return mirror
+    """The remote run waits for its events however slow the machine is."""
+    remote = make(stored)
+    remote.mark_overdue = lambda: None
+    return remote
 
 
 async def test_a_reader_who_comes_before_the_job_is_queued_gets_events(cluster):
@@ -101,23 +102,25 @@ async def test_a_reader_who_leaves_at_once_does_not_starve_the_next(cluster):
 async def test_an_id_that_is_used_again_is_another_run(cluster):
     async with accepted(cluster, cluster_lease=999, run_history=0) as (front, stored, broker):
         old = await front.events("r", anyone)
-        await front.history.execute(*claims.finishing(finalization.ended(stored, old, None), broker.name))
-        await front.history.write(partial(history.prune, size=0))
+        await front.history.execute(
+            *claims.finish_statement(finalization.mark_ended(stored, old, None), broker.name)
+        )
+        await front.history.write(partial(runs.prune, size=0))
         new = await front.submit(front.runtime.prepare("echo", {}, run_id="r"), True, detached=True)
         assert old.closed and new.log is not old and new.status == "pending"
 
 
 async def test_a_worker_that_is_silent_to_the_store_is_told_to_stop(cluster):
     async with accepted(cluster, cluster_lease=1) as (front, _, broker):
-        while not (orders := await broker.receive()):
+        while not (commands := await broker.receive()):
             pass
-        assert orders == [Order("r", "stop")]
+        assert commands == [Command("r", "stop")]
         assert msgspec.json.decode(await front.record("r", anyone))["error_code"] == "interrupted"
 
 
 async def test_a_store_that_stalls_does_not_make_workers_look_dead(cluster):
     async with accepted(cluster, cluster_lease=999) as (front, _, _):
-        write, front._judge_from = front.history.write, 0
+        write, front._expire_claims_after = front.history.write, 0
 
         async def stalling(work):
             await trio.sleep(1.1)
@@ -139,7 +142,7 @@ def test_a_worker_that_is_leaving_takes_no_run(cluster):
     assert a.events(id)[-1]["event"] == "run_completed"
 
 
-async def test_the_broker_is_reached_however_often_its_connections_are_cut(cluster):
+async def test_the_broker_is_reached_however_often_its_connections_are_closed(cluster):
     async def read_forever():
         while True:
             with suppress(StoreError):
@@ -148,24 +151,24 @@ async def test_the_broker_is_reached_however_often_its_connections_are_cut(clust
     received, messages = trio.open_memory_channel(0)
     async with open_broker(cluster.valkey.url, "worker/1") as broker, trio.open_nursery() as nursery:
         nursery.start_soon(read_forever)
-        for n in range(80):  # more than a pool has places
+        for n in range(80):  # more than a pool's size
             await trio.to_thread.run_sync(cluster.valkey.ask, "CLIENT", "KILL", "TYPE", "normal")
             with trio.fail_after(60):
-                await broker.send(broker.name, order := Order(str(n), "stop"))
-                while order not in await messages.receive():
+                await broker.send(broker.name, command := Command(str(n), "stop"))
+                while command not in await messages.receive():
                     pass
         nursery.cancel_scope.cancel()
 
 
 def test_a_step_whose_last_event_was_lost_ends_as_the_record_says():
     log, now = EventLog(10_000), datetime.now(UTC)
-    for path in "told", "untold":
-        log.append(finalization.event_for(log, "r", "step_started", step_id=path, path=path))
-    steps = [StepRecord("told", "echo", "told", "completed", now, output={"result": "hi"})]
+    for path in "recorded", "lost":
+        log.append(finalization.next_event(log, "r", "step_started", step_id=path, path=path))
+    steps = [StepRecord("recorded", "echo", "recorded", "completed", now, output={"result": "hi"})]
     record = {"run_id": "r", "node": "n", "env": "", "input": {}, "status": "completed", "started_at": now}
-    finalization.close(log, msgspec.json.encode(record | {"steps": steps}))
+    finalization.close_log(log, msgspec.json.encode(record | {"steps": steps}))
     assert [(e.event, e.path, e.output, e.error_code) for e in log.decoded()][2:] == [
-        ("step_failed", "untold", None, "events_lost"),
-        ("step_completed", "told", {"result": "hi"}, None),
+        ("step_failed", "lost", None, "events_lost"),
+        ("step_completed", "recorded", {"result": "hi"}, None),
         ("run_completed", None, None, None),
     ]

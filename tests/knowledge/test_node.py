@@ -107,7 +107,7 @@ async def test_a_faulty_batch_changes_nothing(graph, fault, message):
     assert await graph("get") == before
 
 
-async def test_reading(graph):
+async def test_each_read_operation_returns_its_part_of_the_graph(graph):
     near = await graph("neighbours", name="Moon", depth=2)
     assert [found["name"] for found in near["nodes"]] == ["Moon", "Earth", "Sun"]
     assert (await graph("paths", source="Moon", target="Phobos"))["paths"] == [
@@ -152,7 +152,7 @@ async def test_search_by_meaning_follows_edits(graph):
     assert await best("dog") == ["Rex"]
 
 
-async def test_new_nodes_get_a_place_of_their_own_and_old_ones_stay(graph):
+async def test_new_nodes_get_distinct_positions_and_old_ones_do_not_move(graph):
     before = (await graph("get"))["nodes"]
     for n in range(25):
         await graph("apply", operations=[node(f"n{n}"), *[link(f"n{n}", "near", "Sun")] * (n % 2)])
@@ -162,7 +162,7 @@ async def test_new_nodes_get_a_place_of_their_own_and_old_ones_stay(graph):
     assert min(gaps) > 50 and max(gaps) < 5000
 
 
-async def test_writers_at_once_lose_no_evidence(graph):
+async def test_concurrent_writers_lose_no_evidence(graph):
     async with trio.open_nursery() as nursery:
         for supports in (True, True, False, True):
             batch = [{"op": "evidence", "name": "Pluto", "supports": supports}]

@@ -40,7 +40,7 @@ TEXT = [
 
 @pytest.mark.parametrize("piece", [7, 64, 1_000_000])
 def test_a_value_that_is_audio_is_left_out_and_all_else_stays(monkeypatch, piece):
-    monkeypatch.setattr(audio, "_PIECE", piece)
+    monkeypatch.setattr(audio, "_CHUNK_BYTES", piece)
     rng = random.Random(piece)
     for _ in range(100):
         values = rng.choices(AUDIO + TEXT, k=8)

@@ -98,7 +98,7 @@ async def test_the_first_run_after_space_returns_is_committed_and_none_has_lost_
 
 
 @pytest.mark.parametrize("kept", [3, 100])
-async def test_no_run_reads_as_going_when_memory_could_not_hold_all_that_was_unwritten(
+async def test_no_run_reads_as_running_when_memory_could_not_hold_all_that_was_unwritten(
     tmp_path, monkeypatch, kept
 ):
     monkeypatch.setattr(history_module, "_MAX_UNWRITTEN_BYTES", 200_000)
@@ -130,13 +130,14 @@ async def test_no_run_reads_as_going_when_memory_could_not_hold_all_that_was_unw
         assert "slow" not in found
 
 
-async def test_a_run_that_cannot_be_stored_costs_no_other(store, tmp_path, monkeypatch, caplog):  # noqa: F811
+async def test_a_run_that_cannot_be_stored_does_not_affect_the_others(store, tmp_path, monkeypatch, caplog):  # noqa: F811
     def put(db, batch):
         if any(b"poison" in stored.record for stored in batch):
             raise KeyError("unforeseen")
-        return runs.put(db, batch)
+        return real_put(db, batch)
 
-    monkeypatch.setattr(history_module, "put", put)
+    real_put = runs.put
+    monkeypatch.setattr(runs, "put", put)
     before = fault_counts().get("store", 0)
     async with ended_runs(tmp_path) as ended, open_history(store, 10) as history:
         batch = [await ended("a", "a"), await ended("unencodable"), await ended("unwritable", "poison")]

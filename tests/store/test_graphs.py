@@ -33,9 +33,9 @@ def check_words(db):
     nodes = rows.nodes("ORDER BY id DESC")
     for word in WORDS:
         expected = [node.id for node in nodes if word in node.description.split()]
-        assert words.newest_with(rows, word, 1000) == expected
-        assert words.newest_with(rows, word, 3) == expected[:3]
-        assert words.those_with(rows, word, [node.id for node in nodes]) == expected
+        assert words.newest_with_word(rows, word, 1000) == expected
+        assert words.newest_with_word(rows, word, 3) == expected[:3]
+        assert words.filter_by_word(rows, word, [node.id for node in nodes]) == expected
 
 
 async def test_large_batches_and_their_undoing_take_few_statements(database):
@@ -103,10 +103,10 @@ async def test_the_words_of_the_first_format_are_migrated(store):  # noqa: F811
     async with aclosing(await open_database(store, "knowledge", MIGRATIONS[:1])) as first:
         await first.write(fill)
     async with aclosing(await open_database(store, "knowledge", MIGRATIONS)) as database:
-        far = await database.read(lambda db: words.newest_with(Rows(db, "sky"), "far", 9))
+        far = await database.read(lambda db: words.newest_with_word(Rows(db, "sky"), "far", 9))
         assert far == [9000, 4096, 4095, 3] and await database.read(partial(found, "moons")) == ["Moon"]
         await database.write(partial(writer.undo, name="sky"))
-        assert await database.read(lambda db: words.newest_with(Rows(db, "sky"), "moon", 9)) == []
+        assert await database.read(lambda db: words.newest_with_word(Rows(db, "sky"), "moon", 9)) == []
         assert await database.read(partial(found, "earth")) == ["Earth"]
 
 

@@ -106,7 +106,9 @@ async def test_a_cluster_keeps_its_claims_and_clips_and_released_members_can_go_
     restore(url := new_database(postgres))
     async with open_runs(url, shared=True) as database:
         await (await open_database(url, "cluster", claims.MIGRATIONS)).aclose()
-        assert [(claim.id, claim.attempts) for claim in await database.read(claims.every)] == [("going", 1)]
+        assert [(claim.id, claim.attempts) for claim in await database.read(claims.list_all)] == [
+            ("going", 1)
+        ]
         assert await database.execute("SELECT audio FROM clips", []) == (b"abc",)
 
         # As a released front end accepts a run, and as a released worker ends one.
@@ -121,6 +123,6 @@ async def test_a_cluster_keeps_its_claims_and_clips_and_released_members_can_go_
         found = await listed(history, summary=True)
         assert (found["new"]["env"], found["going"]["status"]) == ("staging", "cancelled")
         assert (await history.get("new")).env == "staging"
-        assert await database.write(runs.summarize_some)
+        assert await database.write(runs.summarize_batch)
         assert [*await listed(history, envs=["staging"])] == ["staged", "new"]
-        assert not await database.write(runs.summarize_some)
+        assert not await database.write(runs.summarize_batch)

@@ -47,7 +47,7 @@ async def test_a_connection_that_was_closed_while_idle_is_replaced(database, pos
     assert await database.execute("SELECT pg_backend_pid()", []) != (session,)
 
 
-async def test_a_statement_that_is_cancelled_or_cut_leaves_no_answer_for_the_next(database):
+async def test_a_statement_that_is_cancelled_or_disconnected_leaves_no_result_for_the_next(database):
     with trio.move_on_after(0.2) as scope:
         await database.execute("SELECT 'late' FROM pg_sleep(60)", [])
     assert scope.cancelled_caught

@@ -9,28 +9,30 @@ from msgspec.structs import astuple
 
 from lcdata.errors import NotFoundError, did_you_mean
 from lcdata.store.graphs import recall
-from lcdata.store.graphs.rows import Edge, Node, Rows, chunks, key_of, marks, stop_if_cancelled
+from lcdata.store.graphs.rows import Edge, Node, Rows, chunks, key_of, param_list, stop_if_cancelled
 
 R = TypeVar("R", Node, Edge)
 
 
-class _Versions(Generic[R]):
+class _TableChanges(Generic[R]):
     """The rows of one table that were read or written, by id. None stands for no row."""
 
     def __init__(self) -> None:
         self.stored: dict[int, R] = {}
-        self.now: dict[int, R | None] = {}
+        self.current: dict[int, R | None] = {}
 
     def changed(self) -> dict[int, tuple[R | None, R | None]]:
-        return {id: (old, new) for id, new in self.now.items() if not _same(old := self.stored.get(id), new)}
+        return {
+            id: (old, new) for id, new in self.current.items() if not _equal(old := self.stored.get(id), new)
+        }
 
 
 class Draft:
-    """Reads what it lacks when asked. The `load_` methods read ahead, for many rows at once."""
+    """Loads stored rows on demand. The `load_` methods prefetch many rows at once."""
 
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
-        self.nodes, self.edges = _Versions[Node](), _Versions[Edge]()
+        self.nodes, self.edges = _TableChanges[Node](), _TableChanges[Edge]()
         self._last_stored_id = rows.graph.last_id
         self._by_key: dict[str, Node | None] = {}
         self._by_ends: dict[tuple[int, int], dict[str, Edge]] = defaultdict(dict)  # then by the label's key
@@ -41,20 +43,20 @@ class Draft:
     def load_names(self, names: Iterable[str]) -> None:
         keys = sorted({key for name in names if (key := key_of(name)) not in self._by_key})
         self._by_key |= dict.fromkeys(keys)
-        for some in chunks(keys):
-            self._add_stored_nodes(self.rows.nodes(f"AND key IN ({marks(some)})", *some))
+        for chunk in chunks(keys):
+            self._add_stored_nodes(self.rows.nodes(f"AND key IN ({param_list(chunk)})", *chunk))
 
     def load_ids(self, nodes: Iterable[int], edges: Iterable[int]) -> None:
         self._add_stored_nodes(self.rows.by_id(nodes).values())
-        for some in chunks(sorted(edges)):
-            self._add_stored_edges(self.rows.edges(f"AND id IN ({marks(some)})", *some))
+        for chunk in chunks(sorted(edges)):
+            self._add_stored_edges(self.rows.edges(f"AND id IN ({param_list(chunk)})", *chunk))
 
-    def load_touching(self, nodes: Iterable[int]) -> None:
+    def load_edges_of(self, nodes: Iterable[int]) -> None:
         wanted = {id for id in nodes if not self._has_all_edges(id)}
         self._loaded_nodes |= wanted
-        for some in chunks(sorted(wanted)):
+        for chunk in chunks(sorted(wanted)):
             for end in ("source", "target"):
-                self._add_stored_edges(self.rows.edges(f"AND {end} IN ({marks(some)})", *some))
+                self._add_stored_edges(self.rows.edges(f"AND {end} IN ({param_list(chunk)})", *chunk))
 
     def load_between(self, pairs: Iterable[tuple[int, int]]) -> None:
         """Read the edges between each two nodes, in both directions."""
@@ -68,23 +70,25 @@ class Draft:
             self.load_names([name])
         return self._by_key[key]
 
-    def named(self, name: str) -> Node:
-        """Raises NotFoundError if there is no such node."""
+    def require(self, name: str) -> Node:
+        """Return the node with this name. Raises NotFoundError if there is none."""
         if (node := self.find(name)) is None:
-            known = {node.id: node for node in self.rows.nodes("ORDER BY id DESC LIMIT 500")} | self.nodes.now
+            known = {
+                node.id: node for node in self.rows.nodes("ORDER BY id DESC LIMIT 500")
+            } | self.nodes.current
             newest = [node.name for id in sorted(known, reverse=True) if (node := known[id])][:500]
             hint = did_you_mean(name, newest)
             raise NotFoundError(f'the graph "{self.rows.name}" has no node "{name:.100}"{hint}')
         return node
 
-    def touching(self, id: int) -> list[Edge]:
-        """The edges that leave the node, and then those that come to it."""
-        self.load_touching([id])
+    def edges_of(self, id: int) -> list[Edge]:
+        """Return the node's outgoing edges, and then its incoming ones."""
+        self.load_edges_of([id])
         edges = sorted(self._by_node[id].values(), key=lambda edge: -edge.id)
         return sorted(edges, key=lambda edge: edge.source != id)
 
     def between(self, source: int, target: int, label: str | None) -> list[Edge]:
-        """The edges that lead from `source` to `target`, with this label unless it is None."""
+        """Return the edges from `source` to `target`, only those with `label` unless it is None."""
         self.load_between([(source, target)])
 
         def with_ends(start: int, end: int) -> list[Edge]:
@@ -102,34 +106,34 @@ class Draft:
     def put_node(self, id: int, node: Node | None) -> None:
         """Add, replace or delete a node. A stored one must have been read."""
         stop_if_cancelled()
-        if old := self.nodes.now.get(id):
+        if old := self.nodes.current.get(id):
             self._by_key[key_of(old.name)] = None
         if node:
             self._by_key[key_of(node.name)] = node
-        self.nodes.now[id] = node
+        self.nodes.current[id] = node
 
     def put_edge(self, id: int, edge: Edge | None) -> None:
         """Add, replace or delete an edge. A stored one must have been read."""
         stop_if_cancelled()
-        if old := self.edges.now.get(id):
+        if old := self.edges.current.get(id):
             del self._by_ends[old.source, old.target][key_of(old.label)]
             for end in {old.source, old.target}:
                 del self._by_node[end][id]
         if edge:
             self._by_ends[edge.source, edge.target][key_of(edge.label)] = edge
             self._by_node[edge.source][id] = self._by_node[edge.target][id] = edge
-        self.edges.now[id] = edge
+        self.edges.current[id] = edge
 
     def save(self) -> None:
         """Write the changed rows and their words, and count them in `rows.graph`. Call it once."""
         nodes, edges, graph = self.nodes.changed(), self.edges.changed(), self.rows.graph
         embedded = {id for id, flag in self._delete("graph_nodes", nodes, "id, embedded") if flag}
         self._delete("graph_edges", edges, "id")
-        reworded = {
+        text_changed = {
             id: pair for id, pair in nodes.items() if recall.text_of(pair[0]) != recall.text_of(pair[1])
         }
-        recall.reindex(self.rows, reworded, embedded)
-        embedded -= reworded.keys()
+        recall.reindex(self.rows, text_changed, embedded)
+        embedded -= text_changed.keys()
         self._insert(
             "graph_nodes", [(n, key_of(n.name), int(n.id in embedded)) for _, n in nodes.values() if n]
         )
@@ -142,37 +146,37 @@ class Draft:
 
     def _add_stored_nodes(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
-            if node.id not in self.nodes.now:
+            if node.id not in self.nodes.current:
                 self.nodes.stored[node.id] = node
                 self.put_node(node.id, node)
 
     def _add_stored_edges(self, edges: Iterable[Edge]) -> None:
         for edge in edges:
-            if edge.id not in self.edges.now:
+            if edge.id not in self.edges.current:
                 self.edges.stored[edge.id] = edge
                 self.put_edge(edge.id, edge)
 
     def _delete(self, table: str, changed: Mapping[int, tuple[Any, Any]], columns: str) -> list[Any]:
         """Delete the stored versions of the changed rows, and return these columns of them."""
         deleted: list[Any] = []
-        for some in chunks(sorted(id for id, (old, _) in changed.items() if old)):
-            query = f"DELETE FROM {table} WHERE graph = ? AND id IN ({marks(some)}) RETURNING {columns}"
-            deleted += self.rows.db.execute(query, [self.rows.name, *some]).fetchall()
+        for chunk in chunks(sorted(id for id, (old, _) in changed.items() if old)):
+            query = f"DELETE FROM {table} WHERE graph = ? AND id IN ({param_list(chunk)}) RETURNING {columns}"
+            deleted += self.rows.db.execute(query, [self.rows.name, *chunk]).fetchall()
         return deleted
 
     def _insert(self, table: str, rows: list[tuple[Any, ...]]) -> None:
-        """Each of `rows` is a node or an edge, and the columns that follow its own."""
-        for some in chunks(rows):
+        """Insert rows, each given as a node or an edge followed by the table's remaining columns."""
+        for chunk in chunks(rows):
             stop_if_cancelled()
             values = [
                 [self.rows.name, *astuple(row)[:-1], msgspec.json.encode(row.data).decode(), *more]
-                for row, *more in some
+                for row, *more in chunk
             ]
-            self.rows.db.executemany(f"INSERT INTO {table} VALUES ({marks(values[0])})", values)
+            self.rows.db.executemany(f"INSERT INTO {table} VALUES ({param_list(values[0])})", values)
 
 
-def _same(old: Node | Edge | None, new: Node | Edge | None) -> bool:
-    """To Python, true equals 1; in `data` it does not."""
+def _equal(old: Node | Edge | None, new: Node | Edge | None) -> bool:
+    """Compare two versions of a row. `data` is compared as JSON, because in Python true equals 1."""
     if old is None or new is None or old is new or old != new:
         return old is new
     return msgspec.json.encode(old.data, order="sorted") == msgspec.json.encode(new.data, order="sorted")

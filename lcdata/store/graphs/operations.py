@@ -1,4 +1,4 @@
-"""What a batch may ask for. Nodes are named; no operation has an id or a coordinate."""
+"""The operations that change a graph. They refer to nodes by name, never by id or coordinate."""
 
 from typing import Annotated, Any
 
@@ -18,7 +18,7 @@ class _Operation(Struct, tag_field="op", kw_only=True, forbid_unknown_fields=Tru
     pass
 
 
-class _Described(_Operation, kw_only=True):
+class _NodeOperation(_Operation, kw_only=True):
     name: Name
     type: Name | None = None
     description: Annotated[str, Meta(max_length=MAX_DESCRIPTION_LENGTH)] | None = None
@@ -27,11 +27,11 @@ class _Described(_Operation, kw_only=True):
     data: dict[str, Any] = {}
 
 
-class AddNode(_Described, tag="add_node", kw_only=True):
+class AddNode(_NodeOperation, tag="add_node", kw_only=True):
     pass
 
 
-class UpdateNode(_Described, tag="update_node", kw_only=True):
+class UpdateNode(_NodeOperation, tag="update_node", kw_only=True):
     new_name: Name | None = None
 
 
@@ -68,15 +68,15 @@ Operation = AddNode | UpdateNode | DeleteNode | MergeNodes | AddEdge | DeleteEdg
 NAMES = [str(kind.__struct_config__.tag) for kind in Operation.__args__]
 
 
-def read_operations(written: list[Any]) -> list[Operation]:
-    if len(written) > MAX_OPERATIONS:
-        raise InputError(f"a batch has up to {MAX_OPERATIONS} operations, and this has {len(written)}")
+def parse_operations(items: list[Any]) -> list[Operation]:
+    if len(items) > MAX_OPERATIONS:
+        raise InputError(f"a batch has up to {MAX_OPERATIONS} operations, and this has {len(items)}")
     operations: list[Operation] = []
-    for index, one in enumerate(written):
-        if isinstance(one, dict) and (op := str(one.get("op", ""))) not in NAMES:
+    for index, item in enumerate(items):
+        if isinstance(item, dict) and (op := str(item.get("op", ""))) not in NAMES:
             raise InputError(f'operations[{index}]: unknown "op" "{op:.60}"{did_you_mean(op, NAMES)}')
         try:
-            operations.append(msgspec.convert(one, Operation))
+            operations.append(msgspec.convert(item, Operation))
         except msgspec.ValidationError as error:
             raise InputError(f"operations[{index}]: {str(error).replace('`', ''):.300}") from None
     return operations

@@ -1,4 +1,4 @@
-"""Parts of a graph, as JSON values. An edge names its ends."""
+"""Queries that return parts of a graph as JSON values, in which an edge has the names of its nodes."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -14,7 +14,7 @@ Json = dict[str, Any]
 
 MAX_TRIPLES = 8
 _MAX_VISITS = 200_000
-_LONGEST_TEXT, _LONGEST_LINE = 4000, 400
+_MAX_TEXT_CHARS, _MAX_LINE_CHARS = 4000, 400
 
 
 class Triple(Struct, forbid_unknown_fields=True):
@@ -25,8 +25,8 @@ class Triple(Struct, forbid_unknown_fields=True):
     target: str = ""
 
 
-def shown(rows: Rows, nodes: Iterable[Node], edges: Iterable[Edge]) -> Json:
-    """`text` says the same for a prompt, as far as it fits."""
+def subgraph(rows: Rows, nodes: Iterable[Node], edges: Iterable[Edge]) -> Json:
+    """Return the nodes and edges as JSON, with a shortened `text` that describes them for a prompt."""
     nodes, edges = list(nodes), list({edge.id: edge for edge in edges}.values())
     names = {node.id: node.name for node in nodes}
     ends = {end for edge in edges for end in (edge.source, edge.target)}
@@ -34,8 +34,8 @@ def shown(rows: Rows, nodes: Iterable[Node], edges: Iterable[Edge]) -> Json:
     links = [msgspec.to_builtins(e) | {"source": names[e.source], "target": names[e.target]} for e in edges]
     lines = [f"{e['source']} {e['label'] or 'is linked to'} {e['target']}." for e in links[:100]]
     about = [f"{node.name}: {node.description}" for node in nodes[:100] if node.description]
-    halves = ("\n".join(" ".join(line[:_LONGEST_LINE].split()) for line in part) for part in (about, lines))
-    text = "\n".join(half[: _LONGEST_TEXT // 2] for half in halves if half)
+    halves = ("\n".join(" ".join(line[:_MAX_LINE_CHARS].split()) for line in part) for part in (about, lines))
+    text = "\n".join(half[: _MAX_TEXT_CHARS // 2] for half in halves if half)
     return {"nodes": msgspec.to_builtins(nodes), "edges": links, "count": len(nodes), "text": text}
 
 
@@ -43,71 +43,67 @@ def newest(rows: Rows, limit: int) -> Json:
     nodes = rows.nodes("ORDER BY id DESC LIMIT ?", limit)[::-1]
     oldest = nodes[0].id if nodes else 0
     edges = rows.edges("AND source >= ? AND target >= ? ORDER BY id LIMIT ?", oldest, oldest, limit * 10)
-    return shown(rows, nodes, edges) | {"total": rows.graph.nodes}
+    return subgraph(rows, nodes, edges) | {"total": rows.graph.nodes}
 
 
 def whole(rows: Rows, limit: int) -> Json:
-    about = {
-        "name": rows.name,
-        "revision": rows.graph.revision,
-        "revisions": revisions(rows, 10)["revisions"],
-    }
-    return about | newest(rows, limit)
+    """Return the graph's name, its last revisions, and its newest `limit` nodes with their edges."""
+    recent = revisions(rows, 10)["revisions"]
+    return {"name": rows.name, "revision": rows.graph.revision, "revisions": recent} | newest(rows, limit)
 
 
 def neighbours(rows: Rows, name: str, depth: int, limit: int) -> Json:
-    reached, edges = {rows.named(name).id: 0}, []
-    for id in (waiting := list(reached)):
-        for edge in rows.touching(id, limit) if reached[id] < depth else ():
+    reached, edges = {rows.require(name).id: 0}, []
+    for id in (queue := list(reached)):
+        for edge in rows.edges_of(id, limit) if reached[id] < depth else ():
             other = edge.target if edge.source == id else edge.source
             if other not in reached and len(reached) <= limit:
                 reached[other] = reached[id] + 1
-                waiting.append(other)
+                queue.append(other)
             if other in reached:
                 edges.append(edge)
     nodes = rows.by_id(reached)
-    return shown(rows, (nodes[id] for id in reached), edges)
+    return subgraph(rows, (nodes[id] for id in reached), edges)
 
 
 def paths(rows: Rows, source: str, target: str, depth: int, limit: int) -> Json:
-    """The shortest ones, along edges in either direction."""
-    start, end = rows.named(source).id, rows.named(target).id
-    came: dict[int, list[Edge]] = {start: []}
-    level, visits = [start], _Visits()
+    """Return the shortest paths between two nodes, following edges in either direction."""
+    start, end = rows.require(source).id, rows.require(target).id
+    parent_edges: dict[int, list[Edge]] = {start: []}
+    level, budget = [start], _VisitBudget()
     for _ in range(depth):
-        if end in came:
+        if end in parent_edges:
             break
-        fresh: dict[int, list[Edge]] = {}
+        next_level: dict[int, list[Edge]] = {}
         for id in level:
-            for edge in visits.of(rows.touching(id, _MAX_VISITS)):
-                if (other := edge.target if edge.source == id else edge.source) not in came:
-                    fresh.setdefault(other, []).append(edge)
-        came, level = came | fresh, list(fresh)
+            for edge in budget.spend(rows.edges_of(id, _MAX_VISITS)):
+                if (other := edge.target if edge.source == id else edge.source) not in parent_edges:
+                    next_level.setdefault(other, []).append(edge)
+        parent_edges, level = parent_edges | next_level, list(next_level)
 
-    def back(id: int) -> Iterator[tuple[list[int], list[Edge]]]:
+    def paths_to(id: int) -> Iterator[tuple[list[int], list[Edge]]]:
         if id == start:
             yield [id], []
-        for edge in came.get(id, ()):
-            for ids, edges in back(edge.source if edge.target == id else edge.target):
+        for edge in parent_edges.get(id, ()):
+            for ids, edges in paths_to(edge.source if edge.target == id else edge.target):
                 yield [*ids, id], [*edges, edge]
 
-    found = list(islice(back(end), limit))
+    found = list(islice(paths_to(end), limit))
     nodes = rows.by_id(id for ids, _ in found for id in ids)
     named = [[nodes[id].name for id in ids] for ids, _ in found]
-    return shown(rows, nodes.values(), (e for _, edges in found for e in edges)) | {
-        "paths": named,
-        "count": len(named),
-    }
+    result = subgraph(rows, nodes.values(), (e for _, edges in found for e in edges))
+    return result | {"paths": named, "count": len(named)}
 
 
 def patterns(rows: Rows, triples: Sequence[Triple], limit: int) -> Json:
+    """Return the matches of all the triples together. Raises InputError for a bad or too wide pattern."""
     if not 0 < len(triples) <= MAX_TRIPLES:
         raise InputError(f"a pattern has 1 to {MAX_TRIPLES} edges")
     ends = {end for triple in triples for end in (triple.source, triple.target) if end}
     if clash := ends & {triple.label for triple in triples if triple.label.startswith("?")}:
         raise InputError(f'"{min(clash):.60}" stands for both a node and a label')
     known = {name: node.id if (node := rows.find(name)) else -1 for name in ends if name[0] != "?"}
-    visits = _Visits()
+    budget = _VisitBudget()
 
     def extend(rest: list[Triple], bound: Json, used: list[Edge]) -> Iterator[tuple[Json, list[Edge]]]:
         if not rest:
@@ -116,20 +112,20 @@ def patterns(rows: Rows, triples: Sequence[Triple], limit: int) -> Json:
         triple, *rest = sorted(rest, key=lambda t: t.source not in bound and t.target not in bound)
         label = bound.get(triple.label) if triple.label[:1] == "?" else triple.label or None
         if (anchor := bound.get(triple.source, bound.get(triple.target))) is not None:
-            edges = rows.touching(anchor, _MAX_VISITS + 1)
+            edges = rows.edges_of(anchor, _MAX_VISITS + 1)
         elif label is not None:
             edges = rows.edges("AND key = ? LIMIT ?", key_of(label), _MAX_VISITS + 1)
         else:
             edges = rows.edges("LIMIT ?", _MAX_VISITS + 1)
-        for edge in visits.of(edges):
+        for edge in budget.spend(edges):
             if edge in used or (label is not None and key_of(label) != key_of(edge.label)):
                 continue
-            ways = [(edge.source, edge.target), (edge.target, edge.source)]
-            for source, target in dict.fromkeys(ways[: 1 if edge.direction == "forward" else 2]):
-                own = bound | ({triple.label: edge.label} if triple.label[:1] == "?" else {})
+            directions = [(edge.source, edge.target), (edge.target, edge.source)]
+            for source, target in dict.fromkeys(directions[: 1 if edge.direction == "forward" else 2]):
+                bindings = bound | ({triple.label: edge.label} if triple.label[:1] == "?" else {})
                 wanted = ((triple.source, source), (triple.target, target))
-                if all(not name or own.setdefault(name, id) == id for name, id in wanted):
-                    yield from extend(rest, own, [*used, edge])
+                if all(not name or bindings.setdefault(name, id) == id for name, id in wanted):
+                    yield from extend(rest, bindings, [*used, edge])
 
     found = list(islice(extend(list(triples), dict(known), []), limit))
     edges = [edge for _, used in found for edge in used]
@@ -138,11 +134,11 @@ def patterns(rows: Rows, triples: Sequence[Triple], limit: int) -> Json:
         {name[1:]: nodes[v].name if name in ends else v for name, v in bound.items() if name[0] == "?"}
         for bound, _ in found
     ]
-    return shown(rows, nodes.values(), edges) | {"matches": matches, "count": len(matches)}
+    return subgraph(rows, nodes.values(), edges) | {"matches": matches, "count": len(matches)}
 
 
 def overview(rows: Rows, limit: int) -> Json:
-    """The most connected nodes, and those with no edge."""
+    """Return the most connected nodes, and those with no edge."""
     ends = " UNION ALL ".join(
         f"SELECT {end} AS id FROM graph_edges WHERE graph = ?" for end in ("source", "target")
     )
@@ -152,13 +148,13 @@ def overview(rows: Rows, limit: int) -> Json:
     degrees = dict(rows.db.execute(query, [rows.name, rows.name, limit]).fetchall())
     nodes = rows.by_id(degrees)
     hubs = [{"name": nodes[id].name, "edges": degree} for id, degree in degrees.items()]
-    lone = [
+    isolated = [
         n.name for n in rows.nodes(f"AND id NOT IN ({ends}) ORDER BY id LIMIT ?", rows.name, rows.name, limit)
     ]
     lines = [f"The graph has {rows.graph.nodes} nodes and {rows.graph.edges} edges."]
     lines += [f"Most connected: {', '.join(hub['name'] for hub in hubs[:5])}."] * bool(hubs)
-    lines += [f"Not connected: {', '.join(lone[:5])}."] * bool(lone)
-    return {"hubs": hubs, "isolated": lone, "total": rows.graph.nodes, "text": "\n".join(lines)}
+    lines += [f"Not connected: {', '.join(isolated[:5])}."] * bool(isolated)
+    return {"hubs": hubs, "isolated": isolated, "total": rows.graph.nodes, "text": "\n".join(lines)}
 
 
 def revisions(rows: Rows, limit: int) -> Json:
@@ -171,11 +167,11 @@ def revisions(rows: Rows, limit: int) -> Json:
     return {"revisions": found, "count": len(found)}
 
 
-class _Visits:
+class _VisitBudget:
     def __init__(self) -> None:
         self._left = _MAX_VISITS
 
-    def of(self, edges: Iterable[Edge]) -> Iterator[Edge]:
+    def spend(self, edges: Iterable[Edge]) -> Iterator[Edge]:
         for edge in edges:
             self._left -= 1
             if self._left < 0:

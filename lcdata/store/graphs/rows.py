@@ -1,4 +1,4 @@
-"""The stored format, and its rows."""
+"""The tables of knowledge graphs, and the queries that read their rows."""
 
 import re
 import unicodedata
@@ -70,7 +70,7 @@ Direction = Literal["forward", "both", "none"]
 class Graph(Struct):
     name: str
     revision: int
-    last_id: int  # nodes and edges share one count
+    last_id: int  # nodes and edges share one sequence of ids
     nodes: int
     edges: int
     embedder: str
@@ -98,14 +98,14 @@ class Edge(Struct, frozen=True):
 
 
 def key_of(name: str) -> str:
-    """Names with one key are one name. Marks inside stay, so "C++" is not "C#"."""
+    """Normalize a name, so that its spellings compare equal. Inner punctuation stays: "C++" is not "C#"."""
     folded = unicodedata.normalize("NFKC", name).casefold().replace("’", "'").replace("\0", " ")
     spaced = " ".join(_HYPHEN_BETWEEN_WORDS.sub(" ", folded).replace("_", " ").split())
     return spaced.lstrip(_QUOTES).rstrip(f"{_QUOTES}.!?,;:") or folded
 
 
 class Rows:
-    """One graph's rows. Raises `NotFoundError` if there is no such graph."""
+    """Reads one graph's rows. Raises NotFoundError if there is no such graph."""
 
     def __init__(self, db: Connection, name: str, locked: bool = False) -> None:
         self.db, self.name = db, name
@@ -117,54 +117,54 @@ class Rows:
             raise NotFoundError(f'there is no knowledge graph "{name:.100}"{hint}')
         self.graph = Graph(*row)
 
-    def nodes(self, rest: str = "", *values: Any) -> list[Node]:
-        """`rest` continues the query after its test of the graph."""
-        return [Node(*row) for row in self._select(Node, "graph_nodes", rest, values)]
+    def nodes(self, clauses: str = "", *values: Any) -> list[Node]:
+        """Select nodes. `clauses` is the SQL that follows `WHERE graph = ?`."""
+        return [Node(*row) for row in self._select(Node, "graph_nodes", clauses, values)]
 
-    def edges(self, rest: str = "", *values: Any) -> list[Edge]:
-        return [Edge(*row) for row in self._select(Edge, "graph_edges", rest, values)]
+    def edges(self, clauses: str = "", *values: Any) -> list[Edge]:
+        return [Edge(*row) for row in self._select(Edge, "graph_edges", clauses, values)]
 
     def find(self, name: str) -> Node | None:
         return next(iter(self.nodes("AND key = ?", key_of(name))), None)
 
-    def named(self, name: str) -> Node:
+    def require(self, name: str) -> Node:
         if (node := self.find(name)) is None:
             hint = did_you_mean(name, (node.name for node in self.nodes("ORDER BY id DESC LIMIT 500")))
             raise NotFoundError(f'the graph "{self.name}" has no node "{name:.100}"{hint}')
         return node
 
     def by_id(self, ids: Iterable[int]) -> dict[int, Node]:
-        parts = (self.nodes(f"AND id IN ({marks(some)})", *some) for some in chunks(sorted(set(ids))))
+        parts = (self.nodes(f"AND id IN ({param_list(chunk)})", *chunk) for chunk in chunks(sorted(set(ids))))
         return {node.id: node for part in parts for node in part}
 
     def with_ends(self, ends: Sequence[tuple[int, int]]) -> list[Edge]:
-        """The edges that have one of these pairs as their source and target."""
+        """Return the edges that have one of these pairs as their source and target."""
         edges = []
-        for some in chunks(ends):
+        for chunk in chunks(ends):
             # CROSS JOIN makes SQLite look each pair up in the index.
-            pairs = f"(VALUES {', '.join(['(?, ?)'] * len(some))}) AS ends CROSS JOIN graph_edges"
+            pairs = f"(VALUES {', '.join(['(?, ?)'] * len(chunk))}) AS ends CROSS JOIN graph_edges"
             query = f"""SELECT {_columns(Edge)} FROM {pairs}
                 WHERE graph = ? AND source = column1 AND target = column2"""
-            found = self.db.execute(query, [*(id for pair in some for id in pair), self.name])
-            edges += [Edge(*row) for row in _decoded(found)]
+            found = self.db.execute(query, [*(id for pair in chunk for id in pair), self.name])
+            edges += [Edge(*row) for row in _decode_rows(found)]
         return edges
 
-    def touching(self, id: int, limit: int = 2**31 - 1) -> list[Edge]:
-        """Up to `limit` that leave the node, and as many that come to it."""
-        leaving = self.edges("AND source = ? ORDER BY target DESC LIMIT ?", id, limit)
-        coming = self.edges("AND target = ? ORDER BY id DESC LIMIT ?", id, limit)
-        return leaving + [edge for edge in coming if edge.source != id]
+    def edges_of(self, id: int, limit: int = 2**31 - 1) -> list[Edge]:
+        """Return up to `limit` outgoing edges of the node, and as many incoming ones."""
+        outgoing = self.edges("AND source = ? ORDER BY target DESC LIMIT ?", id, limit)
+        incoming = self.edges("AND target = ? ORDER BY id DESC LIMIT ?", id, limit)
+        return outgoing + [edge for edge in incoming if edge.source != id]
 
-    def _select(self, kind: type[Struct], table: str, rest: str, values: Sequence[Any]) -> list[list[Any]]:
-        query = f"SELECT {_columns(kind)} FROM {table} WHERE graph = ? {rest}"
-        return _decoded(self.db.execute(query, [self.name, *values]))
+    def _select(self, kind: type[Struct], table: str, clauses: str, values: Sequence[Any]) -> list[list[Any]]:
+        query = f"SELECT {_columns(kind)} FROM {table} WHERE graph = ? {clauses}"
+        return _decode_rows(self.db.execute(query, [self.name, *values]))
 
 
 def all_graphs(db: Connection) -> list[Graph]:
     return [Graph(*row) for row in db.execute(f"SELECT {_columns(Graph)} FROM graphs ORDER BY name")]
 
 
-def marks(values: Sequence[Any]) -> str:
+def param_list(values: Sequence[Any]) -> str:
     return ", ".join("?" * len(values))
 
 
@@ -179,7 +179,7 @@ def stop_if_cancelled() -> None:
         trio.from_thread.check_cancelled()
 
 
-def _decoded(rows: Iterable[Sequence[Any]]) -> list[list[Any]]:
+def _decode_rows(rows: Iterable[Sequence[Any]]) -> list[list[Any]]:
     return [[*row[:-1], msgspec.json.decode(row[-1])] for row in rows]
 
 

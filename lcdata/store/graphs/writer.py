@@ -1,6 +1,6 @@
-"""The one way in which a graph changes.
+"""Applies and undoes revisions, which are the only way that a graph changes.
 
-- A revision begins by locking its graph's row, so two writers take turns, also across processes.
+- A revision begins by locking its graph's row, so writers run one at a time, also across processes.
 - Every edge joins two nodes, and no two nodes have one key, after each operation.
 - A revision keeps the earlier state of each row that it changes, which is what undo puts back.
 """
@@ -20,14 +20,14 @@ from lcdata.store.database import Connection
 from lcdata.store.graphs import layout, operations
 from lcdata.store.graphs.draft import Draft
 from lcdata.store.graphs.operations import Operation
-from lcdata.store.graphs.rows import TABLES, Edge, Node, Rows, key_of, marks
+from lcdata.store.graphs.rows import TABLES, Edge, Node, Rows, key_of, param_list
 
-_SUREST = 0.99
+_MAX_CONFIDENCE = 0.99
 _NODE, _EDGE = msgspec.json.Decoder(Node | None), msgspec.json.Decoder(Edge | None)
 
 
-class _Earlier(Struct):
-    """Rows by id, or null for one that was not there. Each is coded apart, so no call holds the GIL long."""
+class _UndoRecord(Struct):
+    """Earlier rows by id, null if absent. Each is encoded separately, so no call holds the GIL long."""
 
     nodes: dict[int, Raw] = {}
     edges: dict[int, Raw] = {}
@@ -40,29 +40,32 @@ def apply(
     note: str = "",
     positions: Mapping[str, layout.Position] = {},
 ) -> dict[str, Any]:
-    """A graph that is missing is made. New nodes that `positions` does not name are laid out."""
+    """Apply a batch as one revision, creating the graph if needed. Raises InputError for a bad operation.
+
+    New nodes that `positions` does not name are laid out automatically.
+    """
     db.execute("INSERT INTO graphs VALUES (?, 0, 0, 0, 0, '') ON CONFLICT DO NOTHING", [name])
     revision = _Revision(db, name)
-    revision.read_ahead(batch)
+    revision.prefetch(batch)
     for index, operation in enumerate(batch):
         try:
-            revision.do(operation)
+            revision.apply(operation)
         except (InputError, NotFoundError) as error:
             raise InputError(f"operations[{index}]: {error}; nothing was changed") from None
     laid_out = revision.place_new_nodes(positions)
     revision.save()
-    moves = [(x, y, name, id) for id, (x, y) in layout.refined(revision.rows, laid_out).items()]
+    moves = [(x, y, name, id) for id, (x, y) in layout.spring_positions(revision.rows, laid_out).items()]
     db.executemany("UPDATE graph_nodes SET x = ?, y = ? WHERE graph = ? AND id = ?", moves)
     return revision.commit(note, undoable=True)
 
 
 def undo(db: Connection, name: str) -> dict[str, Any]:
-    """Take back the newest revision that stands. That is a revision too, which the next undo passes over."""
+    """Revert the last revision not yet undone, as a new revision. Raises ConflictError if there is none."""
     revision = _Revision(db, name)
     query = "SELECT revision, earlier FROM graph_revisions WHERE graph = ? AND undoable = 1"
     if (row := db.execute(f"{query} ORDER BY revision DESC LIMIT 1", [name]).fetchone()) is None:
         raise ConflictError(f'the graph "{name}" has nothing left to undo')
-    earlier = msgspec.json.decode(row[1], type=_Earlier)
+    earlier = msgspec.json.decode(row[1], type=_UndoRecord)
     revision.load_ids(earlier.nodes, earlier.edges)
     for restoring in (False, True):  # all go before any comes back, since two may have swapped names
         for id, node in earlier.nodes.items():
@@ -86,7 +89,7 @@ class _Revision(Draft):
         super().__init__(Rows(db, name, locked=True))
         self._merged = 0
 
-    def read_ahead(self, batch: Sequence[Operation]) -> None:
+    def prefetch(self, batch: Sequence[Operation]) -> None:
         """Read in bulk the stored rows that the batch is likely to need. This only saves time."""
         self.load_names(name for op in batch for name in _names_in(op))
         deleted, merges, pairs = [], [], []
@@ -98,43 +101,43 @@ class _Revision(Draft):
                     merges.append((id, into))
                 case operations.AddEdge() | operations.DeleteEdge(), [source, target]:
                     pairs.append((source, target))
-        self.load_touching([*deleted, *(id for id, _ in merges)])
+        self.load_edges_of([*deleted, *(id for id, _ in merges)])
         for id, into in dict(merges).items():
-            pairs += [(into, edge.target if edge.source == id else edge.source) for edge in self.touching(id)]
+            pairs += [(into, edge.target if edge.source == id else edge.source) for edge in self.edges_of(id)]
         self.load_between(pairs)
 
-    def do(self, op: Operation) -> None:
+    def apply(self, op: Operation) -> None:
         match op:
             case operations.AddNode():
-                node = self.find(name := _name(op.name))
+                node = self.find(name := _clean_name(op.name))
                 self._merged += node is not None
-                self._describe(node or Node(self.next_id(), name), op, blanks=False)
+                self._update_fields(node or Node(self.next_id(), name), op, allow_blank=False)
             case operations.UpdateNode():
-                node = self._describe(self.named(op.name), op, blanks=True)
+                node = self._update_fields(self.require(op.name), op, allow_blank=True)
                 if op.new_name is not None:
-                    other = self.find(name := _name(op.new_name))
+                    other = self.find(name := _clean_name(op.new_name))
                     if other is not None and other.id != node.id:
                         self._merge(node, other)
                     else:
                         self.put_node(node.id, replace(node, name=name))
             case operations.DeleteNode():
-                for edge in self.touching(id := self.named(op.name).id):
+                for edge in self.edges_of(id := self.require(op.name).id):
                     self.put_edge(edge.id, None)
                 self.put_node(id, None)
             case operations.MergeNodes():
-                self._merge(self.named(op.name), self.named(op.into))
+                self._merge(self.require(op.name), self.require(op.into))
             case operations.AddEdge():
-                ends = self.named(op.source).id, self.named(op.target).id
-                self._join(Edge(self.next_id(), *ends, _line(op.label), op.direction, op.data))
+                ends = self.require(op.source).id, self.require(op.target).id
+                self._upsert_edge(Edge(self.next_id(), *ends, _single_line(op.label), op.direction, op.data))
             case operations.DeleteEdge():
-                found = self.between(self.named(op.source).id, self.named(op.target).id, op.label)
+                found = self.between(self.require(op.source).id, self.require(op.target).id, op.label)
                 if not found:
                     raise InputError(f'there is no such edge from "{op.source}" to "{op.target}"')
                 for edge in found:
                     self.put_edge(edge.id, None)
             case operations.Evidence():
-                node = self.named(op.name)
-                self.put_node(node.id, replace(node, confidence=_moved(node.confidence, op)))
+                node = self.require(op.name)
+                self.put_node(node.id, replace(node, confidence=_updated_confidence(node.confidence, op)))
 
     def place_new_nodes(self, positions: Mapping[str, layout.Position]) -> list[int]:
         """Give each new node a position, and return the ids of those that `positions` does not name."""
@@ -144,17 +147,17 @@ class _Revision(Draft):
         given = {id: by_key[key] for id, node in new.items() if (key := key_of(node.name)) in by_key}
         others = sorted(new.keys() - given.keys())
         total = self.rows.graph.nodes + len(new) - sum(node is None for _, node in changed)
-        for id, (x, y) in (given | layout.on_spiral(total, others)).items():
+        for id, (x, y) in (given | layout.spiral_positions(total, others)).items():
             self.put_node(id, replace(new[id], x=x, y=y))
         return others
 
     def commit(self, note: str, undoable: bool) -> dict[str, Any]:
         """Record the saved changes as a revision, unless there are none."""
-        db, graph, counts, earlier = self.rows.db, self.rows.graph, Counter[str](), _Earlier()
+        db, graph, counts, earlier = self.rows.db, self.rows.graph, Counter[str](), _UndoRecord()
         for kind in ("nodes", "edges"):
-            for id, (was, now) in getattr(self, kind).changed().items():
-                counts[f"{kind}_{'added' if was is None else 'changed' if now else 'removed'}"] += 1
-                getattr(earlier, kind)[id] = Raw(msgspec.json.encode(was))
+            for id, (old, now) in getattr(self, kind).changed().items():
+                counts[f"{kind}_{'added' if old is None else 'changed' if now else 'removed'}"] += 1
+                getattr(earlier, kind)[id] = Raw(msgspec.json.encode(old))
         changes = {
             f"{kind}_{how}": counts[f"{kind}_{how}"]
             for kind in ("nodes", "edges")
@@ -162,22 +165,24 @@ class _Revision(Draft):
         }
         if counts:
             graph.revision += 1
-            row = [graph.name, graph.revision, datetime.now(UTC).isoformat("T", "seconds"), _line(note)[:500]]
-            row += [_json(changes), int(undoable), _json(earlier)]
-            db.execute(f"INSERT INTO graph_revisions VALUES ({marks(row)})", row)
+            at, note = datetime.now(UTC).isoformat("T", "seconds"), _single_line(note)[:500]
+            row = [graph.name, graph.revision, at, note, _json(changes), int(undoable), _json(earlier)]
+            db.execute(f"INSERT INTO graph_revisions VALUES ({param_list(row)})", row)
         update = "UPDATE graphs SET revision = ?, last_id = ?, nodes = ?, edges = ? WHERE name = ?"
         db.execute(update, [graph.revision, graph.last_id, graph.nodes, graph.edges, graph.name])
         return {"revision": graph.revision, "changes": changes, "merged": self._merged}
 
-    def _describe(self, node: Node, op: operations.AddNode | operations.UpdateNode, blanks: bool) -> Node:
+    def _update_fields(
+        self, node: Node, op: operations.AddNode | operations.UpdateNode, allow_blank: bool
+    ) -> Node:
         given = {
-            "type": op.type and _line(op.type).casefold(),
+            "type": op.type and _single_line(op.type).casefold(),
             "description": op.description and op.description.replace("\0", "\ufffd").strip(),
-            "definition": op.definition and _line(op.definition),
+            "definition": op.definition and _single_line(op.definition),
             "confidence": op.confidence,
         }
         changes = {
-            key: value for key, value in given.items() if value is not None and (blanks or value != "")
+            key: value for key, value in given.items() if value is not None and (allow_blank or value != "")
         }
         self.put_node(node.id, node := replace(node, **changes, data=node.data | op.data))
         return node
@@ -186,15 +191,15 @@ class _Revision(Draft):
         if node.id == into.id:
             return
         self._merged += 1
-        for edge in self.touching(node.id):
+        for edge in self.edges_of(node.id):
             self.put_edge(edge.id, None)
             source, target = (into.id if end == node.id else end for end in (edge.source, edge.target))
             if source != target or edge.source == edge.target:
-                self._join(replace(edge, source=source, target=target))
+                self._upsert_edge(replace(edge, source=source, target=target))
         self.put_node(node.id, None)
         texts = dict.fromkeys(filter(None, (into.description, node.description)))
-        if len(description := "\n".join(texts)) > (most := operations.MAX_DESCRIPTION_LENGTH):
-            raise InputError(f"together, the two descriptions have more than {most} characters; shorten one")
+        if len(description := "\n".join(texts)) > (limit := operations.MAX_DESCRIPTION_LENGTH):
+            raise InputError(f"together, the two descriptions have more than {limit} characters; shorten one")
         merged = replace(
             into,
             type=into.type or node.type,
@@ -205,7 +210,7 @@ class _Revision(Draft):
         )
         self.put_node(into.id, merged)
 
-    def _join(self, edge: Edge) -> None:
+    def _upsert_edge(self, edge: Edge) -> None:
         old = next(iter(self.between(edge.source, edge.target, edge.label)), None)
         if old is not None:
             direction = old.direction if edge.direction == "forward" else edge.direction
@@ -213,15 +218,15 @@ class _Revision(Draft):
         self.put_edge(edge.id, edge)
 
 
-def _moved(confidence: float | None, evidence: operations.Evidence) -> float:
-    """Each piece of evidence adds its weight to the log of the odds, so their order does not matter."""
-    before = min(max(0.5 if confidence is None else confidence, 1 - _SUREST), _SUREST)
+def _updated_confidence(confidence: float | None, evidence: operations.Evidence) -> float:
+    """Add the evidence's weight to the log odds, so that the order of evidence does not matter."""
+    before = min(max(0.5 if confidence is None else confidence, 1 - _MAX_CONFIDENCE), _MAX_CONFIDENCE)
     odds = before / (1 - before) * math.exp(evidence.weight if evidence.supports else -evidence.weight)
-    return round(min(max(odds / (1 + odds), 1 - _SUREST), _SUREST), 4)
+    return round(min(max(odds / (1 + odds), 1 - _MAX_CONFIDENCE), _MAX_CONFIDENCE), 4)
 
 
 def _names_in(op: Operation) -> list[str]:
-    """The nodes that an operation names."""
+    """Return the node names that an operation refers to."""
     match op:
         case operations.AddEdge() | operations.DeleteEdge():
             return [op.source, op.target]
@@ -232,12 +237,12 @@ def _names_in(op: Operation) -> list[str]:
     return [op.name]
 
 
-def _line(text: str) -> str:
+def _single_line(text: str) -> str:
     return " ".join(text.replace("\0", " ").split())
 
 
-def _name(text: str) -> str:
-    if not (name := _line(text)):
+def _clean_name(text: str) -> str:
+    if not (name := _single_line(text)):
         raise InputError("a node's name is blank")
     return name
 
