@@ -15,11 +15,11 @@ from lcdata.cli.following import interrupts
 from lcdata.cli.inputs import read_input
 from lcdata.cli.options import HERE, NodeName, ProjectFolder
 from lcdata.cli.project import load
-from lcdata.cli.sound import RATE, Devices, Recordings
 from lcdata.errors import LcdataError
 from lcdata.runtime import ProjectFiles, open_runtime
 from lcdata.runtime.warming import warm
 from lcdata.voice.conversation import Transport, converse
+from lcdata.voice.devices import RATE, Devices, Recordings
 from lcdata.voice.protocol import Message, Start, Stop
 
 
