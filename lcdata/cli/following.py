@@ -7,12 +7,13 @@ in this process or on a server. A stream that is full or paused holds up neither
 import os
 import signal
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, asynccontextmanager
 from typing import Literal
 
 import trio
 from msgspec import Struct
 
+from lcdata._core.scopes import unwrapping_nursery
 from lcdata.cli import output
 from lcdata.engine import Event, Record
 from lcdata.errors import LcdataError
@@ -31,6 +32,21 @@ def interrupts() -> AbstractContextManager[AsyncIterator[int]]:
     """The signals that cancel a run. A hang-up is one, except under `nohup`."""
     hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
     return trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hangup)
+
+
+@asynccontextmanager
+async def on_interrupt(action: Callable[[], None]) -> AsyncIterator[None]:
+    """Call `action` at the first of the `interrupts` that arrives during the block."""
+
+    async def watch() -> None:
+        await anext(signals)
+        action()
+
+    with interrupts() as signals:
+        async with unwrapping_nursery() as nursery:
+            nursery.start_soon(watch)
+            yield
+            nursery.cancel_scope.cancel()
 
 
 async def follow(

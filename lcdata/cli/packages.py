@@ -12,23 +12,12 @@ import trio
 from lcdata.cli import output
 from lcdata.errors import ConflictError, ForbiddenError, InputError
 from lcdata.packages import packing
-from lcdata.packages.formats import Package, Results, precedence
+from lcdata.packages.formats import Package, Results
 from lcdata.packages.installed import Installed
 from lcdata.packages.measuring import measure
 from lcdata.packages.planning import Arrival, plan_install
 from lcdata.packages.transaction import Plan, RecordChanged, make_plan
 from lcdata.runtime import ProjectFiles, open_runtime
-
-
-def version_for(files: ProjectFiles, name: str, given: str | None) -> str:
-    version = packing.own_version(files.catalog.node(name)) if given is None else given
-    try:
-        precedence(version)
-    except InputError as error:
-        raise InputError(
-            f"{'agentMeta.version' if given is None else '--package-version'}: {error}"
-        ) from None
-    return version
 
 
 def build(files: ProjectFiles, name: str, version: str, rounds: int | None, env: str | None) -> Package:

@@ -1,26 +1,21 @@
 """`lcdata talk`"""
 
-import math
 from pathlib import Path
 from typing import Annotated, Any
 
-import msgspec
 import trio
 from cyclopts import Parameter
 
-from lcdata._core.scopes import unwrapping_nursery
 from lcdata.audio.pcm import to_wav
 from lcdata.cli import output, saving
-from lcdata.cli.following import interrupts
+from lcdata.cli.following import on_interrupt
 from lcdata.cli.inputs import read_input
 from lcdata.cli.options import HERE, NodeName, ProjectFolder
 from lcdata.cli.project import load
-from lcdata.errors import LcdataError
-from lcdata.runtime import ProjectFiles, open_runtime
-from lcdata.runtime.warming import warm
-from lcdata.voice.conversation import Transport, converse
-from lcdata.voice.devices import RATE, Devices, Recordings
-from lcdata.voice.protocol import Message, Start, Stop
+from lcdata.runtime import open_runtime
+from lcdata.voice.devices import RATE, AudioFiles, SoundCard
+from lcdata.voice.local import converse_locally
+from lcdata.voice.protocol import Start
 
 
 def talk(
@@ -56,85 +51,46 @@ def talk(
     start = Start(
         sample_rate=RATE, input=read_input(None, input or [], files.settings.max_upload_mb), env=env
     )
-    room = Recordings(audio, files.settings) if audio else Devices(barge_in)
-    room.keeps = save_audio is not None
+    device = AudioFiles(audio, files.settings) if audio else SoundCard(barge_in)
+    device.recording = save_audio is not None
+    transcript = _Transcript(device)
+
+    async def main() -> int:
+        scope = trio.CancelScope()
+        async with on_interrupt(scope.cancel), open_runtime(files) as runtime:
+            with scope:
+                await converse_locally(runtime, name, start, device, transcript.print_event)
+        return output.INTERRUPTED if scope.cancelled_caught else transcript.status
+
     try:
-        return trio.run(_talk, files, name, start, room)
+        return trio.run(main)
     finally:
-        if save_audio is not None and room.played:
-            saving.save_audio(save_audio, to_wav(bytes(room.played), RATE))
-
-
-class _Unkept:
-    """Speech is played as it comes, so no file is made for `audio_url`."""
-
-    async def save(self, wav: bytes) -> str:
-        return ""
-
-    async def load(self, url: str) -> None:
-        return None
-
-
-async def _talk(files: ProjectFiles, name: str, start: Start, room: Devices | Recordings) -> int:
-    say, said = trio.open_memory_channel[bytes | Message](math.inf)
-    transcript = _Transcript(room)
-
-    async def speak() -> None:
-        await transcript.ready.wait()
-        await room.run(say.send_nowait)
-        say.send_nowait(Stop())
-
-    async def watch() -> None:
-        await anext(signals)
-        transcript.status = output.INTERRUPTED
-        nursery.cancel_scope.cancel()
-
-    with interrupts() as signals:
-        async with open_runtime(files) as runtime, unwrapping_nursery() as nursery:
-            nursery.start_soon(watch)
-            await warm(runtime, files.credentials.environment(start.env or files.settings.env), name)
-            say.send_nowait(start)
-            nursery.start_soon(speak)
-            await converse(
-                runtime,
-                name,
-                Transport(receive=said.receive, send=transcript.take, clips=_Unkept(), trusted=True),
-            )
-            nursery.cancel_scope.cancel()
-    return transcript.status
+        if save_audio is not None and device.played:
+            saving.save_audio(save_audio, to_wav(bytes(device.played), RATE))
 
 
 class _Transcript:
-    """Plays the audio, and prints who said what."""
+    """Prints who said what."""
 
-    def __init__(self, room: Devices | Recordings) -> None:
-        self.ready, self.status = trio.Event(), 0
-        self._room = room
+    def __init__(self, device: SoundCard | AudioFiles) -> None:
+        self.status = 0
+        self._device = device
         self._sentence: object = None
 
-    async def take(self, item: str | bytes) -> None:
-        if isinstance(item, bytes):
-            self._room.queued += item
-        elif line := self._line(msgspec.json.decode(item)):
+    async def print_event(self, event: dict[str, Any]) -> None:
+        if line := self._line(event):
             await trio.to_thread.run_sync(output.result, line, abandon_on_cancel=True)
 
     def _line(self, event: dict[str, Any]) -> str | None:
-        self._room.busy = {"speech_started": True, "turn_completed": False, "error": False}.get(
-            event["event"], self._room.busy
-        )
         match event:
             case {"event": "ready"}:
-                self.ready.set()
                 return "(listening)"
-            case {"event": "error"} if not self.ready.is_set():
-                raise LcdataError(event["error"])
             case {"event": "transcript", "final": True}:
                 return f"you: {event['text']}"
             case {"kind": "audio"} if self._sentence != (sentence := (event["run_id"], event["text_end"])):
                 self._sentence = sentence
                 return f"  {event['text']}"
             case {"event": "interrupted"}:
-                self._room.queued.clear()
                 return "(interrupted)"
             case {"event": "error" | "turn_completed", "error": str(error)}:
                 self.status = output.FAILED
@@ -142,7 +98,7 @@ class _Transcript:
             case {"event": "turn_completed", "first_audio_ms": float(ms)}:
                 return f"(first audio {ms:.0f} ms after you stopped)"
             case {"event": "run_completed", "output": {"response": str(text)}} if (
-                not self._room.queued and not self._sentence
+                not self._device.queued and not self._sentence
             ):
                 return f"  {text}"
         return None

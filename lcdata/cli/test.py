@@ -1,17 +1,15 @@
 """`lcdata test`"""
 
-from statistics import median
-from typing import Any
-
 import trio
 
 from lcdata.cli import output
-from lcdata.cli.following import interrupts
+from lcdata.cli.following import on_interrupt
 from lcdata.cli.options import HERE, EnvName, ProjectFolder
 from lcdata.cli.project import load
 from lcdata.errors import LcdataError
 from lcdata.runtime import open_runtime
 from lcdata.testing.cases import CASES_FILE, Verdict, run_suite
+from lcdata.testing.statistics import totals
 
 
 def test(
@@ -42,20 +40,15 @@ def test(
         if not json:
             await trio.to_thread.run_sync(output.result, *_lines(verdict))
 
-    async def carry_out() -> bool:
-        async def watch() -> None:
-            await anext(signals)
-            scope.cancel()
-
-        with interrupts() as signals, trio.CancelScope() as scope:
-            async with open_runtime(files) as runtime, trio.open_nursery() as nursery:
-                nursery.start_soon(watch)
+    async def main() -> bool:
+        scope = trio.CancelScope()
+        async with on_interrupt(scope.cancel), open_runtime(files) as runtime:
+            with scope:
                 for name in names or sorted([*catalog.nodes, *catalog.broken]):
                     await run_suite(runtime.services, catalog, name, environment, show)
-                nursery.cancel_scope.cancel()
         return scope.cancel_called
 
-    interrupted = trio.run(carry_out)
+    interrupted = trio.run(main)
     if not verdicts and not interrupted:
         raise LcdataError(f"there are no cases; write them in {CASES_FILE} in a node's folder")
     total = totals(verdicts)
@@ -69,19 +62,6 @@ def test(
             f"{total['input_tokens']} tokens in, {total['output_tokens']} out",
         )
     return output.INTERRUPTED if interrupted else output.FAILED if total["failed"] else 0
-
-
-def totals(verdicts: list[Verdict]) -> dict[str, Any]:
-    passed, times = sum(v.passed for v in verdicts), [v.duration_ms for v in verdicts] or [0]
-    return {
-        "passed": passed,
-        "failed": len(verdicts) - passed,
-        "pass_rate": passed / max(len(verdicts), 1),
-        "median_ms": round(median(times), 3),
-        "max_ms": max(times),
-        "input_tokens": sum(v.input_tokens for v in verdicts),
-        "output_tokens": sum(v.output_tokens for v in verdicts),
-    }
 
 
 def _lines(verdict: Verdict) -> list[str]:

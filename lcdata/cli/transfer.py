@@ -5,27 +5,20 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
-import trio
 from cyclopts import Parameter
 
-from lcdata.catalog import Catalog, reachable
 from lcdata.cli import output, packages
 from lcdata.cli.knowledge import with_graphs
 from lcdata.cli.options import HERE, EnvName, ProjectFolder, project_root
 from lcdata.cli.project import load
 from lcdata.config.settings import load_settings
-from lcdata.errors import ConflictError, ForbiddenError, InputError
+from lcdata.errors import ConflictError, InputError
 from lcdata.knowledge.graphs import check_graph_name
 from lcdata.packages import formats, transport
+from lcdata.packages.packing import package_version_of
 from lcdata.packages.planning import Arrival
-from lcdata.redstring import agent_export, agent_import, graphs, reading, writing
-from lcdata.redstring.space import Box
-from lcdata.store.database import Connection
-from lcdata.store.graphs import writer
-from lcdata.store.graphs.operations import DeleteNode
-from lcdata.store.graphs.rows import Rows, all_graphs
-from lcdata.workspace.authoring import require_authorable
-from lcdata.workspace.editing import check_name, files_of, node_file
+from lcdata.redstring import agent_export, agent_import, graphs, reading, storage, writing
+from lcdata.workspace.editing import check_name
 from lcdata.workspace.versions import Workspace
 
 Kind = Literal["agent", "graph"]
@@ -77,7 +70,7 @@ def export(
     if graph:
         raise InputError("--graph is for .redstring files; a package holds nodes")
     files = load(project)
-    version = packages.version_for(files, name, package_version)
+    version = package_version_of(files.catalog.node(name), package_version)
     package = packages.build(files, name, version, rounds if measure else None, env)
     transport.write_file(target, package.content)
     done = f"Wrote {target}: {package.listing}, with the nodes {', '.join(package.nodes)}"
@@ -134,7 +127,7 @@ def import_(
 
 def _export_redstring(name: str, target: Path, graph: bool, project: Path) -> None:
     if graph:
-        gather = partial(_with_definitions, check_graph_name(name))
+        gather = partial(storage.read_with_definitions, check_graph_name(name))
         space = graphs.to_space(with_graphs(project, lambda store: store.database.read(gather)))
     else:
         space = agent_export.to_space(load(project).catalog, name)
@@ -142,16 +135,6 @@ def _export_redstring(name: str, target: Path, graph: bool, project: Path) -> No
     output.result(f"Wrote {target}: {', '.join(graph.name for graph in space.graphs.values())}")
     if len(content) > reading.MAX_BYTES:
         output.note(f"warning: lcdata imports files of up to {reading.MAX_BYTES // 1_000_000} MB")
-
-
-def _with_definitions(name: str, db: Connection) -> graphs.StoredRun:
-    stored, left = {}, {graph.name for graph in all_graphs(db)} - {name}
-    for current in (waiting := [name]):
-        rows = Rows(db, current)
-        stored[current] = rows.nodes("ORDER BY id"), rows.edges("ORDER BY id")
-        waiting += (inner := sorted({node.definition for node in stored[current][0]} & left))
-        left.difference_update(inner)
-    return stored
 
 
 def _import_redstring(
@@ -165,10 +148,12 @@ def _import_redstring(
     try:
         if chosen == "agent":
             agents = agent_import.from_space(space, name and check_name(name), Path(file).stem)
-            done = _save_agents(agents, force, yes, project)
+            files = load(project)
+            workspace = Workspace(files.settings, files.types, files.catalog)
+            done = storage.save_agents(workspace, files.settings, agents, force, yes)
         else:
             batches = graphs.from_space(space, name and check_graph_name(name), Path(file).stem)
-            save = partial(_save_graphs, batches, f"import of {Path(file).name}", force)
+            save = partial(storage.save_graphs, batches, f"import of {Path(file).name}", force)
             done = with_graphs(project, lambda store: store.database.write(save))
     except InputError as error:
         raise InputError(f"cannot import {file} with --as {chosen}: {error}") from None
@@ -176,53 +161,3 @@ def _import_redstring(
     choice = f"Read {file} as {'an agent' if chosen == 'agent' else 'a graph'}"
     lines = [choice if kind else f"{choice}; --as {other} chooses otherwise", *done]
     output.result(*map(output.one_line, [*lines, *(f"Note: {note}" for note in dict.fromkeys(space.notes))]))
-
-
-def _save_agents(agents: dict[str, Box], force: bool, yes: bool, project: Path) -> list[str]:
-    files = load(project)
-    folder, nodes = Path(files.settings.nodes_path), files.catalog.nodes
-    new = [name for name in agents if name not in nodes or nodes[name].written != agents[name]]
-    taken = [name for name in new if os.path.lexists(folder / name)]
-    _refuse_taken("node", taken, force)
-    calls: set[str] = set()
-
-    def approve(_: Catalog, after: Catalog) -> None:
-        calls.update(node.name for name in new for node in reachable(after, after.nodes[name]))
-        calls.difference_update(agents)
-        try:
-            for name in () if yes else new:
-                require_authorable(after, name, files.settings)
-        except ForbiddenError as error:
-            listed = ", ".join(sorted(calls))
-            raise ForbiddenError(f"{error}, or accept it with --yes. It would call: {listed}") from None
-
-    # A replaced node keeps its other files, such as its test cases.
-    drafts = {name: files_of(folder / name) | {f"{name}.json": node_file(agents[name])} for name in new}
-    trio.run(Workspace(files.settings, files.types, files.catalog).save, drafts, approve)
-    done = [
-        f"{'Replaced' if name in taken else 'Wrote' if name in new else 'Kept the identical'} agent {name}"
-        for name in agents
-    ]
-    return done + [f"It calls: {', '.join(sorted(calls))}"] * bool(calls)
-
-
-def _save_graphs(batches: dict[str, graphs.Batch], note: str, force: bool, db: Connection) -> list[str]:
-    taken = [graph.name for graph in all_graphs(db) if graph.name in batches]
-    _refuse_taken("graph", taken, force)
-    done = []
-    for name, batch in batches.items():
-        # Emptied within the revision, so that undo brings the old graph back.
-        emptying = [DeleteNode(name=node.name) for node in Rows(db, name).nodes()] if name in taken else []
-        writer.apply(db, name, [*emptying, *batch.operations], note, batch.positions)
-        graph, verb = Rows(db, name).graph, "Replaced" if name in taken else "Wrote"
-        done.append(f"{verb} graph {name}: {graph.nodes} nodes, {graph.edges} edges")
-    return done
-
-
-def _refuse_taken(what: str, names: list[str], force: bool) -> None:
-    if names and not force:
-        listed = ", ".join(f'"{name}"' for name in names[:10])
-        raise ConflictError(
-            f"there is already a {what} named {listed}; replace it with --force, or rename the main one "
-            "with --name"
-        )

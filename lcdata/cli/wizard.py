@@ -8,15 +8,14 @@ import trio
 from cyclopts import Parameter
 
 from lcdata.api import Project
-from lcdata.catalog import Catalog
 from lcdata.cli import output
 from lcdata.cli.following import Outcome, follow, interrupts, report
 from lcdata.cli.options import HERE, EnvName, ProjectFolder
 from lcdata.cli.project import load
-from lcdata.errors import ConflictError, NotFoundError
+from lcdata.errors import NotFoundError
 from lcdata.runtime import ProjectFiles, open_runtime
-from lcdata.workspace.authoring import require_authorable
-from lcdata.workspace.editing import check_name, node_file
+from lcdata.workspace.authoring import save_new_node
+from lcdata.workspace.editing import check_name
 from lcdata.workspace.versions import Workspace
 
 Task = Literal["build", "edit", "enrich", "question", "agent", "pipeline"]
@@ -80,18 +79,12 @@ def wizard(
 
 def _offer(files: ProjectFiles, draft: dict[str, Any], yes: bool) -> None:
     name = draft["name"]
-    versions = Workspace(files.settings, files.types, files.catalog)
+    workspace = Workspace(files.settings, files.types, files.catalog)
     if not yes and os.isatty(0):
-        output.write(output.STDERR, f"Save it as {versions.folder / name}? [y/N] ")
+        output.write(output.STDERR, f"Save it as {workspace.folder / name}? [y/N] ")
         yes = sys.stdin.readline().strip().lower() in ("y", "yes")
     if not yes:
         output.note("Nothing was written. With --yes, a draft is saved without asking.")
         return
-
-    def approve(_: Catalog, after: Catalog) -> None:
-        if os.path.lexists(versions.folder / name):
-            raise ConflictError(f'there is a node "{name}" already; choose another with --name')
-        require_authorable(after, name, files.settings)
-
-    trio.run(versions.save, {name: {f"{name}.json": node_file(draft)}}, approve)
+    trio.run(save_new_node, workspace, files.settings, draft)
     output.note(f"Saved. Try: lcdata show {name}")

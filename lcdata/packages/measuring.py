@@ -1,6 +1,5 @@
 """Runs a node's cases for its package's results, and notes which models really answered."""
 
-import math
 import os
 import platform
 import re
@@ -9,7 +8,6 @@ from collections.abc import Awaitable, Callable, Hashable
 from contextlib import aclosing, suppress
 from datetime import date
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import msgspec
@@ -22,6 +20,7 @@ from lcdata.config.credentials import Environment
 from lcdata.engine import Services
 from lcdata.packages.formats import Benchmark, Results
 from lcdata.testing.cases import Verdict, read_cases, run_case, scratch
+from lcdata.testing.statistics import percentiles, totals
 
 _KINDS = ("llm", "stt", "tts", "embedding")
 
@@ -40,15 +39,12 @@ async def measure(
             watched = msgspec.structs.replace(own, shared=shared)
             return [await run_case(watched, catalog, name, case, env, trusted=True) for case in cases]
 
-    tests = await one_round()
+    total = totals(await one_round())
     repeats = [verdict for _ in range(rounds) for verdict in await one_round()]
     models = await trio.to_thread.run_sync(lambda: {_label(*call, made) for call, made in calls.items()})
     return Results(
-        cases=len(tests),
-        passed=sum(verdict.passed for verdict in tests),
-        median_ms=round(median(verdict.duration_ms for verdict in tests), 3),
-        input_tokens=sum(verdict.input_tokens for verdict in tests),
-        output_tokens=sum(verdict.output_tokens for verdict in tests),
+        cases=len(cases),
+        **{key: total[key] for key in ("passed", "median_ms", "input_tokens", "output_tokens")},
         benchmark=_benchmark(repeats),
         models=sorted(models),
         mocked_cases=sum(bool(case.mocks) for case in cases),
@@ -59,12 +55,11 @@ async def measure(
 
 
 def _benchmark(verdicts: list[Verdict]) -> Benchmark | None:
-    """Only runs that passed have times, since a quick failure would flatter them."""
-    times = sorted(verdict.duration_ms for verdict in verdicts if verdict.passed)
-    if not times:
+    """Only passing runs are timed, since quick failures would lower the percentiles."""
+    if not (times := [verdict.duration_ms for verdict in verdicts if verdict.passed]):
         return None
-    p50, p90 = (times[math.ceil(len(times) * rank) - 1] for rank in (0.5, 0.9))
-    return Benchmark(runs=len(verdicts), failed=len(verdicts) - len(times), p50_ms=p50, p90_ms=p90)
+    ranks, failed = percentiles(times), len(verdicts) - len(times)
+    return Benchmark(runs=len(verdicts), failed=failed, p50_ms=ranks["p50"], p90_ms=ranks["p90"])
 
 
 class _Watched(ResourceCache):

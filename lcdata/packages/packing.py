@@ -8,7 +8,7 @@ from lcdata.agents.formats import AgentKeys, MetaKeys
 from lcdata.catalog import Catalog, Node, NodeTypes, reachable
 from lcdata.config.documents import Place, read_struct
 from lcdata.errors import ForbiddenError, InputError, LcdataError
-from lcdata.packages.formats import MAX_BYTES, Nodes, Package, Results, may_travel, write_package
+from lcdata.packages.formats import MAX_BYTES, Nodes, Package, Results, may_travel, precedence, write_package
 from lcdata.packages.secrets import secrets_in
 from lcdata.workspace.editing import files_of, load_with
 from lcdata.workspace.versions import require_valid
@@ -42,8 +42,15 @@ def gather(catalog: Catalog, name: str, types: NodeTypes, mask: Mask) -> tuple[N
     return nodes, sorted(path for path in sizes.keys() - taken if "__pycache__" not in path)
 
 
-def own_version(node: Node) -> str:
-    return _meta(node).version or "0.1.0"
+def package_version_of(node: Node, given: str | None = None) -> str:
+    """Return `given`, else the node's own version, else 0.1.0. Raises InputError unless it is semantic."""
+    version = (_meta(node).version or "0.1.0") if given is None else given
+    try:
+        precedence(version)
+    except InputError as error:
+        source = "agentMeta.version" if given is None else "--package-version"
+        raise InputError(f"{source}: {error}") from None
+    return version
 
 
 def pack(node: Node, nodes: Nodes, version: str, results: Results | None = None) -> Package:

@@ -71,7 +71,7 @@ class _BuiltIn(Registry):
         self._packages = {}
         for name in STARTER_AGENTS:
             node, (nodes, _) = catalog.node(name), packing.gather(catalog, name, types, Mask())
-            self._packages[name] = packing.pack(node, nodes, packing.own_version(node))
+            self._packages[name] = packing.pack(node, nodes, packing.package_version_of(node))
 
     def fetch(self, listing: Listing) -> Package:
         return self._packages[listing.name]

@@ -1,4 +1,4 @@
-"""Where `lcdata talk` hears and plays: sound devices, or files at the same pace."""
+"""Audio input and output for a local conversation: the sound card, or files played in real time."""
 
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -11,26 +11,28 @@ from lcdata.config.settings import Settings
 from lcdata.errors import InputError, LcdataError, StepError, missing_extra
 
 RATE = 16000
-_TICK = 0.02
-_FRAME = round(RATE * _TICK) * 2
+_FRAME_SECONDS = 0.02
+_FRAME_BYTES = round(RATE * _FRAME_SECONDS) * 2
 
 
-class _Room:
+class _PlaybackBuffer:
+    """The reply audio that waits to be played, and with `recording` also that which was played."""
+
     def __init__(self) -> None:
         self.queued, self.played = bytearray(), bytearray()
-        self.keeps = self.busy = False
+        self.recording = self.in_turn = False
 
     def next_to_play(self, size: int) -> bytes:
         piece = bytes(self.queued[:size])
         del self.queued[: len(piece)]
-        if self.keeps:
+        if self.recording:
             self.played += piece
         return piece
 
 
-class Recordings(_Room):
+class AudioFiles(_PlaybackBuffer):
     def __init__(self, files: list[Path], settings: Settings) -> None:
-        """Blocks."""
+        """Decode the files, each of which is one utterance. Blocks."""
         super().__init__()
         if not find_spec("av"):
             raise missing_extra("local", "--audio")
@@ -45,21 +47,21 @@ class Recordings(_Room):
             except (OSError, StepError) as error:
                 raise InputError(f"--audio {file}: {getattr(error, 'strerror', error)}") from None
 
-    async def run(self, say: Callable[[bytes], None]) -> None:
+    async def run(self, send: Callable[[bytes], None]) -> None:
         due = trio.current_time()
         for pcm in self._utterances:
-            pcm += bytes(round(self._silence / _TICK + 10) * _FRAME)
+            pcm += bytes(round(self._silence / _FRAME_SECONDS + 10) * _FRAME_BYTES)
             position = 0
-            while position < len(pcm) or self.busy or self.queued:
-                say(pcm[position : position + _FRAME].ljust(_FRAME, b"\0"))
-                self.next_to_play(_FRAME)
-                position += _FRAME
-                await trio.sleep_until(due := due + _TICK)
+            while position < len(pcm) or self.in_turn or self.queued:
+                send(pcm[position : position + _FRAME_BYTES].ljust(_FRAME_BYTES, b"\0"))
+                self.next_to_play(_FRAME_BYTES)
+                position += _FRAME_BYTES
+                await trio.sleep_until(due := due + _FRAME_SECONDS)
 
 
-class Devices(_Room):
+class SoundCard(_PlaybackBuffer):
     def __init__(self, barge_in: bool) -> None:
-        """Blocks."""
+        """Load PortAudio, which blocks. Without `barge_in`, the microphone is muted during playback."""
         super().__init__()
         self._barge_in = barge_in
         try:
@@ -70,24 +72,28 @@ class Devices(_Room):
             raise LcdataError(
                 "the microphone needs PortAudio (Debian: libportaudio2); or use --audio"
             ) from None
-        self._sound = sounddevice
+        self._sounddevice = sounddevice
 
-    async def run(self, say: Callable[[bytes], None]) -> None:
+    async def run(self, send: Callable[[bytes], None]) -> None:
         token = trio.lowlevel.current_trio_token()
 
-        def exchange(heard: Any, to_play: Any, *_: Any) -> None:
+        def exchange(captured: Any, to_play: Any, *_: Any) -> None:
             piece = self.next_to_play(len(to_play))
             to_play[:] = piece.ljust(len(to_play), b"\0")
-            token.run_sync_soon(say, bytes(len(heard)) if piece and not self._barge_in else bytes(heard))
+            token.run_sync_soon(
+                send, bytes(len(captured)) if piece and not self._barge_in else bytes(captured)
+            )
 
         def start() -> Any:
-            stream = self._sound.RawStream(RATE, _FRAME // 2, channels=1, dtype="int16", callback=exchange)
+            stream = self._sounddevice.RawStream(
+                RATE, _FRAME_BYTES // 2, channels=1, dtype="int16", callback=exchange
+            )
             stream.start()
             return stream
 
         try:
             stream = await trio.to_thread.run_sync(start)
-        except self._sound.PortAudioError as error:
+        except self._sounddevice.PortAudioError as error:
             raise LcdataError(f"cannot open the microphone and speaker ({error}); or use --audio") from None
         try:
             await trio.sleep_forever()

@@ -1,8 +1,13 @@
 """What a model may write, replace, delete or run."""
 
+import os
+from typing import Any
+
 from lcdata.catalog import Catalog, calls_of
 from lcdata.config.settings import Settings
-from lcdata.errors import ForbiddenError
+from lcdata.errors import ConflictError, ForbiddenError
+from lcdata.workspace.editing import node_file
+from lcdata.workspace.versions import Workspace
 
 TYPES = ("llm", "transform", "pipeline", "agent")
 
@@ -29,3 +34,15 @@ def require_authorable(catalog: Catalog, name: str, settings: Settings) -> None:
             if callee not in seen and callee not in catalog.pure and callee not in allowed:
                 seen.add(callee)
                 waiting.append(callee)
+
+
+async def save_new_node(workspace: Workspace, settings: Settings, config: dict[str, Any]) -> None:
+    """Save a node that a model drafted. Raises ConflictError if it exists, or ForbiddenError."""
+    name = config["name"]
+
+    def approve(_: Catalog, after: Catalog) -> None:
+        if os.path.lexists(workspace.folder / name):
+            raise ConflictError(f'there is a node "{name}" already; choose another with --name')
+        require_authorable(after, name, settings)
+
+    await workspace.save({name: {f"{name}.json": node_file(config)}}, approve)
