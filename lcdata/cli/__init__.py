@@ -27,7 +27,7 @@ def main() -> NoReturn:
 
 
 def _report(error: BaseException) -> int | None:
-    """The exit status, or None for a fault that deserves its traceback."""
+    """Print an expected error and return its exit status. Returns None for one that needs a traceback."""
     if isinstance(error, KeyboardInterrupt):
         return output.INTERRUPTED
     if isinstance(error, BrokenPipeError):

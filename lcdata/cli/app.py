@@ -1,4 +1,4 @@
-"""The table of commands, and the way from arguments to one of them."""
+"""The table of commands, and the dispatch of arguments to them."""
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -47,7 +47,7 @@ def dispatch(arguments: list[str]) -> int:
     )
     for position, (name, (function, summary)) in enumerate(COMMANDS.items()):
         app.command(f"lcdata.cli.{function}", name=name, help=summary, sort_key=position)
-    arguments = _project_last(arguments)
+    arguments = _move_project_option(arguments)
     try:
         command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
     except CycloptsError as error:
@@ -57,7 +57,7 @@ def dispatch(arguments: list[str]) -> int:
     return status or 0
 
 
-def _project_last(arguments: list[str]) -> list[str]:
+def _move_project_option(arguments: list[str]) -> list[str]:
     """`-C DIR` is an option of every command, and may also stand before it, as in git."""
     first = arguments[0] if arguments else ""
     count = 2 if first in ("-C", "--project") else 1 if first.startswith(("-C", "--project=")) else 0

@@ -9,8 +9,8 @@ from cyclopts import Parameter
 from lcdata.cli import output
 from lcdata.cli.following import on_interrupt
 from lcdata.cli.inputs import read_input
-from lcdata.cli.options import HERE, EnvName, NodeName, ProjectFolder, seconds_in
-from lcdata.cli.project import load_to_run
+from lcdata.cli.options import CURRENT_FOLDER, EnvName, NodeName, ProjectFolder, parse_seconds
+from lcdata.cli.project import load_for_node
 from lcdata.errors import InputError
 from lcdata.runtime import open_runtime
 from lcdata.testing.load import LoadTest
@@ -31,7 +31,7 @@ def bench(
     warmup: int = 1,
     timeout: str | None = None,
     json: bool = False,
-    project: ProjectFolder = HERE,
+    project: ProjectFolder = CURRENT_FOLDER,
 ) -> int:
     """Run a node many times, and print percentiles. Every run is real: it has its effects, and is billed.
 
@@ -61,8 +61,8 @@ def bench(
         raise InputError(f"--runs must be at least {concurrency}, the concurrency")
     if warmup < 0:
         raise InputError("--warmup must be 0 or more")
-    seconds = None if timeout is None else seconds_in("--timeout", timeout)
-    files = load_to_run(project, name)
+    seconds = None if timeout is None else parse_seconds("--timeout", timeout)
+    files = load_for_node(project, name)
     files.catalog.node(name)  # a wrong name should not have to wait for standard input
     values = read_input(input_json, input or [], files.settings.max_upload_mb)
     settings = msgspec.structs.replace(files.settings, max_concurrent_runs=concurrency)

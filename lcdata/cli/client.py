@@ -20,17 +20,17 @@ from lcdata.server.auth.tokens import issue, signing_secret
 _NO_LIMIT = sys.maxsize
 
 
-class Remote:
+class ServerClient:
     def __init__(self, url: str | None, token: str | None, project: Path) -> None:
-        """Blocks. Only the project's own server gets a token that the user did not give."""
+        """Find the server and a token, which blocks. A token is issued only for the project's own server."""
         if url is not None:
             url = url.rstrip("/") if "://" in url else f"http://{url.rstrip('/')}"
         if not token or url is None:
             settings = load_settings(project_root(project))
             hosts = [settings.host] * (settings.host not in ("0.0.0.0", "::")) + ["127.0.0.1", "localhost"]
-            own = [f"http://{f'[{host}]' if ':' in host else host}:{settings.port}" for host in hosts]
-            url = url or own[0]
-            if not token and url in own and (settings.jwt_secret or Path(settings.state_path).is_dir()):
+            local = [f"http://{f'[{host}]' if ':' in host else host}:{settings.port}" for host in hosts]
+            url = url or local[0]
+            if not token and url in local and (settings.jwt_secret or Path(settings.state_path).is_dir()):
                 token = issue(signing_secret(settings), "cli", seconds=24 * 3600, admin=True)
         self.url, self._http = url, Http()
         self._headers = {"authorization": f"Bearer {token.strip()}"} if token else {}
@@ -38,15 +38,16 @@ class Remote:
     async def aclose(self) -> None:
         await self._http.aclose()
 
-    async def ask(self, method: str, *path: str, body: Any = None, **params: Any) -> Any:
-        async with self.exchange(method, *path, body=body, **params) as response:
+    async def request(self, method: str, *path: str, body: Any = None, **params: Any) -> Any:
+        """Call a route under /api, and return its JSON. Raises LcdataError for any status but 200."""
+        async with self.stream(method, *path, body=body, **params) as response:
             try:
                 return msgspec.json.decode(await response.read(_NO_LIMIT))
             except ValueError:
                 raise LcdataError(f"{self.url} is no lcdata server") from None
 
     @asynccontextmanager
-    async def exchange(
+    async def stream(
         self, method: str, *path: str, body: Any = None, **params: Any
     ) -> AsyncIterator[Response]:
         url = "/".join([self.url, "api", *(quote(part, safe="") for part in path)])
@@ -56,27 +57,27 @@ class Remote:
                 method, url, headers=self._headers, params=params, content=content
             ) as reply:
                 if reply.status != 200:
-                    raise self._refusal(reply.status, await reply.read(_NO_LIMIT))
+                    raise self._error_for(reply.status, await reply.read(_NO_LIMIT))
                 yield reply
         except StepError as error:
             raise LcdataError(f"{error}; is `lcdata serve` running at {self.url}?") from None
 
     @asynccontextmanager
     async def start(self, name: str, input: dict[str, Any], **options: Any) -> AsyncIterator[Any]:
-        """Gives the run, and a way to load its audio."""
+        """Start a run on the server. Yields the run, and a function that loads its audio."""
         body = {"input": input, **options}
-        async with aclosing(self), self.exchange("POST", "nodes", name, "stream", body=body) as response:
-            yield RemoteRun(self, response), self.audio
+        async with aclosing(self), self.stream("POST", "nodes", name, "stream", body=body) as response:
+            yield RemoteRun(self, response), self.load_audio
 
-    async def audio(self, url: str) -> bytes | None:
-        """The clip behind one of the server's links, whatever name the server gives itself."""
+    async def load_audio(self, url: str) -> bytes | None:
+        """Fetch the audio behind an `audio_url`, ignoring its host. Returns None for any other URL."""
         _, found, name = url.rpartition("/api/audio/")
         if not found:
             return None
-        async with self.exchange("GET", "audio", name) as response:
+        async with self.stream("GET", "audio", name) as response:
             return await response.read(_NO_LIMIT)
 
-    def _refusal(self, status: int, body: bytes) -> LcdataError:
+    def _error_for(self, status: int, body: bytes) -> LcdataError:
         try:
             message = msgspec.json.decode(body)["error"]
         except (ValueError, LookupError, TypeError):
@@ -89,8 +90,8 @@ class Remote:
 class RemoteRun:
     """A run whose events are arriving. If they stop being read, the server cancels it."""
 
-    def __init__(self, remote: Remote, response: Response) -> None:
-        self._remote, self._lines = remote, response.lines(_NO_LIMIT)
+    def __init__(self, client: ServerClient, response: Response) -> None:
+        self._client, self._lines = client, response.lines(_NO_LIMIT)
         self._id = response.headers.get("x-run-id", "")
         self._final: Event | None = None
 
@@ -115,7 +116,7 @@ class RemoteRun:
 
     async def cancel(self) -> None:
         with trio.move_on_after(30), suppress(LcdataError):  # it may just have ended
-            await self._remote.ask("POST", "runs", self._id, "cancel")
+            await self._client.request("POST", "runs", self._id, "cancel")
 
     async def wait(self) -> Record:
         async for _ in self:
@@ -123,8 +124,8 @@ class RemoteRun:
         final = self._final
         assert final is not None
         try:
-            stored = await self._remote.ask("GET", "runs", self._id)
-        except InputError:  # a busy or forgetful server has pruned it already
+            stored = await self._client.request("GET", "runs", self._id)
+        except InputError:  # the server has already pruned it from history
             stored = {
                 "run_id": self._id,
                 "node": final.node,

@@ -3,14 +3,14 @@
 import trio
 
 from lcdata.cli import output
-from lcdata.cli.options import HERE, EnvName, ProjectFolder
+from lcdata.cli.options import CURRENT_FOLDER, EnvName, ProjectFolder
 from lcdata.cli.project import load
 from lcdata.errors import Need
 from lcdata.runtime import open_runtime
 from lcdata.runtime.warming import warm
 
 
-def doctor(*, env: EnvName = None, project: ProjectFolder = HERE) -> int:
+def doctor(*, env: EnvName = None, project: ProjectFolder = CURRENT_FOLDER) -> int:
     """Say which keys, extras, models, programs and connections the nodes lack.
 
     It opens their connections, and neither downloads nor pays for anything.
@@ -23,23 +23,23 @@ def doctor(*, env: EnvName = None, project: ProjectFolder = HERE) -> int:
     files = load(project)
     environment = files.credentials.environment(env or files.settings.env)
 
-    async def examine() -> dict[str, list[Need]]:
+    async def main() -> dict[str, list[Need]]:
         async with open_runtime(files) as runtime:
             return await warm(runtime, environment)
 
-    needs = trio.run(examine)
+    needs = trio.run(main)
     needs |= {name: [Need("its file has errors; run `lcdata validate`")] for name in files.catalog.broken}
     needed_by: dict[Need, list[str]] = {}
-    for name, lacking in needs.items():
-        for need in lacking:
+    for name, unmet in needs.items():
+        for need in unmet:
             needed_by.setdefault(need, []).append(name)
     for need, names in sorted(needed_by.items(), key=lambda item: not item[0].fatal):
         output.result(f"{'missing' if need.fatal else 'note'}: {need.message}", f"  for {', '.join(names)}")
-    stuck = sum(any(need.fatal for need in lacking) for lacking in needs.values())
+    blocked = sum(any(need.fatal for need in unmet) for unmet in needs.values())
     total = len(files.catalog.nodes) + len(files.catalog.broken)
     output.result(
-        f"{stuck} of {total} nodes cannot run, nor can their callers."
-        if stuck
+        f"{blocked} of {total} nodes cannot run, nor can their callers."
+        if blocked
         else f"All {total} nodes can run."
     )
-    return output.FAILED if stuck else 0
+    return output.FAILED if blocked else 0

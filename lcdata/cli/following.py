@@ -18,8 +18,8 @@ from lcdata.cli import output
 from lcdata.engine import Event, Record
 from lcdata.errors import LcdataError
 
-# How long an interrupted command waits for its reader, and how long before another signal ends it at once.
-_PATIENCE = 2.0
+# Seconds that an interrupted command waits for its reader. After them, another signal ends it at once.
+_INTERRUPT_GRACE = 2.0
 _QUEUED_LINES = 256
 
 
@@ -29,7 +29,7 @@ class Outcome(Struct, frozen=True):
 
 
 def interrupts() -> AbstractContextManager[AsyncIterator[int]]:
-    """The signals that cancel a run. A hang-up is one, except under `nohup`."""
+    """Open a receiver for the signals that cancel a run: SIGINT, SIGTERM, and SIGHUP unless it is ignored."""
     hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
     return trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hangup)
 
@@ -57,43 +57,43 @@ async def follow(
     *,
     ndjson: bool = False,
 ) -> Outcome:
-    """If the events cannot be printed, the run is cancelled and the cause is raised."""
-    showing, interrupted = trio.CancelScope(), trio.Event()
-    fault = None
+    """Show a run's events until it ends. If they cannot be printed, cancel the run and raise the cause."""
+    display_scope, interrupted = trio.CancelScope(), trio.Event()
+    output_error = None
 
     async def watch_signals() -> None:
         await anext(signals)
         interrupted.set()
-        insistent = trio.current_time() + _PATIENCE
+        force_after = trio.current_time() + _INTERRUPT_GRACE
         nursery.start_soon(stop)
         async for _ in signals:
-            if trio.current_time() > insistent:
+            if trio.current_time() > force_after:
                 os._exit(output.INTERRUPTED)
 
     async def stop() -> None:
         await cancel()
-        showing.deadline = trio.current_time() + _PATIENCE
+        display_scope.deadline = trio.current_time() + _INTERRUPT_GRACE
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(watch_signals)
-        with showing:
+        with display_scope:
             if ndjson:
-                fault = await _print_events(events)
+                output_error = await _print_events(events)
             elif os.isatty(output.STDERR) and os.environ.get("TERM") != "dumb":
                 from lcdata.cli.progress import show_progress  # only a terminal pays for rich
 
                 await show_progress(events)
-        if fault is not None:
+        if output_error is not None:
             await cancel()
         record = await final_record()
         nursery.cancel_scope.cancel()
-    if fault is not None and not interrupted.is_set():
-        raise fault
+    if output_error is not None and not interrupted.is_set():
+        raise output_error
     return Outcome(record, interrupted.is_set())
 
 
 def report(outcome: Outcome, printed: Literal["output", "record", "nothing"]) -> int:
-    """Blocks. Returns the exit status."""
+    """Print a run's warnings and result, and return the exit status. Blocks."""
     record = outcome.record
     for warning in record.warnings:
         output.note(f"lcdata: warning: {warning}")
@@ -110,16 +110,16 @@ def report(outcome: Outcome, printed: Literal["output", "record", "nothing"]) ->
 async def _print_events(events: AsyncIterable[Event]) -> BaseException | None:
     # Lines gather while the last write is under way, so that each does not cost a trip to a thread.
     send, receive = trio.open_memory_channel[str](_QUEUED_LINES)
-    fault: BaseException | None = None
+    output_error: BaseException | None = None
 
     async def encode() -> None:
-        nonlocal fault
+        nonlocal output_error
         with send:
             try:
                 async for event in events:
                     await send.send(output.json_text(event))
             except LcdataError as error:
-                fault = error
+                output_error = error
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(encode)
@@ -128,6 +128,6 @@ async def _print_events(events: AsyncIterable[Event]) -> BaseException | None:
                 more = [receive.receive_nowait() for _ in range(receive.statistics().current_buffer_used)]
                 await trio.to_thread.run_sync(output.result, line, *more, abandon_on_cancel=True)
         except (BrokenPipeError, LcdataError) as error:
-            fault = error
+            output_error = error
             nursery.cancel_scope.cancel()
-    return fault
+    return output_error

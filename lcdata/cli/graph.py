@@ -5,13 +5,13 @@ from typing import Literal
 from lcdata.catalog import detail
 from lcdata.cli import output
 from lcdata.cli.mermaid import flowchart
-from lcdata.cli.options import HERE, NodeName, ProjectFolder
+from lcdata.cli.options import CURRENT_FOLDER, NodeName, ProjectFolder
 from lcdata.cli.project import load
 from lcdata.cli.tree import step_lines
 
 
 def graph(
-    name: NodeName, /, *, format: Literal["tree", "mermaid"] = "tree", project: ProjectFolder = HERE
+    name: NodeName, /, *, format: Literal["tree", "mermaid"] = "tree", project: ProjectFolder = CURRENT_FOLDER
 ) -> None:
     """Draw a node's flow, with nested pipelines expanded.
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lcdata.cli import output
-from lcdata.cli.options import HERE, ProjectFolder
+from lcdata.cli.options import CURRENT_FOLDER, ProjectFolder
 from lcdata.config.settings import load_settings
 from lcdata.errors import LcdataError
 from lcdata.packages.starters import starter_folder
@@ -16,7 +16,9 @@ from lcdata.workspace import scaffolding
 _QUESTION = Path("examples", "question.wav")
 
 
-def init(name: str | None = None, type: str | None = None, /, *, project: ProjectFolder = HERE) -> None:
+def init(
+    name: str | None = None, type: str | None = None, /, *, project: ProjectFolder = CURRENT_FOLDER
+) -> None:
     """Start a project with the starter nodes, or add one node to a project. Nothing is overwritten.
 
     Parameters
@@ -61,5 +63,5 @@ def _add_nodes(project: Path, nodes: Path, wanted: dict[str, dict[str, Any]]) ->
 
 
 def _run_command(project: Path, name: str, inputs: dict[str, str]) -> str:
-    words = ["lcdata", *([] if project == HERE else ["-C", str(project)]), "run", name]
+    words = ["lcdata", *([] if project == CURRENT_FOLDER else ["-C", str(project)]), "run", name]
     return shlex.join(words + [word for key, value in inputs.items() for word in ("-i", f"{key}={value}")])

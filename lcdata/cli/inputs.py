@@ -13,7 +13,7 @@ from lcdata.errors import InputError
 
 _STDIN = 0
 # An offset, the bytes found there, and the media type that they mean.
-_AUDIO = (
+_AUDIO_SIGNATURES = (
     (8, b"WAVE", "audio/wav"),
     (0, b"OggS", "audio/ogg"),
     (0, b"fLaC", "audio/flac"),
@@ -24,17 +24,20 @@ _AUDIO = (
 
 
 def read_input(document: str | None, pairs: list[str], max_mb: float) -> dict[str, Any]:
-    """Blocks. A pair's value stays text: the node's field converts it, so `007` survives in a string."""
-    given = [_split(pair) for pair in pairs]
+    """Merge the JSON document and the key=value pairs into a run's input. Blocks, and raises InputError.
+
+    A pair's value stays text until the node's field converts it, so `007` survives in a string field.
+    """
+    given = [_split_pair(pair) for pair in pairs]
     if [document, *(value for _, value in given)].count("-") > 1:
         raise InputError('only one input can be "-", because standard input is read once')
-    values = {} if document is None else _object(document, max_mb)
+    values = {} if document is None else _read_object(document, max_mb)
     for key, value in given:
-        values[key] = _value(key, value, max_mb)
+        values[key] = _read_value(key, value, max_mb)
     return values
 
 
-def _split(pair: str) -> tuple[str, str]:
+def _split_pair(pair: str) -> tuple[str, str]:
     key, equals, value = pair.partition("=")
     if not key or not equals:
         # The argument is not repeated, because it may be a secret that lost its key.
@@ -42,10 +45,10 @@ def _split(pair: str) -> tuple[str, str]:
     return key, value
 
 
-def _object(document: str, max_mb: float) -> dict[str, Any]:
-    elsewhere = document == "-" or document.startswith("@")
-    content = _read("--input-json", document, max_mb) if elsewhere else os.fsencode(document)
-    source = _name(document) if elsewhere else "its value"
+def _read_object(document: str, max_mb: float) -> dict[str, Any]:
+    from_file = document == "-" or document.startswith("@")
+    content = _read("--input-json", document, max_mb) if from_file else os.fsencode(document)
+    source = _source_name(document) if from_file else "its value"
     try:
         value = _parse(content)
     except ValueError as error:
@@ -74,26 +77,28 @@ def _parse(content: bytes) -> Any:
     raise ValueError(cause)
 
 
-def _value(key: str, value: str, max_mb: float) -> str:
+def _read_value(key: str, value: str, max_mb: float) -> str:
     if value.startswith("@@"):
         return value[1:]
     if value != "-" and not value.startswith("@"):
         return value
     content = _read(f'input "{key}"', value, max_mb)
     takes_binary = key.endswith("url")  # and raw samples can pass for UTF-16
-    if (text := _text(content, "utf-8-sig" if takes_binary else json.detect_encoding(content))) is not None:
+    if (
+        text := _decode_text(content, "utf-8-sig" if takes_binary else json.detect_encoding(content))
+    ) is not None:
         # The line break that `echo` adds is no part of the value.
         return text.removesuffix("\n") if value == "-" else text
     if takes_binary:
-        kinds = (kind for offset, mark, kind in _AUDIO if content.startswith(mark, offset))
+        kinds = (kind for offset, mark, kind in _AUDIO_SIGNATURES if content.startswith(mark, offset))
         return f"data:{next(kinds, 'application/octet-stream')};base64,{base64.b64encode(content).decode()}"
     raise InputError(
-        f'input "{key}": {_name(value)} is not UTF-8 text. Only an input whose name ends in "url", such as '
-        'audio_url, takes other data; to pass a file\'s path, leave out the "@"'
+        f'input "{key}": {_source_name(value)} is not UTF-8 text. Only an input whose name ends in "url", '
+        'such as audio_url, takes other data; to pass a file\'s path, leave out the "@"'
     )
 
 
-def _text(content: bytes, encoding: str) -> str | None:
+def _decode_text(content: bytes, encoding: str) -> str | None:
     try:
         text = content.decode(encoding)
     except UnicodeDecodeError:
@@ -108,11 +113,11 @@ def _read(purpose: str, source: str, max_mb: float) -> bytes:
             content = file.read(limit + 1)
     except OSError as error:
         hint = "" if piped else '. For text that starts with "@", write "@@"'
-        raise InputError(f"{purpose}: cannot read {_name(source)}: {error.strerror}{hint}") from None
+        raise InputError(f"{purpose}: cannot read {_source_name(source)}: {error.strerror}{hint}") from None
     if len(content) > limit:
-        raise InputError(f"{purpose}: {_name(source)} is larger than {max_mb:g} MB (max_upload_mb)")
+        raise InputError(f"{purpose}: {_source_name(source)} is larger than {max_mb:g} MB (max_upload_mb)")
     return content
 
 
-def _name(source: str) -> str:
+def _source_name(source: str) -> str:
     return "standard input" if source == "-" else f'the file "{source[1:]:.200}"'

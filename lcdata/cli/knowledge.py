@@ -9,7 +9,7 @@ from cyclopts import Parameter, validators
 
 from lcdata.agents.druid.mind import introspect
 from lcdata.cli import output
-from lcdata.cli.options import HERE, ProjectFolder, project_root
+from lcdata.cli.options import CURRENT_FOLDER, ProjectFolder, project_root
 from lcdata.errors import InputError
 from lcdata.knowledge.graphs import Graphs, open_graphs
 from lcdata.runtime import open_runtime, read_project
@@ -28,7 +28,7 @@ def knowledge(
     undo: bool = False,
     limit: Limit = 100,
     json: bool = False,
-    project: ProjectFolder = HERE,
+    project: ProjectFolder = CURRENT_FOLDER,
 ) -> None:
     """List the knowledge graphs, or show one.
 
@@ -66,7 +66,9 @@ def knowledge(
     output.result(*([output.json_text(found, indent=2)] if json else lines))
 
 
-def mind(name: str, /, *, limit: Limit = 20, json: bool = False, project: ProjectFolder = HERE) -> None:
+def mind(
+    name: str, /, *, limit: Limit = 20, json: bool = False, project: ProjectFolder = CURRENT_FOLDER
+) -> None:
     """Show a Druid's goals, its beliefs with their evidence, and its latest thoughts.
 
     Parameters
@@ -98,10 +100,11 @@ def mind(name: str, /, *, limit: Limit = 20, json: bool = False, project: Projec
 
 
 def with_graphs(project: Path, work: Callable[[Graphs], Awaitable[T]]) -> T:
+    """Open the project's knowledge graphs, and return the result of `work` on them."""
     files = read_project(project_root(project), only="")
 
-    async def carry_out() -> T:
+    async def main() -> T:
         async with open_runtime(files) as runtime:
             return await work(await open_graphs(runtime.services))
 
-    return trio.run(carry_out)
+    return trio.run(main)

@@ -2,11 +2,11 @@
 
 from lcdata.catalog import summary
 from lcdata.cli import output
-from lcdata.cli.options import HERE, ProjectFolder
+from lcdata.cli.options import CURRENT_FOLDER, ProjectFolder
 from lcdata.cli.project import load
 
 
-def list_nodes(*, json: bool = False, project: ProjectFolder = HERE) -> None:
+def list_nodes(*, json: bool = False, project: ProjectFolder = CURRENT_FOLDER) -> None:
     """List the nodes that can run.
 
     Parameters

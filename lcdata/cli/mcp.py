@@ -8,15 +8,14 @@ from trio.lowlevel import FdStream
 
 from lcdata._core.faults import primary_error
 from lcdata.cli import output
-from lcdata.cli.options import HERE, ProjectFolder
+from lcdata.cli.options import CURRENT_FOLDER, ProjectFolder, parse_names
 from lcdata.cli.project import load
-from lcdata.cli.serve import names_in
 from lcdata.executors.mcp.node import import_with_sdk
 from lcdata.runtime import ProjectFiles
 from lcdata.server.auth.tokens import Caller
 
 
-def mcp(*, allow: list[str] | None = None, env: str = "", project: ProjectFolder = HERE) -> None:
+def mcp(*, allow: list[str] | None = None, env: str = "", project: ProjectFolder = CURRENT_FOLDER) -> None:
     """Serve the nodes as MCP tools, until the input ends or SIGTERM comes. Runs are untrusted.
 
     Parameters
@@ -26,8 +25,8 @@ def mcp(*, allow: list[str] | None = None, env: str = "", project: ProjectFolder
     env
         An environment of the credentials file.
     """
-    names = names_in("--allow", allow)
-    # Whatever a plugin or a library reads or prints from here on misses the protocol.
+    names = parse_names("--allow", allow)
+    # Take stdin and stdout for the protocol, so that a plugin's reads and prints cannot corrupt it.
     source, sink = os.dup(0), os.dup(1)
     os.dup2(2, 1)
     with open(os.devnull) as nothing:

@@ -7,15 +7,15 @@ from lcdata.cli.output import one_line
 from lcdata.cli.tree import Step, caption, edge_caption, member_caption
 
 # The boxes that the next step's arrows start from, each with its arrow's label.
-Ends = list[tuple[str, str]]
+Exits = list[tuple[str, str]]
 
 
 def flowchart(node: dict[str, Any]) -> list[str]:
     chart = _Chart()
-    start = chart.box(f"{node['name']} ({node['type']})", [], "([", "])")
-    chart.calls(node, start)
+    start = chart.add_box(f"{node['name']} ({node['type']})", [], "([", "])")
+    chart.add_callees(node, start)
     if node["steps"]:
-        chart.box("output", chart.sequence(node["steps"], [(start, "")]), "([", "])")
+        chart.add_box("output", chart.add_sequence(node["steps"], [(start, "")]), "([", "])")
     # An arrow inside a subgraph would pull both of its boxes in, so arrows come last.
     return ["flowchart TD", *chart.boxes, *chart.arrows]
 
@@ -26,59 +26,61 @@ class _Chart:
         self.arrows: list[str] = []
         self._depth = 1
 
-    def box(self, text: str, ends: Ends, opening: str = "[", closing: str = "]") -> str:
+    def add_box(self, text: str, exits: Exits, opening: str = "[", closing: str = "]") -> str:
         name = f"n{len(self.boxes)}"
         self._add(f"{name}{opening}{_quoted(text)}{closing}")
-        self._join(ends, name)
+        self._add_arrows(exits, name)
         return name
 
-    def sequence(self, steps: list[Step], ends: Ends) -> Ends:
+    def add_sequence(self, steps: list[Step], exits: Exits) -> Exits:
         for step in steps:
-            ends = self._step(step, ends)
-        return ends
+            exits = self._step(step, exits)
+        return exits
 
-    def calls(self, step: Step, box: str) -> None:
+    def add_callees(self, step: Step, box: str) -> None:
         if graph := step.get("graph"):
-            boxes = {member["id"]: self.box(member_caption(member), []) for member in graph["members"]}
-            self._join([(box, "entry")], boxes[graph["entry"]])
+            boxes = {member["id"]: self.add_box(member_caption(member), []) for member in graph["members"]}
+            self._add_arrows([(box, "entry")], boxes[graph["entry"]])
             for edge in graph["edges"]:
                 arrow = "-->" if edge["type"] == "Delegates To" else "-.->"
-                self._join([(boxes[edge["source"]], edge_caption(edge))], boxes[edge["target"]], arrow)
+                self._add_arrows([(boxes[edge["source"]], edge_caption(edge))], boxes[edge["target"]], arrow)
             return
         for callee in step.get("calls", []):
-            self._join([(box, "may call")], self.box(caption(callee), []), "-.->")
+            self._add_arrows([(box, "may call")], self.add_box(caption(callee), []), "-.->")
 
-    def _step(self, step: Step, ends: Ends) -> Ends:
+    def _step(self, step: Step, exits: Exits) -> Exits:
         kind, inner, text = step["kind"], step.get("steps", []), f"{step['id']}: {caption(step)}"
         if kind == "switch":
-            head = self.box(text, ends, "{", "}")
-            ends = [end for label, case in step["cases"].items() for end in self._step(case, [(head, label)])]
+            head = self.add_box(text, exits, "{", "}")
+            exits = [
+                end for label, case in step["cases"].items() for end in self._step(case, [(head, label)])
+            ]
         elif not inner:
-            head = self.box(text, ends)
-            self.calls(step, head)
-            ends = [(head, "")]
+            head = self.add_box(text, exits)
+            self.add_callees(step, head)
+            exits = [(head, "")]
         elif kind in ("parallel", "race"):
-            head = self.box(text, ends, "[/", "\\]")
-            ends = [end for branch in inner for end in self._step(branch, [(head, "")])]
+            head = self.add_box(text, exits, "[/", "\\]")
+            exits = [end for branch in inner for end in self._step(branch, [(head, "")])]
         else:
             head = f"n{len(self.boxes)}"
             self._add(f"subgraph {head} [{_quoted(text)}]")
             self._depth += 1
             first = len(self.boxes)
-            ends = self.sequence(inner, ends)
+            exits = self.add_sequence(inner, exits)
             if kind == "loop":
-                self._join([(end, "again") for end, _ in ends], f"n{first}", "-.->")
+                self._add_arrows([(end, "again") for end, _ in exits], f"n{first}", "-.->")
             self._depth -= 1
             self._add("end")
         if "on_error" in step:
-            ends = ends + self._step(step["on_error"], [(head, "fails")])
-        return ends
+            exits = exits + self._step(step["on_error"], [(head, "fails")])
+        return exits
 
     def _add(self, line: str) -> None:
         self.boxes.append("  " * self._depth + line)
 
-    def _join(self, ends: Ends, target: str, arrow: str = "-->") -> None:
-        for source, label in ends:
+    def _add_arrows(self, exits: Exits, target: str, arrow: str = "-->") -> None:
+        for source, label in exits:
             self.arrows.append(f"  {source} {arrow}{f'|{_quoted(label)}|' if label else ''} {target}")
 
 

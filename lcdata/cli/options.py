@@ -8,7 +8,7 @@ from cyclopts import Parameter
 from lcdata.config.durations import parse_duration
 from lcdata.errors import InputError
 
-HERE = Path()
+CURRENT_FOLDER = Path()
 
 ProjectFolder = Annotated[
     Path, Parameter(name=("--project", "-C"), help="The project's folder, if it is not the current one.")
@@ -21,14 +21,23 @@ EnvName = Annotated[str | None, Parameter(alias="-e")]
 NodeName = Annotated[str, Parameter(help="The node's name.")]
 
 
-def seconds_in(option: str, text: str) -> float:
+def parse_seconds(option: str, text: str) -> float:
     try:
         return parse_duration(text)
     except ValueError as error:
         raise InputError(f"{option}: {error}") from None
 
 
+def parse_names(option: str, given: list[str] | None) -> list[str]:
+    """Split an option's values at commas and spaces. Raises InputError if it was given with no name."""
+    names = [name for listed in given or [] for name in listed.replace(",", " ").split()]
+    if given is not None and not names:  # an unset shell variable must not yield a token for everything
+        raise InputError(f"{option} needs at least one name")
+    return names
+
+
 def project_root(project: Path) -> Path:
+    """Return the folder's absolute path. Raises InputError if it is not a folder."""
     try:
         if project.is_dir():
             return project.absolute()

@@ -1,4 +1,4 @@
-"""What leaves the process: results on stdout, notes on stderr, and the exit status.
+"""The command line's output: results on stdout, notes on stderr, and the exit status.
 
 Text from files, users and models never reaches a terminal with its control characters. Writes are unbuffered
 and block, so under Trio they belong in a thread.
@@ -20,23 +20,25 @@ FAILED, USAGE, INTERRUPTED = 1, 2, 130
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def inert(text: str) -> str:
-    """Controls are spelled as JSON spells them, so JSON text keeps its meaning."""
+def escape_controls(text: str) -> str:
+    """Replace control characters by their JSON escapes, so that JSON text keeps its meaning."""
     return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def one_line(text: str) -> str:
-    return inert(" ".join(text.split()))
+    """Collapse white space, and escape control characters."""
+    return escape_controls(" ".join(text.split()))
 
 
 def json_text(value: Any, *, indent: int = 0) -> str:
     import msgspec  # `lcdata version` has no use for it
 
     encoded = msgspec.json.encode(value)
-    return inert((msgspec.json.format(encoded, indent=indent) if indent else encoded).decode())
+    return escape_controls((msgspec.json.format(encoded, indent=indent) if indent else encoded).decode())
 
 
 def columns(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
+    """Align rows into lines of text. A column that is empty in every row is left out."""
     cells = [[one_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return [
@@ -48,8 +50,9 @@ def columns(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
 
 
 def result(*lines: str) -> None:
+    """Print lines on stdout. Raises BrokenPipeError, or LcdataError for any other write error."""
     try:
-        write(STDOUT, inert("".join(f"{line}\n" for line in lines)))
+        write(STDOUT, escape_controls("".join(f"{line}\n" for line in lines)))
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -61,8 +64,9 @@ def json_result(value: Any) -> None:
 
 
 def note(text: str) -> None:
-    with suppress(OSError):  # there is nowhere left to say so
-        write(STDERR, f"{inert(text)}\n")
+    """Print a message on stderr, and ignore a write error."""
+    with suppress(OSError):
+        write(STDERR, f"{escape_controls(text)}\n")
 
 
 def write(descriptor: int, text: str) -> None:

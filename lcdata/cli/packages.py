@@ -12,34 +12,34 @@ import trio
 from lcdata.cli import output
 from lcdata.errors import ConflictError, ForbiddenError, InputError
 from lcdata.packages import packing
-from lcdata.packages.formats import Package, Results
+from lcdata.packages.formats import Measurements, Package
 from lcdata.packages.installed import Installed
 from lcdata.packages.measuring import measure
-from lcdata.packages.planning import Arrival, plan_install
+from lcdata.packages.planning import InstallRequest, plan_install
 from lcdata.packages.transaction import Plan, RecordChanged, make_plan
 from lcdata.runtime import ProjectFiles, open_runtime
 
 
 def build(files: ProjectFiles, name: str, version: str, rounds: int | None, env: str | None) -> Package:
-    """With `rounds` it is measured."""
+    """Make a package of the node. Unless `rounds` is None, run its cases and include the results."""
     if rounds is not None and not 0 <= rounds <= 1000:
         raise InputError("--rounds must be from 0 to 1000")
-    nodes, left_out = packing.gather(files.catalog, name, files.types, files.mask())
+    nodes, left_out = packing.collect_files(files.catalog, name, files.types, files.mask())
     for path in left_out:
         output.note(f"warning: {path} is left out: it is hidden, a link, oddly named or a credentials file")
 
-    async def measured(rounds: int) -> Results | None:
+    async def run_cases(rounds: int) -> Measurements | None:
         environment = files.credentials.environment(env or files.settings.env)
         async with open_runtime(files) as runtime:
             return await measure(runtime.services, files.catalog, name, environment, rounds)
 
-    results = None if rounds is None else trio.run(measured, rounds)
+    results = None if rounds is None else trio.run(run_cases, rounds)
     if rounds is not None and results is None:
         output.note(f"warning: {name} has no test cases, so it is not measured")
     return packing.pack(files.catalog.node(name), nodes, version, results)
 
 
-def results_text(results: Results | None) -> list[str]:
+def format_results(results: Measurements | None) -> list[str]:
     if results is None:
         return ["  not measured"]
     lines = [
@@ -65,7 +65,7 @@ def results_text(results: Results | None) -> list[str]:
 
 def install(
     files: ProjectFiles,
-    choose: Callable[[Installed], Sequence[Arrival]],
+    choose: Callable[[Installed], Sequence[InstallRequest]],
     *,
     force: bool,
     yes: bool,
@@ -74,11 +74,11 @@ def install(
     """Install the packages that `choose` picks, given what is installed."""
 
     def attempt(installed: Installed) -> None:
-        if not (arrivals := choose(installed)):
+        if not (requests := choose(installed)):
             output.result("Nothing to update.")
             return
-        fill = partial(plan_install, arrivals=arrivals)
-        _install(make_plan(files.settings, files.types, installed, force, fill), yes, dry_run)
+        fill = partial(plan_install, requests=requests)
+        _confirm_and_apply(make_plan(files.settings, files.types, installed, force, fill), yes, dry_run)
 
     change_packages(files, attempt)
 
@@ -95,18 +95,18 @@ def change_packages(files: ProjectFiles, attempt: Callable[[Installed], None]) -
             output.note("Another command has changed the packages, so this one starts again.")
 
 
-def changes_text(plan: Plan) -> list[str]:
+def format_changes(plan: Plan) -> list[str]:
     return ["Files:", *(f"  {verb} {path}" for verb, path in plan.changes)] if plan.changes else []
 
 
-def refuse_conflicts(plan: Plan, advice: str) -> None:
+def require_no_conflicts(plan: Plan, advice: str) -> None:
     if plan.conflicts:
         raise ConflictError(
             "\n  ".join(["stopped, and nothing was written:", *plan.conflicts]) + f"\n{advice}"
         )
 
 
-def _install(plan: Plan, yes: bool, dry_run: bool) -> None:
+def _confirm_and_apply(plan: Plan, yes: bool, dry_run: bool) -> None:
     listings = [package.listing for package in plan.packages]
     lines, updating = [], False
     for listing in listings:
@@ -114,18 +114,18 @@ def _install(plan: Plan, yes: bool, dry_run: bool) -> None:
         updating = updating or old is not None
         title = f"{listing.name} {old.version} -> {listing.version}" if old else str(listing)
         lines += [output.one_line(f"{title}: {listing.description:.300}".removesuffix(": "))]
-        lines += results_text(listing.results)
-    lines += changes_text(plan)
+        lines += format_results(listing.results)
+    lines += format_changes(plan)
     if plan.permissions:
         # A line break in a command stays visible, and cannot pose as a line of ours.
-        may = [permission.replace("\n", "\\n") for permission in plan.permissions]
-        lines += ["New permissions:" if updating else "It may:", *(f"  {line}" for line in may)]
+        permissions = [permission.replace("\n", "\\n") for permission in plan.permissions]
+        lines += ["New permissions:" if updating else "It may:", *(f"  {line}" for line in permissions)]
     asking = bool(plan.permissions) and not (yes or dry_run or plan.conflicts) and os.isatty(0)
     if asking:  # beside the question, wherever stdout goes
         output.note("\n".join(lines))
     else:
         output.result(*lines)
-    refuse_conflicts(
+    require_no_conflicts(
         plan,
         "Undo or move the edits, or replace them with --force; `lcdata versions` keeps what is replaced.",
     )

@@ -11,8 +11,8 @@ def load(project: Path) -> ProjectFiles:
     return read_project(project_root(project))
 
 
-def load_to_run(project: Path, name: str) -> ProjectFiles:
-    """An instant node calls no other, so it need not wait for their compiling or their imports."""
+def load_for_node(project: Path, name: str) -> ProjectFiles:
+    """Load only the named node if it is instant, since it then calls no other. Else load every node."""
     files = read_project(project_root(project), only=name)
     node = files.catalog.nodes.get(name)
     return files if node and isinstance(node.body, NodeType) and node.body.instant else load(project)

@@ -7,14 +7,14 @@ import msgspec
 from cyclopts import Parameter
 
 from lcdata.cli import output, packages
-from lcdata.cli.options import HERE, EnvName, ProjectFolder
+from lcdata.cli.options import CURRENT_FOLDER, EnvName, ProjectFolder
 from lcdata.cli.project import load
 from lcdata.errors import InputError, LcdataError
 from lcdata.packages.installed import Installed
 from lcdata.packages.packing import package_version_of
-from lcdata.packages.planning import Arrival
+from lcdata.packages.planning import InstallRequest
 from lcdata.packages.sources import PackageSources
-from lcdata.packages.transport import public
+from lcdata.packages.transport import redact_urls
 
 
 def registry(
@@ -29,7 +29,7 @@ def registry(
     rounds: int = 3,
     env: EnvName = None,
     json: bool = False,
-    project: ProjectFolder = HERE,
+    project: ProjectFolder = CURRENT_FOLDER,
 ) -> int:
     """Find, install, update, roll back and publish packages.
 
@@ -68,12 +68,12 @@ def registry(
                 raise InputError("publish takes one node, and --registry or the registries setting")
             target = sources.open(sources.addresses[0])
             version = package_version_of(files.catalog.node(names[0]), package_version)
-            target.require_open_to(names[0], version)
+            target.require_publishable(names[0], version)
             package = packages.build(files, names[0], version, None if dry_run else rounds, env)
             if not dry_run:
                 target.publish(package)
             done = f"{'Would publish' if dry_run else 'Published'} {package.listing} to {target.address}"
-            output.result(done, *packages.results_text(package.listing.results))
+            output.result(done, *packages.format_results(package.listing.results))
             return 0
         if len({name.partition("@")[0] for name in names}) < len(names):
             raise InputError("name each package once")
@@ -83,12 +83,12 @@ def registry(
             "rollback": sources.to_roll_back,
         }[action]
 
-        def arrivals(installed: Installed) -> list[Arrival]:
+        def requests(installed: Installed) -> list[InstallRequest]:
             return [
                 found for name in names or installed.record.packages if (found := choose(installed, name))
             ]
 
-        packages.install(files, arrivals, force=force, yes=yes, dry_run=dry_run)
+        packages.install(files, requests, force=force, yes=yes, dry_run=dry_run)
     return 0
 
 
@@ -107,17 +107,18 @@ def _search(sources: PackageSources, installed: Installed, words: tuple[str, ...
             newest = versions[-1]
             present, numbers = installed.release(newest.name), [listing.version for listing in versions]
             more = {
-                "registry": public(address),
+                "registry": redact_urls(address),
                 "versions": numbers,
                 "installed": present and present.version,
             }
             found.append(msgspec.to_builtins(newest) | more)
             lines.append(
-                f"{newest} ({public(address)})" + (f", {present.version} is installed" if present else "")
+                f"{newest} ({redact_urls(address)})"
+                + (f", {present.version} is installed" if present else "")
             )
             lines += [f"  {output.one_line(newest.description):.300}"] * bool(newest.description)
             lines += [f"  versions: {', '.join(numbers)}"] * (len(numbers) > 1)
-            lines += packages.results_text(newest.results)
+            lines += packages.format_results(newest.results)
     if json:
         output.json_result(found)
     else:

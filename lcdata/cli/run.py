@@ -13,8 +13,8 @@ from lcdata.api import Project
 from lcdata.cli import saving
 from lcdata.cli.following import Outcome, follow, interrupts, report
 from lcdata.cli.inputs import read_input
-from lcdata.cli.options import HERE, EnvName, NodeName, ProjectFolder, Token
-from lcdata.cli.project import load_to_run
+from lcdata.cli.options import CURRENT_FOLDER, EnvName, NodeName, ProjectFolder, Token
+from lcdata.cli.project import load_for_node
 from lcdata.config.settings import Settings
 from lcdata.errors import InputError
 from lcdata.runtime import ProjectFiles, open_runtime
@@ -34,7 +34,7 @@ def run(
     events: bool = False,
     server: Annotated[str | None, Parameter(help="Run it on the server at this URL.")] = None,
     token: Token = None,
-    project: ProjectFolder = HERE,
+    project: ProjectFolder = CURRENT_FOLDER,
 ) -> int:
     """Run a node, and print its output as JSON. On a terminal, progress shows on stderr.
 
@@ -59,28 +59,28 @@ def run(
     """
     if json and events:
         raise InputError("choose --json or --events, not both")
-    starting: Callable[..., AbstractAsyncContextManager[Any]]
+    start: Callable[..., AbstractAsyncContextManager[Any]]
     if server is None:
-        files = load_to_run(project, name)
+        files = load_for_node(project, name)
         files.catalog.node(name)  # a wrong name should not have to wait for standard input
-        settings, starting = files.settings, partial(_start_here, files)
+        settings, start = files.settings, partial(_start_locally, files)
     else:
-        from lcdata.cli.client import Remote
+        from lcdata.cli.client import ServerClient
 
-        settings, starting = Settings(), Remote(server, token, project).start
+        settings, start = Settings(), ServerClient(server, token, project).start
     if save_audio is not None:
         saving.check_target(save_audio)
     values = read_input(input_json, input or [], settings.max_upload_mb)
 
-    async def carry_out() -> tuple[Outcome, bytes | None]:
+    async def main() -> tuple[Outcome, bytes | None]:
         with interrupts() as signals:
-            async with starting(name, values, env=env, run_id=run_id, timeout=timeout) as (started, load):
+            async with start(name, values, env=env, run_id=run_id, timeout=timeout) as (started, load):
                 outcome = await follow(started.events(), started.cancel, started.wait, signals, ndjson=events)
                 if save_audio is None:
                     return outcome, None
                 return outcome, await saving.find_audio(outcome.record, load)
 
-    outcome, wav = trio.run(carry_out)
+    outcome, wav = trio.run(main)
     try:
         if save_audio is not None and outcome.record.status == "completed":
             saving.save_audio(save_audio, wav)
@@ -90,9 +90,9 @@ def run(
 
 
 @asynccontextmanager
-async def _start_here(
+async def _start_locally(
     files: ProjectFiles, name: str, values: dict[str, Any], **options: Any
 ) -> AsyncIterator[Any]:
-    """Gives the run, and a way to load its audio."""
+    """Start a run in this process. Yields the run, and a function that loads its audio."""
     async with open_runtime(files) as runtime:
         yield Project(runtime, trusted=True).start(name, values, **options), runtime.services.clips.load

@@ -6,8 +6,8 @@ from typing import Any
 import trio
 
 from lcdata.cli import output
-from lcdata.cli.client import Remote
-from lcdata.cli.options import HERE, ProjectFolder, ServerUrl, Token
+from lcdata.cli.client import ServerClient
+from lcdata.cli.options import CURRENT_FOLDER, ProjectFolder, ServerUrl, Token
 
 
 def list_runs(
@@ -25,7 +25,7 @@ def list_runs(
     json: bool = False,
     server: ServerUrl = None,
     token: Token = None,
-    project: ProjectFolder = HERE,
+    project: ProjectFolder = CURRENT_FOLDER,
 ) -> None:
     """List a server's runs, newest first.
 
@@ -52,13 +52,13 @@ def list_runs(
     json
         Print their records.
     """
-    remote = Remote(server, token, project)
+    connection = ServerClient(server, token, project)
     if id is not None:
-        output.json_result(_ask(remote, "GET", "runs", id))
+        output.json_result(_request(connection, "GET", "runs", id))
         return
     filters = {"node": node, "status": status, "client": client, "since": since, "until": until}
     brief = "true" if summary or not json else "false"
-    page = _ask(remote, "GET", "runs", **filters, limit=limit, cursor=cursor, summary=brief)
+    page = _request(connection, "GET", "runs", **filters, limit=limit, cursor=cursor, summary=brief)
     if json:
         output.json_result(page)
         return
@@ -73,8 +73,8 @@ def list_runs(
         output.note(f"Left out, because their records are damaged: {', '.join(damaged)}")
     if page.get("next_cursor"):
         output.note(f"For older runs, add --cursor {page['next_cursor']}")
-    elif kept := page.get("retention"):
-        output.note(f"History keeps the last {kept['max_runs']:,} runs, within {kept['max_mb']:g} MB.")
+    elif limits := page.get("retention"):
+        output.note(f"History keeps the last {limits['max_runs']:,} runs, within {limits['max_mb']:g} MB.")
 
 
 def cancel(
@@ -84,7 +84,7 @@ def cancel(
     path: str | None = None,
     server: ServerUrl = None,
     token: Token = None,
-    project: ProjectFolder = HERE,
+    project: ProjectFolder = CURRENT_FOLDER,
 ) -> None:
     """Cancel a run on a server, and wait until its work has stopped.
 
@@ -95,16 +95,16 @@ def cancel(
     path
         Cancel only the step at this path.
     """
-    _ask(Remote(server, token, project), "POST", "runs", id, "cancel", body={"path": path})
+    _request(ServerClient(server, token, project), "POST", "runs", id, "cancel", body={"path": path})
     output.result(f"cancelled {id}" if path is None else f"cancelled {path} in {id}")
 
 
-def _ask(remote: Remote, *request: str, **more: Any) -> Any:
-    async def ask() -> Any:
-        async with aclosing(remote):
-            return await remote.ask(*request, **more)
+def _request(connection: ServerClient, *parts: str, **options: Any) -> Any:
+    async def main() -> Any:
+        async with aclosing(connection):
+            return await connection.request(*parts, **options)
 
-    return trio.run(ask)
+    return trio.run(main)
 
 
 def _row(run: dict[str, Any]) -> tuple[str, ...]:

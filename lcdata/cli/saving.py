@@ -1,4 +1,4 @@
-"""`--save-audio`"""
+"""Writes a run's speech to the file that `--save-audio` names."""
 
 import os
 from collections.abc import Awaitable, Callable
@@ -9,7 +9,7 @@ from lcdata.errors import InputError, LcdataError
 
 
 def check_target(target: Path) -> None:
-    """Refuse now what would fail after the run. The file is left as it was, there or not."""
+    """Raise InputError before the run if the file cannot be written. It is not created or changed."""
     if str(target) == "-":
         raise InputError("--save-audio takes a file's name; standard output carries the result")
     try:
@@ -24,7 +24,7 @@ def check_target(target: Path) -> None:
 
 
 async def find_audio(record: Record, load: Callable[[str], Awaitable[bytes | None]]) -> bytes | None:
-    """The speech that the run's output names, else that of its last step that spoke."""
+    """Load the audio that the run's output names, or else that of its last step with an `audio_url`."""
     outputs = [record.output, *(step.output for step in reversed(record.steps))]
     urls = [values.get("audio_url") for values in outputs if isinstance(values, dict)]
     for url in [urls[0] if record.output else None, *(record.output or {}).values(), *urls]:

@@ -10,7 +10,7 @@ import trio
 from cyclopts import Parameter
 
 from lcdata.cli import output
-from lcdata.cli.options import HERE, ProjectFolder, project_root, seconds_in
+from lcdata.cli.options import CURRENT_FOLDER, ProjectFolder, parse_names, parse_seconds, project_root
 from lcdata.config.credentials import child_environment
 from lcdata.config.settings import load_settings
 from lcdata.errors import InputError
@@ -22,7 +22,7 @@ def serve(
     port: Annotated[int | None, Parameter(alias="-p")] = None,
     host: str | None = None,
     open: bool = False,
-    project: ProjectFolder = HERE,
+    project: ProjectFolder = CURRENT_FOLDER,
 ) -> None:
     """Serve the nodes until Ctrl-C or SIGTERM. The log goes to stderr, as JSON lines.
 
@@ -85,7 +85,7 @@ def generate_jwt(
     allow_env: list[str] | None = None,
     expires: str = "0",
     admin: bool = False,
-    project: ProjectFolder = HERE,
+    project: ProjectFolder = CURRENT_FOLDER,
 ) -> None:
     """Print a token that this project's server accepts.
 
@@ -104,13 +104,9 @@ def generate_jwt(
     """
     if not client.strip() or not client.isprintable():
         raise InputError("--client needs a name")
-    nodes, envs = names_in("--allow", allow), names_in("--allow-env", allow_env)
-    seconds, secret = seconds_in("--expires", expires), signing_secret(load_settings(project_root(project)))
+    nodes, envs = parse_names("--allow", allow), parse_names("--allow-env", allow_env)
+    seconds, secret = (
+        parse_seconds("--expires", expires),
+        signing_secret(load_settings(project_root(project))),
+    )
     output.result(issue(secret, client.strip(), nodes=nodes, envs=envs, seconds=seconds, admin=admin))
-
-
-def names_in(option: str, given: list[str] | None) -> list[str]:
-    names = [name for listed in given or [] for name in listed.replace(",", " ").split()]
-    if given is not None and not names:  # an unset shell variable must not yield a token for everything
-        raise InputError(f"{option} needs at least one name")
-    return names

@@ -4,12 +4,12 @@ from typing import Any
 
 from lcdata.catalog import detail
 from lcdata.cli import output
-from lcdata.cli.options import HERE, NodeName, ProjectFolder
+from lcdata.cli.options import CURRENT_FOLDER, NodeName, ProjectFolder
 from lcdata.cli.project import load
 from lcdata.cli.tree import step_lines
 
 
-def show(name: NodeName, /, *, json: bool = False, project: ProjectFolder = HERE) -> None:
+def show(name: NodeName, /, *, json: bool = False, project: ProjectFolder = CURRENT_FOLDER) -> None:
     """Show a node's fields, its resolved steps and its file, without secrets.
 
     Parameters

@@ -10,7 +10,7 @@ from lcdata.audio.pcm import to_wav
 from lcdata.cli import output, saving
 from lcdata.cli.following import on_interrupt
 from lcdata.cli.inputs import read_input
-from lcdata.cli.options import HERE, NodeName, ProjectFolder
+from lcdata.cli.options import CURRENT_FOLDER, NodeName, ProjectFolder
 from lcdata.cli.project import load
 from lcdata.runtime import open_runtime
 from lcdata.voice.devices import RATE, AudioFiles, SoundCard
@@ -27,7 +27,7 @@ def talk(
     input: Annotated[list[str] | None, Parameter(alias="-i", json_list=False)] = None,
     env: Annotated[str, Parameter(alias="-e")] = "",
     barge_in: Annotated[bool, Parameter(negative="--no-barge-in")] = True,
-    project: ProjectFolder = HERE,
+    project: ProjectFolder = CURRENT_FOLDER,
 ) -> int:
     """Talk to a voice pipeline by microphone and speaker, until Ctrl-C.
 

@@ -4,7 +4,7 @@ import trio
 
 from lcdata.cli import output
 from lcdata.cli.following import on_interrupt
-from lcdata.cli.options import HERE, EnvName, ProjectFolder
+from lcdata.cli.options import CURRENT_FOLDER, EnvName, ProjectFolder
 from lcdata.cli.project import load
 from lcdata.errors import LcdataError
 from lcdata.runtime import open_runtime
@@ -16,7 +16,7 @@ def test(
     *names: str,
     env: EnvName = None,
     json: bool = False,
-    project: ProjectFolder = HERE,
+    project: ProjectFolder = CURRENT_FOLDER,
 ) -> int:
     """Run the cases in each node's tests.json. The exit status is 1 if one fails, or if there is none.
 

@@ -9,14 +9,14 @@ from cyclopts import Parameter
 
 from lcdata.cli import output, packages
 from lcdata.cli.knowledge import with_graphs
-from lcdata.cli.options import HERE, EnvName, ProjectFolder, project_root
+from lcdata.cli.options import CURRENT_FOLDER, EnvName, ProjectFolder, project_root
 from lcdata.cli.project import load
 from lcdata.config.settings import load_settings
 from lcdata.errors import ConflictError, InputError
 from lcdata.knowledge.graphs import check_graph_name
 from lcdata.packages import formats, transport
 from lcdata.packages.packing import package_version_of
-from lcdata.packages.planning import Arrival
+from lcdata.packages.planning import InstallRequest
 from lcdata.redstring import agent_export, agent_import, graphs, reading, storage, writing
 from lcdata.workspace.editing import check_name
 from lcdata.workspace.versions import Workspace
@@ -35,7 +35,7 @@ def export(
     measure: bool = False,
     rounds: int = 3,
     env: EnvName = None,
-    project: ProjectFolder = HERE,
+    project: ProjectFolder = CURRENT_FOLDER,
 ) -> None:
     """Write a node with all that it needs to a package, or an agent or a graph to a Redstring file.
 
@@ -74,7 +74,7 @@ def export(
     package = packages.build(files, name, version, rounds if measure else None, env)
     transport.write_file(target, package.content)
     done = f"Wrote {target}: {package.listing}, with the nodes {', '.join(package.nodes)}"
-    output.result(done, *packages.results_text(package.listing.results))
+    output.result(done, *packages.format_results(package.listing.results))
 
 
 def import_(
@@ -86,7 +86,7 @@ def import_(
     force: bool = False,
     yes: bool = False,
     dry_run: bool = False,
-    project: ProjectFolder = HERE,
+    project: ProjectFolder = CURRENT_FOLDER,
 ) -> None:
     """Install a package, or read agents or knowledge graphs from a Redstring file.
 
@@ -107,7 +107,7 @@ def import_(
     """
     if transport.is_url(file):
         content = transport.download(file, load_settings(project_root(project)))
-        file = transport.public(file)
+        file = transport.redact_urls(file)
     else:
         content = transport.read_file(Path(file))
     is_package = file.endswith(formats.SUFFIX) or formats.is_package(content)
@@ -122,13 +122,15 @@ def import_(
         package = formats.read_package(content)
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
-    packages.install(load(project), lambda _: [Arrival(package)], force=force, yes=yes, dry_run=dry_run)
+    packages.install(
+        load(project), lambda _: [InstallRequest(package)], force=force, yes=yes, dry_run=dry_run
+    )
 
 
 def _export_redstring(name: str, target: Path, graph: bool, project: Path) -> None:
     if graph:
-        gather = partial(storage.read_with_definitions, check_graph_name(name))
-        space = graphs.to_space(with_graphs(project, lambda store: store.database.read(gather)))
+        read = partial(storage.read_with_definitions, check_graph_name(name))
+        space = graphs.to_space(with_graphs(project, lambda store: store.database.read(read)))
     else:
         space = agent_export.to_space(load(project).catalog, name)
     transport.write_file(target, content := writing.write(space))

@@ -8,15 +8,15 @@ from lcdata.templates import to_text
 
 Step = dict[str, Any]
 
-_CUTS = {"recursion": "recursive", "size": "not expanded"}
+_TRUNCATION_LABELS = {"recursion": "recursive", "size": "not expanded"}
 
 
 def step_lines(node: dict[str, Any], *, described: bool = False) -> list[str]:
-    return list(_below(node, described))
+    return list(_child_lines(node, described))
 
 
 def caption(step: Step) -> str:
-    """What the step does, in a line."""
+    """Describe what the step does, in one line."""
     kind = step["kind"]
     if kind == "node":
         text = f"{step['node']} ({step['type']})"
@@ -31,7 +31,7 @@ def caption(step: Step) -> str:
     else:
         text = kind
     if "cut" in step:
-        text += f", {_CUTS[step['cut']]}"
+        text += f", {_TRUNCATION_LABELS[step['cut']]}"
     if "if" in step:
         text += f", if {to_text(step['if'])}"
     return one_line(text)
@@ -45,22 +45,25 @@ def edge_caption(edge: Step) -> str:
     return one_line(edge["type"] + f", if {edge['condition']}" * bool(edge["condition"]))
 
 
-def _members(graph: Step) -> Iterator[str]:
+def _member_lines(graph: Step) -> Iterator[str]:
     members = sorted(graph["members"], key=lambda member: member["id"] != graph["entry"])
-    for member, branch, trunk in _branches(members):
+    for member, branch, indent in _branches(members):
         yield branch + member_caption(member) + " (entry)" * (member["id"] == graph["entry"])
-        for edge, twig, _ in _branches([edge for edge in graph["edges"] if edge["source"] == member["id"]]):
-            yield trunk + twig + one_line(f"→ {edge['target']}: {edge_caption(edge)}")
+        for edge, edge_branch, _ in _branches(
+            [edge for edge in graph["edges"] if edge["source"] == member["id"]]
+        ):
+            yield indent + edge_branch + one_line(f"→ {edge['target']}: {edge_caption(edge)}")
 
 
 def _branches(items: list[Any]) -> Iterator[tuple[Any, str, str]]:
+    """Yield each item with its own line's prefix, and the prefix for its children's lines."""
     for position, item in enumerate(items, 1):
         yield (item, "└─ ", "   ") if position == len(items) else (item, "├─ ", "│  ")
 
 
-def _below(parent: Step, described: bool) -> Iterator[str]:
+def _child_lines(parent: Step, described: bool) -> Iterator[str]:
     if "graph" in parent:
-        yield from _members(parent["graph"])
+        yield from _member_lines(parent["graph"])
         return
     each = parent.get("kind") == "map"
     children = [("each" if each else step["id"], step) for step in parent.get("steps", [])]
@@ -68,7 +71,7 @@ def _below(parent: Step, described: bool) -> Iterator[str]:
     children += [("may call", step) for step in parent.get("calls", [])]
     if "on_error" in parent:
         children.append(("on_error", parent["on_error"]))
-    for (label, step), branch, trunk in _branches(children):
+    for (label, step), branch, indent in _branches(children):
         about = f" - {step['description']}" if described and step.get("description") else ""
         yield branch + one_line(f"{label}: {caption(step)}{about}")
-        yield from (trunk + line for line in _below(step, described))
+        yield from (indent + line for line in _child_lines(step, described))

@@ -3,7 +3,7 @@
 from functools import partial
 
 from lcdata.cli import output, packages
-from lcdata.cli.options import HERE, ProjectFolder
+from lcdata.cli.options import CURRENT_FOLDER, ProjectFolder
 from lcdata.cli.project import load
 from lcdata.errors import InputError
 from lcdata.packages.installed import Installed
@@ -11,7 +11,9 @@ from lcdata.packages.removal import plan_removal
 from lcdata.packages.transaction import make_plan
 
 
-def uninstall(*names: str, force: bool = False, dry_run: bool = False, project: ProjectFolder = HERE) -> None:
+def uninstall(
+    *names: str, force: bool = False, dry_run: bool = False, project: ProjectFolder = CURRENT_FOLDER
+) -> None:
     """Remove packages, and the nodes that they brought, except those that other packages need.
 
     Parameters
@@ -29,10 +31,10 @@ def uninstall(*names: str, force: bool = False, dry_run: bool = False, project: 
 
     def attempt(installed: Installed) -> None:
         plan = make_plan(files.settings, files.types, installed, force, partial(plan_removal, names=names))
-        packages.refuse_conflicts(
+        packages.require_no_conflicts(
             plan, "Move your edits and change the callers, or uninstall anyway with --force."
         )
-        output.result(*packages.changes_text(plan))
+        output.result(*packages.format_changes(plan))
         if dry_run:
             output.result("This was a dry run: nothing was written.")
             return

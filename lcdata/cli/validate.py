@@ -3,11 +3,11 @@
 import os
 
 from lcdata.cli import output
-from lcdata.cli.options import HERE, ProjectFolder, project_root
+from lcdata.cli.options import CURRENT_FOLDER, ProjectFolder, project_root
 from lcdata.runtime.validation import validate_project
 
 
-def validate(*, project: ProjectFolder = HERE) -> int:
+def validate(*, project: ProjectFolder = CURRENT_FOLDER) -> int:
     """Check the nodes, the settings and the credentials, and report every problem."""
     count, errors, warnings = validate_project(project_root(project))
     totals = {"node": count, "error": len(errors), "warning": len(warnings)}

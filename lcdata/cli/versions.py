@@ -5,14 +5,16 @@ from datetime import datetime
 import trio
 
 from lcdata.cli import output
-from lcdata.cli.options import HERE, NodeName, ProjectFolder
+from lcdata.cli.options import CURRENT_FOLDER, NodeName, ProjectFolder
 from lcdata.cli.project import load
 from lcdata.errors import NotFoundError, did_you_mean
 from lcdata.workspace.editing import earlier_versions, files_of
 from lcdata.workspace.versions import Workspace
 
 
-def versions(name: NodeName, /, *, restore: int | None = None, project: ProjectFolder = HERE) -> None:
+def versions(
+    name: NodeName, /, *, restore: int | None = None, project: ProjectFolder = CURRENT_FOLDER
+) -> None:
     """List the versions of a node that lcdata has replaced, such as by a Druid's edit of itself.
 
     Parameters

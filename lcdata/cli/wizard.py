@@ -10,7 +10,7 @@ from cyclopts import Parameter
 from lcdata.api import Project
 from lcdata.cli import output
 from lcdata.cli.following import Outcome, follow, interrupts, report
-from lcdata.cli.options import HERE, EnvName, ProjectFolder
+from lcdata.cli.options import CURRENT_FOLDER, EnvName, ProjectFolder
 from lcdata.cli.project import load
 from lcdata.errors import NotFoundError
 from lcdata.runtime import ProjectFiles, open_runtime
@@ -31,7 +31,7 @@ def wizard(
     yes: Annotated[bool, Parameter(alias="-y")] = False,
     env: EnvName = None,
     json: bool = False,
-    project: ProjectFolder = HERE,
+    project: ProjectFolder = CURRENT_FOLDER,
 ) -> int:
     """Build, edit, enrich or question a knowledge graph, or draft an agent or a pipeline.
 
@@ -58,14 +58,14 @@ def wizard(
     if name is not None:
         check_name(name)
 
-    async def carry_out() -> Outcome:
+    async def main() -> Outcome:
         with interrupts() as signals:
             async with open_runtime(files) as runtime:
-                asked = {"message": message, "graph": graph, "task_kind": task}
-                run = Project(runtime, trusted=True).start("wizard", asked, env=env)
+                values = {"message": message, "graph": graph, "task_kind": task}
+                run = Project(runtime, trusted=True).start("wizard", values, env=env)
                 return await follow(run.events(), run.cancel, run.wait, signals)
 
-    outcome = trio.run(carry_out)
+    outcome = trio.run(main)
     if status := report(outcome, "record" if json else "nothing"):
         return status
     answer = outcome.record.output or {}
@@ -73,11 +73,11 @@ def wizard(
     if not json:
         output.result(answer["response"], *(["", output.json_text(draft, indent=2)] if draft else []))
     if draft:
-        _offer(files, draft | {"name": name or draft["name"]}, yes)
+        _confirm_and_save(files, draft | {"name": name or draft["name"]}, yes)
     return 0
 
 
-def _offer(files: ProjectFiles, draft: dict[str, Any], yes: bool) -> None:
+def _confirm_and_save(files: ProjectFiles, draft: dict[str, Any], yes: bool) -> None:
     name = draft["name"]
     workspace = Workspace(files.settings, files.types, files.catalog)
     if not yes and os.isatty(0):

@@ -3,12 +3,12 @@
 from functools import partial
 
 from lcdata.cli import output
-from lcdata.cli.options import HERE, ProjectFolder
+from lcdata.cli.options import CURRENT_FOLDER, ProjectFolder
 from lcdata.cli.project import load
 from lcdata.cluster import import_from_cluster
 
 
-def worker(*, metrics_port: int | None = None, project: ProjectFolder = HERE) -> None:
+def worker(*, metrics_port: int | None = None, project: ProjectFolder = CURRENT_FOLDER) -> None:
     """Do a cluster's runs until Ctrl-C or SIGTERM. The log goes to stderr, as JSON lines.
 
     Parameters

@@ -1,4 +1,4 @@
 """`.redstring-agent` packages, and registries of them.
 
-Only `measuring` is for a running Trio loop. The rest blocks, and some of it runs a loop of its own.
+Only `measuring` is async. The other modules block, and some start a Trio loop of their own.
 """

@@ -22,7 +22,7 @@ _NUMBER, _LABELS = r"(0|[1-9][0-9]{0,8})", r"[0-9A-Za-z-]{1,30}(?:\.[0-9A-Za-z-]
 _VERSION = re.compile(rf"{_NUMBER}\.{_NUMBER}\.{_NUMBER}(?:-({_LABELS}))?(?:\+{_LABELS})?")
 
 Hash = Annotated[str, Meta(pattern=r"^sha256:[0-9a-f]{64}\Z")]
-Nodes = dict[str, dict[str, bytes]]  # node -> path in its folder -> content
+NodeFiles = dict[str, dict[str, bytes]]  # node -> path in its folder -> content
 S = TypeVar("S", bound=Struct)
 
 
@@ -33,7 +33,9 @@ class Benchmark(Struct, frozen=True, kw_only=True):
     p90_ms: float
 
 
-class Results(Struct, frozen=True, kw_only=True):
+class Measurements(Struct, frozen=True, kw_only=True):
+    """The results of a package's test cases on its publisher's machine."""
+
     cases: int
     passed: int
     median_ms: float
@@ -48,19 +50,19 @@ class Results(Struct, frozen=True, kw_only=True):
 
 
 class Listing(Struct, frozen=True, kw_only=True):
-    """What a package says of itself, and so what an index says of it."""
+    """A package's metadata, which a registry's index repeats."""
 
     name: str
     version: str
     type: str = ""
     description: str = ""
     author: str = ""
-    results: Results | None = None
+    results: Measurements | None = None
     hash: Hash
 
     def __post_init__(self) -> None:
         check_name(self.name)
-        precedence(self.version)
+        version_key(self.version)
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
@@ -68,7 +70,7 @@ class Listing(Struct, frozen=True, kw_only=True):
 
 class Package(Struct, frozen=True):
     listing: Listing
-    nodes: Nodes
+    nodes: NodeFiles
     content: bytes  # the whole file
 
 
@@ -78,15 +80,17 @@ class Index(Struct, kw_only=True):
 
 
 class Release(Struct, frozen=True):
+    """A version of a package that was installed, and the registry that it came from."""
+
     version: str
     hash: Hash
     registry: str = ""
 
 
-class Record(Struct, kw_only=True):
+class InstallRecord(Struct, kw_only=True):
     format_version: int = RECORD_FORMAT
     packages: dict[str, Annotated[list[Release], Meta(min_length=1)]] = {}  # the last is the installed one
-    nodes: list[str] = []  # those that a package brought, and that one may therefore take away
+    nodes: list[str] = []  # those that packages added, and so may delete
 
 
 class _File(Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -98,12 +102,12 @@ class _Contents(Struct):
     nodes: dict[str, dict[str, _File]]
 
 
-class _Label(Struct):
+class _FormatKey(Struct):
     format: Any = None
 
 
-def precedence(version: str) -> tuple[Any, ...]:
-    """Sorts as Semantic Versioning does. Its second part is false for a pre-release."""
+def version_key(version: str) -> tuple[Any, ...]:
+    """Return a Semantic Versioning sort key, whose second item is false for a pre-release."""
     if (parts := _VERSION.fullmatch(version)) is None:
         raise InputError(f'"{version:.60}" is no semantic version, such as 1.2.0')
     labels = [(0, int(label)) if label.isdecimal() else (1, label) for label in (parts[4] or "").split(".")]
@@ -112,20 +116,24 @@ def precedence(version: str) -> tuple[Any, ...]:
 
 def is_package(content: bytes) -> bool:
     try:
-        return bool(msgspec.json.decode(content.removeprefix(codecs.BOM_UTF8), type=_Label).format == KIND)
+        return bool(
+            msgspec.json.decode(content.removeprefix(codecs.BOM_UTF8), type=_FormatKey).format == KIND
+        )
     except (ValueError, RecursionError, msgspec.DecodeError):
         return False
 
 
-def write_package(metadata: dict[str, Any], nodes: Nodes) -> Package:
+def write_package(metadata: dict[str, Any], nodes: NodeFiles) -> Package:
     document = {"format": KIND, "format_version": PACKAGE_FORMAT, **msgspec.to_builtins(metadata)}
     document["nodes"] = {
-        name: {path: _spelled(content) for path, content in files.items()} for name, files in nodes.items()
+        name: {path: _encode_file(content) for path, content in files.items()}
+        for name, files in nodes.items()
     }
     return read_package(encode(document | {"hash": _hash_of(document)}))
 
 
 def read_package(content: bytes) -> Package:
+    """Parse a package, and check its hash, names and limits. Raises InputError."""
     document = _decode(content, PACKAGE_FORMAT)
     if document.get("format") != KIND:
         raise InputError(f'it is no package: its "format" is not "{KIND}"')
@@ -138,8 +146,8 @@ def read_package(content: bytes) -> Package:
     }
     for name, files in nodes.items():
         check_paths(files)
-        if barred := [path for path in files if not may_travel(name, path)]:
-            raise InputError(f"a package may not hold {name}/{barred[0]}")
+        if forbidden := [path for path in files if not may_be_packaged(name, path)]:
+            raise InputError(f"a package may not hold {name}/{forbidden[0]}")
     paths = [*nodes, *(f"{name}/{path}" for name, files in nodes.items() for path in files)]
     if len(paths) - len(nodes) > MAX_FILES or len(nodes) > MAX_FILES:
         raise InputError(f"it has more than {MAX_FILES} files")
@@ -150,7 +158,8 @@ def read_package(content: bytes) -> Package:
     return Package(listing, nodes, content)
 
 
-def may_travel(node: str, path: str) -> bool:
+def may_be_packaged(node: str, path: str) -> bool:
+    """Whether a package may hold this file of a node: credentials and Python's caches are excluded."""
     credentials = path.rpartition("/")[2].casefold() in ("env.json", "lcdataenv.json")
     return path == f"{node}.json" or not (credentials or "__pycache__" in path)
 
@@ -159,15 +168,15 @@ def read_index(content: bytes) -> Index:
     return _convert(_decode(content, INDEX_FORMAT), Index)
 
 
-def read_record(content: bytes) -> Record:
-    return _convert(_decode(content, RECORD_FORMAT), Record)
+def read_record(content: bytes) -> InstallRecord:
+    return _convert(_decode(content, RECORD_FORMAT), InstallRecord)
 
 
 def encode(document: Any) -> bytes:
     return msgspec.json.format(msgspec.json.encode(document), indent=2) + b"\n"
 
 
-def _spelled(content: bytes) -> dict[str, str]:
+def _encode_file(content: bytes) -> dict[str, str]:
     try:
         if b"\0" not in content:
             return {"text": content.decode()}
@@ -177,7 +186,7 @@ def _spelled(content: bytes) -> dict[str, str]:
 
 
 def _hash_of(document: dict[str, Any]) -> str:
-    """Of the values, so that line endings and indentation may change on the way."""
+    """Hash the JSON values, so that a change of line endings or indentation does not alter the hash."""
     rest = {key: value for key, value in document.items() if key != "hash"}
     canonical = json.dumps(rest, sort_keys=True, separators=(",", ":"))
     return f"sha256:{hashlib.sha256(canonical.encode()).hexdigest()}"

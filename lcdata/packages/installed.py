@@ -1,6 +1,6 @@
-"""What is installed: a record, and each package as it came, in a hidden folder among the nodes.
+"""The install record and a copy of each installed package, in a hidden folder among the nodes.
 
-The copies tell a local edit from an update's change, and make a rollback need no registry.
+The copies distinguish a local edit from an update's change, and allow a rollback without a registry.
 """
 
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from lcdata.errors import ConfigError, InputError, NotFoundError, did_you_mean
-from lcdata.packages.formats import SUFFIX, Package, Record, Release, encode, read_package, read_record
+from lcdata.packages.formats import SUFFIX, InstallRecord, Package, Release, encode, read_package, read_record
 from lcdata.packages.transport import read_file
 from lcdata.workspace.journal import consistent_read
 
@@ -16,7 +16,7 @@ KEPT_RELEASES = 5
 
 
 class Installed:
-    """The record as it was when this was made."""
+    """A snapshot of the install record."""
 
     def __init__(self, nodes_folder: Path) -> None:
         self.folder = nodes_folder / ".packages"
@@ -26,41 +26,45 @@ class Installed:
         self.record = self._read_record()
 
     def is_current(self) -> bool:
+        """Whether the record on disk still equals this snapshot."""
         return self._read_record() == self.record
 
     def releases(self, name: str) -> list[Release]:
-        """Oldest first. Raises NotFoundError if the package is not installed."""
+        """Return a package's releases, oldest first. Raises NotFoundError if it is not installed."""
         if name not in (known := self.record.packages):
             raise NotFoundError(f'no package "{name:.100}" is installed{did_you_mean(name, known)}')
         return known[name]
 
     def release(self, name: str) -> Release | None:
+        """Return the package's installed release, if it has one."""
         return self.record.packages[name][-1] if name in self.record.packages else None
 
-    def copy_of(self, release: Release) -> Package | None:
-        """None if it is lost or damaged. Every difference then counts as a local edit."""
+    def stored_package(self, release: Release) -> Package | None:
+        """Read the stored copy, or None if it is lost or damaged. Every difference is then a local edit."""
         with suppress(InputError):
-            package = read_package(read_file(self._place(release.hash)))
+            package = read_package(read_file(self._path_for(release.hash)))
             return package if package.listing.hash == release.hash else None
         return None
 
-    def changes_for(self, record: Record, packages: Iterable[Package]) -> dict[str, bytes | None]:
-        """The files that store `record` and these new packages, and None for each copy that it drops."""
-        wanted = {self._place(release.hash) for releases in record.packages.values() for release in releases}
+    def changes_for(self, record: InstallRecord, packages: Iterable[Package]) -> dict[str, bytes | None]:
+        """Return the files that store `record` and the new packages, with None for each copy to delete."""
+        wanted = {
+            self._path_for(release.hash) for releases in record.packages.values() for release in releases
+        }
         files: dict[Path, bytes | None] = dict.fromkeys(set(self.folder.glob(f"*{SUFFIX}")) - wanted)
-        files |= {self._place(package.listing.hash): package.content for package in packages}
+        files |= {self._path_for(package.listing.hash): package.content for package in packages}
         files[self._file] = encode(record)
         return {f"{self.folder.name}/{file.name}": content for file, content in files.items()}
 
-    def _read_record(self) -> Record:
+    def _read_record(self) -> InstallRecord:
         @consistent_read
-        def read(_: Path) -> Record:
-            return read_record(read_file(self._file)) if self._file.exists() else Record()
+        def read(_: Path) -> InstallRecord:
+            return read_record(read_file(self._file)) if self._file.exists() else InstallRecord()
 
         try:
             return read(self.folder.parent)
         except InputError as error:
             raise ConfigError(f"{self._file}: {error}") from None
 
-    def _place(self, hash: str) -> Path:
+    def _path_for(self, hash: str) -> Path:
         return self.folder / f"{hash.removeprefix('sha256:')[:20]}{SUFFIX}"

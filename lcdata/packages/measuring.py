@@ -18,37 +18,39 @@ from lcdata._core.resources import ResourceCache
 from lcdata.catalog import Catalog
 from lcdata.config.credentials import Environment
 from lcdata.engine import Services
-from lcdata.packages.formats import Benchmark, Results
+from lcdata.packages.formats import Benchmark, Measurements
 from lcdata.testing.cases import Verdict, read_cases, run_case, scratch
 from lcdata.testing.statistics import percentiles, totals
 
-_KINDS = ("llm", "stt", "tts", "embedding")
+_MODEL_KINDS = ("llm", "stt", "tts", "embedding")
 
 
 async def measure(
     services: Services, catalog: Catalog, name: str, env: Environment, rounds: int
-) -> Results | None:
-    """One round of the cases tests and warms up, and `rounds` more are the benchmark. None without cases."""
+) -> Measurements | None:
+    """Run the node's cases once as tests, and `rounds` more times as a benchmark. None if it has no cases."""
     cases = await trio.to_thread.run_sync(read_cases, catalog.node(name).folder)
     if not cases:
         return None
     calls: dict[tuple[str, str, str], Any] = {}
 
     async def one_round() -> list[Verdict]:
-        async with scratch(services) as own, aclosing(_Watched(calls)) as shared:
-            watched = msgspec.structs.replace(own, shared=shared)
-            return [await run_case(watched, catalog, name, case, env, trusted=True) for case in cases]
+        async with scratch(services) as own, aclosing(_RecordingCache(calls)) as shared:
+            recording = msgspec.structs.replace(own, shared=shared)
+            return [await run_case(recording, catalog, name, case, env, trusted=True) for case in cases]
 
     total = totals(await one_round())
     repeats = [verdict for _ in range(rounds) for verdict in await one_round()]
-    models = await trio.to_thread.run_sync(lambda: {_label(*call, made) for call, made in calls.items()})
-    return Results(
+    models = await trio.to_thread.run_sync(
+        lambda: {_model_label(*call, instance) for call, instance in calls.items()}
+    )
+    return Measurements(
         cases=len(cases),
         **{key: total[key] for key in ("passed", "median_ms", "input_tokens", "output_tokens")},
         benchmark=_benchmark(repeats),
         models=sorted(models),
         mocked_cases=sum(bool(case.mocks) for case in cases),
-        machine=await trio.to_thread.run_sync(_machine),
+        machine=await trio.to_thread.run_sync(_describe_machine),
         date=date.today().isoformat(),
         lcdata=__version__,
     )
@@ -62,49 +64,51 @@ def _benchmark(verdicts: list[Verdict]) -> Benchmark | None:
     return Benchmark(runs=len(verdicts), failed=failed, p50_ms=ranks["p50"], p90_ms=ranks["p90"])
 
 
-class _Watched(ResourceCache):
-    """Hands out providers that note what they are asked for. A mocked step never gets this far."""
+class _RecordingCache(ResourceCache):
+    """Wraps each provider, to record which models are called. A mocked step uses no provider."""
 
     def __init__(self, calls: dict[tuple[str, str, str], Any]) -> None:
         super().__init__()
         self._calls = calls
 
     async def get(self, key: Hashable, make: Callable[[], Awaitable[Any]]) -> Any:
-        made = await super().get(key, make)
+        instance = await super().get(key, make)
         match key:
-            case (str(kind), str(provider), int()) if kind in _KINDS:
-                return _Noting(made, lambda model: self._calls.setdefault((kind, provider, model), made))
-        return made
+            case (str(kind), str(provider), int()) if kind in _MODEL_KINDS:
+                return _RecordingProvider(
+                    instance, lambda model: self._calls.setdefault((kind, provider, model), instance)
+                )
+        return instance
 
 
-class _Noting:
-    def __init__(self, provider: Any, note: Callable[[str], object]) -> None:
-        self._provider, self._note = provider, note
+class _RecordingProvider:
+    def __init__(self, provider: Any, record: Callable[[str], object]) -> None:
+        self._provider, self._record = provider, record
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._provider, name)
         if not callable(found) or name in ("needs", "warm", "is_cached", "aclose"):
             return found
 
-        def noted(*arguments: Any, **options: Any) -> Any:
+        def recorded(*arguments: Any, **options: Any) -> Any:
             # A request has its model; an embedder takes the model's name.
             asked = (getattr(item, "voice", "") or getattr(item, "model", item) for item in arguments)
-            self._note(next((model for model in asked if isinstance(model, str)), ""))
+            self._record(next((model for model in asked if isinstance(model, str)), ""))
             return found(*arguments, **options)
 
-        return noted
+        return recorded
 
 
-def _label(kind: str, provider: str, model: str, made: Any) -> str:
-    module = sys.modules[type(made).__module__]
+def _model_label(kind: str, provider: str, model: str, instance: Any) -> str:
+    module = sys.modules[type(instance).__module__]
     if not model and hasattr(module, "FALLBACK_MODEL") and module.default_was_refused():
         model = module.FALLBACK_MODEL
-    usual = getattr(module, "DEFAULT_MODEL", "") or getattr(module, "DEFAULT_VOICE", "")
-    model = model or getattr(made, "default_model", "") or usual or f"its default {kind} model"
+    module_default = getattr(module, "DEFAULT_MODEL", "") or getattr(module, "DEFAULT_VOICE", "")
+    model = model or getattr(instance, "default_model", "") or module_default or f"its default {kind} model"
     return f"{provider}/{Path(model).name if os.path.isabs(model) else model}"
 
 
-def _machine() -> str:
+def _describe_machine() -> str:
     processor = platform.machine()
     with suppress(OSError):
         if named := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):

@@ -1,4 +1,4 @@
-"""From a catalog's node to a package, and from a package to a catalog of its nodes alone."""
+"""Builds a package from a node and its callees, and compiles a package's nodes."""
 
 import tempfile
 from pathlib import Path
@@ -8,14 +8,22 @@ from lcdata.agents.formats import AgentKeys, MetaKeys
 from lcdata.catalog import Catalog, Node, NodeTypes, reachable
 from lcdata.config.documents import Place, read_struct
 from lcdata.errors import ForbiddenError, InputError, LcdataError
-from lcdata.packages.formats import MAX_BYTES, Nodes, Package, Results, may_travel, precedence, write_package
-from lcdata.packages.secrets import secrets_in
-from lcdata.workspace.editing import files_of, load_with
+from lcdata.packages.formats import (
+    MAX_BYTES,
+    Measurements,
+    NodeFiles,
+    Package,
+    may_be_packaged,
+    version_key,
+    write_package,
+)
+from lcdata.packages.secrets import find_secrets
+from lcdata.workspace.editing import files_of, load_with_drafts
 from lcdata.workspace.versions import require_valid
 
 
-def gather(catalog: Catalog, name: str, types: NodeTypes, mask: Mask) -> tuple[Nodes, list[str]]:
-    """The files of the node and of all that it calls, and the paths that were left out."""
+def collect_files(catalog: Catalog, name: str, types: NodeTypes, mask: Mask) -> tuple[NodeFiles, list[str]]:
+    """Return the files of the node and its callees, and the paths left out. Refuses any secret in them."""
     needed = sorted(reachable(catalog, catalog.node(name)), key=lambda node: node.name)
     try:
         sizes = {
@@ -29,13 +37,13 @@ def gather(catalog: Catalog, name: str, types: NodeTypes, mask: Mask) -> tuple[N
             raise InputError(f"a package holds up to {MAX_BYTES // 1_000_000} MB; the largest is {largest}")
         nodes = {
             node.name: {
-                path: data for path, data in files_of(node.folder).items() if may_travel(node.name, path)
+                path: data for path, data in files_of(node.folder).items() if may_be_packaged(node.name, path)
             }
             for node in needed
         }
     except OSError as error:
         raise LcdataError(f"cannot read {error.filename}: {error.strerror}") from None
-    if places := secrets_in(compiled(nodes, types), nodes, mask):
+    if places := find_secrets(compile_standalone(nodes, types), nodes, mask):
         advice = "a package may hold no secret; move these to the credentials, or make them inputs:"
         raise ForbiddenError("\n  ".join([advice, *places[:20]]))
     taken = {f"{node}/{path}" for node, files in nodes.items() for path in files}
@@ -46,14 +54,14 @@ def package_version_of(node: Node, given: str | None = None) -> str:
     """Return `given`, else the node's own version, else 0.1.0. Raises InputError unless it is semantic."""
     version = (_meta(node).version or "0.1.0") if given is None else given
     try:
-        precedence(version)
+        version_key(version)
     except InputError as error:
         source = "agentMeta.version" if given is None else "--package-version"
         raise InputError(f"{source}: {error}") from None
     return version
 
 
-def pack(node: Node, nodes: Nodes, version: str, results: Results | None = None) -> Package:
+def pack(node: Node, nodes: NodeFiles, version: str, results: Measurements | None = None) -> Package:
     about = {"type": node.type, "description": node.description, "author": _meta(node).author}
     try:
         return write_package({"name": node.name, "version": version, **about, "results": results}, nodes)
@@ -61,10 +69,10 @@ def pack(node: Node, nodes: Nodes, version: str, results: Results | None = None)
         raise InputError(f'cannot make a package of "{node.name}": {error}') from None
 
 
-def compiled(nodes: Nodes, types: NodeTypes) -> Catalog:
-    """They must load with no other node, so a package cannot lean on what a project happens to have."""
+def compile_standalone(nodes: NodeFiles, types: NodeTypes) -> Catalog:
+    """Compile the nodes with no others, so that a package cannot depend on a project's. Raises InputError."""
     with tempfile.TemporaryDirectory() as empty:
-        catalog = load_with(Path(empty), types, nodes)
+        catalog = load_with_drafts(Path(empty), types, nodes)
     require_valid(catalog, nodes)
     return catalog
 

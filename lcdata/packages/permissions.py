@@ -13,38 +13,38 @@ from typing import Any
 from lcdata.catalog import NodeType, NodeTypes
 from lcdata.config.documents import Place, read_struct
 from lcdata.executors.http.multipart import sends_files
-from lcdata.packages.formats import Nodes
-from lcdata.packages.packing import compiled
+from lcdata.packages.formats import NodeFiles
+from lcdata.packages.packing import compile_standalone
 from lcdata.templates import to_text
 from lcdata.workspace.editing import Files
 
-_HARMLESS = ("llm", "tts", "embedding", "transform", "agent")
+_NO_SIDE_EFFECTS = ("llm", "tts", "embedding", "transform", "agent")
 _FIXED_HOST = re.compile(r"(?i)https?://([\w.:\[\]-]+)(?:[/?#]|\Z)")
 
 
-def permissions(nodes: Nodes, types: NodeTypes) -> list[str]:
+def permissions(nodes: NodeFiles, types: NodeTypes) -> list[str]:
     found: set[str] = set()
-    for name, node in compiled(nodes, types).nodes.items():
+    for name, node in compile_standalone(nodes, types).nodes.items():
         found.update(f"call the provider {provider}, with your key" for provider in _providers(node.written))
-        if not isinstance(node.body, NodeType) or node.type in _HARMLESS:
+        if not isinstance(node.body, NodeType) or node.type in _NO_SIDE_EFFECTS:
             continue
         keys: Any = read_struct(node.written, node.body.Keys, Place(""))
         if node.type in ("command", "mcp") and keys.command:
             own = {
                 path: data for path, data in nodes[name].items() if path not in (f"{name}.json", "tests.json")
             }
-            found.add(_command(keys, own))
-        elif node.type in _EFFECTS:
-            found.add(_EFFECTS[node.type](keys))
+            found.add(_command(keys, keys.stdin if node.type == "command" else "", own))
+        elif node.type in _DESCRIBE_EFFECT:
+            found.add(_DESCRIBE_EFFECT[node.type](keys))
         else:
             found.add(f'do whatever the plugin type "{node.type}" does with {name} ({_digest(nodes[name])})')
     return sorted(found)
 
 
-def _command(keys: Any, files: Files) -> str:
+def _command(keys: Any, stdin: str, files: Files) -> str:
     variables = [f"{name}={to_text(value)}" for name, value in keys.env.items()]
     line = shlex.join([*variables, keys.command, *map(to_text, keys.args)])
-    line += f" <<< {shlex.quote(stdin)}" if (stdin := getattr(keys, "stdin", "")) else ""
+    line += f" <<< {shlex.quote(stdin)}" if stdin else ""
     return f"run the command: {line}" + f", with {', '.join(files)} ({_digest(files)})" * bool(files)
 
 
@@ -59,7 +59,7 @@ def _database(keys: Any) -> str:
     return f"{'read' if keys.read_only else 'change'} the database {keys.connection}"
 
 
-_EFFECTS: dict[str, Callable[[Any], str]] = {
+_DESCRIBE_EFFECT: dict[str, Callable[[Any], str]] = {
     "http": _http,
     "mcp": lambda keys: f"call the tool {keys.tool} at {keys.url}",
     "database": _database,
@@ -76,7 +76,7 @@ _EFFECTS: dict[str, Callable[[Any], str]] = {
 
 
 def _providers(value: Any) -> Iterator[str]:
-    """Also those of an agent's members."""
+    """Yield the hosted providers that a node's file names, including those of an agent's members."""
     if isinstance(value, dict):
         if isinstance(named := value.get("provider"), str) and named not in (
             "",

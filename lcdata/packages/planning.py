@@ -20,44 +20,48 @@ from msgspec import Struct
 
 from lcdata.catalog import reachable
 from lcdata.errors import ConflictError, InputError
-from lcdata.packages.formats import Package, Record, Release
+from lcdata.packages.formats import InstallRecord, Package, Release
 from lcdata.packages.installed import KEPT_RELEASES
 from lcdata.packages.permissions import permissions
 from lcdata.packages.transaction import Plan
 from lcdata.workspace.editing import Files
 
 
-class Arrival(Struct, frozen=True):
+class InstallRequest(Struct, frozen=True):
+    """A package to install, and the registry that it came from."""
+
     package: Package
     registry: str = ""
     rollback: bool = False
 
 
-def plan_install(plan: Plan, arrivals: Sequence[Arrival]) -> None:
+def plan_install(plan: Plan, requests: Sequence[InstallRequest]) -> None:
     """Fill in an empty plan. Raises InputError for a package that does not load."""
     record = plan.installed.record
-    copies = {name: plan.installed.copy_of(releases[-1]) for name, releases in record.packages.items()}
+    copies = {name: plan.installed.stored_package(releases[-1]) for name, releases in record.packages.items()}
     before = {name: package for name, package in copies.items() if package}
-    new = {arrival.package.listing.name: arrival.package for arrival in arrivals}
+    new = {request.package.listing.name: request.package for request in requests}
     after = before | new
     for name, package in new.items():
-        _ask_for(plan, package, before.get(name))
+        _add_permissions(plan, package, before.get(name))
     replaced = [before[name] for name in new if name in before]
     # Forcing the same package in again is the way to throw its edits away.
     bases = [old for old in replaced if not plan.force or old.nodes != new[old.listing.name].nodes]
     for node, files in {n: files for package in new.values() for n, files in package.nodes.items()}.items():
-        _merge(
+        _merge_node(
             plan, node, next((package.nodes[node] for package in bases if node in package.nodes), {}), files
         )
         others = [str(p.listing) for p in after.values() if p.nodes.get(node, files) != files]
         if others and node in plan.drafts and not plan.force:
             plan.conflicts.append(f"{node}: {', '.join(others)} needs another version of this node")
     needed = {node for package in after.values() for node in package.nodes}
-    _drop(plan, {n: files for package in replaced for n, files in package.nodes.items() if n not in needed})
-    plan.packages, plan.record = list(new.values()), _record(plan, arrivals)
+    _delete_unneeded(
+        plan, {n: files for package in replaced for n, files in package.nodes.items() if n not in needed}
+    )
+    plan.packages, plan.record = list(new.values()), _record_after(plan, requests)
 
 
-def _ask_for(plan: Plan, package: Package, old: Package | None) -> None:
+def _add_permissions(plan: Plan, package: Package, old: Package | None) -> None:
     try:
         wanted = permissions(package.nodes, plan.types)
     except InputError as error:
@@ -68,7 +72,7 @@ def _ask_for(plan: Plan, package: Package, old: Package | None) -> None:
     plan.permissions += [permission for permission in wanted if permission not in granted]
 
 
-def _merge(plan: Plan, node: str, base: Files, new: Files) -> None:
+def _merge_node(plan: Plan, node: str, base: Files, new: Files) -> None:
     folder = plan.folder / node
     local = plan.files_of(node)
     base, merged = base if local else {}, dict(local)
@@ -79,7 +83,7 @@ def _merge(plan: Plan, node: str, base: Files, new: Files) -> None:
         if was == wanted:
             plan.changes.append(("keep your edit of", f"{node}/{path}"))
             continue
-        if _leaves(folder, path):
+        if _is_link_or_special(folder, path):
             raise ConflictError(f"{node}/{path} is behind a link, or is no plain file; move that away")
         if now != was and not plan.force:
             why = "edited here, and changed by the package" if was is not None else "exists, and differs"
@@ -97,27 +101,27 @@ def _merge(plan: Plan, node: str, base: Files, new: Files) -> None:
         plan.changes.append(("keep the identical", node))
 
 
-def _drop(plan: Plan, unneeded: dict[str, dict[str, bytes]]) -> None:
-    going = {
+def _delete_unneeded(plan: Plan, unneeded: dict[str, dict[str, bytes]]) -> None:
+    deleted = {
         node
         for node, files in unneeded.items()
         if node in plan.installed.record.nodes and plan.is_unedited(node, files)
     }
-    if going:
+    if deleted:
         catalog = plan.catalog_after()
-        staying = [node for name, node in catalog.nodes.items() if name not in going]
-        going -= {callee.name for node in staying for callee in reachable(catalog, node)}
-    plan.drafts |= dict.fromkeys(going)
+        remaining = [node for name, node in catalog.nodes.items() if name not in deleted]
+        deleted -= {callee.name for node in remaining for callee in reachable(catalog, node)}
+    plan.drafts |= dict.fromkeys(deleted)
     present = sorted(node for node in unneeded if plan.files_of(node))
-    plan.changes += [("delete" if node in going else "leave the dropped", node) for node in present]
+    plan.changes += [("delete" if node in deleted else "leave the dropped", node) for node in present]
 
 
-def _record(plan: Plan, arrivals: Sequence[Arrival]) -> Record:
+def _record_after(plan: Plan, requests: Sequence[InstallRequest]) -> InstallRecord:
     packages = dict(plan.installed.record.packages)
-    for arrival in arrivals:
-        listing = arrival.package.listing
-        releases, registry = list(packages.get(listing.name, ())), arrival.registry
-        if arrival.rollback:
+    for request in requests:
+        listing = request.package.listing
+        releases, registry = list(packages.get(listing.name, ())), request.registry
+        if request.rollback:
             del releases[-2:]
         elif releases and releases[-1].hash == listing.hash:
             last = releases.pop()
@@ -125,12 +129,12 @@ def _record(plan: Plan, arrivals: Sequence[Arrival]) -> Record:
         packages[listing.name] = [*releases, Release(listing.version, listing.hash, registry)][
             -KEPT_RELEASES:
         ]
-    brought = {*plan.installed.record.nodes, *(node for node in plan.drafts if not plan.files_of(node))}
+    added = {*plan.installed.record.nodes, *(node for node in plan.drafts if not plan.files_of(node))}
     deleted = {node for node, files in plan.drafts.items() if files is None}
-    return Record(packages=dict(sorted(packages.items())), nodes=sorted(brought - deleted))
+    return InstallRecord(packages=dict(sorted(packages.items())), nodes=sorted(added - deleted))
 
 
-def _leaves(folder: Path, path: str) -> bool:
+def _is_link_or_special(folder: Path, path: str) -> bool:
     target = folder / path
     linked = any((folder / part).is_symlink() for part in (Path(path), *Path(path).parents))
     return linked or (os.path.lexists(target) and not target.is_file())

@@ -18,9 +18,9 @@ from lcdata.catalog import NodeTypes
 from lcdata.config.settings import Settings
 from lcdata.errors import ConflictError, ForbiddenError, InputError, LcdataError
 from lcdata.packages import formats, packing
-from lcdata.packages.formats import Index, Listing, Package, precedence
+from lcdata.packages.formats import Index, Listing, Package, version_key
 from lcdata.packages.starters import STARTER_AGENTS, starter_folder
-from lcdata.packages.transport import download, git, is_url, public, read_file, write_file
+from lcdata.packages.transport import download, git, is_url, read_file, redact_urls, write_file
 from lcdata.workspace.loading import load_nodes
 
 BUILT_IN, INDEX = "builtin", "index.json"
@@ -28,17 +28,21 @@ _REMOTE = re.compile(r"\w[\w+]*://|[\w.-]+@[\w.-]+:")
 
 
 class Registry:
+    """A read-only registry. A subclass says how its files are read, and may allow publishing."""
+
     def __init__(self, address: str) -> None:
-        self.address = public(address)
+        self.address = redact_urls(address)
 
     @cached_property
     def listings(self) -> list[Listing]:
-        """Oldest first, and pre-releases before all others, so that a name's last is the one to install."""
+        """The index, sorted by name and version with pre-releases first, so a name's last is the default."""
         try:
             found = self._listings()
         except InputError as error:
             raise InputError(f"the index of the registry {self.address}: {error}") from None
-        return sorted(found, key=lambda one: (one.name, precedence(one.version)[1], precedence(one.version)))
+        return sorted(
+            found, key=lambda one: (one.name, version_key(one.version)[1], version_key(one.version))
+        )
 
     def fetch(self, listing: Listing) -> Package:
         try:
@@ -49,13 +53,13 @@ class Registry:
             raise InputError(f"{listing} in the registry {self.address}: {error}") from None
         return package
 
-    def require_open_to(self, name: str, version: str) -> None:
+    def require_publishable(self, name: str, version: str) -> None:
         raise ForbiddenError(
             f"the registry {self.address} is read-only; publish to a folder or a git repository"
         )
 
     def publish(self, package: Package) -> None:
-        self.require_open_to(package.listing.name, package.listing.version)
+        self.require_publishable(package.listing.name, package.listing.version)
 
     def _listings(self) -> list[Listing]:
         return formats.read_index(self._read(INDEX)).packages
@@ -64,13 +68,13 @@ class Registry:
         raise NotImplementedError
 
 
-class _BuiltIn(Registry):
+class _BuiltInRegistry(Registry):
     def __init__(self, types: NodeTypes) -> None:
         super().__init__(BUILT_IN)
         catalog = load_nodes(starter_folder() / "nodes", types)
         self._packages = {}
         for name in STARTER_AGENTS:
-            node, (nodes, _) = catalog.node(name), packing.gather(catalog, name, types, Mask())
+            node, (nodes, _) = catalog.node(name), packing.collect_files(catalog, name, types, Mask())
             self._packages[name] = packing.pack(node, nodes, packing.package_version_of(node))
 
     def fetch(self, listing: Listing) -> Package:
@@ -80,7 +84,7 @@ class _BuiltIn(Registry):
         return [package.listing for package in self._packages.values()]
 
 
-class _Web(Registry):
+class _HttpRegistry(Registry):
     def __init__(self, address: str, settings: Settings) -> None:
         super().__init__(address)
         base, mark, query = address.partition("?")
@@ -91,14 +95,16 @@ class _Web(Registry):
         return download(f"{self._base}/{path}{self._query}", self._settings)
 
 
-class _Folder(Registry):
+class _FolderRegistry(Registry):
     def __init__(self, address: str, folder: Path) -> None:
         super().__init__(address)
         self._folder = folder
 
-    def require_open_to(self, name: str, version: str) -> None:
+    def require_publishable(self, name: str, version: str) -> None:
         for other in self._listings() if os.path.lexists(self._folder) else ():
-            if other.name.casefold() == name.casefold() and precedence(other.version) == precedence(version):
+            if other.name.casefold() == name.casefold() and version_key(other.version) == version_key(
+                version
+            ):
                 raise ConflictError(
                     f"{other} is published already, and never changes; choose another --package-version"
                 )
@@ -108,10 +114,12 @@ class _Folder(Registry):
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             with _locked(self._folder):
-                self.require_open_to(listing.name, listing.version)
-                (target := self._inside(_path_of(listing))).parent.mkdir(parents=True, exist_ok=True)
+                self.require_publishable(listing.name, listing.version)
+                (target := self._contained_path(_path_of(listing))).parent.mkdir(parents=True, exist_ok=True)
                 write_file(target, package.content)
-                write_file(self._inside(INDEX), formats.encode(Index(packages=[*self._listings(), listing])))
+                write_file(
+                    self._contained_path(INDEX), formats.encode(Index(packages=[*self._listings(), listing]))
+                )
         except OSError as error:
             raise LcdataError(f"cannot write to the registry {self.address}: {error.strerror}") from None
 
@@ -120,16 +128,16 @@ class _Folder(Registry):
         return [] if empty else super()._listings()
 
     def _read(self, path: str) -> bytes:
-        return read_file(self._inside(path))
+        return read_file(self._contained_path(path))
 
-    def _inside(self, path: str) -> Path:
+    def _contained_path(self, path: str) -> Path:
         if not Path(os.path.realpath(self._folder / path)).is_relative_to(os.path.realpath(self._folder)):
             raise InputError(f"{path} leads out of the registry by a link")
         return self._folder / path
 
 
-class _Git(_Folder):
-    """Its folder is a fresh clone."""
+class _GitRegistry(_FolderRegistry):
+    """A registry in a fresh clone. Publishing commits and pushes."""
 
     def publish(self, package: Package) -> None:
         super().publish(package)
@@ -145,14 +153,14 @@ class _Git(_Folder):
 
 @contextmanager
 def open_registry(address: str, root: Path, settings: Settings, types: NodeTypes) -> Iterator[Registry]:
-    """A relative path starts at `root`."""
+    """Open the kind of registry that the address names. A relative path starts at `root`."""
     location = address.removeprefix("git+")
     if not location or location.startswith("-") or "\0" in location:
-        raise InputError(f'"{public(address):.100}" is no folder, git repository or URL')
+        raise InputError(f'"{redact_urls(address):.100}" is no folder, git repository or URL')
     remote = bool(_REMOTE.match(location))
     path = root / os.path.expanduser(location)
     if address == BUILT_IN:
-        yield _BuiltIn(types)
+        yield _BuiltInRegistry(types)
     elif location != address or location.rstrip("/").endswith(".git") or (remote and not is_url(location)):
         with tempfile.TemporaryDirectory() as clone:
             source = location if remote else str(path)
@@ -166,13 +174,13 @@ def open_registry(address: str, root: Path, settings: Settings, types: NodeTypes
                 source,
                 ".",
             )
-            yield _Git(address, Path(clone))
+            yield _GitRegistry(address, Path(clone))
     else:
-        yield _Web(address, settings) if remote else _Folder(address, path)
+        yield _HttpRegistry(address, settings) if remote else _FolderRegistry(address, path)
 
 
-def from_root(address: str, root: Path) -> str:
-    """An address given in the current folder, as it is written in the project in `root`."""
+def relative_to_project(address: str, root: Path) -> str:
+    """Rewrite a path relative to the current folder as one relative to `root`. Other addresses stay."""
     location = address.removeprefix("git+")
     if address == BUILT_IN or _REMOTE.match(location) or location[:1] in ("", "/", "~", "-"):
         return address

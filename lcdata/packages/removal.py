@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 
 from lcdata.catalog import Catalog, reachable
-from lcdata.packages.formats import Nodes, Record
+from lcdata.packages.formats import InstallRecord, NodeFiles
 from lcdata.packages.transaction import Plan
 from lcdata.workspace.loading import load_nodes
 
@@ -16,10 +16,10 @@ from lcdata.workspace.loading import load_nodes
 def plan_removal(plan: Plan, names: Sequence[str]) -> None:
     """Fill in an empty plan. Raises NotFoundError for a package that is not installed."""
     record, before = plan.installed.record, load_nodes(plan.folder, plan.types)
-    leaving = {node: files for name in names for node, files in _nodes_of(plan, name, before).items()}
-    staying = {name: releases for name, releases in record.packages.items() if name not in names}
-    needed_by = {node: name for name in staying for node in _nodes_of(plan, name, before)}
-    for node, files in sorted(leaving.items()):
+    removed = {node: files for name in names for node, files in _nodes_of(plan, name, before).items()}
+    remaining = {name: releases for name, releases in record.packages.items() if name not in names}
+    needed_by = {node: name for name in remaining for node in _nodes_of(plan, name, before)}
+    for node, files in sorted(removed.items()):
         if not os.path.lexists(plan.folder / node):
             continue
         if node in needed_by:
@@ -40,14 +40,14 @@ def plan_removal(plan: Plan, names: Sequence[str]) -> None:
                 plan.changes.append(("break", node))
             else:
                 plan.conflicts.append(f"{node}: it would break: {new[0].message}")
-    plan.record = Record(
-        packages=staying, nodes=[node for node in record.nodes if node not in leaving or node in needed_by]
+    plan.record = InstallRecord(
+        packages=remaining, nodes=[node for node in record.nodes if node not in removed or node in needed_by]
     )
 
 
-def _nodes_of(plan: Plan, name: str, catalog: Catalog) -> Nodes:
+def _nodes_of(plan: Plan, name: str, catalog: Catalog) -> NodeFiles:
     """An installed package's nodes. If its copy is lost, they are those that it calls now, with no files."""
-    if package := plan.installed.copy_of(plan.installed.releases(name)[-1]):
+    if package := plan.installed.stored_package(plan.installed.releases(name)[-1]):
         return package.nodes
     called = reachable(catalog, catalog.nodes[name]) if name in catalog.nodes else ()
     return {node: {} for node in (name, *(callee.name for callee in called))}

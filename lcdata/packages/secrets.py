@@ -7,10 +7,10 @@ from typing import Any
 from lcdata._core.masking import Mask
 from lcdata.catalog import Catalog, detail
 from lcdata.config.documents import Place
-from lcdata.packages.formats import Nodes
+from lcdata.packages.formats import NodeFiles
 
 _SECRET_NAME = re.compile(r"auth|cookie|key|token|secret|pass|pwd|credential", re.I)
-_IN_TEXT = {
+_SECRET_PATTERNS = {
     "apiKeyOverride": re.compile(r'"apiKeyOverride"\s*:\s*"[^"]'),
     "a private key": re.compile(r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY"),
     "a literal key": re.compile(
@@ -27,38 +27,38 @@ _IN_TEXT = {
 }
 
 
-def secrets_in(catalog: Catalog, nodes: Nodes, known: Mask) -> list[str]:
+def find_secrets(catalog: Catalog, nodes: NodeFiles, known: Mask) -> list[str]:
     found = []
     for name, files in nodes.items():
         shown = detail(catalog, name, Mask())["config"]
         places = [
             f"{place.file}: {place.path}: a secret's value"
-            for place in _censored(catalog.nodes[name].written, shown, Place(f"{name}/{name}.json"))
+            for place in _masked_places(catalog.nodes[name].written, shown, Place(f"{name}/{name}.json"))
         ]
         found += places
         for path, content in files.items():
             text = content.decode(errors="replace")
             if (masked := known.text(text)) != text:
                 pairs = enumerate(zip(text.split("\n"), masked.split("\n"), strict=False), 1)
-                line = next((number for number, (ours, theirs) in pairs if ours != theirs), 1)
+                line = next((number for number, (original, redacted) in pairs if original != redacted), 1)
                 found.append(f"{name}/{path}, line {line}: one of your credentials")
-            for what, pattern in _IN_TEXT.items():
+            for what, pattern in _SECRET_PATTERNS.items():
                 if match := pattern.search(text):
                     line = text.count("\n", 0, match.start()) + 1
                     found.append(f"{name}/{path}, line {line}: {what}")
     return found
 
 
-def _censored(written: Any, shown: Any, place: Place) -> Iterator[Place]:
-    """Where `lcdata show` hides a value, but for places in which it is only being careful."""
+def _masked_places(written: Any, shown: Any, place: Place) -> Iterator[Place]:
+    """Yield the places whose values `lcdata show` hides, except ordinary variables and route labels."""
     if isinstance(written, dict) and isinstance(shown, dict):
         for key, value in written.items():
             plain_variable = place.path == "$.env" and not _SECRET_NAME.search(key)
             label = place.path.endswith((".routes", ".cases")) and not isinstance(shown.get(key), dict | list)
             if not (plain_variable or label):
-                yield from _censored(value, shown.get(key), place / key)
+                yield from _masked_places(value, shown.get(key), place / key)
     elif isinstance(written, list) and isinstance(shown, list):
         for index, pair in enumerate(zip(written, shown, strict=True)):
-            yield from _censored(*pair, place / index)
+            yield from _masked_places(*pair, place / index)
     elif written != shown:
         yield place

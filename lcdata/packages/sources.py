@@ -8,11 +8,11 @@ from pathlib import Path
 from lcdata.catalog import NodeTypes
 from lcdata.config.settings import Settings
 from lcdata.errors import NotFoundError, did_you_mean
-from lcdata.packages.formats import Listing, precedence
+from lcdata.packages.formats import Listing, version_key
 from lcdata.packages.installed import Installed
-from lcdata.packages.planning import Arrival
-from lcdata.packages.registries import BUILT_IN, Registry, from_root, open_registry
-from lcdata.packages.transport import public
+from lcdata.packages.planning import InstallRequest
+from lcdata.packages.registries import BUILT_IN, Registry, open_registry, relative_to_project
+from lcdata.packages.transport import redact_urls
 
 
 class PackageSources(ExitStack):
@@ -31,7 +31,7 @@ class PackageSources(ExitStack):
     ) -> None:
         super().__init__()
         configured = list(dict.fromkeys([*settings.registries, BUILT_IN]))
-        self.addresses = configured if address is None else [from_root(address, root)]
+        self.addresses = configured if address is None else [relative_to_project(address, root)]
         self._project, self._explicit, self._warn = (root, settings, types), address is not None, warn
         self._opened: dict[str, Registry] = {}
 
@@ -46,35 +46,35 @@ class PackageSources(ExitStack):
         texts = ((versions, f"{versions[-1].name} {versions[-1].description}") for versions in packages)
         return [versions for versions, text in texts if all(w.casefold() in text.casefold() for w in words)]
 
-    def to_install(self, installed: Installed, spec: str) -> Arrival:
+    def to_install(self, installed: Installed, spec: str) -> InstallRequest:
         source, listing = self._find(installed, spec)
-        return Arrival(source.fetch(listing), source.address)
+        return InstallRequest(source.fetch(listing), source.address)
 
-    def to_update(self, installed: Installed, spec: str) -> Arrival | None:
+    def to_update(self, installed: Installed, spec: str) -> InstallRequest | None:
         """Fetch the pinned version or a newer one. Returns None if there is nothing to update to."""
         present = installed.releases(name := spec.partition("@")[0])[-1]
         if not present.registry and not self._explicit:
             self._warn(f"{name} was imported from a file; import a newer one, or give --registry")
             return None
         source, listing = self._find(installed, spec)
-        if "@" not in spec and precedence(listing.version) <= precedence(present.version):
+        if "@" not in spec and version_key(listing.version) <= version_key(present.version):
             return None
-        return Arrival(source.fetch(listing), source.address)
+        return InstallRequest(source.fetch(listing), source.address)
 
-    def to_roll_back(self, installed: Installed, name: str) -> Arrival:
+    def to_roll_back(self, installed: Installed, name: str) -> InstallRequest:
         if len(releases := installed.releases(name)) < 2:
             raise NotFoundError(f"{name} has had no version here before {releases[-1].version}")
         release = releases[-2]
-        if (package := installed.copy_of(release)) is None or package.listing.name != name:
+        if (package := installed.stored_package(release)) is None or package.listing.name != name:
             raise NotFoundError(f"its copy is lost; try: lcdata registry install {name}@{release.version}")
-        return Arrival(package, release.registry, rollback=True)
+        return InstallRequest(package, release.registry, rollback=True)
 
     def _find(self, installed: Installed, spec: str) -> tuple[Registry, Listing]:
         """Look for an installed package only in its own registry, so that no other can supply that name."""
         name, pinned, version = spec.partition("@")
         addresses, present = self.addresses, installed.release(name)
         if present and present.registry and not self._explicit:
-            addresses = [next((a for a in addresses if public(a) == present.registry), present.registry)]
+            addresses = [next((a for a in addresses if redact_urls(a) == present.registry), present.registry)]
         known = set()
         for source in map(self.open, addresses):
             known |= {listing.name for listing in source.listings}
@@ -84,5 +84,5 @@ class PackageSources(ExitStack):
                         f'{name} has no version "{version:.60}"; it has {", ".join(versions)}'
                     )
                 return source, versions[version if pinned else [*versions][-1]]
-        where = ", ".join(map(public, addresses))
+        where = ", ".join(map(redact_urls, addresses))
         raise NotFoundError(f'there is no package "{name:.100}" in {where}{did_you_mean(name, known)}')

@@ -7,6 +7,6 @@ STARTER_AGENTS = ("research_assistant", "careful_writer", "support_desk")
 
 
 def starter_folder() -> Path:
-    """It holds `nodes` and `examples`. A wheel has it inside the package, an editable install beside it."""
+    """Return the folder of `nodes` and `examples`: in the package for a wheel, else beside the package."""
     package = Path(__file__).parent.parent
     return package / "starter" if (package / "starter").is_dir() else package.parent

@@ -1,7 +1,7 @@
 """A planned change to the nodes and to the record of packages, and its commit.
 
 No lock is held while a package is downloaded or the user is asked. `Plan.apply` takes the nodes folder's
-lock, and goes on only if all that the plan rests on is still as it was.
+lock, and continues only if the files that the plan was made from are unchanged.
 """
 
 from collections.abc import Callable
@@ -54,7 +54,8 @@ class Plan:
         return self.files_of(node) == files and count == len(files) and not folder.is_symlink()
 
     def catalog_after(self) -> Catalog:
-        return editing.load_with(self.folder, self.types, self.drafts)
+        """Compile the nodes as they would be after the plan is applied."""
+        return editing.load_with_drafts(self.folder, self.types, self.drafts)
 
     def apply(self) -> None:
         """Write the nodes and the record as one change.

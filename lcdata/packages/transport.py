@@ -1,4 +1,4 @@
-"""Bytes from and to files, URLs and git. No read takes more than a package may hold."""
+"""Reads and writes files, downloads URLs and runs git. Each read is limited to a package's maximum size."""
 
 import re
 import tempfile
@@ -14,24 +14,30 @@ from lcdata.errors import InputError, LcdataError, StepError
 from lcdata.net import Guard, Http
 from lcdata.packages.formats import MAX_BYTES
 
-PATIENCE = 300
+TRANSFER_TIMEOUT = 300
 # Other transports, such as ext::, run programs.
-_PROTOCOLS = "file:git:http:https:ssh"
+_GIT_PROTOCOLS = "file:git:http:https:ssh"
 # Set inside a git hook, these would aim our commands at the user's own repository.
-_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
+_REPOSITORY_VARIABLES = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_COMMON_DIR",
+)
 
 
 def is_url(address: str) -> bool:
     return address.lower().startswith(("http://", "https://"))
 
 
-def public(text: str) -> str:
-    """Without the login and the query of any HTTP address in it, which may be secret."""
+def redact_urls(text: str) -> str:
+    """Remove the login and the query, which may be secret, from each HTTP URL in the text."""
     return re.sub(r"(?i)(https?://)(?:[^/\s]*@)?([^?\s]*)(?:\?\S*)?", r"\1\2", text)
 
 
 def read_file(file: Path) -> bytes:
-    """One byte past the limit, so that the reader of the format can refuse it."""
+    """Read at most one byte more than `MAX_BYTES`, so that the parser can refuse a larger file."""
     try:
         with file.open("rb") as opened:
             return opened.read(MAX_BYTES + 1)
@@ -40,7 +46,7 @@ def read_file(file: Path) -> bytes:
 
 
 def write_file(target: Path, content: bytes) -> None:
-    """It appears whole or not at all, and replaces a link instead of following it."""
+    """Write a file atomically. A link at `target` is replaced, and not followed."""
     try:
         with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as hidden:
             (stage := Path(hidden, target.name)).write_bytes(content)
@@ -52,7 +58,7 @@ def write_file(target: Path, content: bytes) -> None:
 def download(url: str, settings: Settings) -> bytes:
     async def fetch() -> bytes:
         guard = Guard(tuple(settings.allow_private_hosts), trust_first=True)
-        with trio.move_on_after(PATIENCE):
+        with trio.move_on_after(TRANSFER_TIMEOUT):
             async with (
                 aclosing(Http()) as http,
                 http.stream("GET", url, guard=guard, follow_redirects=True) as reply,
@@ -65,37 +71,38 @@ def download(url: str, settings: Settings) -> bytes:
                     if error.code == "limit":
                         raise StepError(f"it is larger than {MAX_BYTES // 1_000_000} MB") from None
                     raise
-        raise StepError(f"it took more than {PATIENCE} s")
+        raise StepError(f"it took more than {TRANSFER_TIMEOUT} s")
 
     try:
         return trio.run(fetch)
     except StepError as error:
-        raise LcdataError(f"cannot fetch {public(url):.200}: {error}") from None
+        raise LcdataError(f"cannot fetch {redact_urls(url):.200}: {error}") from None
 
 
 def git(folder: Path, *arguments: str) -> None:
-    env = {name: value for name, value in child_environment().items() if name not in _REPOSITORY}
-    env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": _PROTOCOLS}
+    """Run git in the folder, with no prompts. Raises LcdataError with the end of its output if it fails."""
+    env = {name: value for name, value in child_environment().items() if name not in _REPOSITORY_VARIABLES}
+    env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": _GIT_PROTOCOLS}
 
     async def run() -> str | None:
-        said = bytearray()
+        output_tail = bytearray()
 
-        async def keep(stream: trio.abc.ReceiveStream | None) -> None:
+        async def read_tail(stream: trio.abc.ReceiveStream | None) -> None:
             assert stream is not None
             async for piece in stream:
-                said[:] = (said + piece)[-2000:]
+                output_tail[:] = (output_tail + piece)[-2000:]
 
-        with trio.move_on_after(PATIENCE):
+        with trio.move_on_after(TRANSFER_TIMEOUT):
             async with process_tree(["git", *arguments], folder, env) as process:
                 async with trio.open_nursery() as nursery:
-                    nursery.start_soon(keep, process.stdout)
-                    nursery.start_soon(keep, process.stderr)
-                return said.decode(errors="replace").strip() if await process.wait() else None
-        return f"it took more than {PATIENCE} s"
+                    nursery.start_soon(read_tail, process.stdout)
+                    nursery.start_soon(read_tail, process.stderr)
+                return output_tail.decode(errors="replace").strip() if await process.wait() else None
+        return f"it took more than {TRANSFER_TIMEOUT} s"
 
     try:
-        complaint = trio.run(run)
+        failure = trio.run(run)
     except OSError as error:
         raise LcdataError(f"cannot run git: {error.strerror}") from None
-    if complaint is not None:
-        raise LcdataError(f"git failed: {public(complaint)}")
+    if failure is not None:
+        raise LcdataError(f"git failed: {redact_urls(failure)}")

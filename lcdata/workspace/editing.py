@@ -23,6 +23,7 @@ _FILE_PATH = re.compile(r"(?:\w[\w .+-]{0,99}/){0,5}\w[\w .+-]{0,199}")
 
 
 def check_name(name: str) -> str:
+    """Return `name`. Raises InputError if it is not a valid node name."""
     if not NODE_NAME.fullmatch(name) or name.startswith("__") or name == "env.json":
         raise InputError(f'"{name:.100}" cannot name a node; use letters, digits, "_", "-" and "."')
     return name
@@ -35,11 +36,12 @@ def check_paths(files: Files) -> None:
 
 
 def node_file(config: Any) -> bytes:
+    """Encode a node's configuration as the content of its file."""
     return f"{json.dumps(config, indent=2, ensure_ascii=False)}\n".encode()
 
 
 def files_of(folder: Path) -> dict[str, bytes]:
-    """Its plain files; none that is hidden, cached or a link."""
+    """Read a node's regular files by relative path, skipping hidden files, Python's caches and links."""
     found = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*"))}
     return {
         name: path.read_bytes()
@@ -51,7 +53,8 @@ def files_of(folder: Path) -> dict[str, bytes]:
     }
 
 
-def load_with(root: Path, types: NodeTypes, drafts: Drafts) -> Catalog:
+def load_with_drafts(root: Path, types: NodeTypes, drafts: Drafts) -> Catalog:
+    """Compile the nodes folder with the drafts in place of its nodes. The folder is not changed."""
     with tempfile.TemporaryDirectory() as stage:
         instead = {}
         for name, files in drafts.items():
@@ -61,7 +64,7 @@ def load_with(root: Path, types: NodeTypes, drafts: Drafts) -> Catalog:
                     raise InputError(f'the node "{name}" has no {name}.json')
                 check_paths(files)
                 try:
-                    _write(Path(stage, name), files)
+                    _write_files(Path(stage, name), files)
                 except OSError as error:
                     raise InputError(f'cannot write the files of "{name}": {error.strerror}') from None
         return load_nodes(root, types, instead=instead)
@@ -79,16 +82,16 @@ def replace(
     root = Path(settings.nodes_path)
     with journal.exclusive(root):
         changes: dict[str, bytes | None] = {}
-        kept = []
+        archived = []
         try:
             for name, files in drafts.items():
                 if (old := files_of(root / name)) != files:
                     changes |= _changes(root / name, old, files)
                     if old:
-                        kept.append(_keep(settings, name, old))
+                        archived.append(_archive_version(settings, name, old))
             journal.commit(root, {**changes, **records})
         except Exception:  # not an interrupt, which may come after the commit
-            for folder in kept:
+            for folder in archived:
                 shutil.rmtree(folder, ignore_errors=True)
             raise
         for name in drafts:
@@ -97,7 +100,7 @@ def replace(
 
 
 def _changes(folder: Path, old: Files, files: Files | None) -> Mapping[str, bytes | None]:
-    """What turns a node's `old` files into `files`, by paths in the nodes folder."""
+    """Return the writes that turn a node's `old` files into `files`, by path in the nodes folder."""
     if files is None:
         return {folder.name: None}
     changed = [path for path in files if files[path] != old.get(path)]
@@ -108,20 +111,20 @@ def _changes(folder: Path, old: Files, files: Files | None) -> Mapping[str, byte
 
 
 def earlier_versions(settings: Settings, name: str) -> list[Path]:
-    """The folders that changes to a node have replaced, oldest first."""
+    """Return the folders of a node's archived versions, oldest first."""
     return sorted(Path(settings.state_path, "versions", check_name(name)).glob("[0-9]*"))
 
 
-def _keep(settings: Settings, name: str, files: Files) -> Path:
+def _archive_version(settings: Settings, name: str, files: Files) -> Path:
     """Store `files` as the node's newest earlier version, which appears whole. Returns its folder."""
     earlier = earlier_versions(settings, name)
     number = int(earlier[-1].name) + 1 if earlier else 1
     folder = state_folder(settings) / "versions" / name / f"{number:06}"
     shutil.rmtree(stage := folder.with_name("partial"), ignore_errors=True)
-    _write(stage, files)
+    _write_files(stage, files)
     return stage.rename(folder)
 
 
-def _write(folder: Path, files: Files) -> None:
+def _write_files(folder: Path, files: Files) -> None:
     for path, content in files.items():
         journal.write_file(folder / path, content)

@@ -119,7 +119,7 @@ def write_file(target: Path, content: bytes) -> None:
 
 @contextmanager
 def _locked(root: Path, mode: int) -> Iterator[None]:
-    """The lock is on the folder itself, so a reader needs no right to write."""
+    """Lock the folder itself, so that a reader needs no write permission. A thread may nest the lock."""
     if root in _held.roots:
         yield
         return
@@ -139,7 +139,7 @@ def _locked(root: Path, mode: int) -> Iterator[None]:
 
 
 def _stage(root: Path, changes: Mapping[str, bytes | None], stage: Path) -> list[_Step]:
-    """A folder that is missing is added in one step, with all its files."""
+    """Write the new files and copy the old ones to `stage`. A missing folder is added in one step."""
     steps: list[_Step] = []
     added: dict[Path, Path] = {}
     for name, content in changes.items():
@@ -183,7 +183,7 @@ def _recover(root: Path) -> None:
 
 
 def _undo(step: _Step, target: Path, stage: Path, number: int) -> None:
-    """A step that was not taken, or is undone already, is skipped. So is a path that was edited since."""
+    """Undo a step, unless it was not taken, is already undone, or its path has been edited since."""
     old, new = stage / f"old-{number}", stage / f"new-{number}"
     if os.path.lexists(new) or _digest(target) != step.digest or not target.parent.is_dir():
         return
@@ -200,7 +200,7 @@ def _delete_journal(root: Path, steps: list[_Step]) -> None:
 
 
 def _digest(path: Path) -> str:
-    """Of a file, or of the files in a folder. It is empty if nothing is there."""
+    """Hash a file, or the files in a folder. Returns an empty string if the path does not exist."""
     if not os.path.lexists(path):
         return ""
     digest = hashlib.sha256()

@@ -1,7 +1,7 @@
-"""The nodes as they are now, and changes to them.
+"""A project's current nodes, and changes to them.
 
-A node that an edit has broken goes on in its last good version. A change made through here is checked
-before anything is written, and what it replaces is kept.
+A node that an edit has broken is served in its last valid version. A change made through here is checked
+before anything is written, and what it replaces is archived.
 """
 
 from collections.abc import Callable, Iterable
@@ -23,18 +23,19 @@ class Workspace:
         # The newest catalog in which each node could run. It also holds all that the node calls.
         self.serving: dict[str, Catalog] = dict.fromkeys(catalog.nodes, catalog)
         self._settings = settings
-        self._turn = trio.Lock()
+        self._lock = trio.Lock()
 
     def catalog_for(self, name: str) -> Catalog:
+        """Return the newest catalog in which the node can run, or else the newest one."""
         return self.serving.get(name, self.newest)
 
     async def reload(self) -> Catalog:
-        async with self._turn:
+        async with self._lock:
             return await self._reload()
 
     async def try_out(self, drafts: Drafts) -> Catalog:
-        """The catalog as it would be with these nodes. Nothing is written."""
-        return await trio.to_thread.run_sync(editing.load_with, self.folder, self.types, drafts)
+        """Compile the nodes as they would be with these drafts. Nothing is written."""
+        return await trio.to_thread.run_sync(editing.load_with_drafts, self.folder, self.types, drafts)
 
     async def save(
         self,
@@ -49,7 +50,7 @@ class Workspace:
 
         def write() -> None:
             before = load_nodes(self.folder, self.types)
-            after = editing.load_with(self.folder, self.types, drafts)
+            after = editing.load_with_drafts(self.folder, self.types, drafts)
             require_valid(after, [*(name for name in drafts if drafts[name] is not None), *before.nodes])
             if approve is not None:
                 approve(before, after)
@@ -58,7 +59,7 @@ class Workspace:
             except OSError as error:
                 raise LcdataError(f"cannot write to the nodes folder: {error.strerror}") from None
 
-        async with self._turn:
+        async with self._lock:
             await trio.to_thread.run_sync(write)
             with trio.CancelScope(shield=True):
                 await self._reload()
@@ -71,6 +72,7 @@ class Workspace:
 
 
 def require_valid(catalog: Catalog, names: Iterable[str]) -> None:
+    """Raise InputError, with the first 20 problems, if any of the named nodes is broken."""
     problems = dict.fromkeys(problem for name in names for problem in catalog.broken.get(name, ()))
     if problems:
         raise InputError(

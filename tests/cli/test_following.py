@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 import pytest
 from rich.cells import cell_len
 
-from lcdata.cli.progress import Board
+from lcdata.cli.progress import ProgressDisplay
 from lcdata.engine import Event
 from tests.projects import call, pipeline
 
@@ -92,14 +92,14 @@ def test_a_closed_pipe_ends_the_command_quietly(cli, arguments):
 
 @pytest.mark.parametrize("steps", [1, 3, 50])
 def test_a_frame_fits_the_terminal_and_returns_to_its_top(steps):
-    board, now = Board(colour=False), datetime.now(UTC)
+    display, now = ProgressDisplay(colour=False), datetime.now(UTC)
     for path in (f"each[{index}]/{'long' * 20}" for index in range(steps)):
-        board.take(Event("step_started", "r", 1, now, node="n", path=path), 0)
-        board.take(
+        display.handle(Event("step_started", "r", 1, now, node="n", path=path), 0)
+        display.handle(
             Event("chunk", "r", 2, now, path=path, kind="text", data="漢字\tword\n" * 9 + "漢" * 99), 0
         )
-    body, up = re.fullmatch(r"\r\x1b\[J(.*)\x1b\[(\d+)A\r", board.frame(1, 40, 12), re.DOTALL).groups()
+    body, up = re.fullmatch(r"\r\x1b\[J(.*)\x1b\[(\d+)A\r", display.frame(1, 40, 12), re.DOTALL).groups()
     lines = body.split("\n")
     assert int(up) + 1 == len(lines) < 12
     assert max(map(cell_len, lines)) < 40
-    assert board.frame(1, 40, 12, last=True) == "\r\x1b[J\r"
+    assert display.frame(1, 40, 12, last=True) == "\r\x1b[J\r"

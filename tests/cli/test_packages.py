@@ -79,7 +79,7 @@ def test_format_1_opens_with_or_without_a_byte_order_mark(mark):
     package = formats.read_package(content)
     assert formats.is_package(content) and str(package.listing) == "greet 1.0.0"
     assert package.nodes["greet"]["logo.bin"] == b"\x00\xff"
-    assert packing.compiled(package.nodes, NODE_TYPES).problems == []
+    assert packing.compile_standalone(package.nodes, NODE_TYPES).problems == []
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_a_malformed_package_says_why(content, cause):
 
 def test_versions_sort_semantically():
     ordered = ["1.0.0-2", "1.0.0-10", "1.0.0-rc", "1.0.0-rc.1", "1.0.0", "1.9.0", "1.10.0+build"]
-    assert sorted(set(ordered), key=formats.precedence) == ordered
+    assert sorted(set(ordered), key=formats.version_key) == ordered
 
 
 @pytest.mark.parametrize(
@@ -149,16 +149,16 @@ def test_versions_sort_semantically():
 def test_a_secret_stops_the_export_and_is_not_quoted(tmp_path, files, place):
     catalog = read_project(write_project(tmp_path, {"a": ECHO} | files)).catalog
     with pytest.raises(ForbiddenError, match=re.escape(place)) as caught:
-        packing.gather(catalog, "a", NODE_TYPES, Mask(["swordfish"]))
+        packing.collect_files(catalog, "a", NODE_TYPES, Mask(["swordfish"]))
     assert not re.search("hunter|swordfish", str(caught.value))
 
 
 def test_every_shipped_node_and_a_plain_variable_can_travel(tmp_path):
     shipped = read_project(ROOT).catalog
     for name in shipped.nodes:
-        assert name in packing.gather(shipped, name, NODE_TYPES, Mask())[0]
+        assert name in packing.collect_files(shipped, name, NODE_TYPES, Mask())[0]
     catalog = read_project(write_project(tmp_path, {"a": ECHO | {"env": {"LANG": "C"}}})).catalog
-    assert "a" in packing.gather(catalog, "a", NODE_TYPES, Mask())[0]
+    assert "a" in packing.collect_files(catalog, "a", NODE_TYPES, Mask())[0]
 
 
 @pytest.mark.parametrize(
