@@ -18,6 +18,7 @@ from lcdata.packages.measuring import measure
 from lcdata.packages.planning import InstallRequest, plan_install
 from lcdata.packages.transaction import Plan, RecordChanged, make_plan
 from lcdata.runtime import ProjectFiles, open_runtime
+from lcdata.runtime.foreground import run_to_end
 
 
 def build(files: ProjectFiles, name: str, version: str, rounds: int | None, env: str | None) -> Package:
@@ -31,7 +32,8 @@ def build(files: ProjectFiles, name: str, version: str, rounds: int | None, env:
     async def run_cases(rounds: int) -> Measurements | None:
         environment = files.credentials.environment(env or files.settings.env)
         async with open_runtime(files) as runtime:
-            return await measure(runtime.services, files.catalog, name, environment, rounds)
+            start = partial(run_to_end, runtime)
+            return await measure(runtime.services, files.catalog, name, environment, start, rounds)
 
     results = None if rounds is None else trio.run(run_cases, rounds)
     if rounds is not None and results is None:

@@ -1,5 +1,7 @@
 """`lcdata test`"""
 
+from functools import partial
+
 import trio
 
 from lcdata.cli import output
@@ -8,7 +10,8 @@ from lcdata.cli.options import CURRENT_FOLDER, EnvName, ProjectFolder
 from lcdata.cli.project import load
 from lcdata.errors import LcdataError
 from lcdata.runtime import open_runtime
-from lcdata.testing.cases import CASES_FILE, Verdict, run_suite
+from lcdata.runtime.foreground import run_to_end
+from lcdata.testing.cases import CASES_FILE, CaseResult, run_suite
 from lcdata.testing.statistics import totals
 
 
@@ -33,40 +36,42 @@ def test(
     catalog, environment = files.catalog, files.credentials.environment(env or files.settings.env)
     for name in names:
         catalog.node(name)
-    verdicts: list[Verdict] = []
+    results: list[CaseResult] = []
 
-    async def show(verdict: Verdict) -> None:
-        verdicts.append(verdict)
+    async def show(result: CaseResult) -> None:
+        results.append(result)
         if not json:
-            await trio.to_thread.run_sync(output.result, *_lines(verdict))
+            await trio.to_thread.run_sync(output.result, *_lines(result))
 
     async def main() -> bool:
         scope = trio.CancelScope()
         async with on_interrupt(scope.cancel), open_runtime(files) as runtime:
             with scope:
                 for name in names or sorted([*catalog.nodes, *catalog.broken]):
-                    await run_suite(runtime.services, catalog, name, environment, show)
+                    await run_suite(
+                        runtime.services, catalog, name, environment, partial(run_to_end, runtime), show
+                    )
         return scope.cancel_called
 
     interrupted = trio.run(main)
-    if not verdicts and not interrupted:
+    if not results and not interrupted:
         raise LcdataError(f"there are no cases; write them in {CASES_FILE} in a node's folder")
-    total = totals(verdicts)
+    total = totals(results)
     if json:
-        output.json_result(total | {"cases": verdicts})
+        output.json_result(total | {"cases": results})
     else:
         output.result(
             "",
-            f"{total['passed']} of {len(verdicts)} passed ({total['pass_rate']:.0%}); "
+            f"{total['passed']} of {len(results)} passed ({total['pass_rate']:.0%}); "
             f"median {total['median_ms']:.0f} ms, slowest {total['max_ms']:.0f} ms; "
             f"{total['input_tokens']} tokens in, {total['output_tokens']} out",
         )
     return output.INTERRUPTED if interrupted else output.FAILED if total["failed"] else 0
 
 
-def _lines(verdict: Verdict) -> list[str]:
-    tokens = verdict.input_tokens + verdict.output_tokens
-    cost = f"{verdict.duration_ms:.0f} ms" + f", {tokens} tokens" * bool(tokens)
-    title = output.one_line(f"{verdict.node}: {verdict.name} ({cost})")
-    faults = [f"      {line}" for fault in verdict.faults for line in fault.splitlines()]
-    return [f"{'pass' if verdict.passed else 'FAIL'}  {title}", *faults]
+def _lines(result: CaseResult) -> list[str]:
+    tokens = result.input_tokens + result.output_tokens
+    cost = f"{result.duration_ms:.0f} ms" + f", {tokens} tokens" * bool(tokens)
+    title = output.one_line(f"{result.node}: {result.name} ({cost})")
+    faults = [f"      {line}" for fault in result.faults for line in fault.splitlines()]
+    return [f"{'pass' if result.passed else 'FAIL'}  {title}", *faults]

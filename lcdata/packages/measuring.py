@@ -19,14 +19,14 @@ from lcdata.catalog import Catalog
 from lcdata.config.credentials import Environment
 from lcdata.engine import Services
 from lcdata.packages.formats import Benchmark, Measurements
-from lcdata.testing.cases import Verdict, read_cases, run_case, scratch
+from lcdata.testing.cases import CaseResult, RunToEnd, isolated_services, read_cases, run_case
 from lcdata.testing.statistics import percentiles, totals
 
 _MODEL_KINDS = ("llm", "stt", "tts", "embedding")
 
 
 async def measure(
-    services: Services, catalog: Catalog, name: str, env: Environment, rounds: int
+    services: Services, catalog: Catalog, name: str, env: Environment, run_to_end: RunToEnd, rounds: int
 ) -> Measurements | None:
     """Run the node's cases once as tests, and `rounds` more times as a benchmark. None if it has no cases."""
     cases = await trio.to_thread.run_sync(read_cases, catalog.node(name).folder)
@@ -34,13 +34,16 @@ async def measure(
         return None
     calls: dict[tuple[str, str, str], Any] = {}
 
-    async def one_round() -> list[Verdict]:
-        async with scratch(services) as own, aclosing(_RecordingCache(calls)) as shared:
+    async def one_round() -> list[CaseResult]:
+        async with isolated_services(services) as own, aclosing(_RecordingCache(calls)) as shared:
             recording = msgspec.structs.replace(own, shared=shared)
-            return [await run_case(recording, catalog, name, case, env, trusted=True) for case in cases]
+            return [
+                await run_case(recording, catalog, name, case, env, run_to_end, trusted=True)
+                for case in cases
+            ]
 
     total = totals(await one_round())
-    repeats = [verdict for _ in range(rounds) for verdict in await one_round()]
+    repeats = [result for _ in range(rounds) for result in await one_round()]
     models = await trio.to_thread.run_sync(
         lambda: {_model_label(*call, instance) for call, instance in calls.items()}
     )
@@ -56,12 +59,12 @@ async def measure(
     )
 
 
-def _benchmark(verdicts: list[Verdict]) -> Benchmark | None:
+def _benchmark(results: list[CaseResult]) -> Benchmark | None:
     """Only passing runs are timed, since quick failures would lower the percentiles."""
-    if not (times := [verdict.duration_ms for verdict in verdicts if verdict.passed]):
+    if not (times := [result.duration_ms for result in results if result.passed]):
         return None
-    ranks, failed = percentiles(times), len(verdicts) - len(times)
-    return Benchmark(runs=len(verdicts), failed=failed, p50_ms=ranks["p50"], p90_ms=ranks["p90"])
+    ranks, failed = percentiles(times), len(results) - len(times)
+    return Benchmark(runs=len(results), failed=failed, p50_ms=ranks["p50"], p90_ms=ranks["p90"])
 
 
 class _RecordingCache(ResourceCache):

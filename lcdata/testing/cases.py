@@ -19,13 +19,14 @@ from lcdata.audio.clips import TemporaryClipStore
 from lcdata.catalog import Catalog, NodeType, about
 from lcdata.config.credentials import Environment
 from lcdata.config.documents import Place, read_json, read_struct
-from lcdata.engine import Record, Run, RunSpec, Services, execute
+from lcdata.engine import Record, Run, RunSpec, Services
 from lcdata.errors import InputError, LcdataError, StepError
 from lcdata.templates import to_text
 
 CASES_FILE, FORMAT = "tests.json", 1
 
 Mock = str | dict[str, Any]
+RunToEnd = Callable[[Run], Awaitable[None]]  # starts a prepared run, and returns when it has ended
 
 
 class Expectation(Struct, kw_only=True):
@@ -48,7 +49,7 @@ class _Cases(Struct, kw_only=True):
     cases: list[Case]
 
 
-class Verdict(Struct):
+class CaseResult(Struct):
     node: str
     name: str
     passed: bool
@@ -59,7 +60,7 @@ class Verdict(Struct):
 
 
 def read_cases(folder: Path) -> list[Case]:
-    """Blocks. Raises `ConfigError` for a faulty file."""
+    """Read the cases in a node's folder, if any. Blocks, and raises ConfigError for an invalid file."""
     file = folder / CASES_FILE
     if folder.name == file.stem or not file.exists():  # a node called "tests" has that name for its own file
         return []
@@ -76,23 +77,23 @@ def read_cases(folder: Path) -> list[Case]:
 
 
 @asynccontextmanager
-async def scratch(services: Services) -> AsyncIterator[Services]:
-    """The same services with an empty store, so that no case touches the project's graphs or vectors."""
+async def isolated_services(services: Services) -> AsyncIterator[Services]:
+    """Yield the services with an empty store, so that no case touches the project's graphs or vectors."""
     with tempfile.TemporaryDirectory() as folder:
         settings = msgspec.structs.replace(services.settings, store_path=str(Path(folder, "lcdata.db")))
-        own = Services(
-            settings,
-            TemporaryClipStore(folder),
-            ResourceCache(),
-            services.mask,
-            services.root,
-            services.workspace,
+        isolated = msgspec.structs.replace(
+            services,
+            settings=settings,
+            clips=TemporaryClipStore(folder),
+            shared=ResourceCache(),
+            session=None,
+            said=None,
         )
         try:
-            yield own
+            yield isolated
         finally:
             with trio.move_on_after(5, shield=True):
-                await own.shared.aclose()
+                await isolated.shared.aclose()
 
 
 async def run_suite(
@@ -100,24 +101,32 @@ async def run_suite(
     catalog: Catalog,
     name: str,
     env: Environment,
-    report: Callable[[Verdict], Awaitable[None]],
+    run_to_end: RunToEnd,
+    report: Callable[[CaseResult], Awaitable[None]],
 ) -> None:
-    """The node's cases, in order and on one store. A faulty node or file is reported as a failed case."""
+    """Run a node's cases in order, on one store. An invalid node or file is reported as a failed case."""
     try:
         cases = await trio.to_thread.run_sync(read_cases, catalog.node(name).folder)
     except LcdataError as error:
-        await report(Verdict(name, "loading", False, [services.mask.text(str(error))]))
+        await report(CaseResult(name, "loading", False, [services.mask.text(str(error))]))
         return
-    async with scratch(services) as own:
+    async with isolated_services(services) as isolated:
         for case in cases:
-            await report(await run_case(own, catalog, name, case, env, trusted=True))
+            await report(await run_case(isolated, catalog, name, case, env, run_to_end, trusted=True))
 
 
 async def run_case(
-    services: Services, catalog: Catalog, name: str, case: Case, env: Environment, trusted: bool
-) -> Verdict:
+    services: Services,
+    catalog: Catalog,
+    name: str,
+    case: Case,
+    env: Environment,
+    run_to_end: RunToEnd,
+    trusted: bool,
+) -> CaseResult:
+    """Run one case with its mocks, and compare the run's record with what the case expects."""
     node = catalog.node(name)
-    mocks = _Mocks(case.mocks, inside := f"{name}/" if isinstance(node.body, NodeType) else "")
+    mocks = _Mocks(case.mocks, prefix := f"{name}/" if isinstance(node.body, NodeType) else "")
     try:
         spec = RunSpec(
             id=uuid.uuid4().hex,
@@ -134,58 +143,62 @@ async def run_case(
             run_id="", node=name, status="failed", env="", input={}, started_at=datetime.now(UTC)
         )
         refused.error = str(error)
-        faults = list(_faults(case.expect, refused, [], False))
-        return Verdict(name, case.name, not faults, faults)
-    await execute(run)
+        faults = list(_unmet_expectations(case.expect, refused, [], False))
+        return CaseResult(name, case.name, not faults, faults)
+    await run_to_end(run)
     record = msgspec.json.decode(run.record_json(), type=Record)
-    faults = list(_faults(case.expect, record, _route(record, inside, node.type), node.type == "agent"))
+    faults = list(
+        _unmet_expectations(case.expect, record, _route(record, prefix, node.type), node.type == "agent")
+    )
     faults += [f'no step used the mock "{path}"' for path in case.mocks if not mocks.used[path]]
     used = (record.duration_ms or 0, record.input_tokens, record.output_tokens)
-    return Verdict(name, case.name, not faults, faults, *used)
+    return CaseResult(name, case.name, not faults, faults, *used)
 
 
 class _Mocks:
-    def __init__(self, mocks: dict[str, Mock | list[Mock]], inside: str) -> None:
-        self._mocks, self._inside, self.used = mocks, inside, Counter[str]()
+    def __init__(self, mocks: dict[str, Mock | list[Mock]], prefix: str) -> None:
+        self._mocks, self._prefix, self.used = mocks, prefix, Counter[str]()
 
     def __call__(self, path: str) -> dict[str, Any] | None:
-        exact = path.removeprefix(self._inside)
+        exact = path.removeprefix(self._prefix)
         key = exact if exact in self._mocks else re.sub(r"#\d+|\[\d+\]", "", exact)
-        if key not in self._mocks or path == self._inside[:-1]:
+        if key not in self._mocks or path == self._prefix[:-1]:
             return None
         given = self._mocks[key]
-        turns = given if isinstance(given, list) else [given]
-        mock = turns[min(self.used[key], len(turns) - 1)] if turns else {}
+        replies = given if isinstance(given, list) else [given]
+        mock = replies[min(self.used[key], len(replies) - 1)] if replies else {}
         self.used[key] += 1
         if isinstance(mock, dict) and "$fail" in mock:
             raise StepError(to_text(mock["$fail"]))
         return {"response": mock} if isinstance(mock, str) else dict(mock)
 
 
-def _route(record: Record, inside: str, kind: str) -> list[str]:
-    """An agent's members in the order of their turns; else the nodes that the node's own steps called."""
+def _route(record: Record, prefix: str, kind: str) -> list[str]:
+    """Return an agent's members in the order they ran, or else the nodes that its own steps called."""
     if kind == "agent" and record.output:
         return list(record.output["route"])
-    calls = [step for step in record.steps if step.node and step.path.startswith(inside)]
+    calls = [step for step in record.steps if step.node and step.path.startswith(prefix)]
     paths = tuple(f"{step.path}/" for step in calls)
-    own = [step for step in calls if not step.path.startswith(paths)]
-    return [step.id if inside else step.node or "" for step in own]
+    direct = [step for step in calls if not step.path.startswith(paths)]
+    return [step.id if prefix else step.node or "" for step in direct]
 
 
-def _faults(expect: Expectation, record: Record, route: list[str], ordered: bool) -> Iterator[str]:
+def _unmet_expectations(
+    expect: Expectation, record: Record, route: list[str], ordered: bool
+) -> Iterator[str]:
     status = expect.status or ("failed" if expect.error else "completed")
     if record.status != status:
         yield f"the run {record.status}" + (f": {record.error}" if record.error else ", and was to fail")
         return
     if expect.error.casefold() not in (record.error or "").casefold():
-        yield f"the error lacks {_shown(expect.error)}: {record.error}"
+        yield f"the error lacks {_json_excerpt(expect.error)}: {record.error}"
     yield from _differences("output", expect.output, record.output or {})
     for name, text in expect.contains.items():
         if text.casefold() not in to_text(found := (record.output or {}).get(name)).casefold():
-            yield f"output.{name} lacks {_shown(text)}: it is {_shown(found)}"
-    arranged = list if ordered else sorted  # a pipeline's steps that run side by side start in any order
-    if expect.route is not None and arranged(expect.route) != arranged(route):
-        yield f"the route is {_shown(route)}, and not {_shown(expect.route)}"
+            yield f"output.{name} lacks {_json_excerpt(text)}: it is {_json_excerpt(found)}"
+    normalize = list if ordered else sorted  # a pipeline's steps that run side by side start in any order
+    if expect.route is not None and normalize(expect.route) != normalize(route):
+        yield f"the route is {_json_excerpt(route)}, and not {_json_excerpt(expect.route)}"
 
 
 def _differences(path: str, wanted: Any, found: Any) -> Iterator[str]:
@@ -196,8 +209,8 @@ def _differences(path: str, wanted: Any, found: Any) -> Iterator[str]:
         for index, pair in enumerate(zip(wanted, found, strict=True)):
             yield from _differences(f"{path}[{index}]", *pair)
     elif wanted != found or isinstance(wanted, bool) != isinstance(found, bool):
-        yield f"{path} is {_shown(found)}, and not {_shown(wanted)}"
+        yield f"{path} is {_json_excerpt(found)}, and not {_json_excerpt(wanted)}"
 
 
-def _shown(value: Any) -> str:
+def _json_excerpt(value: Any) -> str:
     return f"{msgspec.json.encode(value).decode():.300}"

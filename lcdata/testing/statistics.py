@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Any
 
-from lcdata.testing.cases import Verdict
+from lcdata.testing.cases import CaseResult
 
 PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "max": 100}
 
@@ -17,15 +17,15 @@ def percentiles(times: Sequence[float]) -> dict[str, float]:
     return {"count": len(ordered), **ranks}
 
 
-def totals(verdicts: list[Verdict]) -> dict[str, Any]:
+def totals(results: list[CaseResult]) -> dict[str, Any]:
     """Return the pass counts, durations and token usage of a set of cases."""
-    passed, times = sum(v.passed for v in verdicts), [v.duration_ms for v in verdicts] or [0]
+    passed, times = sum(v.passed for v in results), [v.duration_ms for v in results] or [0]
     return {
         "passed": passed,
-        "failed": len(verdicts) - passed,
-        "pass_rate": passed / max(len(verdicts), 1),
+        "failed": len(results) - passed,
+        "pass_rate": passed / max(len(results), 1),
         "median_ms": round(median(times), 3),
         "max_ms": max(times),
-        "input_tokens": sum(v.input_tokens for v in verdicts),
-        "output_tokens": sum(v.output_tokens for v in verdicts),
+        "input_tokens": sum(v.input_tokens for v in results),
+        "output_tokens": sum(v.output_tokens for v in results),
     }

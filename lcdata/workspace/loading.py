@@ -3,5 +3,5 @@
 from lcdata.catalog import load_catalog
 from lcdata.workspace.journal import consistent_read
 
-# As `load_catalog`, but it sees a change whole or not at all, and first undoes one that was cut short.
+# Like `load_catalog`, but it never sees part of a change, and first rolls back an interrupted one.
 load_nodes = consistent_read(load_catalog)

@@ -31,7 +31,7 @@ def shipped(cli):
     return cli
 
 
-async def aside(command, *arguments, **options):
+async def in_thread(command, *arguments, **options):
     return await trio.to_thread.run_sync(partial(command, *arguments, **options))
 
 
@@ -52,7 +52,7 @@ def test_every_shipped_node_with_logic_has_cases_and_they_pass(shipped):
     assert not (shipped.root / "lcdata.db").exists()
 
 
-def test_a_failed_route_has_an_order_and_an_unfit_mock_is_named(shipped):
+def test_a_wrong_route_order_and_an_invalid_mock_are_reported(shipped):
     members = [{"id": "a", "description": "A"}, {"id": "b", "description": "B"}]
     case = {"input": {"message": "m"}, "mocks": {"a": "A", "b": {"$fail": "down"}}}
     routes = [case | {"expect": {"error": "down", "route": list(route)}} for route in ("ab", "ba")]
@@ -110,12 +110,13 @@ async def test_the_wizard_builds_enriches_questions_and_undoes(shipped, no_real_
     async with serve_chat(*replies) as model, Wikipedia(pages).serving() as wikipedia:
         environments = {"default": model.environment("openai") | wikipedia.credentials}
         no_real_credentials.write_text(json.dumps({"environments": environments}))
-        assert "2 added" in (await aside(shipped, "wizard", "Owls hunt voles")).stdout
+        assert "2 added" in (await in_thread(shipped, "wizard", "Owls hunt voles")).stdout
         assert (
-            "Owls are birds." in (await aside(shipped, "wizard", "Look up owls", "--task", "enrich")).stdout
+            "Owls are birds."
+            in (await in_thread(shipped, "wizard", "Look up owls", "--task", "enrich")).stdout
         )
         assert (
-            await aside(shipped, "wizard", "What do owls hunt?", "--task", "question")
+            await in_thread(shipped, "wizard", "What do owls hunt?", "--task", "question")
         ).stdout == "Voles.\n"
     assert 'Owls: Owls are birds.\nOwls hunt voles "{{x}}".' in model.asked[-1].question
     assert "Owls are birds." in shipped("knowledge", "main").stdout
@@ -128,7 +129,7 @@ async def test_a_draft_is_repaired_and_written_only_when_confirmed(shipped, no_r
     faulty = POET | {"edges": [{"source": "write", "target": "check", "type": "Delegates To"}]}
     async with serve_chat(faulty, POET) as model:
         model.use(no_real_credentials, "anthropic")
-        draft = partial(aside, shipped, "wizard", "A poet", "--task", "agent")
+        draft = partial(in_thread, shipped, "wizard", "A poet", "--task", "agent")
         assert '"Write a poem."' in (await draft()).stdout
         assert 'there is no member "check"' in model.asked[1].question
         assert not (shipped.root / "nodes/poet").exists()
@@ -145,7 +146,7 @@ async def test_a_druids_edit_of_itself_is_rolled_back(cli, no_real_credentials):
         THOUGHT | {"action": "edit_self", "input": {"system_prompt": "New."}}, THOUGHT, "Done."
     ) as model:
         model.use(no_real_credentials, "openai")
-        await aside(cli, "run", "d", "-i", "message=Change")
+        await in_thread(cli, "run", "d", "-i", "message=Change")
     assert "New." in cli("show", "d").stdout
     assert "88% The boat is Heron\n      for" in cli("mind", "d").stdout
     assert cli("versions", "d").stdout.splitlines()[1].startswith("1 ")

@@ -39,7 +39,7 @@ def test_the_items_of_a_map_are_one_step(cli):
     assert "step all[]" in cli(*arguments).stdout
 
 
-async def test_runs_go_at_once_past_the_project_limit_and_first_text_is_timed(cli, no_real_credentials):
+async def test_concurrency_overrides_the_project_limit_and_first_text_is_timed(cli, no_real_credentials):
     arrived, everyone = [], trio.Event()
 
     async def reply(asked):
@@ -66,7 +66,7 @@ def test_failures_are_counted_and_have_no_times(cli):
     assert "2 failed: " in done.stderr
 
 
-def test_an_interrupt_prints_what_there_is(cli):
+def test_an_interrupt_prints_the_figures_so_far(cli):
     cli.write({"stop": python("import os, signal; os.kill(os.getppid(), signal.SIGINT); signal.pause()")})
     done = cli("bench", "stop", "--warmup", "0", status=128 + signal.SIGINT)
     assert "0 completed and 0 failed" in done.stdout

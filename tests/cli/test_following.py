@@ -14,13 +14,13 @@ from lcdata.cli.progress import ProgressDisplay
 from lcdata.engine import Event
 from tests.projects import call, pipeline
 
-HOSTILE = "[bold]so far[/bold] \x1b]0;title\x07\x9b2J"
+TERMINAL_ESCAPES = "[bold]so far[/bold] \x1b]0;title\x07\x9b2J"
 
 
 @pytest.fixture(autouse=True)
 def nodes(cli):
     cli.use_probes()
-    first, stuck = call("first", "work"), call("stuck", "work", {"seconds": 999, "chunk": HOSTILE})
+    first, stuck = call("first", "work"), call("stuck", "work", {"seconds": 999, "chunk": TERMINAL_ESCAPES})
     flood = {"id": "each", "map": {"over": list(range(5000)), "node": "echo", "input": {"text": "x" * 100}}}
     cli.write(
         {
@@ -39,7 +39,7 @@ def test_a_terminal_shows_the_steps_while_the_result_is_piped(terminal):
     assert process.wait() == 0
 
 
-def test_text_shows_inert_while_its_step_runs_and_ctrl_c_cancels(terminal):
+def test_streamed_text_is_shown_escaped_and_ctrl_c_cancels(terminal):
     process = terminal.start("run", "slow", "--json")
     terminal.wait_for(r"[bold]so far[/bold] \u001b]0;title\u0007\u009b2J")
     terminal.type(b"\x03")

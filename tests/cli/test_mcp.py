@@ -24,7 +24,7 @@ def alive(pid):
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
-async def test_the_official_client_calls_streams_cancels_and_hears_of_edits(cli, mode):
+async def test_the_official_client_calls_streams_cancels_and_is_notified_of_edits(cli, mode):
     cli.write(NODES | {"hidden": NODES["echo"]})
     arguments = ["-m", "lcdata", "mcp", "--allow", "echo,wait,fetch"]
     program = StdioServerParameters(
@@ -63,7 +63,7 @@ async def test_the_official_client_calls_streams_cancels_and_hears_of_edits(cli,
 
 
 @pytest.mark.parametrize("end", ["input", "signal"])
-def test_its_end_cancels_the_runs_and_stdout_holds_only_the_protocol(cli, end):
+def test_shutdown_cancels_the_runs_and_stdout_holds_only_the_protocol(cli, end):
     cli.write(NODES | {"bad": {"type": "nope"}})
     process = cli.start("mcp", stdin=subprocess.PIPE)
     process.stdin.write(b"not JSON\n")

@@ -16,7 +16,7 @@ from lcdata.packages.installed import Installed
 from lcdata.workspace import journal
 from tests.cli.conftest import GIVE_UP
 from tests.cli.test_packages import tree
-from tests.cli.test_registry import publish, says, template  # noqa: F401
+from tests.cli.test_registry import publish, template, transform_node  # noqa: F401
 from tests.projects import call, pipeline
 
 # lcdata, which stops itself just before it renames something to the path that follows.
@@ -32,7 +32,7 @@ FIRST, SECOND = {"one": "1", "two": "1", "old": "1"}, {"one": "2", "two": "2", "
 def outdated(cli, publish):  # noqa: F811
     """The project has version 1 of a package, and its registry has version 2."""
     for version, parts in (("1.0.0", FIRST), ("2.0.0", SECOND)):
-        publish("app", version, **{name: says(text) for name, text in parts.items()})
+        publish("app", version, **{name: transform_node(text) for name, text in parts.items()})
     cli("registry", "install", "app@1.0.0")
     return cli
 
@@ -111,7 +111,7 @@ def test_a_recovery_may_be_killed_too(outdated, tmp_path_factory):
 
 def test_a_recovery_keeps_an_edit_made_since_the_kill(outdated):
     kill_halfway(outdated)
-    outdated.write({"one": says("mine")})
+    outdated.write({"one": transform_node("mine")})
     assert installed(outdated.root) == {"app": "1.0.0"} and template(outdated, "one") == "mine"
 
 
@@ -132,7 +132,7 @@ def test_a_journal_that_cannot_be_used_is_reported_and_kept(tmp_path, content, c
 
 
 def test_a_second_install_waits_for_the_first(outdated, publish):  # noqa: F811
-    publish("other", "1.0.0", two=says("2"))
+    publish("other", "1.0.0", two=transform_node("2"))
     first, second = stop_halfway(outdated), outdated.start("registry", "install", "other")
     wait_until_blocked(second.pid)
     first.send_signal(signal.SIGCONT)
@@ -140,9 +140,9 @@ def test_a_second_install_waits_for_the_first(outdated, publish):  # noqa: F811
     assert installed(outdated.root) == {"app": "2.0.0", "other": "1.0.0"}
 
 
-def test_an_install_that_was_overtaken_is_planned_again(cli, publish, terminal):  # noqa: F811
-    publish("a", "1.0.0", shared=says("1"), read={"type": "file", "operation": "list"})
-    publish("b", "1.0.0", shared=says("1"))
+def test_an_install_is_planned_again_after_a_concurrent_change(cli, publish, terminal):  # noqa: F811
+    publish("a", "1.0.0", shared=transform_node("1"), read={"type": "file", "operation": "list"})
+    publish("b", "1.0.0", shared=transform_node("1"))
     process = terminal.start("registry", "install", "a")
     terminal.wait_for("Allow this?")
     cli("registry", "install", "b")
@@ -151,9 +151,9 @@ def test_an_install_that_was_overtaken_is_planned_again(cli, publish, terminal):
     assert installed(cli.root) == {"a": "1.0.0", "b": "1.0.0"}
 
 
-def test_first_installs_at_once_all_arrive(cli, publish):  # noqa: F811
+def test_concurrent_first_installs_all_succeed(cli, publish):  # noqa: F811
     for name in "abcd":
-        publish(name, "1.0.0", shared=says("1"))
+        publish(name, "1.0.0", shared=transform_node("1"))
     processes = [cli.start("registry", "install", name) for name in "abcd"]
     assert [process.wait(GIVE_UP) for process in processes] == [0] * 4
     assert installed(cli.root) == dict.fromkeys("abcd", "1.0.0")
@@ -164,10 +164,10 @@ def nodes(cli):
 
 
 def test_uninstall_keeps_what_other_packages_need_and_what_was_there_before(cli, publish):  # noqa: F811
-    cli.write({"mine": says("m")})
-    (cli.root / "nodes/mine/mine.json").write_text(json.dumps(says("m"), indent=2) + "\n")
-    publish("a", "1.0.0", shared=says("1"), own=says("a"), mine=says("m"))
-    publish("b", "1.0.0", shared=says("1"))
+    cli.write({"mine": transform_node("m")})
+    (cli.root / "nodes/mine/mine.json").write_text(json.dumps(transform_node("m"), indent=2) + "\n")
+    publish("a", "1.0.0", shared=transform_node("1"), own=transform_node("a"), mine=transform_node("m"))
+    publish("b", "1.0.0", shared=transform_node("1"))
     cli("registry", "install", "a", "b")
     (cli.root / "nodes/own/__pycache__").mkdir()
     (cli.root / "nodes/own/__pycache__/tool.pyc").touch()
@@ -183,7 +183,7 @@ def test_uninstall_keeps_what_other_packages_need_and_what_was_there_before(cli,
 
 def test_uninstall_loses_no_edit_and_breaks_no_caller_unless_forced(outdated):
     cli = outdated
-    cli.write({"one": says("mine"), "two/.env": "A=1", "caller": pipeline(call("a", "app"))})
+    cli.write({"one": transform_node("mine"), "two/.env": "A=1", "caller": pipeline(call("a", "app"))})
     before, refused = tree(cli.root), cli.refused("uninstall", "app", status=1)
     for line in ("one: its files were edited", "two: its files were edited", "caller: it would break"):
         assert line in refused

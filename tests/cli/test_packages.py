@@ -153,7 +153,7 @@ def test_a_secret_stops_the_export_and_is_not_quoted(tmp_path, files, place):
     assert not re.search("hunter|swordfish", str(caught.value))
 
 
-def test_every_shipped_node_and_a_plain_variable_can_travel(tmp_path):
+def test_every_shipped_node_and_a_plain_variable_can_be_packaged(tmp_path):
     shipped = read_project(ROOT).catalog
     for name in shipped.nodes:
         assert name in packing.collect_files(shipped, name, NODE_TYPES, Mask())[0]
@@ -193,7 +193,7 @@ def test_a_plugin_and_a_changed_script_need_consent():
     assert one != two
 
 
-def test_a_package_may_not_lean_on_the_projects_nodes(cli):
+def test_a_package_may_not_depend_on_the_projects_nodes(cli):
     cli.write({"mine": ECHO})
     text = json.dumps(pipeline(call("c", "mine")))
     (cli.root / FILE).write_bytes(changed(nodes={"greet": {"greet.json": {"text": text}}}))
@@ -201,7 +201,7 @@ def test_a_package_may_not_lean_on_the_projects_nodes(cli):
 
 
 @pytest.mark.parametrize(("answer", "status"), [(b"y\n", 0), (b"\n", 1)])
-def test_a_terminal_is_asked_and_nothing_runs(cli, empty, terminal, answer, status):
+def test_consent_is_asked_on_a_terminal_and_installing_runs_nothing(cli, empty, terminal, answer, status):
     cli.write({"a": ECHO})
     cli("export", "a", "-o", FILE)
     process = terminal.start("import", FILE, "-C", "empty")
@@ -211,7 +211,7 @@ def test_a_terminal_is_asked_and_nothing_runs(cli, empty, terminal, answer, stat
     assert (empty / "nodes/a").exists() == (status == 0) and not list(cli.root.rglob("ran"))
 
 
-def test_a_namesake_is_replaced_only_by_force_and_never_through_a_link(cli, empty):
+def test_a_node_of_the_same_name_is_replaced_only_by_force_and_never_through_a_link(cli, empty):
     cli.write({"greet": {"type": "transform", "template": "mine"}})
     before = tree(cli.root)
     assert "greet/greet.json: exists, and differs" in cli("import", FORMAT_1, "--yes", status=1).stderr

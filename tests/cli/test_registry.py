@@ -16,7 +16,7 @@ from tests.loopback import serve
 from tests.projects import call, pipeline
 
 
-def says(text):
+def transform_node(text):
     return {"type": "transform", "template": text}
 
 
@@ -46,7 +46,7 @@ def test_the_starter_agents_are_the_built_in_registry(cli):
     assert "read-only" in cli.refused("registry", "publish", "support_desk", "-r", "builtin", status=1)
 
 
-def test_a_git_repository_takes_and_gives_packages_with_their_results(cli):
+def test_packages_are_published_to_git_and_installed_with_their_results(cli):
     subprocess.run(["git", "init", "--quiet", "--bare", "shop.git"], cwd=cli.root, check=True)
     cli("registry", "install", "support_desk")
     cli("registry", "publish", "support_desk", "-r", "shop.git")
@@ -78,11 +78,11 @@ def test_a_bad_request_says_why(cli, words, status, cause):
 
 
 def test_an_update_keeps_edits_or_stops_and_can_be_rolled_back(cli, publish):
-    publish("app", "1.9.0", one=says("1"), two=says("2"), old=says("old"))
-    publish("app", "1.10.0", one=says("one"), two=says("2"))
-    publish("app", "2.0.0-rc.1", one=says("one"), two=says("two"))
+    publish("app", "1.9.0", one=transform_node("1"), two=transform_node("2"), old=transform_node("old"))
+    publish("app", "1.10.0", one=transform_node("one"), two=transform_node("2"))
+    publish("app", "2.0.0-rc.1", one=transform_node("one"), two=transform_node("two"))
     cli("registry", "install", "app@1.9.0")
-    cli.write({"two": says("mine")})
+    cli.write({"two": transform_node("mine")})
     listed = cli("registry", "update", "--dry-run").stdout
     for line in ("1.9.0 -> 1.10.0", "change one/one.json", "keep your edit of two/two.json", "delete old"):
         assert line in listed
@@ -103,7 +103,7 @@ def test_only_a_new_permission_needs_consent_again(cli, publish):
     read = {"type": "file", "operation": "list"}
     publish("app", "1.0.0", read=read)
     cli("registry", "install", "app", "--yes")
-    publish("app", "1.1.0", read=read, say=says("a"))
+    publish("app", "1.1.0", read=read, say=transform_node("a"))
     cli("registry", "update")
     publish("app", "1.2.0", read=read, say={"type": "command", "command": "true"})
     assert cli("registry", "update", status=1).stdout.endswith("New permissions:\n  run the command: true\n")
@@ -112,20 +112,20 @@ def test_only_a_new_permission_needs_consent_again(cli, publish):
 
 def test_a_shared_node_changes_only_when_its_packages_agree(cli, publish):
     for name in "ab":
-        publish(name, "1.0.0", shared=says("1"), used=says("u"))
+        publish(name, "1.0.0", shared=transform_node("1"), used=transform_node("u"))
     cli("registry", "install", "a")
     assert "keep the identical shared" in cli("registry", "install", "b").stdout
     cli.write({"mine": pipeline(call("u", "used"))})
     for name in "ab":
-        publish(name, "2.0.0", shared=says("2"))
+        publish(name, "2.0.0", shared=transform_node("2"))
     assert "b 1.0.0 needs another version" in cli("registry", "update", "a", status=1).stderr
     assert "leave the dropped used" in cli("registry", "update").stdout
     assert (template(cli, "shared"), template(cli, "used")) == ("2", "u")
 
 
 def test_an_index_must_match_its_package_and_stay_in_its_registry(cli, publish):
-    publish("app", "1.0.0", one=says("1"))
-    publish("app", "2.0.0", one=says("2"))
+    publish("app", "1.0.0", one=transform_node("1"))
+    publish("app", "2.0.0", one=transform_node("2"))
     folder, index = cli.root / "shop/packages/app", cli.root / "shop/index.json"
     (folder / "2.0.0.redstring-agent").rename(cli.root / "outside")
     shutil.copy(folder / "1.0.0.redstring-agent", folder / "2.0.0.redstring-agent")
@@ -142,7 +142,7 @@ def test_an_index_must_match_its_package_and_stay_in_its_registry(cli, publish):
 
 
 async def test_a_url_is_a_read_only_registry_and_its_login_is_not_recorded(cli, publish):
-    publish("app", "1.0.0", one=says("1"))
+    publish("app", "1.0.0", one=transform_node("1"))
 
     async def handler(request, reply):
         await reply.send((cli.root / request.path[1:]).read_bytes())

@@ -19,7 +19,7 @@ def received(cli):
     )
 
 
-def test_the_output_is_on_stdout_and_nothing_else_is_said(cli):
+def test_the_output_is_on_stdout_and_nothing_else_is_printed(cli):
     cli.write({"greet": {"type": "transform", "template": "Héllo, {{.input.name}}"}})
     done = cli("run", "greet", "--input", "name=Ada")
     assert (json.loads(done.stdout), done.stderr) == ({"result": "Héllo, Ada"}, "")
@@ -150,7 +150,7 @@ def test_a_run_with_no_speech_leaves_the_audio_file_alone(cli):
     assert [(file.name, file.read_text()) for file in cli.root.glob("*.wav")] == [("old.wav", "old")]
 
 
-def test_a_transform_does_not_pay_for_heavy_imports(cli):
+def test_a_transform_run_imports_no_heavy_package(cli):
     cli("init")
     cli("init", "greet", "transform")
     cli.program[1:1] = ["-X", "importtime"]

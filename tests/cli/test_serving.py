@@ -80,7 +80,7 @@ def test_a_first_serve_with_no_config_is_safe_and_says_what_to_do(cli):
     assert "lcdata generate-jwt --client" in server.process.stdout.read().decode()
 
 
-def test_a_port_that_is_taken(cli):
+def test_a_port_in_use_is_reported(cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         message = cli.refused("serve", "-p", str(taken.getsockname()[1]), status=1)
     assert "Address already in use; see --host and --port" in message

@@ -16,7 +16,7 @@ def node(cli, name):
     return json.loads((cli.root / "nodes" / name / f"{name}.json").read_text())
 
 
-def test_an_agent_goes_out_and_comes_back_and_replaces_nothing_unasked(cli):
+def test_an_agent_survives_export_and_import_and_replaces_only_by_force(cli):
     cli.write({"inner": INNER, "outer": OUTER, "inner/notes.txt": "kept"})
     assert "outer, inner" in cli("export", "outer", "--output", "a.redstring").stdout
     assert "--force" in cli.refused("export", "inner", "--output", "a.redstring", status=1)

@@ -7,13 +7,13 @@ import trio
 from msgspec import Struct
 
 from lcdata.catalog import Catalog
-from lcdata.engine import Context
+from lcdata.engine import Context, execute
 from lcdata.errors import ConflictError, ForbiddenError, InputError
-from lcdata.testing.cases import CASES_FILE, read_cases, run_case, scratch
+from lcdata.testing.cases import CASES_FILE, isolated_services, read_cases, run_case
 from lcdata.workspace.editing import files_of, node_file
-from lcdata.workspace.versions import require_valid
+from lcdata.workspace.workspace import require_valid
 
-LONGEST_PROMPT = 4000
+MAX_PROMPT_CHARS = 4000
 
 
 class _Edit(Struct, forbid_unknown_fields=True):
@@ -22,8 +22,8 @@ class _Edit(Struct, forbid_unknown_fields=True):
 
 
 async def edit_self(context: Context, proposal: Any) -> None:
-    """Raises with the reason if it is not applied."""
-    node, versions = context.node, context.services.workspace
+    """Apply the proposed edit if the node's test cases pass with it. Else raise, with the reason."""
+    node, workspace = context.node, context.services.workspace
     if context.in_test:
         raise ForbiddenError("nothing is edited during a test")
     try:
@@ -32,31 +32,31 @@ async def edit_self(context: Context, proposal: Any) -> None:
         raise InputError(f'{error}; an edit has "system_prompt" or "tools"') from None
     if added := set(edit.tools or ()) - set(node.written.get("tools") or ()):
         raise ForbiddenError(f'an edit may never add a tool, such as "{min(added):.100}"')
-    if len(edit.system_prompt or "") > LONGEST_PROMPT:
-        raise InputError(f"the prompt may have up to {LONGEST_PROMPT} characters")
+    if len(edit.system_prompt or "") > MAX_PROMPT_CHARS:
+        raise InputError(f"the prompt may have up to {MAX_PROMPT_CHARS} characters")
     written = dict(node.written) | ({} if edit.tools is None else {"tools": edit.tools})
     if edit.system_prompt and edit.system_prompt.strip():
         written.pop("system_prompt_file", None)
         written["system_prompt"] = edit.system_prompt
     if written == node.written:
         raise InputError("it changes nothing")
-    folder = versions.folder / node.name
+    folder = workspace.folder / node.name
     before = await trio.to_thread.run_sync(files_of, folder)
     if not (cases := await trio.to_thread.run_sync(read_cases, folder)):
         raise ForbiddenError(f"there is no case in {CASES_FILE} to check it by")
     drafts = {node.name: before | {f"{node.name}.json": node_file(written)}}
-    catalog = await versions.try_out(drafts)
+    catalog = await workspace.try_out(drafts)
     require_valid(catalog, [node.name])
-    async with scratch(context.services) as services:
+    async with isolated_services(context.services) as services:
         for case in cases:
             context.check_budget()
-            verdict = await run_case(services, catalog, node.name, case, context.env, context.trusted)
-            context.add_usage(verdict.input_tokens, verdict.output_tokens)
-            if not verdict.passed:
-                raise InputError(f'the case "{case.name}" fails with it: {verdict.faults[0]}')
+            result = await run_case(services, catalog, node.name, case, context.env, execute, context.trusted)
+            context.add_usage(result.input_tokens, result.output_tokens)
+            if not result.passed:
+                raise InputError(f'the case "{case.name}" fails with it: {result.faults[0]}')
 
     def approve(old: Catalog, _: Catalog) -> None:
         if old.node(node.name).written != node.written or files_of(folder) != before:
             raise ConflictError("the node has been edited since this run began")
 
-    await versions.save(drafts, approve)
+    await workspace.save(drafts, approve)
