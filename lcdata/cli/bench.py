@@ -84,7 +84,7 @@ def bench(
     if load.warmup_error is not None:
         output.note(f"lcdata: {name} failed while warming up: {load.warmup_error}")
         return output.FAILED
-    summary = {"node": name, "concurrency": concurrency} | load.summary()
+    summary: dict[str, Any] = {"node": name, "concurrency": concurrency} | load.summary()
     if json:
         output.json_result(summary)
     else:

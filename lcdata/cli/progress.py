@@ -67,7 +67,7 @@ class ProgressDisplay:
             self._ended.append(("·", _CYAN, event.kind or "", event.text or ""))
         elif event.kind == "audio" and event.sample_rate:
             step.speech_seconds += seconds_of(len(event.pcm), event.sample_rate)
-            step.state = f"{step.spoken:.1f}s of speech"
+            step.state = f"{step.speech_seconds:.1f}s of speech"
         elif event.event == "chunk":
             piece = event.data if isinstance(event.data, str) else output.json_text(event.data)
             step.text = (step.text + piece + "\n" * (event.kind in ("line", "row")))[-_TEXT_TAIL_CHARS:]
@@ -94,8 +94,8 @@ class ProgressDisplay:
     def _line(self, mark: str, colour: int, title: str, detail: str, width: int) -> str:
         title = _fit(output.one_line(title), width - 2)
         space = width - 4 - cell_len(title)
-        detail = f"  {self._paint(_DIM, _fit(output.one_line(detail), space))}" if space > 1 else ""
-        return f"{self._paint(colour, mark)} {title}{detail}"
+        detail = f"  {self._colorize(_DIM, _fit(output.one_line(detail), space))}" if space > 1 else ""
+        return f"{self._colorize(colour, mark)} {title}{detail}"
 
     def _colorize(self, code: int, text: str) -> str:
         return f"\x1b[{code}m{text}\x1b[0m" if self._colour else text

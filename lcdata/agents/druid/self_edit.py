@@ -11,7 +11,7 @@ from lcdata.engine import Context, execute
 from lcdata.errors import ConflictError, ForbiddenError, InputError
 from lcdata.testing.cases import CASES_FILE, isolated_services, read_cases, run_case
 from lcdata.workspace.editing import files_of, node_file
-from lcdata.workspace.workspace import require_valid
+from lcdata.workspace.versions import require_valid
 
 MAX_PROMPT_CHARS = 4000
 
