@@ -1,7 +1,7 @@
 """Prometheus metrics of the runs that this process executes. A run is counted once, when it has ended."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import accumulate
 
 import trio
@@ -12,26 +12,25 @@ from prometheus_client.utils import floatToGoString
 
 from lcdata._core.faults import fault_counts
 from lcdata.engine import Run
-from lcdata.runtime.registry import RunRegistry
-from lcdata.runtime.runtime import Runtime
 from lcdata.runtime.telemetry.stalls import StallMonitor
+from lcdata.workspace.versions import Workspace
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, float("inf"))
 _STEPS_AT_ONCE = 1000
 _MAX_NODES = 1000
 
 
-def measure(runtime: Runtime, run_registry: RunRegistry) -> CollectorRegistry:
-    """Start collecting the runtime's metrics, once, and return their registry, which any thread may read."""
-    if not isinstance(runtime.metrics, Metrics):
-        runtime.metrics = Metrics(runtime, run_registry)
-    return runtime.metrics.registry
-
-
 class Metrics:
-    def __init__(self, runtime: Runtime, run_registry: RunRegistry) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        stalls: StallMonitor,
+        load: Callable[[], tuple[int, int]],
+        queue_bytes: Callable[[], int],
+    ) -> None:
+        """`load` returns how many runs are running, and how many are queued."""
         self.registry = registry = CollectorRegistry()
-        self._versions = runtime.workspace
+        self._workspace = workspace
         self._named: set[str] = set()
 
         def seconds(name: str, what: str, *labels: str) -> Histogram:
@@ -44,13 +43,13 @@ class Metrics:
         self._cancels = seconds("cancel", "From the request to stop until the work has stopped", "kind")
         self._steps = _StepDurations()
         registry.register(self._steps)
-        running = Gauge("lcdata_runs_running", "Runs that are going", registry=registry)
-        running.set_function(lambda: run_registry.load()[0])
-        waiting = Gauge("lcdata_queue_depth", "Runs that wait for their turn", registry=registry)
-        waiting.set_function(lambda: run_registry.load()[1])
+        running = Gauge("lcdata_runs_running", "Runs in progress", registry=registry)
+        running.set_function(lambda: load()[0])
+        waiting = Gauge("lcdata_queue_depth", "Queued runs", registry=registry)
+        waiting.set_function(lambda: load()[1])
         held = Gauge("lcdata_queue_bytes", "Estimated memory of waiting runs' inputs", registry=registry)
-        held.set_function(lambda: runtime.admission.waiting_bytes)
-        registry.register(_FaultsAndStalls(runtime.stalls))
+        held.set_function(queue_bytes)
+        registry.register(_FaultsAndStalls(stalls))
         ProcessCollector(registry=registry)
 
     async def count(self, run: Run) -> None:
@@ -76,7 +75,7 @@ class Metrics:
     def _label(self, node: str) -> str:
         """Return a node's label, from a bounded set: drafts and models can invent any number of names."""
         if node not in self._named:
-            if node.partition("/")[0] not in self._versions.serving or len(self._named) >= _MAX_NODES:
+            if node.partition("/")[0] not in self._workspace.serving or len(self._named) >= _MAX_NODES:
                 return "(other)"
             self._named.add(node)
         return node
