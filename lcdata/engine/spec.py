@@ -1,6 +1,6 @@
 """What a run is built from: an immutable specification, and the services that it shares with other runs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Protocol
@@ -56,6 +56,8 @@ class Services(Struct, frozen=True):
     mask: Mask
     root: Path  # the project's folder
     workspace: NodeEditor
+    # Given a step's Context, raises unless its node's test cases pass with the drafts.
+    test_draft: Callable[[Any, Mapping[str, dict[str, bytes]]], Awaitable[None]]
     session: Session | None = None
     said: Utterance | None = None
 

@@ -31,6 +31,7 @@ from lcdata.errors import ClosingError, ConfigError, ConflictError, InputError, 
 from lcdata.runtime.admission import Admission, memory_of
 from lcdata.runtime.project import ProjectFiles
 from lcdata.runtime.telemetry.stalls import StallMonitor, attribute_stalls_to, monitor_stalls
+from lcdata.testing.drafts import require_cases_pass
 from lcdata.workspace.versions import Workspace
 
 if TYPE_CHECKING:
@@ -68,7 +69,9 @@ class Runtime:
         self.settings, self.credentials = files.settings, files.credentials
         self.workspace = Workspace(files.settings, files.types, files.catalog)
         mask = files.mask()
-        self.services = Services(files.settings, clips, ResourceCache(), mask, files.root, self.workspace)
+        self.services = Services(
+            files.settings, clips, ResourceCache(), mask, files.root, self.workspace, require_cases_pass
+        )
         self.admission = Admission(
             self.settings.max_concurrent_runs, self.settings.max_queued_runs, self.settings.max_queued_mb
         )

@@ -7,11 +7,9 @@ import trio
 from msgspec import Struct
 
 from lcdata.catalog import Catalog
-from lcdata.engine import Context, execute
+from lcdata.engine import Context
 from lcdata.errors import ConflictError, ForbiddenError, InputError
-from lcdata.testing.cases import CASES_FILE, isolated_services, read_cases, run_case
 from lcdata.workspace.editing import files_of, node_file
-from lcdata.workspace.versions import require_valid
 
 MAX_PROMPT_CHARS = 4000
 
@@ -42,18 +40,8 @@ async def edit_self(context: Context, proposal: Any) -> None:
         raise InputError("it changes nothing")
     folder = workspace.folder / node.name
     before = await trio.to_thread.run_sync(files_of, folder)
-    if not (cases := await trio.to_thread.run_sync(read_cases, folder)):
-        raise ForbiddenError(f"there is no case in {CASES_FILE} to check it by")
     drafts = {node.name: before | {f"{node.name}.json": node_file(written)}}
-    catalog = await workspace.try_out(drafts)
-    require_valid(catalog, [node.name])
-    async with isolated_services(context.services) as services:
-        for case in cases:
-            context.check_budget()
-            result = await run_case(services, catalog, node.name, case, context.env, execute, context.trusted)
-            context.add_usage(result.input_tokens, result.output_tokens)
-            if not result.passed:
-                raise InputError(f'the case "{case.name}" fails with it: {result.faults[0]}')
+    await context.services.test_draft(context, drafts)
 
     def approve(old: Catalog, _: Catalog) -> None:
         if old.node(node.name).written != node.written or files_of(folder) != before:
