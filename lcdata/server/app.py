@@ -12,7 +12,7 @@ from werkzeug.exceptions import HTTPException
 from lcdata._core.faults import report_fault
 from lcdata.config.settings import MB
 from lcdata.errors import BusyError, LcdataError
-from lcdata.runtime.telemetry.metrics import measure
+from lcdata.runtime.monitoring import measure
 from lcdata.server import console
 from lcdata.server.auth.rights import authorize
 from lcdata.server.auth.tokens import Caller

@@ -190,7 +190,7 @@ async def test_a_cancel_that_comes_before_the_query_is_not_lost(db, tmp_path, mo
     async with opened(tmp_path, {"slow": node(db, SLOW[db.driver]), "next": node(db, "SELECT 1")}) as project:
         rows(await project.run("next"))
         [[connection]] = [
-            p._idle for p in project._runtime.services.shared._made.values() if isinstance(p, pool.Pool)
+            p._idle for p in project._runtime.services.shared._resources.values() if isinstance(p, pool.Pool)
         ]
         execute, interrupt, held, missed = (
             connection.execute,

@@ -153,7 +153,7 @@ async def test_the_guard_checks_hosts_from_input_after_dns_and_on_each_redirect(
             "own": {"type": "http", "url": f"http://own.test:{server.port}/?to={{{{.input.to}}}}"},
         }
         async with open_runtime(load(tmp_path, nodes, {"allow_private_hosts": ["allowed.test"]})) as runtime:
-            runtime.services.shared._made[Http] = Http(resolve)
+            runtime.services.shared._resources[Http] = Http(resolve)
             for node, input, trusted, code in [
                 ("any", {"url": f"http://inner.test:{server.port}"}, False, "blocked"),
                 ("any", {"url": f"http://inner.test:{server.port}"}, True, None),

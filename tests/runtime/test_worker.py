@@ -21,11 +21,11 @@ async def test_a_worker_outlives_faults_in_its_jobs_and_messages(tmp_path, clust
             return msgspec.json.decode(run.record_json())
 
         def raising_once(*_, **__):
-            del worker.runtime.prepare
+            del worker.runtime.checked
             raise KeyError("planted")
 
         nursery.start_soon(worker.work)
-        worker.runtime.prepare = raising_once
+        worker.runtime.checked = raising_once
         record = await result("echo", text="first")
         assert record["error_code"] == "internal" and "unexpected KeyError" in record["error"]
         assert new_faults() == {"job": 1}

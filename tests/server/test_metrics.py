@@ -6,7 +6,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from lcdata.runtime import open_runtime
 from lcdata.runtime.registry import RunRegistry
-from lcdata.runtime.telemetry.metrics import measure
+from lcdata.runtime.monitoring import measure
 from tests.doubles.chat import serve_chat
 from tests.projects import call, load, pipeline
 from tests.servers import bearer, serving, until

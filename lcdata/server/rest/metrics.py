@@ -5,7 +5,7 @@ from prometheus_client.exposition import choose_encoder
 from quart import Response, request
 from quart_trio.wrappers import TrioResponse
 
-from lcdata.runtime.telemetry.metrics import measure
+from lcdata.runtime.monitoring import measure
 from lcdata.server.auth.rights import authorize
 from lcdata.server.routing import Reply, Router
 from lcdata.server.state import RequestContext
