@@ -13,8 +13,8 @@ from lcdata._core.scopes import unwrapping_nursery
 from lcdata.cluster.worker import open_worker
 from lcdata.errors import ConfigError
 from lcdata.runtime import ProjectFiles
-from lcdata.runtime.telemetry.logs import json_logs
 from lcdata.runtime.monitoring import measure
+from lcdata.runtime.telemetry.logs import json_logs
 from lcdata.runtime.warming import warm_and_log
 
 logger = logging.getLogger("lcdata")

@@ -8,12 +8,10 @@ from lcdata.engine.failures import announce_status, fail_open_steps, mark_failed
 from lcdata.engine.live import TextReader
 from lcdata.engine.records import Record, Status, StepRecord
 from lcdata.engine.run import Frame, Run
-from lcdata.engine.session import RATE, Session, TurnClipStore, Utterance
 from lcdata.engine.spec import RunSpec, Services
 from lcdata.engine.writes import Writes
 
 __all__ = [
-    "RATE",
     "Context",
     "Event",
     "EventLog",
@@ -22,12 +20,9 @@ __all__ = [
     "Run",
     "RunSpec",
     "Services",
-    "Session",
     "Status",
     "StepRecord",
     "TextReader",
-    "TurnClipStore",
-    "Utterance",
     "Writes",
     "announce_status",
     "execute",

@@ -10,9 +10,9 @@ from msgspec import Struct
 from lcdata._core.masking import Mask
 from lcdata._core.resources import ResourceCache
 from lcdata.audio.clips import ClipStore
+from lcdata.audio.session import Session, Utterance
 from lcdata.catalog import Catalog
 from lcdata.config.settings import Settings
-from lcdata.engine.session import Session, Utterance
 
 # By node name: its files by path, or None to delete the node.
 Drafts = Mapping[str, dict[str, bytes] | None]

@@ -15,10 +15,11 @@ from lcdata._core.faults import report_fault
 from lcdata._core.scopes import unwrapping_nursery
 from lcdata.audio.clips import ClipStore
 from lcdata.audio.encoding import Encoder
+from lcdata.audio.session import Session, TurnClipStore, Utterance
 from lcdata.catalog import Field, Node, input_checker, reachable
 from lcdata.config.credentials import Environment
 from lcdata.config.settings import MB
-from lcdata.engine import Services, Session, TurnClipStore, Utterance
+from lcdata.engine import Services
 from lcdata.errors import InputError, LcdataError
 from lcdata.runtime import Runtime
 from lcdata.voice.protocol import Commit, Interrupt, Message, Outbox, Played, Start, Stop, Text

@@ -9,7 +9,8 @@ import trio
 
 from lcdata.audio.encoding import Encoder
 from lcdata.audio.pcm import seconds_of
-from lcdata.engine import Event, Run, Utterance
+from lcdata.audio.session import Utterance
+from lcdata.engine import Event, Run
 from lcdata.errors import EventsLostError
 from lcdata.voice.playback import Playback
 from lcdata.voice.protocol import Outbox

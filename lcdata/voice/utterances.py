@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import trio
 
 from lcdata.audio.encoding import Decoder
+from lcdata.audio.session import RATE
 from lcdata.config.settings import Settings
-from lcdata.engine import RATE
 from lcdata.providers.protocols import LiveTranscript
 from lcdata.voice.protocol import Start
 from lcdata.voice.turn_taking import WINDOW_MS, Signal, Timing, TurnTaking

@@ -5,8 +5,8 @@ import trio
 from prometheus_client.parser import text_string_to_metric_families
 
 from lcdata.runtime import open_runtime
-from lcdata.runtime.registry import RunRegistry
 from lcdata.runtime.monitoring import measure
+from lcdata.runtime.registry import RunRegistry
 from tests.doubles.chat import serve_chat
 from tests.projects import call, load, pipeline
 from tests.servers import bearer, serving, until
