@@ -16,7 +16,16 @@ SLOW_PARAMETERS = {
 # A parallel run starts with these, so that it does not end with one worker still in a long file.
 LONGEST_FIRST = (
     *("test_bench.py", "providers/chat/test_contract.py", "test_voice_assistant.py", "soak/", "cluster/"),
-    *("voice/", "cli/test_serving.py", "server/console/", "providers/local/", "test_", "cli/", "providers/"),
+    *(
+        "manual/",
+        "voice/",
+        "cli/test_serving.py",
+        "server/console/",
+        "providers/local/",
+        "test_",
+        "cli/",
+        "providers/",
+    ),
     *("executors/", "server/"),
 )
 MAX_WORKERS = 8  # each loads its own models

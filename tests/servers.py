@@ -23,10 +23,10 @@ def bearer(client="ada", **scope):
 class Server(httpx.AsyncClient):
     """Also a client of the server, with a token for `ada`."""
 
-    def __init__(self, site, url):
+    def __init__(self, state, url):
         super().__init__(base_url=url, headers=bearer(), timeout=120, trust_env=False, verify=False)
-        self.site, self.url, self.runtime = site, url, site.runtime
-        self.seen = site.runtime.services.shared.one(Seen)
+        self.state, self.url, self.runtime = state, url, state.runtime
+        self.seen = state.runtime.services.shared.one(Seen)
 
     async def run(self, node, input=None, headers=None, **keys):
         return await self.post(f"/api/nodes/{node}/run", json={"input": input or {}, **keys}, headers=headers)
@@ -57,7 +57,7 @@ class Server(httpx.AsyncClient):
 @asynccontextmanager
 async def serving(root, nodes=None, **settings):
     files = load(root, nodes or {}, {"port": 0, "jwt_secret": SECRET} | settings)
-    async with open_server_state(files) as site, listening(site) as url, Server(site, url) as server:
+    async with open_server_state(files) as state, listening(state) as url, Server(state, url) as server:
         yield server
 
 

@@ -47,7 +47,7 @@ async def search(root: Path, size: int, meaning: bool) -> tuple[list[float], flo
             if meaning:
                 nodes = await graphs.read("g", partial(recall.unembedded, embedder=LABEL, limit=10_000))
                 vectors = np.random.default_rng(start).normal(size=(len(nodes), 384))
-                await graphs.database.write(partial(recall.keep_meanings, "g", LABEL, nodes, vectors))
+                await graphs.database.write(partial(recall.store_embeddings, "g", LABEL, nodes, vectors))
         cpu = time.process_time()
         for fact, question in [*FACTS.items()][slice(None) if meaning else slice(1, 2)] * 15:
             start = time.perf_counter()

@@ -34,7 +34,7 @@ class Utterance:
 
 class TurnClipStore(NamedTuple):
     clips: ClipStore
-    said: Utterance
+    utterance: Utterance
     confirmed: trio.Event
 
     async def save(self, wav: bytes) -> str:
@@ -42,4 +42,4 @@ class TurnClipStore(NamedTuple):
         return await self.clips.save(wav)
 
     async def load(self, url: str) -> bytes | None:
-        return to_wav(self.said.pcm, RATE) if url == self.said.url else await self.clips.load(url)
+        return to_wav(self.utterance.pcm, RATE) if url == self.utterance.url else await self.clips.load(url)

@@ -45,7 +45,7 @@ def knowledge(
     if name is None:
         if undo:
             raise InputError("name the graph whose last change is to be undone")
-        found = with_graphs(project, Graphs.listed)
+        found = with_graphs(project, Graphs.list_graphs)
         rows = [(g["name"], *(str(g[key]) for key in ("nodes", "edges", "revision"))) for g in found]
         lines = output.columns([("GRAPH", "NODES", "EDGES", "REVISION"), *rows])
     elif undo:
@@ -54,7 +54,7 @@ def knowledge(
         lines = [f"Undone, as revision {found['revision']}: {changes}"]
     else:
         found = with_graphs(
-            project, lambda graphs: graphs.read(name, lambda rows: reading.whole(rows, limit))
+            project, lambda graphs: graphs.read(name, lambda rows: reading.snapshot(rows, limit))
         )
         lines = [f"{name}: revision {found['revision']}, {found['count']} of {found['total']} nodes", ""]
         lines += output.columns([(n["name"], n["type"], n["description"][:100]) for n in found["nodes"]])

@@ -94,7 +94,7 @@ class ClusterRunStore(History):
             self._nursery.start_soon(self._claim_and_publish, tracked)
         return self.tracked[run.id]
 
-    def note(self, run: Run) -> None:
+    def schedule_write(self, run: Run) -> None:
         self.track(run)
 
     async def flush(self) -> None:
@@ -103,7 +103,7 @@ class ClusterRunStore(History):
             for tracked in [tracked for tracked in self.tracked.values() if not tracked.claimed.is_set()]:
                 await tracked.claimed.wait()
 
-    async def keep(self, run: Run) -> None:
+    async def save(self, run: Run) -> None:
         """Store the end of a run. After an unexpected fault, its outline is stored instead if that can be."""
         tracked, ended = self.track(run), None
         try:

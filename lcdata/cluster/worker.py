@@ -36,7 +36,7 @@ class Worker:
         self._digests, self._leaving = DigestCache(), False
         self._slots = trio.Semaphore(self.runtime.settings.max_concurrent_runs)
 
-    def leave(self) -> None:
+    def stop_taking_jobs(self) -> None:
         """Take no more jobs."""
         self._leaving = True
 

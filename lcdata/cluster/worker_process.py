@@ -45,7 +45,7 @@ def run_worker(files: ProjectFiles, metrics_port: int | None, on_ready: Callable
                 nursery.start_soon(work)
                 await anext(signals)
                 logger.info("shutting down", extra={"fields": {"runs": len(worker.runtime.active)}})
-                worker.leave()
+                worker.stop_taking_jobs()
                 with trio.move_on_after(settings.shutdown_grace):
                     await anext(signals)
                 nursery.cancel_scope.cancel()

@@ -48,7 +48,7 @@ class NodeEditor(Protocol):
 
 
 class Services(Struct, frozen=True):
-    """What the runs of one runtime share. Only a turn of a conversation has `session` and `said`."""
+    """What the runs of one runtime share. Only a turn of a conversation has `session` and `utterance`."""
 
     settings: Settings
     clips: ClipStore
@@ -59,9 +59,14 @@ class Services(Struct, frozen=True):
     # Given a step's Context, raises unless its node's test cases pass with the drafts.
     test_draft: Callable[[Any, Mapping[str, dict[str, bytes]]], Awaitable[None]]
     session: Session | None = None
-    said: Utterance | None = None
+    utterance: Utterance | None = None
 
     @property
     def versions(self) -> NodeEditor:
         """An alias of `workspace`, for released plugins."""
         return self.workspace
+
+    @property
+    def said(self) -> Utterance | None:
+        """An alias of `utterance`, for released plugins."""
+        return self.utterance

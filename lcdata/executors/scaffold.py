@@ -9,7 +9,7 @@ from lcdata.engine import Context
 from lcdata.errors import ForbiddenError, InputError, StepError
 from lcdata.workspace.authoring import require_authorable
 from lcdata.workspace.editing import check_name, files_of, node_file
-from lcdata.workspace.versions import require_valid
+from lcdata.workspace.versions import require_valid_nodes
 
 _NAME = {"name": Field(type="string", required=True)}
 _INPUTS = {
@@ -79,7 +79,7 @@ async def _check(context: Context, name: str, config: dict[str, Any]) -> dict[st
     reason = ""
     try:
         catalog = await context.services.workspace.try_out({name: {f"{name}.json": node_file(config)}})
-        require_valid(catalog, [name])
+        require_valid_nodes(catalog, [name])
         require_authorable(catalog, name, context.settings)
     except (InputError, ForbiddenError) as error:
         reason = str(error)

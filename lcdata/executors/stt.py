@@ -55,15 +55,19 @@ class Stt(ProviderNode):
         self._words = not source.outputs or "words" in source.outputs
 
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
-        url, said = input["audio_url"].strip(), context.services.said
-        if said is None or url != said.url:
+        url, utterance = input["audio_url"].strip(), context.services.utterance
+        if utterance is None or url != utterance.url:
             transcript = await self._transcribe(url, context)
-        elif not said.pcm:
-            transcript = Transcript(transcript=said.text or "")
+        elif not utterance.pcm:
+            transcript = Transcript(transcript=utterance.text or "")
         else:
-            early = await said.early() if said.early and said.heard_by == context.node.name else None
+            early = (
+                await utterance.early()
+                if utterance.early and utterance.heard_by == context.node.name
+                else None
+            )
             transcript = early or await self._transcribe(url, context)
-            said.text = transcript.transcript
+            utterance.text = transcript.transcript
         output: dict[str, Any] = msgspec.to_builtins(transcript)
         return output
 

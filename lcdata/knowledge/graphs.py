@@ -40,7 +40,7 @@ class Graphs:
     def __init__(self, database: Database, services: Services) -> None:
         self.database, self._services = database, services
 
-    async def listed(self) -> list[dict[str, Any]]:
+    async def list_graphs(self) -> list[dict[str, Any]]:
         graphs = await self.database.read(all_graphs)
         return [{"name": g.name, "revision": g.revision, "nodes": g.nodes, "edges": g.edges} for g in graphs]
 
@@ -89,6 +89,6 @@ class Graphs:
         for start in range(0, len(pending), _EMBEDDING_BATCH):
             nodes = pending[start : start + _EMBEDDING_BATCH]
             vectors = await embedder.embed([recall.text_of(node) for node in nodes], model)
-            await self.database.write(partial(recall.keep_meanings, name, label, nodes, vectors))
+            await self.database.write(partial(recall.store_embeddings, name, label, nodes, vectors))
         vector: list[float] = (await embedder.embed([query[:2000]], model))[0]
         return vector

@@ -84,7 +84,7 @@ class Knowledge(ProviderNode):
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
         graphs = await open_graphs(context.services)
         if self._operation == "list":
-            listed = await graphs.listed()
+            listed = await graphs.list_graphs()
             return {"graphs": listed, "count": len(listed)}
         graph = self._graph
         name = input["graph"] if graph is None else await context.compute(graph.render, {"input": input})

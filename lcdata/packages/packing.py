@@ -19,7 +19,7 @@ from lcdata.packages.formats import (
 )
 from lcdata.packages.secrets import find_secrets
 from lcdata.workspace.editing import files_of, load_with_drafts
-from lcdata.workspace.versions import require_valid
+from lcdata.workspace.versions import require_valid_nodes
 
 
 def collect_files(catalog: Catalog, name: str, types: NodeTypes, mask: Mask) -> tuple[NodeFiles, list[str]]:
@@ -73,7 +73,7 @@ def compile_standalone(nodes: NodeFiles, types: NodeTypes) -> Catalog:
     """Compile the nodes with no others, so that a package cannot depend on a project's. Raises InputError."""
     with tempfile.TemporaryDirectory() as empty:
         catalog = load_with_drafts(Path(empty), types, nodes)
-    require_valid(catalog, nodes)
+    require_valid_nodes(catalog, nodes)
     return catalog
 
 

@@ -15,7 +15,7 @@ from lcdata.packages.installed import Installed
 from lcdata.workspace import editing, journal
 from lcdata.workspace.editing import Files
 from lcdata.workspace.loading import load_nodes
-from lcdata.workspace.versions import require_valid
+from lcdata.workspace.versions import require_valid_nodes
 
 
 class RecordChanged(ConflictError):
@@ -72,7 +72,7 @@ class Plan:
                     )
                 written = [node for node, files in self.drafts.items() if files is not None]
                 working = [n for n in load_nodes(self.folder, self.types).nodes if n not in self.may_break]
-                require_valid(self.catalog_after(), [*written, *working])
+                require_valid_nodes(self.catalog_after(), [*written, *working])
                 records = self.installed.changes_for(self.record, self.packages)
                 editing.replace(self._settings, self.drafts, records=records)
         except OSError as error:

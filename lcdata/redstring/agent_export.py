@@ -10,7 +10,7 @@ from collections import Counter
 from lcdata.agents.formats import DELEGATES, VALIDATES, edge_type
 from lcdata.catalog import Catalog, Node, NodeType
 from lcdata.errors import InputError
-from lcdata.redstring.space import COLOR, EDGE_FIELDS, Box, Graph, Instance, Link, Prototype, Space, omit
+from lcdata.redstring.space import COLOR, EDGE_FIELDS, Graph, Instance, Json, Link, Prototype, Space, omit
 
 _COLUMN_WIDTH, _ROW_HEIGHT = 480, 240
 
@@ -72,11 +72,11 @@ def _add_agent(space: Space, node: Node, catalog: Catalog) -> list[str]:
     return nested
 
 
-def _missing(written: Box, needed: Box) -> Box:
+def _missing(written: Json, needed: Json) -> Json:
     return {key: v for key, v in needed.items() if v is not None and written.get(key) in (None, "")}
 
 
-def _retarget_routes(config: Box, at: dict[str, str]) -> list[str]:
+def _retarget_routes(config: Json, at: dict[str, str]) -> list[str]:
     """Point the routes in `config` at Redstring instance ids, and return those ids."""
     routes = {label: at.get(target, target) for label, target in (config.get("routes") or {}).items()}
     targets = list(routes.values())
@@ -88,7 +88,7 @@ def _retarget_routes(config: Box, at: dict[str, str]) -> list[str]:
     return targets
 
 
-def _link(edge: Box, at: dict[str, str]) -> Link:
+def _link(edge: Json, at: dict[str, str]) -> Link:
     type, name = edge.get("type") or edge.get("typeNodeId") or "", edge.get("name") or ""
     link = Link(
         source=at[edge.get("source") or edge["sourceId"]],
@@ -102,7 +102,7 @@ def _link(edge: Box, at: dict[str, str]) -> Link:
     return link
 
 
-def _layout(members: list[Box], outline: Box) -> list[tuple[int, int]]:
+def _layout(members: list[Json], outline: Json) -> list[tuple[int, int]]:
     """Return each member's position, in columns by its distance from the entry."""
     pairs = [(edge["source"], edge["target"]) for edge in outline["edges"]]
     pairs += [(target, source) for source, target in pairs]

@@ -9,7 +9,7 @@ from lcdata.agents.formats import DELEGATES, VALIDATES, AgentKeys, ConfigKeys, E
 from lcdata.agents.graph import MAX_EDGES, MAX_MEMBERS
 from lcdata.catalog import NODE_NAME
 from lcdata.errors import InputError
-from lcdata.redstring.space import Box, Graph, Link, Prototype, Space, get, make_unique, omit
+from lcdata.redstring.space import Graph, Json, Link, Prototype, Space, get, make_unique, omit
 
 _ID = re.compile(r"\w[\w .:-]{0,99}")
 Note = Callable[[str], None]
@@ -31,7 +31,7 @@ def agents_in(space: Space) -> list[str]:
     return [id for id, graph in space.graphs.items() if graph.instances and is_agent(graph)]
 
 
-def from_space(space: Space, name: str | None, unnamed: str) -> dict[str, Box]:
+def from_space(space: Space, name: str | None, unnamed: str) -> dict[str, Json]:
     """Return each agent's JSON by name, the main one first. Losses are recorded in `space.notes`."""
     filled = [id for id, graph in space.graphs.items() if graph.instances]
     if not (ids := space.outermost(agents_in(space)) or space.outermost(filled)[:1]):
@@ -62,7 +62,7 @@ def _slug(text: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", text.lower()))[:100]
 
 
-def _agent(space: Space, id: str, agents: dict[str, str]) -> Box:
+def _agent(space: Space, id: str, agents: dict[str, str]) -> Json:
     graph, name = space.graphs[id], agents[id]
     if len(graph.instances) > MAX_MEMBERS or len(graph.links) > 2 * MAX_EDGES:  # routes are drawn too
         limit = f"an agent has up to {MAX_MEMBERS} members and {MAX_EDGES} edges"
@@ -115,8 +115,8 @@ def _agent(space: Space, id: str, agents: dict[str, str]) -> Box:
     return _non_empty(head) | omit(own, *head, *body) | _non_empty(body)
 
 
-def _members(graph: Graph, prototypes: dict[str, Prototype], note: Note) -> dict[str, Box]:
-    members, exported = dict[str, Box](), dict[str, str]()
+def _members(graph: Graph, prototypes: dict[str, Prototype], note: Note) -> dict[str, Json]:
+    members, exported = dict[str, Json](), dict[str, str]()
     for at, prototype in prototypes.items():
         where, instance = f'"{prototype.name:.60}"', graph.instances[at]
         keys, filled = (get(prototype.extras, where, dict, key) or {} for key in ("keys", "filled"))
@@ -147,7 +147,7 @@ def _members(graph: Graph, prototypes: dict[str, Prototype], note: Note) -> dict
 
 
 def _retarget_routes(
-    member: Box, at: str, prototype: Prototype, graph: Graph, ids: dict[str, str], note: Note
+    member: Json, at: str, prototype: Prototype, graph: Graph, ids: dict[str, str], note: Note
 ) -> list[str]:
     """Point the member's routes at member ids, and return those. Drop a route whose edge was deleted."""
     config, where = member["agentConfig"], f'"{member["id"]}"'
@@ -170,7 +170,7 @@ def _retarget_routes(
     return targets
 
 
-def _edge(link: Link, members: dict[str, Box], validators: set[str], note: Note) -> Box:
+def _edge(link: Link, members: dict[str, Json], validators: set[str], note: Note) -> Json:
     source, target = members[link.source], members[link.target]
     where, kind = f'the edge from "{source["id"]}" to "{target["id"]}"', link.kind or DELEGATES
     written = get(link.extras, where, str, "type")
@@ -192,11 +192,11 @@ def _edge(link: Link, members: dict[str, Box], validators: set[str], note: Note)
     return _non_empty(own) | omit(keys, *own)
 
 
-def _is_validator(member: Box, config: Box) -> bool:
+def _is_validator(member: Json, config: Json) -> bool:
     return "validator" in (config.get("type"), config.get("agentType"), member.get("agentType"))
 
 
-def _known_keys(obj: Box, shape: type[Struct], where: str, note: Note) -> Box:
+def _known_keys(obj: Json, shape: type[Struct], where: str, note: Note) -> Json:
     fields = (*shape.__struct_encode_fields__, "$schema")
     unknown = [key for key in obj if key not in fields and not key.startswith("x-")]
     if unknown:
@@ -204,5 +204,5 @@ def _known_keys(obj: Box, shape: type[Struct], where: str, note: Note) -> Box:
     return omit(obj, *unknown)
 
 
-def _non_empty(obj: Box) -> Box:
+def _non_empty(obj: Json) -> Json:
     return {key: value for key, value in obj.items() if value not in (None, "", [])}

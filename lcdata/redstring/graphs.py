@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from lcdata.errors import InputError
-from lcdata.redstring.space import Box, Graph, Instance, Link, Prototype, Space, get, make_unique
+from lcdata.redstring.space import Graph, Instance, Json, Link, Prototype, Space, get, make_unique
 from lcdata.store.graphs.layout import Position
 from lcdata.store.graphs.operations import (
     MAX_DESCRIPTION_LENGTH,
@@ -18,7 +18,7 @@ from lcdata.store.graphs.operations import (
 )
 from lcdata.store.graphs.rows import Edge, Node, key_of
 
-StoredRun = Mapping[str, tuple[list[Node], list[Edge]]]  # by graph, the main one first
+StoredGraphs = Mapping[str, tuple[list[Node], list[Edge]]]  # by graph, the main one first
 _CONFIDENCE = Annotated[float, Meta(ge=0, le=1)]
 
 
@@ -27,7 +27,7 @@ class Batch(Struct):
     positions: dict[str, Position] = {}
 
 
-def to_space(stored: StoredRun) -> Space:
+def to_space(stored: StoredGraphs) -> Space:
     space = Space(active=f"graph/{next(iter(stored))}")
     for name, (nodes, edges) in stored.items():
         id = f"graph/{name}"
@@ -124,7 +124,7 @@ def _batch(space: Space, id: str, graphs: dict[str, str]) -> Batch:
         if (key := (source, target, key_of(label))) in seen:
             note(f'merged a repeated edge "{label}" from "{source}" to "{target}"')
         seen.add(key)
-        data: Box = get(link.extras, f'an edge of "{source:.60}"', dict, "data") or {}
+        data: Json = get(link.extras, f'an edge of "{source:.60}"', dict, "data") or {}
         data = data | {"description": link.description} if link.description else data
         batch.operations.append(AddEdge(source=source, target=target, label=label, data=data))
         if link.direction != "forward":

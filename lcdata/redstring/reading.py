@@ -13,9 +13,9 @@ from lcdata.redstring.space import (
     EDGE_FIELDS,
     EXTRAS_KEY,
     SECRET_KEY,
-    Box,
     Graph,
     Instance,
+    Json,
     Link,
     Prototype,
     Space,
@@ -47,7 +47,7 @@ def read(content: bytes) -> Space:
     return space
 
 
-def _decode(content: bytes) -> Box:
+def _decode(content: bytes) -> Json:
     if len(content) > MAX_BYTES:
         raise InputError(f"the file is larger than {MAX_BYTES // 1_000_000} MB")
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -64,7 +64,7 @@ def _decode(content: bytes) -> Box:
     return document
 
 
-def _read_native(document: Box) -> Space:
+def _read_native(document: Json) -> Space:
     def section(outer: str, inner: str, flat: str) -> Any:
         found = get(get(document, "the file", dict, outer) or {}, outer, _OBJECTS, inner)
         return get(document, "the file", _OBJECTS, flat) if found is None else found
@@ -111,7 +111,7 @@ def _read_native(document: Box) -> Space:
     return space
 
 
-def _prototype(obj: Box, where: str, names: dict[str, str]) -> Prototype:
+def _prototype(obj: Json, where: str, names: dict[str, str]) -> Prototype:
     config = dict(get(obj, where, dict, "agentConfig") or {})
     extras = get(config, where, dict, EXTRAS_KEY) or _extras(obj, where)
     config.pop(EXTRAS_KEY, None)
@@ -128,11 +128,11 @@ def _prototype(obj: Box, where: str, names: dict[str, str]) -> Prototype:
     )
 
 
-def _extras(obj: Box, where: str) -> Box:
+def _extras(obj: Json, where: str) -> Json:
     return get(get(obj, where, dict, "semanticMetadata") or {}, where, dict, EXTRAS_KEY) or {}
 
 
-def _graph(obj: Box, where: str, space: Space) -> Graph:
+def _graph(obj: Json, where: str, space: Space) -> Graph:
     graph = Graph(
         name=get(obj, where, str, "rdfs:label", "name") or "",
         description=get(obj, where, str, "rdfs:comment", "description") or "",
@@ -153,11 +153,11 @@ def _graph(obj: Box, where: str, space: Space) -> Graph:
     return graph
 
 
-def _instance(prototype: str, obj: Box, where: str) -> Instance:
+def _instance(prototype: str, obj: Json, where: str) -> Instance:
     return Instance(prototype, *(get(obj, where, _COORDINATE, f"{axis}Coordinate", axis) for axis in "xy"))
 
 
-def _endpoints(obj: Box, where: str) -> list[str]:
+def _endpoints(obj: Json, where: str) -> list[str]:
     return [
         get(obj, where, str, "sourceId", "originalSourceId", "source") or "",
         get(obj, where, str, "destinationId", "originalDestinationId", "target") or "",
@@ -170,7 +170,7 @@ def _require_endpoints(ends: list[str], graph: Graph, where: str) -> None:
             raise InputError(f'{where}: its end "{end:.60}" is no node of its graph')
 
 
-def _add_link(obj: Box, where: str, graph: Graph, names: dict[str, str], space: Space) -> None:
+def _add_link(obj: Json, where: str, graph: Graph, names: dict[str, str], space: Space) -> None:
     ends = _endpoints(obj, where)
     if get(obj, where, list, "sourceVia") or get(obj, where, list, "destinationVia"):
         space.notes.append(f"dropped the {where}, which leads into another graph")
@@ -199,7 +199,7 @@ def _add_link(obj: Box, where: str, graph: Graph, names: dict[str, str], space: 
     )
 
 
-def _read_plain(document: Box) -> Space:
+def _read_plain(document: Json) -> Space:
     """Read plain agent JSON. Keys that Redstring has no field for become extras, as in an export."""
     meta = get(document, "the file", dict, "agentMeta") or {}
     graph = Graph(
@@ -208,7 +208,7 @@ def _read_plain(document: Box) -> Space:
         extras={"agent": omit(document, "id", "name", "description", "nodes", "edges")},
     )
     space = Space(graphs={"": graph})
-    for index, obj in enumerate(get(document, "the file", list[Box], "nodes")):
+    for index, obj in enumerate(get(document, "the file", list[Json], "nodes")):
         where = f"nodes[{index}]"
         if not (id := get(obj, where, str, "id")) or id in graph.instances:
             raise InputError(f'{where}: it needs an "id" that no other node has')
@@ -217,7 +217,7 @@ def _read_plain(document: Box) -> Space:
         prototype.extras = {"keys": omit(obj, "name", "description", "color", "x", "y", "agentConfig")}
         graph.instances[id] = _instance(id, obj, where)
     ids = {prototype.name: id for id, prototype in space.prototypes.items()}
-    for index, obj in enumerate(get(document, "the file", list[Box], "edges") or ()):
+    for index, obj in enumerate(get(document, "the file", list[Json], "edges") or ()):
         where = f"edges[{index}]"
         ends = [end if end in graph.instances else ids.get(end, end) for end in _endpoints(obj, where)]
         _require_endpoints(ends, graph, where)

@@ -16,7 +16,7 @@ SECRET_KEY = "apiKeyOverride"
 COLOR = "#8B0000"
 EDGE_FIELDS = ("source", "sourceId", "target", "destinationId", "type", "typeNodeId", "name")
 
-Box = dict[str, Any]
+Json = dict[str, Any]
 
 
 class Prototype(Struct, kw_only=True):
@@ -25,8 +25,8 @@ class Prototype(Struct, kw_only=True):
     color: str = ""
     type: str = ""  # a name, not an id
     definitions: list[str] = []
-    config: Box = {}  # its agentConfig, without our extras
-    extras: Box = {}
+    config: Json = {}  # its agentConfig, without our extras
+    extras: Json = {}
 
 
 class Instance(Struct):
@@ -42,7 +42,7 @@ class Link(Struct, kw_only=True):
     kind: str | None = None  # one of an agent's edge types
     direction: Direction = "forward"
     description: str = ""
-    extras: Box = {}
+    extras: Json = {}
 
 
 class Graph(Struct, kw_only=True):
@@ -50,7 +50,7 @@ class Graph(Struct, kw_only=True):
     description: str = ""
     instances: dict[str, Instance] = {}
     links: list[Link] = []
-    extras: Box = {}
+    extras: Json = {}
 
 
 class Space(Struct, kw_only=True):
@@ -83,7 +83,7 @@ class Space(Struct, kw_only=True):
             raise InputError(f"the definition graphs form a cycle: {names}; take one out") from None
 
 
-def get(obj: Box, where: str, kind: Any, *keys: str) -> Any:
+def get(obj: Json, where: str, kind: Any, *keys: str) -> Any:
     """Return the first of `keys` that is set, with or without Redstring's prefix, as `kind`; else None."""
     for key in keys:
         for spelling in (f"redstring:{key}", key):
@@ -96,7 +96,7 @@ def get(obj: Box, where: str, kind: Any, *keys: str) -> Any:
     return None
 
 
-def omit(obj: Box, *keys: str) -> Box:
+def omit(obj: Json, *keys: str) -> Json:
     return {key: value for key, value in obj.items() if key not in keys}
 
 

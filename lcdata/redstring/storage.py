@@ -8,7 +8,7 @@ from lcdata.catalog import Catalog, reachable
 from lcdata.config.settings import Settings
 from lcdata.errors import ConflictError, ForbiddenError
 from lcdata.redstring import graphs
-from lcdata.redstring.space import Box
+from lcdata.redstring.space import Json
 from lcdata.store.database import Connection
 from lcdata.store.graphs import writer
 from lcdata.store.graphs.operations import DeleteNode
@@ -18,7 +18,7 @@ from lcdata.workspace.editing import files_of, node_file
 from lcdata.workspace.versions import Workspace
 
 
-def read_with_definitions(name: str, db: Connection) -> graphs.StoredRun:
+def read_with_definitions(name: str, db: Connection) -> graphs.StoredGraphs:
     """Read a graph, and every graph that defines one of its nodes at any depth."""
     stored, unread = {}, {graph.name for graph in all_graphs(db)} - {name}
     for current in (queue := [name]):
@@ -30,7 +30,7 @@ def read_with_definitions(name: str, db: Connection) -> graphs.StoredRun:
 
 
 def save_agents(
-    workspace: Workspace, settings: Settings, agents: dict[str, Box], force: bool, consent: bool
+    workspace: Workspace, settings: Settings, agents: dict[str, Json], force: bool, consent: bool
 ) -> list[str]:
     """Write the agents' nodes, and return a report in lines. Blocks, and runs its own Trio loop.
 

@@ -7,7 +7,7 @@ Redstring rebuilds a file when it saves, so extras go in fields that it copies u
 import msgspec
 
 from lcdata.agents.formats import EDGE_TYPES
-from lcdata.redstring.space import COLOR, EXTRAS_KEY, Box, Graph, Link, Prototype, Space, without_secret
+from lcdata.redstring.space import COLOR, EXTRAS_KEY, Graph, Json, Link, Prototype, Space, without_secret
 
 VERSION = "4.1.0"
 _TYPE_IDS = {kind: f"agent-{kind.lower().replace(' ', '-')}" for kind in EDGE_TYPES}
@@ -55,7 +55,7 @@ def write(space: Space) -> bytes:
     return msgspec.json.format(msgspec.json.encode(without_secret(document, [])), indent=1) + b"\n"
 
 
-def _prototype(prototype: Prototype, terms: dict[str, str]) -> Box:
+def _prototype(prototype: Prototype, terms: dict[str, str]) -> Json:
     extras = {EXTRAS_KEY: prototype.extras} if prototype.extras else {}
     return {
         "@type": ["redstring:Prototype"],
@@ -69,7 +69,7 @@ def _prototype(prototype: Prototype, terms: dict[str, str]) -> Box:
     }
 
 
-def _graph(id: str, graph: Graph, owners: list[str], terms: dict[str, str]) -> Box:
+def _graph(id: str, graph: Graph, owners: list[str], terms: dict[str, str]) -> Json:
     edges = [_edge(f"{id}/edge/{index}", link, terms) for index, link in enumerate(graph.links)]
     return {
         "@type": "redstring:SpatialGraph",
@@ -93,7 +93,7 @@ def _graph(id: str, graph: Graph, owners: list[str], terms: dict[str, str]) -> B
     }
 
 
-def _edge(id: str, link: Link, terms: dict[str, str]) -> Box:
+def _edge(id: str, link: Link, terms: dict[str, str]) -> Json:
     arrows = {"forward": [link.target], "both": [link.source, link.target], "none": []}[link.direction]
     extras = link.extras | ({"both": True} if link.direction == "both" and link.source == link.target else {})
     return {

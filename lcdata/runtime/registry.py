@@ -178,14 +178,14 @@ class RunRegistry:
                 await run.finished.wait()
                 raise
             if run.finished.is_set():  # it was cancelled while it was held
-                await self.keep(run)
+                await self.save(run)
             else:
                 self.runtime.confirm(run)
         return run
 
     async def _commit(self, run: Run) -> None:
         """Wait until a held run is in the store. Raises StoreError if it is not."""
-        self.history.note(run)
+        self.history.schedule_write(run)
         await self.history.flush()
         if not (fault := self.history.fault):
             return
@@ -200,14 +200,14 @@ class RunRegistry:
         await run.finished.wait()
         error = not_committed(fault)
         run.conclude("failed", error=StepError(str(error), _NOT_ACCEPTED))
-        await self.history.keep(run)
+        await self.history.save(run)
         raise error
 
-    def note(self, run: Run) -> None:
-        self.history.note(run)
+    def schedule_write(self, run: Run) -> None:
+        self.history.schedule_write(run)
 
-    async def keep(self, run: Run) -> None:
-        await self.history.keep(run)
+    async def save(self, run: Run) -> None:
+        await self.history.save(run)
         # The final event is still to come, with the run's output.
         size = run.log.size + run.output_size + _EVENT_OVERHEAD_BYTES * (run.log.count + 15)
         self._ended[run.id] = _ReplayEntry(

@@ -44,10 +44,10 @@ RUN_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:@-]{0,127}")
 class RunRecorder(Protocol):
     """Stores every run as it progresses."""
 
-    def note(self, run: Run) -> None:
+    def schedule_write(self, run: Run) -> None:
         """Record that the run was accepted, or has left the queue."""
 
-    async def keep(self, run: Run) -> None:
+    async def save(self, run: Run) -> None:
         """Store the run's result. The final event is sent when this returns."""
 
 
@@ -171,7 +171,7 @@ class Runtime:
     def _record_progress(self, run: Run) -> None:
         if self.recorder is not None and not run.provisional:
             with FaultBarrier("store", mask=run.mask, run_id=run.id):
-                self.recorder.note(run)
+                self.recorder.schedule_write(run)
 
     async def _supervise(self, run: Run, admitted: trio.Event | None) -> None:
         """Take a run from its admission to its final event. No fault in it reaches the nursery."""
@@ -224,7 +224,7 @@ async def _store(recorder: RunRecorder, run: Run) -> bool:
     """Store a run that has its result, with a second attempt after a fault. Returns whether it was stored."""
     for _ in range(2):
         with FaultBarrier("store") as barrier:
-            await recorder.keep(run)
+            await recorder.save(run)
         if barrier.error is None:
             return True
     return False

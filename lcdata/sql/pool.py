@@ -25,7 +25,7 @@ from lcdata.sql.values import to_json_value
 Row = dict[str, Any]
 
 SIZE = 10
-_PATIENCE = 5  # seconds that a database gets to stop a query, before it is disconnected
+CANCEL_TIMEOUT = 5  # seconds that a database gets to stop a query, before it is disconnected
 _ROWS_PER_CHECKPOINT = 100
 
 
@@ -73,7 +73,7 @@ class _Attempt:
 
     async def _stop(self, stop_slots: trio.CapacityLimiter) -> None:
         self._stopping = True
-        with trio.move_on_after(_PATIENCE):
+        with trio.move_on_after(CANCEL_TIMEOUT):
             pause = 0.02
             while not self._done.is_set():  # an interruption that comes before the query is lost
                 with suppress(Exception):

@@ -1,6 +1,6 @@
 """Run history, and the task that writes it.
 
-- `keep` returns once the run is committed, or once that has failed. Runs that end together share a commit.
+- `save` returns once the run is committed, or once that has failed. Runs that end together share a commit.
 - An active run is written after a short delay, so that a short run costs one write.
 - A run that cannot be written stays in memory, where `get` finds it, and is retried with each later write.
 - Any other error costs one run its input, output and steps, and the writer continues.
@@ -66,15 +66,15 @@ class History:
         )
         return self.fault and f"run history {state}: {self.fault}"
 
-    def note(self, run: Run) -> None:
+    def schedule_write(self, run: Run) -> None:
         """Schedule a write of the run's current state."""
         self._changed.pop(run.id, None)
         self._changed[run.id] = run
         self._has_changes.set()
 
-    async def keep(self, run: Run) -> None:
+    async def save(self, run: Run) -> None:
         """Write a run that has ended, and wait until that is committed or has failed."""
-        self.note(run)
+        self.schedule_write(run)
         await self.flush()
 
     async def flush(self) -> None:

@@ -87,7 +87,7 @@ async def isolated_services(services: Services) -> AsyncIterator[Services]:
             clips=TemporaryClipStore(folder),
             shared=ResourceCache(),
             session=None,
-            said=None,
+            utterance=None,
         )
         try:
             yield isolated

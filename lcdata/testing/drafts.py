@@ -7,7 +7,7 @@ import trio
 from lcdata.engine import Context, execute
 from lcdata.errors import ForbiddenError, InputError
 from lcdata.testing.cases import CASES_FILE, isolated_services, read_cases, run_case
-from lcdata.workspace.versions import require_valid
+from lcdata.workspace.versions import require_valid_nodes
 
 
 async def require_cases_pass(context: Context, drafts: Mapping[str, dict[str, bytes]]) -> None:
@@ -17,7 +17,7 @@ async def require_cases_pass(context: Context, drafts: Mapping[str, dict[str, by
     if not (cases := await trio.to_thread.run_sync(read_cases, folder)):
         raise ForbiddenError(f"there is no case in {CASES_FILE} to check it by")
     catalog = await workspace.try_out(drafts)
-    require_valid(catalog, [node.name])
+    require_valid_nodes(catalog, [node.name])
     async with isolated_services(context.services) as services:
         for case in cases:
             context.check_budget()

@@ -271,7 +271,7 @@ class _Conversation:
         transport, hold = self._transport, trio.Event()
         clips = TurnClipStore(transport.clips, utterance, hold)
         services = msgspec.structs.replace(
-            self._runtime.services, clips=clips, session=self._session, said=utterance
+            self._runtime.services, clips=clips, session=self._session, utterance=utterance
         )
         run = self._runtime.prepare(
             self._name,

@@ -51,7 +51,9 @@ class Workspace:
         def write() -> None:
             before = load_nodes(self.folder, self.types)
             after = editing.load_with_drafts(self.folder, self.types, drafts)
-            require_valid(after, [*(name for name in drafts if drafts[name] is not None), *before.nodes])
+            require_valid_nodes(
+                after, [*(name for name in drafts if drafts[name] is not None), *before.nodes]
+            )
             if approve is not None:
                 approve(before, after)
             try:
@@ -71,7 +73,7 @@ class Workspace:
         return catalog
 
 
-def require_valid(catalog: Catalog, names: Iterable[str]) -> None:
+def require_valid_nodes(catalog: Catalog, names: Iterable[str]) -> None:
     """Raise InputError, with the first 20 problems, if any of the named nodes is broken."""
     problems = dict.fromkeys(problem for name in names for problem in catalog.broken.get(name, ()))
     if problems:

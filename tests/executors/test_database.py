@@ -186,7 +186,7 @@ async def test_a_cancelled_query_is_gone_from_the_database(db, tmp_path):
 
 
 async def test_a_cancel_that_comes_before_the_query_is_not_lost(db, tmp_path, monkeypatch):
-    monkeypatch.setattr(pool, "_PATIENCE", 600)
+    monkeypatch.setattr(pool, "CANCEL_TIMEOUT", 600)
     async with opened(tmp_path, {"slow": node(db, SLOW[db.driver]), "next": node(db, "SELECT 1")}) as project:
         rows(await project.run("next"))
         [[connection]] = [
@@ -275,7 +275,7 @@ async def test_a_lost_query_is_retried_only_if_it_cannot_have_written(db, tmp_pa
 
 @on_servers
 async def test_a_server_that_does_not_stop_the_query_is_cut_off(db, tmp_path, monkeypatch):
-    monkeypatch.setattr(pool, "_PATIENCE", 0)
+    monkeypatch.setattr(pool, "CANCEL_TIMEOUT", 0)
     async with opened(tmp_path, {"slow": node(db, SLOW[db.driver])}) as project:
         run = project.start("slow")
         await until(lambda: active(db, SLOW[db.driver]))

@@ -100,8 +100,8 @@ def test_expected_errors_of_a_group_are_logged_but_are_no_faults(caplog, new_fau
     [
         ("conclude", "failed", "run"),
         ("announce", "completed", "run"),
-        ("note", "completed", "store"),
-        ("keep", "completed", "store"),
+        ("schedule_write", "completed", "store"),
+        ("save", "completed", "store"),
         ("metrics", "completed", "telemetry"),
         ("tracing", "completed", "telemetry"),
     ],
@@ -110,10 +110,10 @@ async def test_a_fault_around_a_run_leaves_it_one_stored_end(
     tmp_path, monkeypatch, new_faults, where, status, kind
 ):
     async with serving(tmp_path) as server:
-        run_registry = server.site.run_registry
+        run_registry = server.state.run_registry
 
         def raising_once(run):
-            del run_registry.keep
+            del run_registry.save
             raising()
 
         class BrokenTracing:
@@ -122,12 +122,12 @@ async def test_a_fault_around_a_run_leaves_it_one_stored_end(
         target = {
             "conclude": (Run, "conclude", raising),
             "announce": (Run, "announce", raising),
-            "note": (run_registry, "note", raising),
+            "schedule_write": (run_registry, "schedule_write", raising),
             "metrics": (Metrics, "count", raising),
             "tracing": (server.runtime, "tracing", BrokenTracing()),
         }
-        if where == "keep":
-            run_registry.keep = raising_once
+        if where == "save":
+            run_registry.save = raising_once
         else:
             monkeypatch.setattr(*target[where])
         assert (await streamed(server, "echo", {"text": "hi"}))["status"] == status

@@ -36,4 +36,4 @@ async def test_a_worker_outlives_faults_in_its_jobs_and_messages(tmp_path, clust
         cluster.valkey.ask("RPUSH", f"lcdata:inbox:{worker.run_registry.history.broker.name}", "no message")
         await until(lambda: new_faults().get("job") == 2 and new_faults().get("cluster") == 1)
         assert (await result("echo", text="last"))["output"] == {"result": "last"}
-        worker.leave()
+        worker.stop_taking_jobs()

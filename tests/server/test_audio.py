@@ -101,7 +101,7 @@ async def test_links_survive_a_restart_until_they_expire_or_are_evicted(tmp_path
         later = time.time() + 3601
         monkeypatch.setattr(audio_store.time, "time", lambda: later)
         assert (await server.get(paths[3])).status_code == 404
-        await server.site.audio_store.sweep()
+        await server.state.audio_store.sweep()
         assert kept() == 0
 
 

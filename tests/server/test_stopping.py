@@ -176,7 +176,7 @@ async def test_at_shutdown_every_transport_gets_its_final_event(tmp_path):
     heard = {}
 
     async def listen(url, task_status):
-        async with type(server)(server.site, url) as client, client.socket("/ws/nodes/job") as socket:
+        async with type(server)(server.state, url) as client, client.socket("/ws/nodes/job") as socket:
             await socket.send_message("{}")
             async with client.stream("POST", "/api/nodes/job/stream") as reply:
                 await until(lambda: server.seen.alive == 4)

@@ -92,10 +92,10 @@ async def test_a_queued_run_keeps_its_input_link_from_expiring(tmp_path, monkeyp
         id = await server.detach("measure", {"audio_url": link})
         later = time.time() + 3601
         monkeypatch.setattr(audio_store.time, "time", lambda: later)
-        await server.site.audio_store.sweep()
+        await server.state.audio_store.sweep()
         await server.post(f"/api/runs/{blocker}/cancel")
         assert (await server.ended(id))["output"] == {"size": 1_000_000}
-        await server.site.audio_store.sweep()
+        await server.state.audio_store.sweep()
         assert stored(tmp_path) == 0
 
 

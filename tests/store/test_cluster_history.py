@@ -25,7 +25,7 @@ async def test_a_front_end_keeps_history_within_its_size(cluster):  # noqa: F811
 
 async def test_a_run_that_began_on_a_front_end_is_committed_once_flushed(cluster):  # noqa: F811
     async with open_member(load(cluster.root, {}, cluster.settings), 0) as member:
-        member.store.note(member.runtime.start("work", {"seconds": 999}, run_id="draft"))
+        member.store.schedule_write(member.runtime.start("work", {"seconds": 999}, run_id="draft"))
         await member.store.flush()
         assert cluster.sql("SELECT id FROM lcdata.runs") == [("draft",)]
 
@@ -44,7 +44,7 @@ async def test_a_member_stores_a_large_run_and_the_state_of_one_that_it_cannot_w
         open_member(load(cluster.root, {}, cluster.settings), 1) as member,
     ):
         for id, text in texts.items():
-            await member.store.keep(await ended(id, text))
+            await member.store.save(await ended(id, text))
         found = {id: json.loads((await member.store.get(id)).record) for id in texts}
         assert not await member.store.write(claims.list_all)
         assert not await member.store.write(runs.summarize_batch)

@@ -57,7 +57,7 @@ async def test_a_run_is_committed_while_knowledge_is_being_written(store, tmp_pa
         aclosing(await open_database(store, "knowledge", [])) as knowledge,
         held(knowledge.write),
     ):
-        await history.keep(await ended("r", "hello"))
+        await history.save(await ended("r", "hello"))
         assert (await committed(history, "r"))["output"] == {"result": "hello"}
         assert history.fault == ""
 
@@ -66,7 +66,7 @@ async def test_readers_and_the_writer_do_not_wait_for_each_other(store, tmp_path
     async with ended_runs(tmp_path) as ended, open_history(store, 10) as history:
         database = history._database
         async with held(database.read), held(database.read), held(database.read):
-            await history.keep(await ended("r"))
+            await history.save(await ended("r"))
         async with held(database.write):
             assert [*await listed(history)] == ["r"]
 
@@ -75,21 +75,21 @@ async def test_the_first_run_after_space_returns_is_committed_and_none_has_lost_
     path, text = str(tmp_path / "lcdata.db"), "x" * 20_000
     async with ended_runs(tmp_path) as ended, open_history(path, 10_000) as history:
         slow = ended.runtime.start("work", {"seconds": 999, "text": text}, run_id="slow")
-        history.note(slow)
+        history.schedule_write(slow)
         await history.flush()
         await set_disk_full(history, True)
         slow.stop()
         await slow.finished.wait()
         slow.record.input["more"] = text
-        await history.keep(slow)
-        history.note(ended.runtime.start("work", {"seconds": 999, "text": text}, run_id="going"))
+        await history.save(slow)
+        history.schedule_write(ended.runtime.start("work", {"seconds": 999, "text": text}, run_id="going"))
         for n in range(105):
-            await history.keep(await ended(f"r{n}", text))
+            await history.save(await ended(f"r{n}", text))
         assert "full" in history.fault
         assert (await history.get("slow")).status == "cancelled"
 
         await set_disk_full(history, False)
-        await history.keep(await ended("next"))
+        await history.save(await ended("next"))
         assert (await committed(history, "next"))["status"] == "completed"
         assert (await committed(history, "slow"))["status"] == "cancelled"
         assert (await committed(history, "r0"))["output"] == {"result": text}
@@ -105,7 +105,7 @@ async def test_no_run_reads_as_running_when_memory_could_not_hold_all_that_was_u
     path, text = str(tmp_path / "lcdata.db"), "x" * 20_000
     async with ended_runs(tmp_path) as ended, open_history(path, kept) as history:
         slow = ended.runtime.start("work", {"seconds": 999}, run_id="slow")
-        history.note(slow)
+        history.schedule_write(slow)
         await history.flush()
 
         async def refuse(work):
@@ -115,9 +115,9 @@ async def test_no_run_reads_as_running_when_memory_could_not_hold_all_that_was_u
             patch.setattr(history._database, "write", refuse)
             slow.stop()
             await slow.finished.wait()
-            await history.keep(slow)
+            await history.save(slow)
             for n in range(20):
-                await history.keep(await ended(f"r{n}", text))
+                await history.save(await ended(f"r{n}", text))
             assert sum(len(stored.record) for stored in history._unwritten.values()) < 220_000
         await history.flush()
         found = await listed(history)
@@ -145,8 +145,8 @@ async def test_a_run_that_cannot_be_stored_does_not_affect_the_others(store, tmp
         batch.append(surrogate := await ended("surrogate"))
         surrogate.record.error = "the server said \ud800"
         for run in batch:
-            history.note(run)
-        await history.keep(await ended("z", "z"))
+            history.schedule_write(run)
+        await history.save(await ended("z", "z"))
         found = await listed(history)
         assert history.fault == ""
     assert [found[id]["output"] for id in "az"] == [{"result": "a"}, {"result": "z"}]
@@ -162,7 +162,7 @@ async def test_text_that_looks_like_audio_is_stored_whole_and_large_audio_is_not
     texts = ["\x1data:audio/x,", "metadata:video/mp4,1920x1080,30fps", "data:audio/wav " * 50_000]
     async with ended_runs(tmp_path) as ended, open_history(store, 10) as history:
         for n, text in enumerate([*texts, "data:audio/wav;base64," + "A" * 3_000_000]):
-            await history.keep(await ended(f"r{n}", text))
+            await history.save(await ended(f"r{n}", text))
     async with open_history(store, 10) as history:
         found = await listed(history)
     assert [found[f"r{n}"]["input"]["text"] for n in range(4)] == [*texts, "(audio is not stored)"]
@@ -174,12 +174,12 @@ async def test_history_keeps_within_its_size_and_says_what_it_keeps(store, tmp_p
         assert [*await listed(history)] == ["old4", "old3", "old2"]
         kept = await history.retention()
         assert (kept.max_runs, kept.max_mb, kept.oldest) == (10, 0.1, row("old2", 2).started_at)
-        await history.keep(large := await ended("large", "x" * 5000))
+        await history.save(large := await ended("large", "x" * 5000))
         for _ in range(3):  # a run that is written again is counted once
-            await history.keep(large)
+            await history.save(large)
         assert [*await listed(history)] == ["large", "old4", "old3"]
         for n in range(12):
-            await history.keep(await ended(f"r{n}"))
+            await history.save(await ended(f"r{n}"))
         assert [*await listed(history)] == [f"r{n}" for n in range(11, 1, -1)]
 
 
@@ -202,7 +202,7 @@ async def test_zeroed_pages_are_a_fault_that_later_writes_do_not_hide(tmp_path, 
         except StoreError as error:
             assert "malformed" in str(error)
         assert history.fault
-        await history.keep(await ended("new"))
+        await history.save(await ended("new"))
         assert await committed(history, "new")
         assert len(await listed(history, summary=True)) == 22
         assert history.fault

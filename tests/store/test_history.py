@@ -28,7 +28,7 @@ async def test_history_keeps_the_runs_that_ended_last(tmp_path):
 async def test_runs_that_end_together_share_commits(tmp_path):
     async with serving(tmp_path, max_concurrent_runs=200, run_history=200) as server:
         commits = []
-        server.site.run_registry.history._database._connection.set_commit_hook(
+        server.state.run_registry.history._database._connection.set_commit_hook(
             lambda: commits.append(1) or False
         )
         runs = [server.runtime.start("echo", {}, client="ada") for _ in range(200)]

@@ -69,7 +69,7 @@ async def test_a_summary_has_the_state_of_a_run_and_needs_no_record(store, tmp_p
             "work", {"fail": 1, "tag": "hunter22", "password": "hunter22"}, client="ada"
         )
         await run.finished.wait()
-        await history.keep(run)
+        await history.save(run)
         record = (await listed(history))[run.id]
     await filled(store, [], "UPDATE runs SET record = 'gone'")
     async with open_history(store, 10) as history:

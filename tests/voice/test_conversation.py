@@ -94,7 +94,7 @@ async def test_providers_that_have_no_socket_get_the_recording_and_requests(worl
 
 
 async def test_a_finalize_that_gets_no_answer_is_not_waited_for(world, monkeypatch):
-    monkeypatch.setattr(deepgram_live, "PATIENCE", 0.3)
+    monkeypatch.setattr(deepgram_live, "FINALIZE_TIMEOUT", 0.3)
     async with world("Fine.", stt=LiveDeepgram(answers_finalize=False)) as w, talking(w.server) as talker:
         await talker.say(SPEECH[:30000], then=0)
         await talker.next("transcript", text=QUESTION)
@@ -306,7 +306,7 @@ async def test_idle_time_the_number_of_conversations_and_the_token_are_limits(wo
             await talker.say(silence(1))
             await talker.next("error", code="idle")
             await talker.closed.wait()
-        await until(lambda: not w.server.site.conversations)
+        await until(lambda: not w.server.state.conversations)
 
 
 async def test_conversations_that_end_at_random_moments_leave_nothing(world):
@@ -330,7 +330,7 @@ async def test_conversations_that_end_at_random_moments_leave_nothing(world):
                     )()
                     await trio.sleep(rng.random() / 50)
         await until(
-            lambda: not (w.server.runtime.active or w.server.site.conversations or w.tts.open or w.stt.open)
+            lambda: not (w.server.runtime.active or w.server.state.conversations or w.tts.open or w.stt.open)
         )
         await until(lambda: alive() <= before)
 
@@ -399,7 +399,7 @@ async def test_a_fault_ends_one_conversation_and_tells_its_client(world, monkeyp
                 assert "private" not in (await talker.next("error", code="internal"))["error"]
                 await talker.closed.wait()
                 assert talker.socket.closed.code == 1011
-        await until(lambda: not w.server.runtime.active and len(w.server.site.conversations) == 1)
+        await until(lambda: not w.server.runtime.active and len(w.server.state.conversations) == 1)
         await typed(other)
     assert fault_counts()["conversation"] == before + 1
     assert "KeyError: 'a private detail'" in caplog.text

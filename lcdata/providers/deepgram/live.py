@@ -16,7 +16,7 @@ from lcdata.providers.hosted import HostedProvider
 from lcdata.providers.protocols import TranscribeRequest, Transcript, Word
 
 RATE = 16000
-PATIENCE = 1.0  # a Finalize that finds nothing new gets no answer
+FINALIZE_TIMEOUT = 1.0  # a Finalize that finds nothing new gets no answer
 _KEEP_ALIVE_SECONDS = 4.0
 _FINALIZE = '{"type": "Finalize"}'
 
@@ -96,7 +96,7 @@ class DeepgramUtterance:
         self._send.send_nowait(_FINALIZE)
 
         async def transcript() -> Transcript | None:
-            with trio.move_on_after(PATIENCE):
+            with trio.move_on_after(FINALIZE_TIMEOUT):
                 while self._final_seconds < until - 0.05 and not self._ended:
                     await self._waiters.park()
                 if self._final_seconds >= until - 0.05:
@@ -110,7 +110,7 @@ class DeepgramUtterance:
         self._closed = True
         self._send.send_nowait('{"type": "CloseStream"}')
         self._send.close()
-        self._scope.deadline = trio.current_time() + 2 * PATIENCE
+        self._scope.deadline = trio.current_time() + 2 * FINALIZE_TIMEOUT
 
     async def _run(self) -> None:
         request, provider = self._request, self._provider

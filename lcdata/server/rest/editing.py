@@ -17,7 +17,7 @@ from lcdata.server.rest.runs import DETACHED, START_ERRORS
 from lcdata.server.routing import OBJECT, Router, listing_of
 from lcdata.server.state import RequestContext, accepted_response, json_response
 from lcdata.workspace.editing import Files, check_name, files_of, node_file
-from lcdata.workspace.versions import require_valid
+from lcdata.workspace.versions import require_valid_nodes
 
 routes = Router()
 
@@ -124,7 +124,7 @@ async def run_draft(context: RequestContext, name: str) -> Response:
     files = await _editable_files(context, name)
     edit = await read_json_body(Trial, context.runtime.settings)
     catalog = await _compile_draft(context, name, files, edit.config)
-    require_valid(catalog, [name])
+    require_valid_nodes(catalog, [name])
     edit.detach = True
     return await accepted_response(await start_run(context, name, edit, catalog))
 

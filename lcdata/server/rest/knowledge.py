@@ -15,7 +15,7 @@ routes = Router()
 
 @routes.get("/api/graphs", "list_graphs", "The knowledge graphs", returns=listing_of("graphs"), errors=(503,))
 async def list_graphs(context: RequestContext) -> Response:
-    listed = await (await _authorized_graphs(context)).listed()
+    listed = await (await _authorized_graphs(context)).list_graphs()
     return json_response({"count": len(listed), "graphs": listed})
 
 
@@ -29,7 +29,7 @@ async def list_graphs(context: RequestContext) -> Response:
 )
 async def get_graph(context: RequestContext, name: str) -> Response:
     graphs, limit = await _authorized_graphs(context), _limit(200)
-    return json_response(await graphs.read(name, lambda rows: reading.whole(rows, limit)))
+    return json_response(await graphs.read(name, lambda rows: reading.snapshot(rows, limit)))
 
 
 @routes.post(

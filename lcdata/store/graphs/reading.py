@@ -46,7 +46,7 @@ def newest(rows: Rows, limit: int) -> Json:
     return subgraph(rows, nodes, edges) | {"total": rows.graph.nodes}
 
 
-def whole(rows: Rows, limit: int) -> Json:
+def snapshot(rows: Rows, limit: int) -> Json:
     """Return the graph's name, its last revisions, and its newest `limit` nodes with their edges."""
     recent = revisions(rows, 10)["revisions"]
     return {"name": rows.name, "revision": rows.graph.revision, "revisions": recent} | newest(rows, limit)

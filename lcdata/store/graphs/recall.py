@@ -38,7 +38,7 @@ def unembedded(rows: Rows, embedder: str, limit: int) -> list[Node]:
     return rows.nodes(f"{pending} ORDER BY id DESC LIMIT ?", limit)
 
 
-def keep_meanings(
+def store_embeddings(
     name: str, embedder: str, nodes: Sequence[Node], vectors: Sequence[Sequence[float]], db: Connection
 ) -> None:
     """Store the nodes' embeddings, except where the text has changed. A new embedder clears all others."""
