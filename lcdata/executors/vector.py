@@ -62,14 +62,12 @@ class Vector(NodeType):
             open_database, context.settings.store_path, "vectors", vectors.MIGRATIONS, vectors=True
         )
         database = await context.services.shared.get("vectors", opening)
-        output = await (database.read if self.pure else database.write)(
-            partial(self._run_operation, index, input)
-        )
+        output = await (database.read if self.pure else database.write)(partial(self._apply, index, input))
         for result in output.get("results", ()):
             context.emit("row", result)
         return {"index": index, "ok": True} | output
 
-    def _run_operation(self, index: str, input: dict[str, Any], db: Connection) -> dict[str, Any]:
+    def _apply(self, index: str, input: dict[str, Any], db: Connection) -> dict[str, Any]:
         keys = self._keys
         match keys.operation:
             case "create_index":

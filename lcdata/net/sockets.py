@@ -25,14 +25,7 @@ from lcdata.net.trace import trace_headers
 _HANDSHAKE_TIMEOUT = 5
 _MAX_MESSAGE_BYTES = 16_000_000
 _READ_BYTES = 2**16  # so that an audio message takes one read instead of four
-_CONNECTION_ERRORS = (
-    HandshakeError,
-    ConnectionClosed,
-    OSError,
-    ValueError,
-    trio.BrokenResourceError,
-    trio.TooSlowError,
-)
+_FAULTS = (HandshakeError, ConnectionClosed, OSError, ValueError, trio.BrokenResourceError, trio.TooSlowError)
 
 
 @asynccontextmanager
@@ -74,15 +67,13 @@ async def open_socket(
     except BaseException as group:
         if not isinstance(group, Exception):  # a socket that breaks while it is cancelled is only cancelled
             if isinstance(group, BaseExceptionGroup):
-                raise group.split(_CONNECTION_ERRORS)[1] or group from None
+                raise group.split(_FAULTS)[1] or group from None
             raise
-        error = primary_error(group, expected=_CONNECTION_ERRORS)
+        error = primary_error(group, expected=_FAULTS)
         if isinstance(error, ConnectionRejected):
-            reply_headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in error.headers}
-            raise status_error(
-                server_name, error.status_code, reply_headers, "it refused the socket"
-            ) from None
-        if isinstance(error, (*_CONNECTION_ERRORS, httpx.InvalidURL)):
+            received = {name.decode("latin-1"): value.decode("latin-1") for name, value in error.headers}
+            raise status_error(server_name, error.status_code, received, "it refused the socket") from None
+        if isinstance(error, (*_FAULTS, httpx.InvalidURL)):
             raise StepError(f"the socket to {server_name} broke", "network", transient=True) from None
         raise error from None
 

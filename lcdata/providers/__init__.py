@@ -65,11 +65,8 @@ def choose(kind: str, explicit: Choice, env: Environment) -> Choice:
     provider = explicit.provider or default.provider or "local"
     if provider != (default.provider or "local"):
         return explicit
-    return Choice(
-        provider=provider,
-        model=explicit.model or default.model,
-        voice_id=explicit.voice_id or default.voice_id,
-    )
+    model, voice = explicit.model or default.model, explicit.voice_id or default.voice_id
+    return Choice(provider=provider, model=model, voice_id=voice)
 
 
 async def connect(kind: str, provider: str, env: Environment, shared: ResourceCache) -> Any:

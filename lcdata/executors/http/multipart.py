@@ -56,7 +56,7 @@ class MultipartForm:
     async def parts(self, context: Context, scope: dict[str, Any]) -> list[Part]:
         """Render the fields and read the files. Raises StepError if a file cannot be sent."""
         parts: list[Part] = []
-        remaining_bytes = int(context.settings.max_upload_mb * MB)
+        allowance = int(context.settings.max_upload_mb * MB)
         for name, is_file, get in self._fields:
             value = get(scope)
             if not is_file:
@@ -66,9 +66,9 @@ class MultipartForm:
                 if re.search(r"[^ -~]", kind):
                     raise StepError(f'the content_type of "{name}" must be printable ASCII', "input")
                 content = await trio.to_thread.run_sync(
-                    self._read, context.services.root, requested, remaining_bytes
+                    self._read, context.services.root, requested, allowance
                 )
-                remaining_bytes -= len(content)
+                allowance -= len(content)
                 filename = to_text(value.get("filename")) or Path(requested).name
                 parts.append((name, (filename, io.BytesIO(content), kind or None)))
         return parts

@@ -65,7 +65,7 @@ class HttpRequest(NodeType):
         if MULTIPART in declared.lower() and isinstance(keys.body, dict):
             self._form = MultipartForm(keys.body, keys.root, source, place / "body")
         else:
-            self._render_body, self._content_type = _compile_body(keys, declared.lower(), source)
+            self._get_body, self._content_type = _compile_body(keys, declared.lower(), source)
         self.idempotent = self._method in _IDEMPOTENT
 
     async def warm(self, services: Services, env: Environment) -> None:
@@ -76,7 +76,7 @@ class HttpRequest(NodeType):
         scope, keys = {"input": input}, self._keys
         url = await compute(self._url.render, scope)
         content = (
-            await self._form.parts(context, scope) if self._form else await compute(self._render_body, scope)
+            await self._form.parts(context, scope) if self._form else await compute(self._get_body, scope)
         )
         headers = {name: await compute(value.render, scope) for name, value in self._headers.items()}
         parts = None

@@ -169,12 +169,8 @@ class _AnswerBuilder:
         return output
 
     async def _call_model(self, request: ChatRequest) -> tuple[str, ChatReply]:
-        self.pieces, self.scanner, self.start, self.has_streamed = (
-            [],
-            FieldScanner(),
-            len(self.response),
-            False,
-        )
+        self.pieces, self.scanner = [], FieldScanner()
+        self.start, self.has_streamed = len(self.response), False
         # Unlike `response`, another field holds only the last turn's text, and this may not be the last.
         self.live = set() if request.tools and request.may_call else self.context.live_fields
         self.context.check_budget()

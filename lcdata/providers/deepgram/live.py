@@ -80,7 +80,7 @@ class DeepgramUtterance:
         self._sent_seconds = self._final_seconds = 0.0  # of audio: fed, and covered by final results
         self._finals: list[Transcript] = []
         self._interim = ""
-        self._pending_finalizes: list[float] = []  # the audio position of each unanswered Finalize
+        self._finalizes: list[float] = []  # the audio position of each unanswered Finalize
         self._ended = self._closed = False
         self._waiters = trio.lowlevel.ParkingLot()
         self._scope = trio.CancelScope()
@@ -92,7 +92,7 @@ class DeepgramUtterance:
             self._send.send_nowait(pcm)
 
     def settle(self) -> Callable[[], Awaitable[Transcript | None]]:
-        self._pending_finalizes.append(until := self._sent_seconds)
+        self._finalizes.append(until := self._sent_seconds)
         self._send.send_nowait(_FINALIZE)
 
         async def transcript() -> Transcript | None:
@@ -154,9 +154,7 @@ class DeepgramUtterance:
         self._interim = "" if results.is_final else result.transcript
         if results.is_final:
             self._finals += [result] * bool(result.transcript)
-            answered = (
-                self._pending_finalizes.pop(0) if results.from_finalize and self._pending_finalizes else 0
-            )
+            answered = self._finalizes.pop(0) if results.from_finalize and self._finalizes else 0
             self._final_seconds = max(self._final_seconds, results.start + results.duration, answered)
             self._waiters.unpark_all()
         if result.transcript and not self._closed:

@@ -61,7 +61,7 @@ class WindowedWhisper(WhisperModel):  # type: ignore[misc]
                 end = start + spans.pop()["start"]
         return (slice(start + spans[0]["start"], start + spans[-1]["end"]) if spans else None), end
 
-    def transcribe_window(
+    def recognize(
         self, samples: NDArray[np.int16], window: slice, language: str | None, words: bool
     ) -> Transcript:
         segments, info = self.transcribe(

@@ -44,7 +44,7 @@ class WhisperTranscriber(Provider):
             if window is None:
                 continue
             result = await _run_inference(
-                partial(whisper.transcribe_window, samples, window, language, request.words)
+                partial(whisper.recognize, samples, window, language, request.words)
             )
             if result.transcript.strip():
                 language = result.language

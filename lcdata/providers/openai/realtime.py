@@ -87,20 +87,18 @@ class _Socket(PersistentSocket):
             whole, self._remainder = whole_samples(pcm)
             self._pcm.send_nowait(whole)
         elif event.type == "error":
-            raise self._record_error(event.error)
+            raise self._fail(event.error)
         elif event.type == "response.done":
             if event.response.status != "completed":
                 details = event.response.status_details or _Details()
-                raise self._record_error(
-                    details.error or _Error(message=details.reason or event.response.status)
-                )
+                raise self._fail(details.error or _Error(message=details.reason or event.response.status))
             self._remainder = b""
             self._pcm.send_nowait(None)
 
     def on_end(self) -> None:
         self._pcm.close()
 
-    def _record_error(self, error: _Error) -> StepError:
+    def _fail(self, error: _Error) -> StepError:
         reason = self.provider.masked(error.message or error.code or error.type or "no reason given")
         transient = not _TRANSIENT_ERRORS.isdisjoint((error.type, error.code))
         # Stored at once, because the close that follows may make the socket's writer fail first.

@@ -53,7 +53,7 @@ class _Usage(Struct):
     seconds: float | None = None
 
 
-class _Transcription(Struct):
+class _Reply(Struct):
     """A reply in the `json` or the `verbose_json` format."""
 
     text: str
@@ -78,12 +78,10 @@ class _Transcriber(HostedProvider):
         recording = inspect_recording(request, self.display_name, self.max_mib)
         model, language = request.model or self.default_model, re.split("[-_]", request.language.lower())[0]
 
-        async def send(verbose: bool) -> _Transcription:
+        async def send(verbose: bool) -> _Reply:
             form = _form(model, language, verbose, request.words)
             files = {"file": (recording.name, request.audio, recording.content_type)}
-            return await self.request_json(
-                _Transcription, "POST", "/audio/transcriptions", data=form, files=files
-            )
+            return await self.request_json(_Reply, "POST", "/audio/transcriptions", data=form, files=files)
 
         verbose = not model.startswith("gpt-") and model not in self._plain_json_models
         try:
