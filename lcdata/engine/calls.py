@@ -35,7 +35,8 @@ async def call(frame: Frame, step: Call, scope: Scope) -> Any:
     if run.mock is not None and (mocked := run.mock(frame.path)) is not None:
         return mocked
     if frame.recovery is not None and frame.writes is None:
-        frame.writes = frame.recovery.claim(node.name, input, is_handler=frame.recovery.handler is frame)
+        is_handler = frame.recovery.handler is frame and "error" not in node.inputs
+        frame.writes = frame.recovery.claim(node.name, input, is_handler)
         if frame.writes is not None and frame.writes.completed:
             frame.writes.reusable = True
             return frame.writes.output
@@ -114,6 +115,11 @@ async def _begin_effect(frame: Frame, node: Node, body: NodeType) -> None:
 def _record_writes(context: Context, frame: Frame, step: Call, input: dict[str, Any], output: Any) -> None:
     """Record how an attempt at the node ended. `output` is None if it did not complete."""
     node, record = context.node, frame.record
+    failed_again = record.write is None and frame.writes is not None and frame.writes.in_doubt
+    if failed_again:  # an earlier attempt may still have done the write
+        record.write = "begun"
+        if output is None:
+            return
     if node.idempotent or (record.write is None and not (frame.writes and frame.writes.parts)):
         frame.forget_writes()
         return
@@ -121,7 +127,8 @@ def _record_writes(context: Context, frame: Frame, step: Call, input: dict[str, 
     writes.node, writes.input, writes.resumable = node.name, input, False
     if output is not None:
         writes.reuse(output)
-        record.write = record.write and "finished"
+        if record.write is not None and not failed_again:
+            record.write = "finished"
     elif record.write is not None:
         assert isinstance(node.body, NodeType)
         limits = node.limits if context.sent else combine(step.limits, node.limits)

@@ -28,10 +28,20 @@ _MAX_RETRY_DELAY = 60.0
 
 
 async def run_step(
-    parent: Frame, step: Step, scope: Scope, path: str, subscriptions: tuple[OutputSubscription, ...] = ()
+    parent: Frame,
+    step: Step,
+    scope: Scope,
+    path: str,
+    subscriptions: tuple[OutputSubscription, ...] = (),
+    recovery: Recovery | None = None,
 ) -> Any:
+    """Run a step, and its handler if it fails."""
+    # In an earlier attempt its handler may have written and then failed. The step must not repeat that.
+    handler = step.on_error
+    if handler is not None and (attempts := _writes_of(parent, handler, f"{path}/{handler.id}")):
+        recovery = Recovery(attempts, recovery or parent.recovery)
     try:
-        return await run_unhandled(parent, step, scope, path, subscriptions)
+        return await run_unhandled(parent, step, scope, path, subscriptions, recovery)
     except StepError as error:
         if step.on_error is None:
             raise
@@ -141,7 +151,7 @@ async def run_unhandled(
     except LcdataError as error:
         fault = error
     if case is not None:
-        return await run_step(parent, case, scope, path, subscriptions)
+        return await run_step(parent, case, scope, path, subscriptions, recovery)
 
     limits, name, instant = step.limits, None, False
     if isinstance(step, Call):

@@ -68,14 +68,14 @@ class Writes:
 
     def reuse(self, output: Any, exports: Scope | None = None) -> None:
         """Mark the step as done for good: any later attempt takes this output."""
-        self.completed = self.reusable = True
+        self.completed, self.reusable, self.in_doubt = True, True, False
         self.output, self.exports = output, exports
 
     def enter_again(self) -> None:
         """Prepare for another attempt at the step. Raises `StepError` if that could repeat its own write."""
         if self.in_doubt and not self.may_repeat:
             raise StepError(f"not repeated: {self._doubt()}", "in_doubt")
-        self.completed = self.in_doubt = False
+        self.completed = False  # a doubt stays until an attempt has finished the write
 
     def obstacle(self) -> str | None:
         """Why another attempt at the step could repeat a write, or None if it is safe."""
@@ -114,20 +114,23 @@ class Recovery:
     def claim(self, node: str, input: dict[str, Any], is_handler: bool = False) -> Writes | None:
         """The record of an earlier call of the node with this input. Each stands for one new call only.
 
-        A handler that calls the failed step's own node makes the same call, although it is told the error.
+        A handler that does not ask for the error is sent it all the same, so that part is not compared. With
+        no other input, it matches only the failed step's own call.
         """
         found = next((writes for writes in self._unclaimed.get(node, ()) if writes.input == input), None)
         if found is None and is_handler:
             given = {name: value for name, value in input.items() if name not in HANDLER_INPUTS}
-            found = next((w for w in self._attempts if w.node == node and w.input == given), None)
+            candidates = self._unclaimed.get(node, ()) if given else self._attempts
+            found = next((w for w in candidates if w.node == node and w.input == given), None)
         if found is None:
-            return None if self._outer is None else self._outer.claim(node, input)
-        if not found.in_doubt:  # that one goes on refusing
-            self._take(found)
+            return None if self._outer is None else self._outer.claim(node, input, is_handler)
+        self._take(found)
         return found
 
     def _take(self, writes: Writes) -> None:
         """Withdraw a record that a new call has taken over, with the parts that it will reuse."""
+        if writes.in_doubt:  # it must go on refusing every call like it
+            return
         self._unclaimed.get(writes.node, {}).pop(writes, None)
         if writes.resumable or writes.completed:
             for part in writes.parts.values():

@@ -179,6 +179,49 @@ async def test_a_handler_does_not_repeat_a_write_in_doubt(run, autojump_clock):
     assert (run.tags, record.error_code) == (["pay"], "in_doubt")
 
 
+@pytest.mark.parametrize(("handler", "times"), [("work", 1), ("reporting", 2)])
+async def test_a_handler_that_is_itself_the_write_repeats_it_only_if_it_asks_for_the_error(
+    run, handler, times
+):
+    charge = {"node": handler, "input": {"tag": "charge"}}
+    await run(
+        pipeline(call("a", "first", on_error=charge)),
+        first=pipeline({"id": "c", **charge}, read("f", fail=1)),
+        reporting={"type": "work", "input": {"error": "string"}},
+    )
+    assert run.tags.count("charge") == times
+
+
+async def test_a_retry_does_not_repeat_what_a_failed_handler_wrote(run):
+    charge = write("charge", fail=1, transient=True)
+    record = await run(
+        pipeline(charge | {"on_error": "second"}, **RETRY), second=pipeline(charge, call("f", "read", FAULT))
+    )
+    assert (record.status, run.tags) == ("completed", ["charge", "charge", "fault"])
+
+
+async def test_a_write_in_doubt_refuses_every_later_call_like_it(run, autojump_clock):
+    pay = write("pay", seconds=9) | {"timeout": 1}
+    record = await run(
+        pipeline(call("a", "first", on_error="second")),
+        first=pipeline(pay),
+        second=pipeline(call("again", "first", on_error="read"), pay),
+    )
+    assert (run.tags.count("pay"), record.error_code) == (1, "in_doubt")
+
+
+async def test_a_doubt_outlasts_a_later_attempt_that_did_nothing(run, tmp_path):
+    script = "[ -e tried ] && exit 1; touch tried; sleep 60"
+    flaky = {"type": "command", "command": "sh", "args": ["-c", script], "fail_on_error": True}
+    record = await run(
+        pipeline(call("a", "flaky", timeout=1, retry_count=1, retry_delay=0, on_error="report")),
+        flaky=flaky,
+        report={"type": "read", "input": {"calls": "[]object"}},
+    )
+    assert record.steps[0].write == "begun"
+    assert [(made["node"], made["finished"]) for made in record.output["a"]["calls"]] == [("flaky", False)]
+
+
 async def test_an_agents_fallback_does_not_repeat_a_write(run):
     members = [{"id": id, "node": id, "input": {"x": 1}} for id in ("first", "spare")]
     edges = [{"source": "first", "target": "spare", "type": "Fallback To"}]

@@ -39,7 +39,7 @@ async def detach(server, way):
 
 @pytest.mark.parametrize("way", ["run", "stream", "audio", "draft", "socket"])
 async def test_a_detached_run_is_committed_first_or_else_refused_unstarted(tmp_path, monkeypatch, way):
-    monkeypatch.setattr(sqlite, "_BUSY_MS", 50)
+    monkeypatch.setattr(sqlite, "_BUSY_TIMEOUT_MS", 50)
     async with serving(tmp_path) as server:
         with connected(tmp_path) as db:
             db.execute("BEGIN IMMEDIATE")
