@@ -22,6 +22,8 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import NamedTuple
 
+_MAX_CHOICES = 2000
+
 
 class LcdataError(Exception):
     code = "error"
@@ -125,9 +127,15 @@ def encodable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
+def closest_name(name: str, choices: Iterable[str]) -> str | None:
+    """Return the choice that `name` most likely misspells, or None if none is close."""
+    known = {choice.lower(): choice for choice in islice(choices, _MAX_CHOICES)}
+    return next((known[near] for near in get_close_matches(name[:100].lower(), known, n=1)), None)
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """Return a message's suffix that suggests the nearest choice to `word`, or lists the choices."""
-    known = {choice.lower(): choice for choice in islice(choices, 2000)}
-    if near := get_close_matches(word[:100].lower(), known, n=1):
-        return f'; did you mean "{known[near[0]]}"?'
-    return f"; use one of: {', '.join(sorted(known.values()))}" if 0 < len(known) <= 16 else ""
+    known = {choice.lower(): choice for choice in islice(choices, _MAX_CHOICES)}.values()
+    if (near := closest_name(word, known)) is not None:
+        return f'; did you mean "{near}"?'
+    return f"; use one of: {', '.join(sorted(known))}" if 0 < len(known) <= 16 else ""

@@ -1,16 +1,14 @@
 """Typed inputs and outputs: how they are declared, and how values are checked against them."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
-from difflib import get_close_matches
-from itertools import islice
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
 from lcdata.config.documents import Place, parse_fenced_json
-from lcdata.errors import InputError, did_you_mean
+from lcdata.errors import InputError, closest_name, did_you_mean
 from lcdata.templates import to_text
 
 SECRET_NAMES = frozenset({"token", "password", "api_key"})
@@ -68,12 +66,6 @@ def read_fields(declared: Mapping[str, str | Field], place: Place) -> dict[str, 
             (place / name).error(f'"default" and "enum" must fit the field: {_explain(error, secret=False)}')
         fields[name] = field
     return fields
-
-
-def closest_name(name: str, choices: Iterable[str]) -> str:
-    """Return the choice that `name` most likely misspells, or "" if none is close."""
-    known = {choice.lower(): choice for choice in islice(choices, 2000)}
-    return next((known[near] for near in get_close_matches(name[:100].lower(), known, n=1)), "")
 
 
 def is_field_type(name: Any) -> bool:
@@ -138,7 +130,8 @@ def input_checker(node: str, fields: Mapping[str, Field]) -> Callable[[dict[str,
     return check
 
 
-def json_schema(field: Field) -> dict[str, Any]:
+def json_schema(field: Field, secret: bool = False) -> dict[str, Any]:
+    """Return the field's JSON Schema, without its default if that is a `secret`."""
     if field.type.startswith("[]"):
         schema: dict[str, Any] = {"type": "array", "items": json_schema(Field(type=field.type[2:]))}
     elif field.type == "message":
@@ -146,25 +139,18 @@ def json_schema(field: Field) -> dict[str, Any]:
         schema = {"type": "object", "properties": parts, "required": list(parts)}
     else:
         schema = {} if field.type == "any" else {"type": _ALIASES.get(field.type, field.type)}
-    default = None if field.secret else field.default
+    default = None if secret else field.default
     notes = {"enum": field.enum or None, "default": default, "description": field.description or None}
     return schema | {key: value for key, value in notes.items() if value is not None}
 
 
 def object_schema(fields: Mapping[str, Field]) -> dict[str, Any]:
+    secrets = secret_names(fields)
     return {
         "type": "object",
-        "properties": {name: json_schema(_without_secret_default(name, fields)) for name in fields},
+        "properties": {name: json_schema(field, name in secrets) for name, field in fields.items()},
         "required": [name for name, field in fields.items() if field.required and field.default is None],
     }
-
-
-def _without_secret_default(name: str, fields: Mapping[str, Field]) -> Field:
-    """Return the named field, without its default if that is a secret."""
-    field = fields[name]
-    if field.default is not None and name in secret_names(fields):
-        return msgspec.structs.replace(field, default=None, required=False)
-    return field
 
 
 def _explain(error: _MismatchError, secret: bool) -> str:

@@ -1,11 +1,10 @@
 """Joins compiled nodes into a catalog, with the checks that span nodes."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 
 from lcdata.catalog.nodes import Catalog, Node, NodeType
 from lcdata.catalog.overlap import OverlapAnalysis
 from lcdata.catalog.references import check_pipeline
-from lcdata.catalog.retries import warn_unrepeated_writes
 from lcdata.catalog.shapes import Shape, having
 from lcdata.catalog.steps import Call, Map, Step, Switch
 from lcdata.config.documents import Place, Problem
@@ -54,12 +53,11 @@ def link(nodes: dict[str, Node], places: dict[str, Place], skipped: list[Problem
     writers = {name for name, node in usable.items() if node.effect == "write"}
     undeclared = {name: calls[name] for name, node in usable.items() if not node.idempotent}
     writing = writers | {caller for caller, _ in _callers(writers, undeclared)}
-    pipelines = {name for name, node in usable.items() if isinstance(node.body, Step)}
+    pipelines = {name: node.body for name, node in usable.items() if isinstance(node.body, Step)}
     overlaps = OverlapAnalysis(usable, pure)
-    for node in usable.values():
-        if isinstance(node.body, Step):
-            overlaps.mark(node.body)
-            warn_unrepeated_writes(node, node.body, writing, pipelines)
+    for name, pipeline in pipelines.items():
+        overlaps.mark(pipeline)
+        _warn_unrepeated_writes(usable[name], pipeline, writing, pipelines.keys())
     problems = [*skipped, *(problem for place in places.values() for problem in place.problems)]
     problems = list(dict.fromkeys(problems))
     return Catalog(nodes=usable, outputs=outputs, pure=pure, broken=broken, problems=problems)
@@ -129,3 +127,18 @@ def _callers(names: Iterable[str], calls: Calls) -> Iterator[tuple[str, str]]:
                 seen.add(caller)
                 queue.append(caller)
                 yield caller, callee
+
+
+def _warn_unrepeated_writes(node: Node, body: Step, writing: Set[str], pipelines: Set[str]) -> None:
+    """Warn at each `retry_count` that covers a call of one of the `writing` nodes."""
+    for step in body.walk():
+        limits = node.limits if step is body and not node.idempotent else step.limits
+        if limits is None or not limits.retry_count:
+            continue
+        calls_pipeline = isinstance(step, Call) and step.node in pipelines
+        covered = [step] if calls_pipeline else [inner for part in step.parts() for inner in part.walk()]
+        if call := next((part for part in covered if isinstance(part, Call) and part.node in writing), None):
+            (step.place / "retry_count").warn(
+                f'a retry will not repeat a write that step "{call.id}" has made, and goes on after it; '
+                f'to repeat it, set "idempotent" on the node "{call.node}"'
+            )

@@ -42,21 +42,20 @@ def load_catalog(
         if name.startswith((".", "__")) or only not in (None, name):
             continue
         place = Place(str(root / name / file.name))
+        entry_place = Place(str(entry), skipped)
         try:
             if not entry.is_dir():
                 if entry.suffix == ".json" and name != "env.json":
                     path = Path(entry.stem, name)
-                    Place(str(entry), skipped).warn(
-                        f"is not loaded; a node's file goes in a folder, as {path}"
-                    )
+                    entry_place.warn(f"is not loaded; a node's file goes in a folder, as {path}")
                 continue
             found = file.is_file()
             others = [] if found else sorted(other.name for other in entry.glob("*.[jJ][sS][oO][nN]*"))
             if not found and not others:
-                Place(str(entry), skipped).warn(f"is not loaded, because it has no {file.name}")
+                entry_place.warn(f"is not loaded, because it has no {file.name}")
                 continue
         except OSError as error:
-            Place(str(entry), skipped).error(f"cannot read the folder: {error.strerror}")
+            entry_place.error(f"cannot read the folder: {error.strerror}")
             continue
         places[name] = place
         if not NODE_NAME.fullmatch(name):

@@ -7,19 +7,7 @@ import msgspec
 
 from lcdata.catalog.fields import Field, is_field_type
 from lcdata.catalog.formats import HandlerKeys, LimitKeys, MapKeys, PipelineKeys, StepKeys
-from lcdata.catalog.steps import (
-    Call,
-    Limits,
-    Loop,
-    Map,
-    Parallel,
-    Race,
-    Sequence,
-    Step,
-    Switch,
-    combine,
-    exports,
-)
+from lcdata.catalog.steps import Call, Limits, Loop, Map, Parallel, Race, Sequence, Step, Switch, combine
 from lcdata.catalog.values import Value, compile_value
 from lcdata.config.documents import Place
 
@@ -114,14 +102,8 @@ def _step(keys: StepKeys, id: str, place: Place, outer: Limits | None = None) ->
             return kind(**common, branches=branches, concurrency=keys.concurrency or len(branches))
     if keys.loop is not None:
         steps = _steps(keys.loop.steps, place / "loop" / "steps", place)
-        return Loop(
-            **common,
-            steps=steps,
-            max_iterations=keys.loop.max_iterations,
-            until=_condition(keys.loop.until, place / "loop" / "until"),
-            names=tuple(name for step in steps for name in (step.id, *exports(step))),
-            counts=True,
-        )
+        until = _condition(keys.loop.until, place / "loop" / "until")
+        return Loop(**common, steps=steps, max_iterations=keys.loop.max_iterations, until=until)
     if keys.map is not None:
         return _map(keys.map, common, place / "map")
     if keys.steps is not None:

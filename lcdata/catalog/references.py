@@ -1,17 +1,17 @@
 """Follows the data through a pipeline: checks each reference and call, and infers the output."""
 
 from collections import ChainMap
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping
 
-from lcdata.catalog.fields import closest_name, input_checker
+from lcdata.catalog.fields import input_checker
 from lcdata.catalog.nodes import Node
 from lcdata.catalog.shapes import ANY, Shape, either, follow, having, typed
 from lcdata.catalog.steps import Branches, Call, Loop, Map, Race, Sequence, Step, Switch, exports
 from lcdata.catalog.values import Reference, Value
 from lcdata.config.documents import Place
-from lcdata.errors import InputError, did_you_mean
+from lcdata.errors import InputError, closest_name, did_you_mean
 
-Shapes = MutableMapping[str, Shape]
+Shapes = ChainMap[str, Shape]
 
 _COUNTER = having({"index": "integer"})
 _LOOP_OUTPUT = having({"iterations": "integer", "satisfied": "boolean"})
@@ -23,7 +23,7 @@ def check_pipeline(
     node: Node, body: Sequence, nodes: Mapping[str, Node], outputs: Mapping[str, Shape]
 ) -> Shape:
     """Report the pipeline's problems, and return the shape of its output."""
-    scope = {"input": having(node.inputs, open=True)}
+    scope = ChainMap({"input": having(node.inputs, open=True)})
     return _DataFlow(nodes, outputs, _defined_names([body])).output_shape(body, scope)
 
 
@@ -50,7 +50,7 @@ class _DataFlow:
             case Call():
                 return self.call(step, scope)
             case Sequence():
-                inner = _child_scope(scope)
+                inner = scope.new_child()
                 self.sequence(step.steps, inner, set(scope))
                 if step.output is not None:
                     return self.read(step.output, inner)
@@ -84,7 +84,7 @@ class _DataFlow:
 
     def branch_shapes(self, group: Switch | Branches, scope: Shapes) -> list[Shape]:
         """Return each branch's shape. Its exports are visible to later steps, but not to other branches."""
-        scopes, shapes, outer = [_child_scope(scope) for _ in group.parts()], [], self.enclosing
+        scopes, shapes, outer = [scope.new_child() for _ in group.parts()], [], self.enclosing
         for step, inner in zip(group.parts(), scopes, strict=True):
             self.enclosing = [*outer, (group, step)] if isinstance(group, Branches) else outer
             shapes.append(self.step(step, inner))
@@ -94,7 +94,7 @@ class _DataFlow:
         return shapes
 
     def loop(self, step: Loop, scope: Shapes) -> Shape:
-        inner = _child_scope(scope)
+        inner = scope.new_child()
         inner.update(dict.fromkeys(step.names, ANY), **({"loop": _COUNTER} if step.counts else {}))
         if not self.quiet:
             # A first, silent pass finds each step's shape, because any step may read any other.
@@ -110,7 +110,7 @@ class _DataFlow:
         self.read(step.over, scope)
         if step.name in scope and step.name in self.ids:
             self.error(step.place / "map" / "as", f'"{step.name}" is already the id of a step')
-        inner = _child_scope(scope)
+        inner = scope.new_child()
         inner.update({"loop": _COUNTER} if step.counts else {}, **{step.name: ANY})
         self.step(step.body, inner)
         scope.update(dict.fromkeys(exports(step), typed("array")))
@@ -169,10 +169,6 @@ class _DataFlow:
 def _defined_names(steps: list[Step]) -> set[str]:
     """Return every name that these steps, or steps inside them, define."""
     return {name for step in steps for inner in step.walk() for name in (inner.id, *exports(inner))}
-
-
-def _child_scope(scope: Shapes) -> ChainMap[str, Shape]:
-    return scope.new_child() if isinstance(scope, ChainMap) else ChainMap({}, scope)
 
 
 def _check_arguments(step: Call, node: Node, supplied: tuple[str, ...]) -> None:

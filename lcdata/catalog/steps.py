@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from lcdata.catalog.values import Reference, Value
 from lcdata.config.documents import Place
@@ -40,10 +41,6 @@ class Step(Struct, kw_only=True, eq=False):
         """Return the steps directly inside this one, without its error handler."""
         return []
 
-    def values(self) -> list[Value | None]:
-        """Return this step's own templates, without its condition."""
-        return []
-
     def walk(self) -> "Iterator[Step]":
         yield self
         for step in self.parts() if self.on_error is None else [*self.parts(), self.on_error]:
@@ -51,17 +48,14 @@ class Step(Struct, kw_only=True, eq=False):
 
     def touches(self, prefixes: list[Reference]) -> bool:
         """Whether any template in or under this step reads at, above or below one of the prefixes."""
-        values = (value for step in self.walk() for value in (step.when, *step.values()))
-        return any(value is not None and value.touches(prefixes) for value in values)
+        values = (field for step in self.walk() for field in astuple(step) if isinstance(field, Value))
+        return any(value.touches(prefixes) for value in values)
 
 
 class Call(Step, kw_only=True):
     node: str
     input: Value
     inline: Any = None  # the `Node` to run in place of the catalog's; untyped, as nodes import this module
-
-    def values(self) -> list[Value | None]:
-        return [self.input]
 
 
 class Sequence(Step, kw_only=True):
@@ -74,9 +68,6 @@ class Sequence(Step, kw_only=True):
     def parts(self) -> list[Step]:
         return self.steps
 
-    def values(self) -> list[Value | None]:
-        return [self.output]
-
 
 class Switch(Step, kw_only=True):
     """Each case carries the switch's id and limits, because it runs as that step."""
@@ -86,9 +77,6 @@ class Switch(Step, kw_only=True):
 
     def parts(self) -> list[Step]:
         return list(self.cases.values())
-
-    def values(self) -> list[Value | None]:
-        return [self.selector]
 
 
 class Branches(Step, kw_only=True):
@@ -111,14 +99,14 @@ class Loop(Step, kw_only=True):
     steps: list[Step]
     max_iterations: int
     until: Value | None
-    names: tuple[str, ...]  # what its steps define, all of which stays visible after the loop
-    counts: bool  # whether `.loop` is the counter, and not a step
+    names: tuple[str, ...] = ()  # what its steps define, all of which stays visible after the loop
+    counts: bool = True  # whether `.loop` is the counter, and not a step
+
+    def __post_init__(self) -> None:
+        self.names = tuple(name for step in self.steps for name in (step.id, *exports(step)))
 
     def parts(self) -> list[Step]:
         return self.steps
-
-    def values(self) -> list[Value | None]:
-        return [self.until]
 
 
 class Map(Step, kw_only=True):
@@ -131,9 +119,6 @@ class Map(Step, kw_only=True):
 
     def parts(self) -> list[Step]:
         return [self.body]
-
-    def values(self) -> list[Value | None]:
-        return [self.over]
 
 
 def exports(step: Step) -> list[str]:
