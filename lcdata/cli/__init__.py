@@ -1,4 +1,4 @@
-"""The command line. A command is a function in a module of its own, and a line of `app.COMMANDS`."""
+"""The command line. A command is a function in one of these modules, and a line of `app.COMMANDS`."""
 
 import signal
 import sys

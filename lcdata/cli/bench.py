@@ -6,11 +6,13 @@ import msgspec
 import trio
 from cyclopts import Parameter
 
+from lcdata.audio.clips import ClipStore
 from lcdata.cli import output
 from lcdata.cli.following import on_interrupt
-from lcdata.cli.inputs import read_input
+from lcdata.cli.inputs import InputJson, Inputs, read_input
 from lcdata.cli.options import CURRENT_FOLDER, EnvName, NodeName, ProjectFolder, parse_seconds
 from lcdata.cli.project import load_for_node
+from lcdata.engine import Run
 from lcdata.errors import InputError
 from lcdata.runtime import open_runtime
 from lcdata.testing.load import LoadTest
@@ -23,8 +25,8 @@ def bench(
     name: NodeName,
     /,
     *,
-    input: Annotated[list[str] | None, Parameter(alias="-i", json_list=False)] = None,
-    input_json: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    input: Inputs = None,
+    input_json: InputJson = None,
     env: EnvName = None,
     runs: Annotated[int | None, Parameter(alias="-n")] = None,
     concurrency: Annotated[int, Parameter(alias="-c")] = 1,
@@ -37,12 +39,6 @@ def bench(
 
     Parameters
     ----------
-    input
-        key=value, key=@file, or key=- for standard input. Repeat it for more inputs.
-    input_json
-        The inputs as a JSON object, @file or -. Any -i overrides it.
-    env
-        An environment of the credentials file.
     runs
         How many runs to measure. Else 20, or the concurrency if that is more.
     concurrency
@@ -71,14 +67,11 @@ def bench(
     async def main() -> None:
         replaced = msgspec.structs.replace(files, settings=settings)
         async with on_interrupt(load.stop), open_runtime(replaced) as runtime:
-            await load.run(
-                lambda clips: runtime.start(
-                    name, values, trusted=True, clips=clips, env=env, timeout=seconds
-                ),
-                warmup=warmup,
-                runs=runs,
-                concurrency=concurrency,
-            )
+
+            def start(clips: ClipStore) -> Run:
+                return runtime.start(name, values, trusted=True, clips=clips, env=env, timeout=seconds)
+
+            await load.run(start, warmup=warmup, runs=runs, concurrency=concurrency)
 
     trio.run(main)
     if load.warmup_error is not None:

@@ -3,13 +3,19 @@
 import base64
 import json
 import os
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
+from cyclopts import Parameter
 
 from lcdata.config.documents import MAX_DEPTH, syntax_hint
 from lcdata.config.settings import MB
 from lcdata.errors import InputError
+
+_INPUTS_HELP = "key=value, key=@file, or key=- for standard input. Repeat it for more inputs."
+_JSON_HELP = "The inputs as a JSON object, @file or -. Any -i overrides it."
+Inputs = Annotated[list[str] | None, Parameter(alias="-i", json_list=False, help=_INPUTS_HELP)]
+InputJson = Annotated[str | None, Parameter(allow_leading_hyphen=True, help=_JSON_HELP)]
 
 _STDIN = 0
 # An offset, the bytes found there, and the media type that they mean.
@@ -84,9 +90,8 @@ def _read_value(key: str, value: str, max_mb: float) -> str:
         return value
     content = _read(f'input "{key}"', value, max_mb)
     takes_binary = key.endswith("url")  # and raw samples can pass for UTF-16
-    if (
-        text := _decode_text(content, "utf-8-sig" if takes_binary else json.detect_encoding(content))
-    ) is not None:
+    text = _decode_text(content, "utf-8-sig" if takes_binary else json.detect_encoding(content))
+    if text is not None:
         # The line break that `echo` adds is no part of the value.
         return text.removesuffix("\n") if value == "-" else text
     if takes_binary:

@@ -9,7 +9,7 @@ from cyclopts import Parameter, validators
 
 from lcdata.agents.druid.mind import introspect
 from lcdata.cli import output
-from lcdata.cli.options import CURRENT_FOLDER, ProjectFolder, project_root
+from lcdata.cli.options import CURRENT_FOLDER, PrintJson, ProjectFolder, project_root
 from lcdata.errors import InputError
 from lcdata.knowledge.graphs import Graphs, open_graphs
 from lcdata.runtime import open_runtime, read_project
@@ -27,7 +27,7 @@ def knowledge(
     *,
     undo: bool = False,
     limit: Limit = 100,
-    json: bool = False,
+    json: PrintJson = False,
     project: ProjectFolder = CURRENT_FOLDER,
 ) -> None:
     """List the knowledge graphs, or show one.
@@ -38,8 +38,6 @@ def knowledge(
         The graph.
     undo
         Take back its last change.
-    json
-        Print JSON.
     """
     found: Any
     if name is None:
@@ -67,7 +65,7 @@ def knowledge(
 
 
 def mind(
-    name: str, /, *, limit: Limit = 20, json: bool = False, project: ProjectFolder = CURRENT_FOLDER
+    name: str, /, *, limit: Limit = 20, json: PrintJson = False, project: ProjectFolder = CURRENT_FOLDER
 ) -> None:
     """Show a Druid's goals, its beliefs with their evidence, and its latest thoughts.
 
@@ -75,8 +73,6 @@ def mind(
     ----------
     name
         The mind.
-    json
-        Print JSON.
     """
     found = with_graphs(project, lambda graphs: graphs.read(name, lambda rows: introspect(rows, limit)))
     if json:

@@ -17,7 +17,12 @@ ServerUrl = Annotated[
     str | None, Parameter(help="The server's URL, if it is not this project's own.", env_var="LCDATA_SERVER")
 ]
 Token = Annotated[str | None, Parameter(help="A token for the server.", env_var="LCDATA_TOKEN")]
-EnvName = Annotated[str | None, Parameter(alias="-e")]
+EnvName = Annotated[str | None, Parameter(alias="-e", help="An environment of the credentials file.")]
+MeasuringEnvName = Annotated[
+    EnvName, Parameter(help="An environment of the credentials file, for those runs.")
+]
+PrintJson = Annotated[bool, Parameter(help="Print JSON.")]
+DryRun = Annotated[bool, Parameter(help="Say what would happen, and write nothing.")]
 NodeName = Annotated[str, Parameter(help="The node's name.")]
 
 

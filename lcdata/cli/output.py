@@ -41,12 +41,8 @@ def columns(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
     """Align rows into lines of text. A column that is empty in every row is left out."""
     cells = [[one_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        (
-            indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True) if width)
-        ).rstrip()
-        for row in cells
-    ]
+    padded = [[cell.ljust(width) for cell, width in zip(row, widths, strict=True) if width] for row in cells]
+    return [(indent + "  ".join(row)).rstrip() for row in padded]
 
 
 def result(*lines: str) -> None:

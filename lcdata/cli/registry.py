@@ -1,5 +1,6 @@
-"""`lcdata registry`"""
+"""`lcdata registry` and `lcdata uninstall`"""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -7,13 +8,15 @@ import msgspec
 from cyclopts import Parameter
 
 from lcdata.cli import output, packages
-from lcdata.cli.options import CURRENT_FOLDER, EnvName, ProjectFolder
+from lcdata.cli.options import CURRENT_FOLDER, DryRun, MeasuringEnvName, ProjectFolder
 from lcdata.cli.project import load
 from lcdata.errors import InputError, LcdataError
 from lcdata.packages.installed import Installed
 from lcdata.packages.packing import package_version_of
 from lcdata.packages.planning import InstallRequest
+from lcdata.packages.removal import plan_removal
 from lcdata.packages.sources import PackageSources
+from lcdata.packages.transaction import make_plan
 from lcdata.packages.transport import redact_urls
 
 
@@ -24,10 +27,10 @@ def registry(
     address: Annotated[str | None, Parameter(name=("--registry", "-r"))] = None,
     yes: bool = False,
     force: bool = False,
-    dry_run: bool = False,
+    dry_run: DryRun = False,
     package_version: str | None = None,
     rounds: int = 3,
-    env: EnvName = None,
+    env: MeasuringEnvName = None,
     json: bool = False,
     project: ProjectFolder = CURRENT_FOLDER,
 ) -> int:
@@ -45,14 +48,10 @@ def registry(
         Consent to what the packages may do.
     force
         Replace local edits that are in the way.
-    dry_run
-        Say what would happen, and write nothing.
     package_version
         The version to publish; else agentMeta.version, else 0.1.0.
     rounds
         How often publishing repeats the cases for the benchmark. Else 3.
-    env
-        An environment of the credentials file, for those runs.
     json
         Print the search's results as JSON.
     """
@@ -77,16 +76,11 @@ def registry(
             return 0
         if len({name.partition("@")[0] for name in names}) < len(names):
             raise InputError("name each package once")
-        choose = {
-            "install": sources.to_install,
-            "update": sources.to_update,
-            "rollback": sources.to_roll_back,
-        }[action]
+        fetch = {"install": sources.to_install, "update": sources.to_update, "rollback": sources.to_roll_back}
 
         def requests(installed: Installed) -> list[InstallRequest]:
-            return [
-                found for name in names or installed.record.packages if (found := choose(installed, name))
-            ]
+            wanted = names or installed.record.packages
+            return [found for name in wanted if (found := fetch[action](installed, name))]
 
         packages.install(files, requests, force=force, yes=yes, dry_run=dry_run)
     return 0
@@ -124,3 +118,34 @@ def _search(sources: PackageSources, installed: Installed, words: tuple[str, ...
     else:
         output.result(*lines or ["No package matches."])
     return status
+
+
+def uninstall(
+    *names: str, force: bool = False, dry_run: DryRun = False, project: ProjectFolder = CURRENT_FOLDER
+) -> None:
+    """Remove packages, and the nodes that they brought, except those that other packages need.
+
+    Parameters
+    ----------
+    names
+        The packages.
+    force
+        Also delete nodes that you have edited, or that your other nodes call.
+    """
+    if not names:
+        raise InputError("name what to uninstall, as in: lcdata uninstall support_desk")
+    files = load(project)
+
+    def attempt(installed: Installed) -> None:
+        plan = make_plan(files.settings, files.types, installed, force, partial(plan_removal, names=names))
+        packages.require_no_conflicts(
+            plan, "Move your edits and change the callers, or uninstall anyway with --force."
+        )
+        output.result(*packages.format_changes(plan))
+        if dry_run:
+            output.result("This was a dry run: nothing was written.")
+            return
+        plan.apply()
+        output.result(*(f"Uninstalled {n} {installed.releases(n)[-1].version}" for n in dict.fromkeys(names)))
+
+    packages.change_packages(files, attempt)

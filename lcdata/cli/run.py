@@ -12,7 +12,7 @@ from cyclopts import Parameter
 from lcdata.api import Project
 from lcdata.cli import saving
 from lcdata.cli.following import Outcome, follow, interrupts, report
-from lcdata.cli.inputs import read_input
+from lcdata.cli.inputs import InputJson, Inputs, read_input
 from lcdata.cli.options import CURRENT_FOLDER, EnvName, NodeName, ProjectFolder, Token
 from lcdata.cli.project import load_for_node
 from lcdata.config.settings import Settings
@@ -24,8 +24,8 @@ def run(
     name: NodeName,
     /,
     *,
-    input: Annotated[list[str] | None, Parameter(alias="-i", json_list=False)] = None,
-    input_json: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    input: Inputs = None,
+    input_json: InputJson = None,
     env: EnvName = None,
     run_id: str | None = None,
     timeout: str | None = None,
@@ -40,12 +40,6 @@ def run(
 
     Parameters
     ----------
-    input
-        key=value, key=@file, or key=- for standard input. Repeat it for more inputs.
-    input_json
-        The inputs as a JSON object, @file or -. Any -i overrides it.
-    env
-        An environment of the credentials file.
     run_id
         An id for the run, instead of a random one.
     timeout

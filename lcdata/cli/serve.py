@@ -41,10 +41,8 @@ def serve(
     if port is not None and not 0 <= port < 65536:
         raise InputError("--port must be from 0 to 65535")
     files = load(project)
-    settings = files.settings
-    settings = msgspec.structs.replace(
-        settings, host=host or settings.host, port=settings.port if port is None else port
-    )
+    port = files.settings.port if port is None else port
+    settings = msgspec.structs.replace(files.settings, host=host or files.settings.host, port=port)
 
     token = issue(signing_secret(settings), "console", seconds=12 * 3600, admin=True) if open else ""
     browsers: list[subprocess.Popen[bytes]] = []
@@ -105,8 +103,6 @@ def generate_jwt(
     if not client.strip() or not client.isprintable():
         raise InputError("--client needs a name")
     nodes, envs = parse_names("--allow", allow), parse_names("--allow-env", allow_env)
-    seconds, secret = (
-        parse_seconds("--expires", expires),
-        signing_secret(load_settings(project_root(project))),
-    )
+    seconds = parse_seconds("--expires", expires)
+    secret = signing_secret(load_settings(project_root(project)))
     output.result(issue(secret, client.strip(), nodes=nodes, envs=envs, seconds=seconds, admin=admin))

@@ -6,7 +6,7 @@ import trio
 
 from lcdata.cli import output
 from lcdata.cli.following import on_interrupt
-from lcdata.cli.options import CURRENT_FOLDER, EnvName, ProjectFolder
+from lcdata.cli.options import CURRENT_FOLDER, EnvName, PrintJson, ProjectFolder
 from lcdata.cli.project import load
 from lcdata.errors import LcdataError
 from lcdata.runtime import open_runtime
@@ -18,7 +18,7 @@ from lcdata.testing.statistics import totals
 def test(
     *names: str,
     env: EnvName = None,
-    json: bool = False,
+    json: PrintJson = False,
     project: ProjectFolder = CURRENT_FOLDER,
 ) -> int:
     """Run the cases in each node's tests.json. The exit status is 1 if one fails, or if there is none.
@@ -27,10 +27,6 @@ def test(
     ----------
     names
         The nodes; else all.
-    env
-        An environment of the credentials file.
-    json
-        Print JSON.
     """
     files = load(project)
     catalog, environment = files.catalog, files.credentials.environment(env or files.settings.env)

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 
 from lcdata.cli import output, packages
 from lcdata.cli.knowledge import with_graphs
-from lcdata.cli.options import CURRENT_FOLDER, EnvName, ProjectFolder, project_root
+from lcdata.cli.options import CURRENT_FOLDER, MeasuringEnvName, ProjectFolder, project_root
 from lcdata.cli.project import load
 from lcdata.config.settings import load_settings
 from lcdata.errors import ConflictError, InputError
@@ -34,7 +34,7 @@ def export(
     package_version: str | None = None,
     measure: bool = False,
     rounds: int = 3,
-    env: EnvName = None,
+    env: MeasuringEnvName = None,
     project: ProjectFolder = CURRENT_FOLDER,
 ) -> None:
     """Write a node with all that it needs to a package, or an agent or a graph to a Redstring file.
@@ -55,8 +55,6 @@ def export(
         Run the node's test cases, and put the results in the package.
     rounds
         How often --measure repeats the cases for the benchmark. Else 3.
-    env
-        An environment of the credentials file, for those runs.
     """
     if target.suffix not in (".redstring", formats.SUFFIX):
         raise InputError(f"--output must end in .redstring or {formats.SUFFIX}, and {target} does not")
@@ -110,14 +108,13 @@ def import_(
         file = transport.redact_urls(file)
     else:
         content = transport.read_file(Path(file))
-    is_package = file.endswith(formats.SUFFIX) or formats.is_package(content)
-    if is_package and (as_ or name):
-        raise InputError("--as and --name are for Redstring's files; a package's nodes keep their names")
-    if not is_package:
+    if not (file.endswith(formats.SUFFIX) or formats.is_package(content)):
         if dry_run:
             raise InputError("--dry-run is for packages")
         _import_redstring(content, file, as_, name, force, yes, project)
         return
+    if as_ or name:
+        raise InputError("--as and --name are for Redstring's files; a package's nodes keep their names")
     try:
         package = formats.read_package(content)
     except InputError as error:

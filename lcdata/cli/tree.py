@@ -11,10 +11,6 @@ Step = dict[str, Any]
 _TRUNCATION_LABELS = {"recursion": "recursive", "size": "not expanded"}
 
 
-def step_lines(node: dict[str, Any], *, described: bool = False) -> list[str]:
-    return list(_child_lines(node, described))
-
-
 def caption(step: Step) -> str:
     """Describe what the step does, in one line."""
     kind = step["kind"]
@@ -49,9 +45,8 @@ def _member_lines(graph: Step) -> Iterator[str]:
     members = sorted(graph["members"], key=lambda member: member["id"] != graph["entry"])
     for member, branch, indent in _branches(members):
         yield branch + member_caption(member) + " (entry)" * (member["id"] == graph["entry"])
-        for edge, edge_branch, _ in _branches(
-            [edge for edge in graph["edges"] if edge["source"] == member["id"]]
-        ):
+        outgoing = [edge for edge in graph["edges"] if edge["source"] == member["id"]]
+        for edge, edge_branch, _ in _branches(outgoing):
             yield indent + edge_branch + one_line(f"→ {edge['target']}: {edge_caption(edge)}")
 
 
@@ -61,7 +56,7 @@ def _branches(items: list[Any]) -> Iterator[tuple[Any, str, str]]:
         yield (item, "└─ ", "   ") if position == len(items) else (item, "├─ ", "│  ")
 
 
-def _child_lines(parent: Step, described: bool) -> Iterator[str]:
+def step_lines(parent: Step, *, described: bool = False) -> Iterator[str]:
     if "graph" in parent:
         yield from _member_lines(parent["graph"])
         return
@@ -74,4 +69,4 @@ def _child_lines(parent: Step, described: bool) -> Iterator[str]:
     for (label, step), branch, indent in _branches(children):
         about = f" - {step['description']}" if described and step.get("description") else ""
         yield branch + one_line(f"{label}: {caption(step)}{about}")
-        yield from (indent + line for line in _child_lines(step, described))
+        yield from (indent + line for line in step_lines(step, described=described))

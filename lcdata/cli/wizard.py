@@ -47,8 +47,6 @@ def wizard(
         A name for the drafted node, instead of the model's.
     yes
         Save a draft without asking.
-    env
-        An environment of the credentials file.
     json
         Print the run's whole record.
     """

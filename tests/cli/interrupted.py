@@ -17,7 +17,6 @@ from pathlib import Path
 import lcdata.cli
 import lcdata.cli.app
 import lcdata.cli.registry
-import lcdata.cli.uninstall
 
 
 def run(root, point, number, command):

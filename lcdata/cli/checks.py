@@ -1,12 +1,15 @@
-"""`lcdata doctor`"""
+"""`lcdata doctor` and `lcdata validate`"""
+
+import os
 
 import trio
 
 from lcdata.cli import output
-from lcdata.cli.options import CURRENT_FOLDER, EnvName, ProjectFolder
+from lcdata.cli.options import CURRENT_FOLDER, EnvName, ProjectFolder, project_root
 from lcdata.cli.project import load
 from lcdata.errors import Need
 from lcdata.runtime import open_runtime
+from lcdata.runtime.validation import validate_project
 from lcdata.runtime.warming import warm
 
 
@@ -14,11 +17,6 @@ def doctor(*, env: EnvName = None, project: ProjectFolder = CURRENT_FOLDER) -> i
     """Say which keys, extras, models, programs and connections the nodes lack.
 
     It opens their connections, and neither downloads nor pays for anything.
-
-    Parameters
-    ----------
-    env
-        An environment of the credentials file.
     """
     files = load(project)
     environment = files.credentials.environment(env or files.settings.env)
@@ -43,3 +41,14 @@ def doctor(*, env: EnvName = None, project: ProjectFolder = CURRENT_FOLDER) -> i
         else f"All {total} nodes can run."
     )
     return output.FAILED if blocked else 0
+
+
+def validate(*, project: ProjectFolder = CURRENT_FOLDER) -> int:
+    """Check the nodes, the settings and the credentials, and report every problem."""
+    count, errors, warnings = validate_project(project_root(project))
+    totals = {"node": count, "error": len(errors), "warning": len(warnings)}
+    output.result(
+        *(line.removeprefix(os.getcwd() + os.sep) for line in errors + warnings),
+        ", ".join(f"{number} {noun}{'s' * (number != 1)}" for noun, number in totals.items()),
+    )
+    return output.FAILED if errors else 0
