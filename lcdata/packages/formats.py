@@ -103,7 +103,7 @@ class _Contents(Struct):
 
 
 class _FormatKey(Struct):
-    format: Any = None
+    format: str | None = None
 
 
 def version_key(version: str) -> tuple[Any, ...]:
@@ -116,9 +116,7 @@ def version_key(version: str) -> tuple[Any, ...]:
 
 def is_package(content: bytes) -> bool:
     try:
-        return bool(
-            msgspec.json.decode(content.removeprefix(codecs.BOM_UTF8), type=_FormatKey).format == KIND
-        )
+        return msgspec.json.decode(content.removeprefix(codecs.BOM_UTF8), type=_FormatKey).format == KIND
     except (ValueError, RecursionError, msgspec.DecodeError):
         return False
 

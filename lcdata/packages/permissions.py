@@ -19,6 +19,7 @@ from lcdata.templates import to_text
 from lcdata.workspace.editing import Files
 
 _NO_SIDE_EFFECTS = ("llm", "tts", "embedding", "transform", "agent")
+_LOCAL_PROVIDERS = ("local", "piper", "whisper-cpp")
 _FIXED_HOST = re.compile(r"(?i)https?://([\w.:\[\]-]+)(?:[/?#]|\Z)")
 
 
@@ -55,14 +56,10 @@ def _http(keys: Any) -> str:
     return f"send {method} requests to {host[1] if host else 'any host'}{files}"
 
 
-def _database(keys: Any) -> str:
-    return f"{'read' if keys.read_only else 'change'} the database {keys.connection}"
-
-
 _DESCRIBE_EFFECT: dict[str, Callable[[Any], str]] = {
     "http": _http,
     "mcp": lambda keys: f"call the tool {keys.tool} at {keys.url}",
-    "database": _database,
+    "database": lambda keys: f"{'read' if keys.read_only else 'change'} the database {keys.connection}",
     "file": lambda keys: f"use files in {keys.root}: {keys.operation}",
     "search": lambda keys: f"search the web with {keys.search_provider or 'your search provider'}",
     "stt": lambda keys: "read audio from any file or host",
@@ -78,12 +75,7 @@ _DESCRIBE_EFFECT: dict[str, Callable[[Any], str]] = {
 def _providers(value: Any) -> Iterator[str]:
     """Yield the hosted providers that a node's file names, including those of an agent's members."""
     if isinstance(value, dict):
-        if isinstance(named := value.get("provider"), str) and named not in (
-            "",
-            "local",
-            "piper",
-            "whisper-cpp",
-        ):
+        if isinstance(named := value.get("provider"), str) and named and named not in _LOCAL_PROVIDERS:
             yield named
         value = [value.get("nodes"), value.get("agentConfig")]
     for item in value if isinstance(value, list) else ():

@@ -48,16 +48,14 @@ def plan_install(plan: Plan, requests: Sequence[InstallRequest]) -> None:
     # Forcing the same package in again is the way to throw its edits away.
     bases = [old for old in replaced if not plan.force or old.nodes != new[old.listing.name].nodes]
     for node, files in {n: files for package in new.values() for n, files in package.nodes.items()}.items():
-        _merge_node(
-            plan, node, next((package.nodes[node] for package in bases if node in package.nodes), {}), files
-        )
+        base = next((package.nodes[node] for package in bases if node in package.nodes), {})
+        _merge_node(plan, node, base, files)
         others = [str(p.listing) for p in after.values() if p.nodes.get(node, files) != files]
         if others and node in plan.drafts and not plan.force:
             plan.conflicts.append(f"{node}: {', '.join(others)} needs another version of this node")
     needed = {node for package in after.values() for node in package.nodes}
-    _delete_unneeded(
-        plan, {n: files for package in replaced for n, files in package.nodes.items() if n not in needed}
-    )
+    unneeded = {n: files for package in replaced for n, files in package.nodes.items() if n not in needed}
+    _delete_unneeded(plan, unneeded)
     plan.packages, plan.record = list(new.values()), _record_after(plan, requests)
 
 
@@ -126,9 +124,8 @@ def _record_after(plan: Plan, requests: Sequence[InstallRequest]) -> InstallReco
         elif releases and releases[-1].hash == listing.hash:
             last = releases.pop()
             registry = registry or last.registry
-        packages[listing.name] = [*releases, Release(listing.version, listing.hash, registry)][
-            -KEPT_RELEASES:
-        ]
+        releases.append(Release(listing.version, listing.hash, registry))
+        packages[listing.name] = releases[-KEPT_RELEASES:]
     added = {*plan.installed.record.nodes, *(node for node in plan.drafts if not plan.files_of(node))}
     deleted = {node for node, files in plan.drafts.items() if files is None}
     return InstallRecord(packages=dict(sorted(packages.items())), nodes=sorted(added - deleted))

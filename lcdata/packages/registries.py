@@ -25,6 +25,7 @@ from lcdata.workspace.loading import load_nodes
 
 BUILT_IN, INDEX = "builtin", "index.json"
 _REMOTE = re.compile(r"\w[\w+]*://|[\w.-]+@[\w.-]+:")
+_CLONE_OPTIONS = ("--quiet", "--depth=1", "--config=core.symlinks=false")
 
 
 class Registry:
@@ -101,10 +102,9 @@ class _FolderRegistry(Registry):
         self._folder = folder
 
     def require_publishable(self, name: str, version: str) -> None:
+        wanted = name.casefold(), version_key(version)
         for other in self._listings() if os.path.lexists(self._folder) else ():
-            if other.name.casefold() == name.casefold() and version_key(other.version) == version_key(
-                version
-            ):
+            if (other.name.casefold(), version_key(other.version)) == wanted:
                 raise ConflictError(
                     f"{other} is published already, and never changes; choose another --package-version"
                 )
@@ -117,9 +117,8 @@ class _FolderRegistry(Registry):
                 self.require_publishable(listing.name, listing.version)
                 (target := self._contained_path(_path_of(listing))).parent.mkdir(parents=True, exist_ok=True)
                 write_file(target, package.content)
-                write_file(
-                    self._contained_path(INDEX), formats.encode(Index(packages=[*self._listings(), listing]))
-                )
+                index = Index(packages=[*self._listings(), listing])
+                write_file(self._contained_path(INDEX), formats.encode(index))
         except OSError as error:
             raise LcdataError(f"cannot write to the registry {self.address}: {error.strerror}") from None
 
@@ -164,16 +163,7 @@ def open_registry(address: str, root: Path, settings: Settings, types: NodeTypes
     elif location != address or location.rstrip("/").endswith(".git") or (remote and not is_url(location)):
         with tempfile.TemporaryDirectory() as clone:
             source = location if remote else str(path)
-            git(
-                Path(clone),
-                "clone",
-                "--quiet",
-                "--depth=1",
-                "--config=core.symlinks=false",
-                "--",
-                source,
-                ".",
-            )
+            git(Path(clone), "clone", *_CLONE_OPTIONS, "--", source, ".")
             yield _GitRegistry(address, Path(clone))
     else:
         yield _HttpRegistry(address, settings) if remote else _FolderRegistry(address, path)

@@ -31,11 +31,8 @@ def find_secrets(catalog: Catalog, nodes: NodeFiles, known: Mask) -> list[str]:
     found = []
     for name, files in nodes.items():
         shown = detail(catalog, name, Mask())["config"]
-        places = [
-            f"{place.file}: {place.path}: a secret's value"
-            for place in _masked_places(catalog.nodes[name].written, shown, Place(f"{name}/{name}.json"))
-        ]
-        found += places
+        for place in _masked_places(catalog.nodes[name].written, shown, Place(f"{name}/{name}.json")):
+            found.append(f"{place.file}: {place.path}: a secret's value")
         for path, content in files.items():
             text = content.decode(errors="replace")
             if (masked := known.text(text)) != text:

@@ -24,12 +24,8 @@ class RecordChanged(ConflictError):
 
 class Plan:
     def __init__(self, settings: Settings, types: NodeTypes, installed: Installed, force: bool) -> None:
-        self.folder, self.types, self.installed, self.force = (
-            Path(settings.nodes_path),
-            types,
-            installed,
-            force,
-        )
+        self.folder = Path(settings.nodes_path)
+        self.types, self.installed, self.force = types, installed, force
         self.changes: list[tuple[str, str]] = []  # a verb and a path
         self.conflicts: list[str] = []
         self.permissions: list[str] = []  # only those that the installed versions lack

@@ -175,11 +175,10 @@ def _edge(link: Link, members: dict[str, Json], validators: set[str], note: Note
     where, kind = f'the edge from "{source["id"]}" to "{target["id"]}"', link.kind or DELEGATES
     written = get(link.extras, where, str, "type")
     as_exported = written is not None and (edge_type(written) or edge_type(link.label) or DELEGATES) == kind
+    into_validator = link.target in validators and link.source not in validators
     if kind == VALIDATES and link.extras.get("turned"):  # an export without this mark has lcdata's direction
         source, target = target, source
-    elif (
-        kind == VALIDATES and not as_exported and link.target in validators and link.source not in validators
-    ):
+    elif kind == VALIDATES and not as_exported and into_validator:
         source, target = target, source  # Redstring's executor points it at the validator
         note(f"turned {where} around, so that it leaves the validator")
     if link.kind is None and link.label:

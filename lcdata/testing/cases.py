@@ -147,9 +147,8 @@ async def run_case(
         return CaseResult(name, case.name, not faults, faults)
     await run_to_end(run)
     record = msgspec.json.decode(run.record_json(), type=Record)
-    faults = list(
-        _unmet_expectations(case.expect, record, _route(record, prefix, node.type), node.type == "agent")
-    )
+    route = _route(record, prefix, node.type)
+    faults = list(_unmet_expectations(case.expect, record, route, ordered=node.type == "agent"))
     faults += [f'no step used the mock "{path}"' for path in case.mocks if not mocks.used[path]]
     used = (record.duration_ms or 0, record.input_tokens, record.output_tokens)
     return CaseResult(name, case.name, not faults, faults, *used)

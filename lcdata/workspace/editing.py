@@ -70,11 +70,7 @@ def load_with_drafts(root: Path, types: NodeTypes, drafts: Drafts) -> Catalog:
         return load_nodes(root, types, instead=instead)
 
 
-def replace(
-    settings: Settings,
-    drafts: Drafts,
-    records: Mapping[str, bytes | None] = {},
-) -> None:
+def replace(settings: Settings, drafts: Drafts, records: Mapping[str, bytes | None] = {}) -> None:
     """Write the drafts, and keep the versions that they replace. It is all or nothing.
 
     `records` are other files of the nodes folder to write, or for None to delete, in the same change.

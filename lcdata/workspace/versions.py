@@ -37,11 +37,7 @@ class Workspace:
         """Compile the nodes as they would be with these drafts. Nothing is written."""
         return await trio.to_thread.run_sync(editing.load_with_drafts, self.folder, self.types, drafts)
 
-    async def save(
-        self,
-        drafts: Drafts,
-        approve: Callable[[Catalog, Catalog], None] | None = None,
-    ) -> None:
+    async def save(self, drafts: Drafts, approve: Callable[[Catalog, Catalog], None] | None = None) -> None:
         """Write and load nodes that pass their checks and break no other.
 
         `approve` gets the catalogs before and after, in a thread, and may raise to refuse.
@@ -51,9 +47,8 @@ class Workspace:
         def write() -> None:
             before = load_nodes(self.folder, self.types)
             after = editing.load_with_drafts(self.folder, self.types, drafts)
-            require_valid_nodes(
-                after, [*(name for name in drafts if drafts[name] is not None), *before.nodes]
-            )
+            written = [name for name, files in drafts.items() if files is not None]
+            require_valid_nodes(after, [*written, *before.nodes])
             if approve is not None:
                 approve(before, after)
             try:
