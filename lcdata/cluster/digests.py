@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from contextlib import suppress
 
 import trio
 
@@ -33,10 +34,8 @@ def _digest(catalog: Catalog, name: str) -> str:
             if file.relative_to(node.folder).as_posix() in written and not _DATA.search(file.name):
                 if file in node.files_read:  # the disk may be ahead of the catalog
                     digest.update(node.files_read[file][:_MAX_BYTES])
-                    continue
-                try:
-                    with file.open("rb") as opened:
+                else:
+                    # It may be a folder, or a file that an edit has just removed.
+                    with suppress(OSError), file.open("rb") as opened:
                         digest.update(opened.read(_MAX_BYTES))
-                except OSError:  # a folder, or a file that an edit has just removed
-                    continue
     return digest.hexdigest()

@@ -91,9 +91,7 @@ async def open_member(files: ProjectFiles, capacity: int) -> AsyncIterator[Membe
     ):
         await (await open_database(settings.store_path, "cluster", claims.MIGRATIONS)).aclose()
         store = ClusterRunStore(database, broker, settings, nursery)
-        nursery.start_soon(store.renew_forever)
-        if not capacity:  # a front end
-            nursery.start_soon(store.maintain_forever)
+        store.start_background_tasks(maintain=not capacity)  # a front end has no capacity
         async with open_runtime(files) as runtime:
             try:
                 yield Member(runtime, store, ClusterAudioStore(database, settings), nursery)

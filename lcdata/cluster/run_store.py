@@ -12,6 +12,7 @@ import trio
 from msgspec.structs import replace
 
 from lcdata._core.faults import report_fault
+from lcdata._core.scopes import FaultBarrier
 from lcdata.cluster import claims, finalization
 from lcdata.cluster.broker import Broker, JobEntry
 from lcdata.cluster.claims import Claim
@@ -106,17 +107,14 @@ class ClusterRunStore(History):
     async def save(self, run: Run) -> None:
         """Store the end of a run. After an unexpected fault, its outline is stored instead if that can be."""
         tracked, ended = self.track(run), None
-        try:
+        with FaultBarrier("store", mask=run.mask, run_id=run.id) as barrier:
             await self._finish(tracked, ended := await encode_for_store(run))
+        if barrier.error is None:
             return
-        except Exception as error:
-            report_fault("store", error, run.mask, run_id=run.id)
-            reason = f"they could not be written ({type(error).__name__})"
-        try:
-            if ended is not None:
+        if ended is not None:
+            reason = f"they could not be written ({type(barrier.error).__name__})"
+            with FaultBarrier("store", mask=run.mask, run_id=run.id):
                 await self._finish(tracked, outline(ended, reason))
-        except Exception as error:
-            report_fault("store", error, run.mask, run_id=run.id)
         tracked.lost = not tracked.stored  # its claim then lapses, and a front end ends the run
 
     async def _finish(self, tracked: _TrackedRun, ended: StoredRun) -> None:
@@ -168,16 +166,15 @@ class ClusterRunStore(History):
                 while 0 <= known < log.count:
                     known = await self._forward(claim.id, log, known, lambda: record)
 
-    async def renew_forever(self) -> None:
-        async with trio.open_nursery() as nursery:  # two tasks, so that neither waits for the other's server
-            nursery.start_soon(self._periodically, self._renew_claims)
-            nursery.start_soon(self._periodically, self._renew_jobs)
-
-    async def maintain_forever(self) -> None:
-        """Keep history within its size, and summarize the runs that older processes have written."""
-        await self._periodically(self._maintain, intervals=5)
+    def start_background_tasks(self, maintain: bool) -> None:
+        # Two tasks, so that neither waits for the other's server.
+        self._nursery.start_soon(self._periodically, self._renew_claims)
+        self._nursery.start_soon(self._periodically, self._renew_jobs)
+        if maintain:
+            self._nursery.start_soon(partial(self._periodically, self._maintain, intervals=5))
 
     async def _maintain(self) -> None:
+        """Keep history within its size, and summarize the runs that older processes have written."""
         # The cut is found in one snapshot, so front ends that prune at once do not remove too much.
         position, excess = await self._read(
             lambda db: runs.find_prune_point(db, runs.total_usage(db).minus(self._limit))
@@ -190,11 +187,8 @@ class ClusterRunStore(History):
     async def _periodically(self, work: Callable[[], Awaitable[None]], intervals: int = 1) -> None:
         while True:
             await trio.sleep(intervals * min(1, self.lease / 4))
-            try:
-                with suppress(StoreError):
-                    await work()
-            except Exception as error:
-                report_fault("store", error)
+            with FaultBarrier("store"), suppress(StoreError):
+                await work()
 
     async def _renew_jobs(self) -> None:
         await self.broker.renew([tracked.entry for tracked in self.tracked.values() if tracked.entry])
@@ -227,11 +221,8 @@ class ClusterRunStore(History):
 
     async def _claim(self, run: Run) -> None:
         """Store a run that began here. If that fails, the run goes on, and its end is stored unclaimed."""
-        try:
-            with suppress(StoreError, ConflictError):
-                await claims.accept(self.execute, await encode_for_store(run), "", False, self.broker.name)
-        except Exception as error:
-            report_fault("store", error, run.mask, run_id=run.id)
+        with FaultBarrier("store", mask=run.mask, run_id=run.id), suppress(StoreError, ConflictError):
+            await claims.accept(self.execute, await encode_for_store(run), "", False, self.broker.name)
 
     async def _send_events(self, tracked: _TrackedRun) -> None:
         run, log, deadline = tracked.run, tracked.run.log, math.inf

@@ -3,8 +3,8 @@
 import gc
 import logging
 import signal
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 
 import trio
 from prometheus_client import CollectorRegistry, start_http_server
@@ -30,9 +30,8 @@ def run_worker(files: ProjectFiles, metrics_port: int | None, on_ready: Callable
     async def serve() -> None:
         async with open_worker(files) as worker, unwrapping_nursery() as nursery:
             if metrics_port is not None:
-                stack.enter_context(
-                    _serve_metrics(measure(worker.runtime, worker.run_registry), settings.host, metrics_port)
-                )
+                registry = measure(worker.runtime, worker.run_registry)
+                _serve_metrics(registry, settings.host, metrics_port, stack)
 
             async def work() -> None:
                 await warm_and_log(worker.runtime)
@@ -56,14 +55,10 @@ def run_worker(files: ProjectFiles, metrics_port: int | None, on_ready: Callable
         trio.run(serve)
 
 
-@contextmanager
-def _serve_metrics(registry: CollectorRegistry, host: str, port: int) -> Iterator[None]:
+def _serve_metrics(registry: CollectorRegistry, host: str, port: int, stack: ExitStack) -> None:
     try:
         server, thread = start_http_server(port, host.strip("[]"), registry)
     except (OSError, OverflowError) as error:
         raise ConfigError(f"cannot listen on {host}:{port}: {error}; see --metrics-port") from None
-    try:
-        yield
-    finally:
-        server.shutdown()
-        thread.join()
+    stack.callback(thread.join)
+    stack.callback(server.shutdown)

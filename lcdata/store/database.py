@@ -4,7 +4,7 @@ SQL is written once, in the dialect that both accept, with `?` for a value and S
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any, Protocol, TypeVar
 
 from lcdata.errors import StoreError
@@ -12,6 +12,7 @@ from lcdata.errors import StoreError
 T = TypeVar("T")
 # Entry n holds the statements that take a format from version n to n + 1. Released entries never change.
 Migrations = Sequence[Sequence[str]]
+_VALUES_PER_STATEMENT = 1000
 
 
 class DamagedStoreError(StoreError):
@@ -59,6 +60,15 @@ def format_version(db: Connection, format: str, latest: int) -> int:
 def set_format_version(db: Connection, format: str, version: int) -> None:
     db.execute("DELETE FROM formats WHERE name = ?", [format])
     db.execute("INSERT INTO formats VALUES (?, ?)", [format, version])
+
+
+def param_list(values: Sized) -> str:
+    return ", ".join("?" * len(values))
+
+
+def chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:
+    """Split `values` into parts that each fit one statement."""
+    return (values[at : at + _VALUES_PER_STATEMENT] for at in range(0, len(values), _VALUES_PER_STATEMENT))
 
 
 def redact_url(address: str) -> str:

@@ -15,7 +15,7 @@ from typing import TypeVar
 import trio
 
 from lcdata._core.faults import report_fault
-from lcdata._core.scopes import unwrapping_nursery
+from lcdata._core.scopes import FaultBarrier, unwrapping_nursery
 from lcdata.config.settings import MB
 from lcdata.engine import Run
 from lcdata.errors import StoreError
@@ -154,14 +154,11 @@ class History:
         slice_end = perf_counter() + _TIME_SLICE
         for id in list(self._changed):
             run = self._changed.pop(id)
-            try:
-                # Shielded, so that a shutdown does not lose the run between the two dictionaries.
-                with trio.CancelScope(shield=True):
-                    stored = await encode_for_store(run)
+            # Shielded, so that a shutdown does not lose the run between the two dictionaries.
+            with FaultBarrier("store", mask=run.mask, run_id=id), trio.CancelScope(shield=True):
+                stored = await encode_for_store(run)
                 self._unwritten.pop(id, None)
                 self._unwritten[id] = stored
-            except Exception as error:
-                report_fault("store", error, run.mask, run_id=id)
             if perf_counter() > slice_end:
                 await trio.lowlevel.checkpoint()
                 slice_end = perf_counter() + _TIME_SLICE

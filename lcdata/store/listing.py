@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from lcdata.errors import InputError
-from lcdata.store.database import Connection
+from lcdata.store.database import Connection, param_list
 from lcdata.store.records import is_intact, summarized, timestamp
 from lcdata.store.runs import find
 
@@ -94,7 +94,7 @@ def _conditions(query: RunQuery) -> tuple[str, list[Any]]:
     for column, allowed in (("node", query.nodes), ("env", query.envs)):
         if allowed is not None and "*" not in allowed:
             # As an expression, the column cannot choose the index, whose rows would then all need sorting.
-            terms.append(f"{column} || '' IN ({', '.join('?' * len(allowed))})" if allowed else "1 = 0")
+            terms.append(f"{column} || '' IN ({param_list(allowed)})" if allowed else "1 = 0")
             values += allowed
     return " AND ".join(terms) or "1 = 1", values
 
@@ -107,7 +107,7 @@ def _limit_bytes(rows: list[Any], max_bytes: int) -> list[Any]:
 
 
 def _records(db: Connection, ids: list[str]) -> list[tuple[str, bytes]]:
-    select = f"SELECT id, record FROM runs WHERE id IN ({', '.join('?' * len(ids))})"
+    select = f"SELECT id, record FROM runs WHERE id IN ({param_list(ids)})"
     records = dict(db.execute(select, ids).fetchall()) if ids else {}
     return [(id, records.get(id, b"")) for id in ids]
 

@@ -6,7 +6,7 @@ knowledge or vector write can keep it waiting. Format 1 had the runs in the stor
 
 import logging
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
 
 import trio
@@ -106,10 +106,8 @@ async def _copy_runs(store: Database, history_db: Database) -> bool:
 async def _positions(store: Database) -> list[int] | None:
     """Return the positions in the old table, from whichever of its indexes is intact."""
     for source in ("INDEXED BY runs_by_end", "INDEXED BY runs_by_start", "NOT INDEXED"):
-        try:
+        with suppress(DamagedStoreError):
             return await store.read(partial(_read_positions, source))
-        except DamagedStoreError:
-            continue
     return None
 
 

@@ -7,8 +7,9 @@ process would break each other's locks, so nothing else here may open this file.
 import fcntl
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -38,13 +39,10 @@ class Sqlite:
             if not Path(path).exists():
                 Path(path).touch(0o600)
             with ExitStack() as resources:
-                self._connection = db = apsw.Connection(path)
+                self._connection = db = self._connect()
                 resources.callback(db.close)
-                db.set_busy_timeout(_BUSY_TIMEOUT_MS)
                 _use_wal(db)
                 _transact(db, "BEGIN IMMEDIATE", migrate)
-                if vectors:
-                    _add_vector_functions(db)
                 self._resources = resources.pop_all()
         except (OSError, apsw.Error) as error:
             raise StoreError((isinstance(error, OSError) and error.strerror) or str(error)) from None
@@ -61,13 +59,9 @@ class Sqlite:
         return await self.write(lambda db: next(iter(db.execute(statement, values).fetchall()), None))
 
     async def sync(self) -> None:
-        def checkpoint() -> None:
-            try:
-                self._connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
-            except apsw.Error as error:
-                raise _store_error(error) from None
-
-        await trio.to_thread.run_sync(checkpoint, limiter=self._write_limiter)
+        checkpoint = partial(self._connection.wal_checkpoint, mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
+        with _as_store_error():
+            await trio.to_thread.run_sync(checkpoint, limiter=self._write_limiter)
 
     def try_lock(self, shared: bool) -> bool:
         try:
@@ -91,10 +85,10 @@ class Sqlite:
         self._resources.close()
 
     def _read(self, work: Callable[[Connection], T]) -> T:
-        with self._readers_lock:
+        with self._readers_lock, _as_store_error():
             if self._closed:
                 raise StoreError("the store is closed")
-            reader = self._idle_readers.pop() if self._idle_readers else self._new_reader()
+            reader = self._idle_readers.pop() if self._idle_readers else self._connect()
         try:
             return _transact(reader, "BEGIN", work)
         finally:
@@ -104,20 +98,26 @@ class Sqlite:
                 else:
                     self._idle_readers.append(reader)
 
-    def _new_reader(self) -> apsw.Connection:
-        try:
-            reader = apsw.Connection(self._path, apsw.SQLITE_OPEN_READWRITE)
-            reader.set_busy_timeout(_BUSY_TIMEOUT_MS)
-            if self._vectors:
-                _add_vector_functions(reader)
-        except apsw.Error as error:
-            raise _store_error(error) from None
-        return reader
+    def _connect(self) -> apsw.Connection:
+        db = apsw.Connection(self._path, apsw.SQLITE_OPEN_READWRITE)
+        db.set_busy_timeout(_BUSY_TIMEOUT_MS)
+        if self._vectors:
+            with importing("sqlite_vec"):
+                import sqlite_vec
+
+            db.enable_load_extension(True)
+            db.load_extension(sqlite_vec.loadable_path())
+            db.enable_load_extension(False)
+        return db
 
 
-def _store_error(error: apsw.Error) -> StoreError:
-    damaged = isinstance(error, apsw.CorruptError | apsw.NotADBError)
-    return (DamagedStoreError if damaged else StoreError)(str(error))
+@contextmanager
+def _as_store_error() -> Iterator[None]:
+    try:
+        yield
+    except apsw.Error as error:
+        damaged = isinstance(error, apsw.CorruptError | apsw.NotADBError)
+        raise (DamagedStoreError if damaged else StoreError)(str(error)) from None
 
 
 def _use_wal(db: apsw.Connection) -> None:
@@ -131,20 +131,12 @@ def _use_wal(db: apsw.Connection) -> None:
     db.pragma("synchronous", "normal")
 
 
-def _add_vector_functions(db: apsw.Connection) -> None:
-    with importing("sqlite_vec"):
-        import sqlite_vec
-
-    db.enable_load_extension(True)
-    db.load_extension(sqlite_vec.loadable_path())
-    db.enable_load_extension(False)
-
-
 def _stop_if_cancelled() -> bool:
     trio.from_thread.check_cancelled()
     return False
 
 
+@_as_store_error()
 def _transact(db: apsw.Connection, begin: str, work: Callable[[apsw.Connection], T]) -> T:
     try:
         db.execute(begin)
@@ -154,8 +146,6 @@ def _transact(db: apsw.Connection, begin: str, work: Callable[[apsw.Connection],
         finally:
             db.set_progress_handler(None)
         db.execute("COMMIT")
-    except apsw.Error as error:
-        raise _store_error(error) from None
     finally:
         if db.in_transaction:
             db.execute("ROLLBACK")

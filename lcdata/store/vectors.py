@@ -14,7 +14,7 @@ import msgspec
 
 from lcdata._core.imports import importing
 from lcdata.errors import InputError, NotFoundError, did_you_mean
-from lcdata.store.database import Connection
+from lcdata.store.database import Connection, chunks, param_list
 
 MIGRATIONS = [
     [
@@ -26,7 +26,6 @@ MIGRATIONS = [
     ]
 ]
 MAX_DIMENSIONS = 8192
-_ROWS_PER_STATEMENT = 500
 
 
 class Entry(NamedTuple):
@@ -39,9 +38,8 @@ def create(db: Connection, index: str, dimensions: int) -> bool:
     """Create an index. Returns False if it exists, and raises InputError if its dimensions differ."""
     if not 0 < dimensions <= MAX_DIMENSIONS:
         raise InputError(f"a vector has 1 to {MAX_DIMENSIONS} dimensions, not {dimensions}")
-    added = db.execute(
-        "INSERT INTO vector_indexes VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING 1", [index, dimensions]
-    ).fetchall()
+    query = "INSERT INTO vector_indexes VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING 1"
+    added = db.execute(query, [index, dimensions]).fetchall()
     _check_dimensions(db, index, dimensions)
     return bool(added)
 
@@ -58,23 +56,20 @@ def upsert(db: Connection, index: str, entries: Sequence[Entry], replace: bool =
     for dimensions in {len(entry.vector) for entry in entries}:
         create(db, index, dimensions)
     added = 0
-    for start in range(0, len(entries), _ROWS_PER_STATEMENT):
+    for chunk in chunks(entries):
         rows = {
             id: [index, id, msgspec.json.encode(metadata).decode(), _pack(vector)]
-            for id, vector, metadata in entries[start : start + _ROWS_PER_STATEMENT]
+            for id, vector, metadata in chunk
         }
-        query = (
-            f"DELETE FROM vectors WHERE index_name = ? AND id IN ({', '.join('?' * len(rows))}) RETURNING 1"
-        )
+        query = f"DELETE FROM vectors WHERE index_name = ? AND id IN ({param_list(rows)}) RETURNING 1"
         added += len(rows) - len(db.execute(query, [index, *rows]).fetchall())
         db.executemany("INSERT INTO vectors VALUES (?, ?, ?, ?)", list(rows.values()))
     return added
 
 
 def delete(db: Connection, index: str, id: str) -> bool:
-    return bool(
-        db.execute("DELETE FROM vectors WHERE index_name = ? AND id = ? RETURNING 1", [index, id]).fetchall()
-    )
+    query = "DELETE FROM vectors WHERE index_name = ? AND id = ? RETURNING 1"
+    return bool(db.execute(query, [index, id]).fetchall())
 
 
 def get(db: Connection, index: str, id: str) -> Entry:

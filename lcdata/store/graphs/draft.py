@@ -8,8 +8,9 @@ import msgspec
 from msgspec.structs import astuple
 
 from lcdata.errors import NotFoundError, did_you_mean
+from lcdata.store.database import chunks, param_list
 from lcdata.store.graphs import recall
-from lcdata.store.graphs.rows import Edge, Node, Rows, chunks, key_of, param_list, stop_if_cancelled
+from lcdata.store.graphs.rows import Edge, Node, Rows, key_of, stop_if_cancelled
 
 R = TypeVar("R", Node, Edge)
 

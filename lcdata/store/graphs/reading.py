@@ -1,7 +1,7 @@
 """Queries that return parts of a graph as JSON values, in which an edge has the names of its nodes."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 import msgspec
@@ -70,13 +70,13 @@ def paths(rows: Rows, source: str, target: str, depth: int, limit: int) -> Json:
     """Return the shortest paths between two nodes, following edges in either direction."""
     start, end = rows.require(source).id, rows.require(target).id
     parent_edges: dict[int, list[Edge]] = {start: []}
-    level, budget = [start], _VisitBudget()
+    level, visits = [start], count(1)
     for _ in range(depth):
         if end in parent_edges:
             break
         next_level: dict[int, list[Edge]] = {}
         for id in level:
-            for edge in budget.spend(rows.edges_of(id, _MAX_VISITS)):
+            for edge in _visit(rows.edges_of(id, _MAX_VISITS), visits):
                 if (other := edge.target if edge.source == id else edge.source) not in parent_edges:
                     next_level.setdefault(other, []).append(edge)
         parent_edges, level = parent_edges | next_level, list(next_level)
@@ -103,7 +103,7 @@ def patterns(rows: Rows, triples: Sequence[Triple], limit: int) -> Json:
     if clash := ends & {triple.label for triple in triples if triple.label.startswith("?")}:
         raise InputError(f'"{min(clash):.60}" stands for both a node and a label')
     known = {name: node.id if (node := rows.find(name)) else -1 for name in ends if name[0] != "?"}
-    budget = _VisitBudget()
+    visits = count(1)
 
     def extend(rest: list[Triple], bound: Json, used: list[Edge]) -> Iterator[tuple[Json, list[Edge]]]:
         if not rest:
@@ -117,7 +117,7 @@ def patterns(rows: Rows, triples: Sequence[Triple], limit: int) -> Json:
             edges = rows.edges("AND key = ? LIMIT ?", key_of(label), _MAX_VISITS + 1)
         else:
             edges = rows.edges("LIMIT ?", _MAX_VISITS + 1)
-        for edge in budget.spend(edges):
+        for edge in _visit(edges, visits):
             if edge in used or (label is not None and key_of(label) != key_of(edge.label)):
                 continue
             directions = [(edge.source, edge.target), (edge.target, edge.source)]
@@ -139,12 +139,10 @@ def patterns(rows: Rows, triples: Sequence[Triple], limit: int) -> Json:
 
 def overview(rows: Rows, limit: int) -> Json:
     """Return the most connected nodes, and those with no edge."""
-    ends = " UNION ALL ".join(
-        f"SELECT {end} AS id FROM graph_edges WHERE graph = ?" for end in ("source", "target")
-    )
-    query = (
-        f"SELECT id, count(*) AS degree FROM ({ends}) AS ends GROUP BY id ORDER BY degree DESC, id LIMIT ?"
-    )
+    ends = """SELECT source AS id FROM graph_edges WHERE graph = ?
+        UNION ALL SELECT target AS id FROM graph_edges WHERE graph = ?"""
+    query = f"""SELECT id, count(*) AS degree FROM ({ends}) AS ends
+        GROUP BY id ORDER BY degree DESC, id LIMIT ?"""
     degrees = dict(rows.db.execute(query, [rows.name, rows.name, limit]).fetchall())
     nodes = rows.by_id(degrees)
     hubs = [{"name": nodes[id].name, "edges": degree} for id, degree in degrees.items()]
@@ -167,13 +165,8 @@ def revisions(rows: Rows, limit: int) -> Json:
     return {"revisions": found, "count": len(found)}
 
 
-class _VisitBudget:
-    def __init__(self) -> None:
-        self._left = _MAX_VISITS
-
-    def spend(self, edges: Iterable[Edge]) -> Iterator[Edge]:
-        for edge in edges:
-            self._left -= 1
-            if self._left < 0:
-                raise InputError(f"the search would visit more than {_MAX_VISITS} edges; narrow it")
-            yield edge
+def _visit(edges: Iterable[Edge], visits: Iterator[int]) -> Iterator[Edge]:
+    for edge in edges:
+        if next(visits) > _MAX_VISITS:
+            raise InputError(f"the search would visit more than {_MAX_VISITS} edges; narrow it")
+        yield edge

@@ -11,9 +11,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lcdata._core.imports import importing
-from lcdata.store.database import Connection
+from lcdata.store.database import Connection, chunks, param_list
 from lcdata.store.graphs import words
-from lcdata.store.graphs.rows import Node, Rows, chunks, param_list
+from lcdata.store.graphs.rows import Node, Rows
 
 _PAGE_SIZE = 256
 _CANDIDATES = 400
@@ -58,10 +58,8 @@ def store_embeddings(
     }
     _write_bits(rows, bits)
     for chunk in chunks(list(bits)):
-        db.execute(
-            f"UPDATE graph_nodes SET embedded = 1 WHERE graph = ? AND id IN ({param_list(chunk)})",
-            [name, *chunk],
-        )
+        update = f"UPDATE graph_nodes SET embedded = 1 WHERE graph = ? AND id IN ({param_list(chunk)})"
+        db.execute(update, [name, *chunk])
 
 
 def search(
@@ -132,10 +130,8 @@ def _write_bits(rows: Rows, bits: Mapping[int, bytes]) -> None:
     for id, given in bits.items():
         pages[id // _PAGE_SIZE][id % _PAGE_SIZE] = given
     for page, slots in pages.items():
-        where = "WHERE graph = ? AND page = ?"
-        old = rows.db.execute(
-            f"DELETE FROM graph_meanings {where} RETURNING bits", [rows.name, page]
-        ).fetchall()
+        delete = "DELETE FROM graph_meanings WHERE graph = ? AND page = ? RETURNING bits"
+        old = rows.db.execute(delete, [rows.name, page]).fetchall()
         stored = bytearray(old[0][0] if old else b"")
         width = max(map(len, slots.values())) or len(stored) // _PAGE_SIZE
         if len(stored) != width * _PAGE_SIZE:

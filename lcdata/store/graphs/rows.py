@@ -2,18 +2,16 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import msgspec
 import trio
 from msgspec import Struct
 
 from lcdata.errors import NotFoundError, did_you_mean
-from lcdata.store.database import Connection
-
-T = TypeVar("T")
+from lcdata.store.database import Connection, chunks, param_list
 
 MIGRATIONS = [
     [
@@ -62,7 +60,6 @@ TABLES = ("graph_nodes", "graph_edges", "graph_revisions", "graph_words", "graph
 
 _QUOTES = "\"'“”‘ "
 _HYPHEN_BETWEEN_WORDS = re.compile(r"-(?<=[^\W\d]-)(?=[^\W\d])")
-_VALUES_PER_STATEMENT = 1000
 
 Direction = Literal["forward", "both", "none"]
 
@@ -162,15 +159,6 @@ class Rows:
 
 def all_graphs(db: Connection) -> list[Graph]:
     return [Graph(*row) for row in db.execute(f"SELECT {_columns(Graph)} FROM graphs ORDER BY name")]
-
-
-def param_list(values: Sequence[Any]) -> str:
-    return ", ".join("?" * len(values))
-
-
-def chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:
-    """Split `values` into parts that each fit one statement."""
-    return (values[at : at + _VALUES_PER_STATEMENT] for at in range(0, len(values), _VALUES_PER_STATEMENT))
 
 
 def stop_if_cancelled() -> None:

@@ -12,7 +12,8 @@ from itertools import groupby
 import apsw
 import msgspec
 
-from lcdata.store.graphs.rows import Rows, chunks, key_of, param_list, stop_if_cancelled
+from lcdata.store.database import chunks, param_list
+from lcdata.store.graphs.rows import Rows, key_of, stop_if_cancelled
 
 _PAGE_SIZE = 4096  # part of the stored format
 _SELECT_PAGES = "SELECT page, nodes FROM graph_words WHERE graph = ? AND word = ?"

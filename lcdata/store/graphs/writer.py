@@ -6,7 +6,6 @@
 """
 
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -16,11 +15,11 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from lcdata.errors import ConflictError, InputError, NotFoundError
-from lcdata.store.database import Connection
+from lcdata.store.database import Connection, param_list
 from lcdata.store.graphs import layout, operations
 from lcdata.store.graphs.draft import Draft
 from lcdata.store.graphs.operations import Operation
-from lcdata.store.graphs.rows import TABLES, Edge, Node, Rows, key_of, param_list
+from lcdata.store.graphs.rows import TABLES, Edge, Node, Rows, key_of
 
 _MAX_CONFIDENCE = 0.99
 _NODE, _EDGE = msgspec.json.Decoder(Node | None), msgspec.json.Decoder(Edge | None)
@@ -153,17 +152,14 @@ class _Revision(Draft):
 
     def commit(self, note: str, undoable: bool) -> dict[str, Any]:
         """Record the saved changes as a revision, unless there are none."""
-        db, graph, counts, earlier = self.rows.db, self.rows.graph, Counter[str](), _UndoRecord()
+        db, graph, earlier = self.rows.db, self.rows.graph, _UndoRecord()
+        changes: dict[str, int] = {}
         for kind in ("nodes", "edges"):
+            changes |= {f"{kind}_{how}": 0 for how in ("added", "changed", "removed")}
             for id, (old, now) in getattr(self, kind).changed().items():
-                counts[f"{kind}_{'added' if old is None else 'changed' if now else 'removed'}"] += 1
+                changes[f"{kind}_{'added' if old is None else 'changed' if now else 'removed'}"] += 1
                 getattr(earlier, kind)[id] = Raw(msgspec.json.encode(old))
-        changes = {
-            f"{kind}_{how}": counts[f"{kind}_{how}"]
-            for kind in ("nodes", "edges")
-            for how in ("added", "changed", "removed")
-        }
-        if counts:
+        if any(changes.values()):
             graph.revision += 1
             at, note = datetime.now(UTC).isoformat("T", "seconds"), _single_line(note)[:500]
             row = [graph.name, graph.revision, at, note, _json(changes), int(undoable), _json(earlier)]
