@@ -211,7 +211,7 @@ class AgentExecution:
     def _dependencies(self, member: Member, task: Task) -> list[str]:
         given = task.scope(self._input)["result"]
         ids = [e.target for e in self._graph.edges_from(member.id, DEPENDS) if e.condition.holds(given)]
-        checked = [id for id in ids if any(e.source == member.id for e in self._graph.validations_of(id))]
+        checked = [id for id in ids if any(e.source == member.id for e in self._graph.validations[id])]
         ids = [id for id in ids if id not in task.parts and (id in self._outcomes or id not in checked)]
         return [id for id in ids if not self._is_unrouted(id)]
 
@@ -252,7 +252,7 @@ class AgentExecution:
     async def _run_until_valid(
         self, member: Member, task: Task, current: Activation | None, judged: Task | None, tries: list[Writes]
     ) -> _Outcome:
-        checks, request = self._graph.validations_of(member.id) if judged is None else [], task
+        checks, request = self._graph.validations[member.id] if judged is None else [], task
         muted = bool(checks) or (current is not None and self._feeds_validator(current, member))
         inherited = len(tries)
         for _ in range(self._keys.max_revisions + 1):

@@ -56,10 +56,10 @@ class AgentGraph:
                 self._add_routes(member)
             member.add_model(keys)
         self._outgoing: dict[str, list[Edge]] = {id: [] for id in self.members}
-        self._validations: dict[str, list[Edge]] = {id: [] for id in self.members}
+        self.validations: dict[str, list[Edge]] = {id: [] for id in self.members}  # by the checked member
         for edge in self.edges:
             if edge.type == VALIDATES:
-                self._validations[edge.target].append(edge)
+                self.validations[edge.target].append(edge)
             else:
                 self._outgoing[edge.source].append(edge)
             self._check_fields(edge)
@@ -67,9 +67,6 @@ class AgentGraph:
 
     def edges_from(self, id: str, *types: str) -> list[Edge]:
         return [edge for edge in self._outgoing[id] if edge.type in types]
-
-    def validations_of(self, id: str) -> list[Edge]:
-        return self._validations[id]
 
     def _read_members(self, keys: AgentKeys, source: Source) -> None:
         ids = [member.id for member in keys.nodes]
@@ -187,10 +184,8 @@ class AgentGraph:
     def _reachable_from(self, start: str) -> list[str]:
         found = [start]
         for id in found:
-            nearby = [
-                *(edge.target for edge in self._outgoing[id]),
-                *(edge.source for edge in self._validations[id]),
-            ]
+            nearby = [edge.target for edge in self._outgoing[id]]
+            nearby += [edge.source for edge in self.validations[id]]
             found += [other for other in dict.fromkeys(nearby) if other not in found]
         return found
 

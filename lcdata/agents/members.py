@@ -59,10 +59,10 @@ class Member:
         config, self.config_place = keys.config, place / "agentConfig"
         self.id, self.keys, self.place, self._source = keys.id, keys, place, source
         self.kind = config.type or config.agent_type or keys.agent_type or implied_kind(keys)
+        self.answers = self.kind not in ("router", "validator")  # its result can be the agent's response
         self.node = keys.node or config.node
         self.node_place = place if keys.node else self.config_place
         self.labels: dict[str, str] = {}  # a router's intents, each with its description
-        self.has_default = bool(config.default_route)
         self.model: Node | None = None
         self._limits = read_limits(keys)
         self._shapes = {
@@ -87,11 +87,6 @@ class Member:
         prompted = config.prompt or config.agent_prompt or keys.agent_prompt
         self._mode = config.mode or ("synthesize" if prompted else "list")
         self._check_keys(written is not None)
-
-    @property
-    def answers(self) -> bool:
-        """Whether its result can be the agent's response."""
-        return self.kind not in ("router", "validator")
 
     @property
     def fields(self) -> set[str] | None:
@@ -173,7 +168,7 @@ class Member:
                 callee, given, id=self.id, limits=self._limits, text=text, attempts=attempts
             )
         except StepError as error:
-            if self.kind == "router" and self.has_default and error.code in UNREADABLE_CODES:
+            if self.kind == "router" and self.keys.config.default_route and error.code in UNREADABLE_CODES:
                 return {"intent": None, "confidence": None}
             raise
         return self._normalize_result(output)

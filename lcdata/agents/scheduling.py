@@ -25,7 +25,7 @@ class Schedule:
         # Fallbacks and validators run inside the member's activation, and their edges continue from it.
         inner = _adjacency(graph, FALLBACK)
         for id in members:
-            inner[Activation(id)] += [Activation(edge.source) for edge in graph.validations_of(id)]
+            inner[Activation(id)] += [Activation(edge.source) for edge in graph.validations[id]]
         group = {a: {a, *nested} for a, nested in _closure(inner).items()}
         delegates = _adjacency(graph, DELEGATES)
         self._delegates = _closure({a: [b for to in delegates[a] for b in group[to]] for a in delegates})

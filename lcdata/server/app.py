@@ -17,7 +17,7 @@ from lcdata.server import console
 from lcdata.server.auth.rights import authorize
 from lcdata.server.auth.tokens import Caller
 from lcdata.server.openai import chat
-from lcdata.server.rest import audio, discovery, editing, knowledge, metrics, runs
+from lcdata.server.rest import audio, discovery, editing, knowledge, runs
 from lcdata.server.routing import add_route, routes_of
 from lcdata.server.state import RequestContext, ServerState, json_response
 from lcdata.server.streams import FAULT_MESSAGE
@@ -59,7 +59,7 @@ def create_app(server: ServerState) -> QuartTrio:
     app.config["MAX_CONTENT_LENGTH"] = int(max(settings.max_body_mb, settings.max_upload_mb) * MB)
     app.url_map.merge_slashes = False
     measure(server.runtime, server.run_registry)
-    for module in (discovery, runs, chat, metrics, run_sockets, voice, audio, knowledge, editing, console):
+    for module in (discovery, runs, chat, run_sockets, voice, audio, knowledge, editing, console):
         for route in module.routes:
             add_route(app, route)
 

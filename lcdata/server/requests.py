@@ -3,8 +3,9 @@
 import codecs
 import io
 import re
+from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, TypeVarTuple
 
 import trio
 from msgspec import Struct
@@ -16,7 +17,7 @@ from lcdata._core.offload import compute
 from lcdata.catalog import Catalog, about
 from lcdata.config.documents import MAX_DEPTH, check_depth, decode_json, is_large, read_request
 from lcdata.config.durations import Duration
-from lcdata.config.settings import MB, Settings
+from lcdata.config.settings import MB
 from lcdata.errors import InputError, TooLargeError
 from lcdata.runtime.audio_store import names_in, new_name
 from lcdata.runtime.registry import RunHandle
@@ -24,6 +25,8 @@ from lcdata.server.auth.rights import authorize
 from lcdata.server.state import RequestContext
 
 S = TypeVar("S", bound=Struct)
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 _BODY_TIMEOUT = 300
 LARGE_BODY_BYTES = 50_000  # a larger body is rejected unparsed if the queue has no room for it
@@ -109,27 +112,26 @@ async def parse_json(body: bytes | str, label: str) -> Any:
     return await compute(parse)
 
 
-async def to_struct(struct_type: type[S], fields: dict[str, Any]) -> S:
-    """Return the fields as a struct, checked in a thread if they are large. Raises InputError."""
+async def read_fields(read: Callable[[dict[str, Any], *Args], T], fields: dict[str, Any], *args: *Args) -> T:
+    """Return `read(fields, *args)`, called in a thread if the fields are large. Raises InputError."""
     if is_large(fields):
-        return await trio.to_thread.run_sync(read_request, fields, struct_type)
-    return read_request(fields, struct_type)
+        return await trio.to_thread.run_sync(read, fields, *args)
+    return read(fields, *args)
 
 
-async def read_json_body(struct_type: type[S], settings: Settings) -> S:
-    return await to_struct(
-        struct_type, await parse_json_object(await read_body(settings.max_body_mb, "max_body_mb"))
-    )
+async def read_json_body(struct_type: type[S], context: RequestContext) -> S:
+    body = await read_body(context.runtime.settings.max_body_mb, "max_body_mb")
+    return await read_fields(read_request, await parse_json_object(body), struct_type)
 
 
-async def read_run_body(context: RequestContext) -> bytes:
-    """Return the body of a request for a run. Raises BusyError for a large one that the queue cannot take."""
+async def read_run_body(context: RequestContext) -> dict[str, Any]:
+    """Return the JSON of a request for a run. Raises BusyError for a large one that the queue cannot take."""
     megabytes = context.runtime.settings.max_body_mb
     if (declared := request.content_length or 0) <= megabytes * MB:
         require_queue_room(context, declared)
     body = await read_body(megabytes, "max_body_mb")
     require_queue_room(context, len(body))
-    return body
+    return await parse_json_object(body)
 
 
 def require_queue_room(context: RequestContext, size: int) -> None:
@@ -160,7 +162,7 @@ async def read_audio_upload(context: RequestContext) -> tuple[bytes, RunRequest]
     fields["input"] = await parse_json_object(fields.get("input", ""), '"input"')
     if "history" in fields:
         fields["input"]["history"] = await parse_json(fields.pop("history"), '"history"')
-    return audio, await to_struct(RunRequest, fields)
+    return audio, await read_fields(read_request, fields, RunRequest)
 
 
 def parse_whole_number(name: str, text: str | None, default: int, maximum: int = 2**53) -> int:

@@ -113,10 +113,8 @@ async def listening(server: ServerState, warm_up: bool = False) -> AsyncIterator
         config = _hypercorn_config(settings, listener.detach())
 
     async def run() -> None:
-        async with with_mcp(create_app(server), server) as app:
-            await hypercorn.trio.serve(
-                DisconnectMiddleware(app), config, shutdown_trigger=server.drained.wait
-            )
+        app = DisconnectMiddleware(with_mcp(create_app(server)))
+        await hypercorn.trio.serve(app, config, shutdown_trigger=server.drained.wait)
         stopped.set()
 
     async with unwrapping_nursery() as nursery:

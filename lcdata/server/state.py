@@ -9,6 +9,7 @@ from quart import Response
 from quart.wrappers.base import BaseRequestWebsocket
 from quart_trio.wrappers import TrioResponse
 
+from lcdata.catalog import Catalog
 from lcdata.runtime import Runtime
 from lcdata.runtime.audio_store import AudioLinks, AudioStore
 from lcdata.runtime.registry import RunHandle, RunOrigin, RunRegistry, committed_record
@@ -41,6 +42,11 @@ class RequestContext(Struct, frozen=True):
         """Raise an LcdataError unless the caller may use the node, and it exists and is valid."""
         authorize(self.caller, node=name)
         self.runtime.workspace.catalog_for(name).node(name)
+
+    def permitted_nodes(self) -> list[tuple[str, Catalog]]:
+        """Return the name and catalog of each node that the caller may use, in order of name."""
+        serving = sorted(self.runtime.workspace.serving.items())
+        return [(name, catalog) for name, catalog in serving if permits(self.caller, node=name)]
 
     def can_access_run(self, run: RunOrigin) -> bool:
         return permits(self.caller, client=run.client, node=run.node, env=run.env)

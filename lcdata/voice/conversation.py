@@ -60,22 +60,17 @@ async def converse(runtime: Runtime, name: str, transport: Transport) -> bool:
     is true. Exceptions from `transport.send` propagate.
     """
     faulted = False
-    outbox = Outbox(runtime.settings.event_buffer_mb * MB)
 
     async def write() -> None:
         async for item in outbox:
             await transport.send(item)
         nursery.cancel_scope.cancel()
 
-    async def stop_on_overflow() -> None:
-        await outbox.overflowed.wait()
-        nursery.cancel_scope.cancel()
-
     async with unwrapping_nursery() as nursery:
+        outbox = Outbox(runtime.settings.event_buffer_mb * MB, on_full=nursery.cancel_scope.cancel)
         nursery.start_soon(write)
-        nursery.start_soon(stop_on_overflow)
         try:
-            await _run_conversation(runtime, name, transport, outbox)
+            await _Conversation(runtime, name, transport, outbox).run()
         except Exception as error:
             report_fault("conversation", error, runtime.services.mask, node=name)
             outbox.event("error", error="unexpected fault; the log has it", code="internal")
@@ -84,29 +79,10 @@ async def converse(runtime: Runtime, name: str, transport: Transport) -> bool:
     return faulted
 
 
-async def _run_conversation(runtime: Runtime, name: str, transport: Transport, outbox: Outbox) -> None:
-    async with trio.open_nursery() as sockets:
-        async with trio.open_nursery() as turns:
-            conversation = _Conversation(runtime, name, transport, outbox, Session(sockets), turns)
-            try:
-                await conversation.listen()
-            finally:
-                conversation.stop_turns()
-        sockets.cancel_scope.cancel()
-
-
 class _Conversation:
-    def __init__(
-        self,
-        runtime: Runtime,
-        name: str,
-        transport: Transport,
-        outbox: Outbox,
-        session: Session,
-        turns: trio.Nursery,
-    ) -> None:
+    def __init__(self, runtime: Runtime, name: str, transport: Transport, outbox: Outbox) -> None:
         self._runtime, self._name, self._transport, self._outbox = runtime, name, transport, outbox
-        self._settings, self._session, self._turns = runtime.settings, session, turns
+        self._settings = runtime.settings
         self._start: Start | None = None
         self._had_error = False  # after an error, a conversation no longer starts with the defaults
         self._history: list[dict[str, Any]] = []
@@ -115,7 +91,18 @@ class _Conversation:
         self._stt_node: Node | None = None
         self._last_activity = trio.current_time()
 
-    async def listen(self) -> None:
+    async def run(self) -> None:
+        async with trio.open_nursery() as sockets:
+            self._session = Session(sockets)
+            async with trio.open_nursery() as self._turns:
+                try:
+                    await self._listen()
+                finally:
+                    for turn in filter(None, (self._speculative_turn, self._turn)):
+                        turn.run.stop()
+            sockets.cancel_scope.cancel()
+
+    async def _listen(self) -> None:
         idle = self._settings.voice_idle or float("inf")
         while True:
             try:
@@ -137,10 +124,6 @@ class _Conversation:
                     )
                     return
                 self._last_activity = trio.current_time()
-
-    def stop_turns(self) -> None:
-        for turn in filter(None, (self._speculative_turn, self._turn)):
-            turn.run.stop()
 
     def _frame_deadline(self) -> float:
         return trio.current_time() + (self._detector.frame_timeout if self._start else float("inf"))
@@ -201,9 +184,7 @@ class _Conversation:
         if (self._detector.live is None and self._speculative_turn is None) or self._is_permitted():
             return
         self._discard_speculative_turn()
-        if self._detector.live is not None:
-            self._detector.live.close()
-            self._detector.live = None
+        self._detector.close_live()
 
     def _commit(self) -> bool:
         self._stop_calls_unless_permitted()
@@ -213,8 +194,6 @@ class _Conversation:
         if not text.strip() or len(text) > MAX_TEXT_CHARS:
             raise InputError(f"a typed turn has 1 to {MAX_TEXT_CHARS} characters")
         self._discard_speculative_turn()
-        if self._detector.live is not None:
-            self._detector.live.close()
         if self._detector.in_utterance:
             self._outbox.event("speech_ended")
         self._detector.reset()
@@ -235,8 +214,6 @@ class _Conversation:
         else:
             self._outbox.event("speech_ended")
             self._confirm(None if self._speculative_turn else self._utterance(), detector.voiced_at)
-            if detector.live is not None:
-                detector.live.close()
 
     def _speech_started(self) -> None:
         detector, last = self._detector, self._turn
@@ -292,7 +269,7 @@ class _Conversation:
         try:
             self._transport.permit(self._start.env, 1)
             if utterance is not None:
-                # It is stored at once so that `stop_turns` finds it, whatever follows.
+                # It is stored at once so that `run` stops it, whatever follows.
                 self._speculative_turn = self._start_held_turn(utterance)
         except LcdataError as error:
             self._discard_speculative_turn()

@@ -1,6 +1,7 @@
 """The messages that a voice client sends, and the queue of events and audio that it receives."""
 
 from collections import deque
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -60,17 +61,17 @@ def read_message(fields: dict[str, Any]) -> Message:
 
 
 class Outbox:
-    """A send queue of events (str) and audio (bytes). `put` never waits: when full, it sets `overflowed`."""
+    """A send queue of events (str) and audio (bytes). `put` never waits: when full, it calls `on_full`."""
 
-    def __init__(self, max_bytes: float) -> None:
-        self.overflowed = trio.Event()
+    def __init__(self, max_bytes: float, on_full: Callable[[], None]) -> None:
+        self._on_full = on_full
         self._items: deque[str | bytes] = deque()
         self._size, self._max_bytes, self._closed = 0, max_bytes, False
         self._readers = trio.lowlevel.ParkingLot()
 
     def put(self, item: str | bytes) -> None:
         if self._size > self._max_bytes:
-            self.overflowed.set()
+            self._on_full()
         elif item:
             self._items.append(item)
             self._size += len(item) + _ITEM_OVERHEAD

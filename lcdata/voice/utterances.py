@@ -43,11 +43,9 @@ class UtteranceDetector:
     @property
     def frame_timeout(self) -> float:
         """The seconds to wait for a frame, since a client may stop sending when the user stops talking."""
-        return (
-            _STALL_SECONDS + self._timing.silence_ms / 1000
-            if self.in_utterance and self._vad_enabled
-            else float("inf")
-        )
+        if self.in_utterance and self._vad_enabled:
+            return _STALL_SECONDS + self._timing.silence_ms / 1000
+        return float("inf")
 
     async def feed(self, frame: bytes) -> None:
         if self._vad_enabled and self._vad is None and frame:
@@ -79,7 +77,13 @@ class UtteranceDetector:
 
     def reset(self) -> None:
         self._turn_taking.reset()
-        self.audio, self.in_utterance, self.live = bytearray(), False, None
+        self.audio, self.in_utterance = bytearray(), False
+        self.close_live()
+
+    def close_live(self) -> None:
+        if self.live is not None:
+            self.live.close()
+            self.live = None
 
     def _windows(self, pcm: bytes) -> Iterator[bytes]:
         pcm = self._partial_window + pcm

@@ -125,7 +125,8 @@ async def outcome(server, row, headers):
 
 
 async def test_every_route_has_a_row(tmp_path):
-    async with serving(tmp_path) as server, with_mcp(app := create_app(server.state), server.state):
+    async with serving(tmp_path) as server:
+        with_mcp(app := create_app(server.state))
         routes = {
             f"{'WS' if rule.websocket else method} {rule.rule}"
             for rule in app.url_map.iter_rules()

@@ -62,19 +62,15 @@ class AccessControl:
             raise ForbiddenError(
                 "with require_jwt off, the Host must be an address, localhost or public_url's"
             )
-        own_origins = (
-            f"http://{host}",
-            f"https://{host}",
-            f"{self._public_url.scheme}://{self._public_url.netloc}",
-        )
+        public = self._public_url
+        own_origins = (f"http://{host}", f"https://{host}", f"{public.scheme}://{public.netloc}")
         if origin is not None and origin.lower() not in own_origins and not self.allows_origin(origin):
             raise ForbiddenError("with require_jwt off, another site's page must be listed in cors_origins")
 
     def _is_own_host(self, host: str) -> bool:
         try:
             name = urlsplit(f"//{host}").hostname or ""
-            return name in ("localhost", self._settings.host, self._public_url.hostname) or bool(
-                ip_address(name)
-            )
+            own_names = ("localhost", self._settings.host, self._public_url.hostname)
+            return name in own_names or bool(ip_address(name))
         except ValueError:
             return False

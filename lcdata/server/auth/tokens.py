@@ -114,9 +114,8 @@ def signing_secret(settings: Settings) -> str:
     file = Path(settings.state_path, "jwt_secret")
     try:
         if not file.exists():
-            with tempfile.NamedTemporaryFile(
-                "w", dir=state_folder(settings)
-            ) as temporary:  # its mode is 0600
+            # A temporary file's mode is 0600.
+            with tempfile.NamedTemporaryFile("w", dir=state_folder(settings)) as temporary:
                 temporary.write(secrets.token_urlsafe(48))
                 temporary.flush()
                 with suppress(FileExistsError):  # another process was first, and its secret stands

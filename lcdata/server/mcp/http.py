@@ -5,14 +5,13 @@ notification instead, so it is given a session id, which only serves to find the
 """
 
 import secrets
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 import trio
 from msgspec import Struct
-from quart import Response, request
+from quart import Response, current_app, request
 
 from lcdata._core.offload import compute
 from lcdata.config.documents import decode_json, encode_json
@@ -22,7 +21,7 @@ from lcdata.runtime.registry import RunHandle
 from lcdata.server.auth.rights import authorize
 from lcdata.server.requests import LARGE_BODY_BYTES, RunRequest, read_body, start_run
 from lcdata.server.routing import Route, add_route
-from lcdata.server.state import RequestContext, ServerState, json_response
+from lcdata.server.state import RequestContext, json_response
 
 _RESPONSE_KEY = "lcdata.mcp_reply"
 _SESSION_HEADER = "Mcp-Session-Id"
@@ -59,9 +58,8 @@ class _SharedResponse:
             await self.from_sdk({"type": "http.response.body", "body": b""})
 
 
-@asynccontextmanager
-async def with_mcp(app: Any, server: ServerState) -> AsyncIterator[Any]:
-    """Add `/mcp` to the app, and yield an ASGI app in which the SDK can write that route's response."""
+def with_mcp(app: Any) -> Any:
+    """Add `/mcp` to the app, and return an ASGI app in which the SDK can write that route's response."""
     calls: dict[tuple[object, ...], trio.CancelScope] = {}  # by rights, session and request id
 
     async def mcp(context: RequestContext) -> Response:
@@ -70,7 +68,7 @@ async def with_mcp(app: Any, server: ServerState) -> AsyncIterator[Any]:
         # Only a token with the rights of the one that made a call can cancel it.
         rights = context.caller.name, context.caller.nodes, context.caller.envs
         try:
-            body = await read_body(server.runtime.settings.max_body_mb, "max_body_mb")
+            body = await read_body(context.runtime.settings.max_body_mb, "max_body_mb")
             with suppress(ValueError, RecursionError):  # the SDK says what is wrong with it
                 if len(body) > LARGE_BODY_BYTES:
                     body, arguments = await compute(_split_arguments, body)
@@ -87,9 +85,7 @@ async def with_mcp(app: Any, server: ServerState) -> AsyncIterator[Any]:
             if session and message.id is not None:
                 calls[key] = call
             try:
-                await _dispatch_to_sdk(
-                    context, app, body, arguments, initializing=message.method == "initialize"
-                )
+                await _dispatch_to_sdk(context, body, arguments, initializing=message.method == "initialize")
             finally:
                 if calls.get(key) is call:
                     del calls[key]
@@ -103,7 +99,7 @@ async def with_mcp(app: Any, server: ServerState) -> AsyncIterator[Any]:
 
     # The handler applies the rate limit itself, to everything but a cancel.
     add_route(app, Route(mcp, "POST", "/mcp", rate_limited=False))
-    yield wrapped
+    return wrapped
 
 
 def _split_arguments(body: bytes) -> tuple[bytes, dict[str, Any] | None]:
@@ -115,7 +111,7 @@ def _split_arguments(body: bytes) -> tuple[bytes, dict[str, Any] | None]:
 
 
 async def _dispatch_to_sdk(
-    context: RequestContext, app: Any, body: bytes, arguments: dict[str, Any] | None, initializing: bool
+    context: RequestContext, body: bytes, arguments: dict[str, Any] | None, initializing: bool
 ) -> None:
     runtime, scope = context.runtime, dict[str, Any](request.scope)
     env = request.args.get("env") or runtime.settings.env
@@ -132,9 +128,8 @@ async def _dispatch_to_sdk(
             input = await trio.to_thread.run_sync(tool_input, arguments)
         return await start_run(context, name, RunRequest(input=input, env=env))
 
-    headers = (
-        await app.process_response(json_response(b""))
-    ).headers  # those of every route, such as for CORS
+    # The headers of every route, such as for CORS.
+    headers = (await current_app.process_response(json_response(b""))).headers
     if initializing:
         headers[_SESSION_HEADER] = secrets.token_hex(16)
         headers.add("Access-Control-Expose-Headers", _SESSION_HEADER)

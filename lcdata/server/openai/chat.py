@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -10,16 +11,16 @@ from msgspec import Struct
 from quart import Response, request
 
 from lcdata._core.offload import compute
-from lcdata.config.documents import decode_json, encode_json, is_large
+from lcdata.config.documents import decode_json, encode_json
 from lcdata.engine import Event
 from lcdata.errors import EventsLostError, NotFoundError, did_you_mean
 from lcdata.executors.llm.node import CUT_OFF
 from lcdata.runtime.registry import RunHandle, committed_record
 from lcdata.server import streams
-from lcdata.server.auth.rights import authorize, permits
+from lcdata.server.auth.rights import authorize
 from lcdata.server.connections import on_close
 from lcdata.server.openai.requests import ChatRequest, message_input, read_chat
-from lcdata.server.requests import RunRequest, parse_json_object, read_run_body, start_run
+from lcdata.server.requests import RunRequest, read_fields, read_run_body, start_run
 from lcdata.server.routing import COUNT, STRING, Reply, Router, array_of, json_reply, object_of
 from lcdata.server.state import RequestContext, json_response
 from lcdata.templates import to_text
@@ -71,22 +72,14 @@ async def get_model(context: RequestContext, name: str) -> Response:
     errors=(400, 404, 413, 422, 503),
 )
 async def create_completion(context: RequestContext) -> Response:
-    fields = await parse_json_object(await read_run_body(context))
-    large = is_large(fields)
-    chat_request, message, history = (
-        await trio.to_thread.run_sync(read_chat, fields) if large else read_chat(fields)
-    )
-    input = {_require_message_input(context, chat_request.model): message, "history": history}
-    run = await start_run(
-        context,
-        chat_request.model,
-        RunRequest(input=input, env=chat_request.env),
-        answering=bool(chat_request.stream),
-    )
+    chat, message, history = await read_fields(read_chat, await read_run_body(context))
+    input = {_require_message_input(context, chat.model): message, "history": history}
+    run_request = RunRequest(input=input, env=chat.env)
+    run = await start_run(context, chat.model, run_request, answering=bool(chat.stream))
     on_close(request.scope, run.stop)
-    common = {"id": f"chatcmpl-{run.id}", "created": int(time.time()), "model": chat_request.model}
-    if chat_request.stream:
-        with_usage = bool(chat_request.stream_options and chat_request.stream_options.include_usage)
+    common = {"id": f"chatcmpl-{run.id}", "created": int(time.time()), "model": chat.model}
+    if chat.stream:
+        with_usage = bool(chat.stream_options and chat.stream_options.include_usage)
         on_fault = _sse_data(openai_error(streams.FAULT_MESSAGE, "internal"))
         return streams.streaming_response(
             _chunks(run, common, with_usage), "text/event-stream", run.id, on_fault
@@ -103,12 +96,7 @@ async def create_completion(context: RequestContext) -> Response:
 
 
 def _model_names(context: RequestContext) -> list[str]:
-    serving = sorted(context.runtime.workspace.serving.items())
-    return [
-        name
-        for name, catalog in serving
-        if permits(context.caller, node=name) and message_input(catalog, name)
-    ]
+    return [name for name, catalog in context.permitted_nodes() if message_input(catalog, name)]
 
 
 def _model_json(name: str) -> Json:
@@ -171,38 +159,30 @@ def _choices(finish_reason: str | None, **content: Json) -> list[Json]:
     return [{"index": 0, **content, "logprobs": None, "finish_reason": finish_reason}]
 
 
-class _AnswerReader:
-    """Reads the text of a run's `answer` events."""
-
-    def __init__(self, run: RunHandle) -> None:
-        self._run, self._seq = run, 0
-
-    async def read(self) -> str:
-        """Return the text since the last call, waiting if there is none. Return "" once the run has ended."""
-        try:
-            while batch := await self._run.log.read(self._seq):
-                self._seq += len(batch)
-                answers = (event for event in batch if event.startswith(b'{"event":"answer"'))
-                if text := "".join(msgspec.json.decode(event, type=Event).data for event in answers):
-                    return text
-        except EventsLostError:
-            pass  # the record has the rest
-        await self._run.finished.wait()
-        return ""
-
-
 async def _chunks(run: RunHandle, common: Json, with_usage: bool) -> AsyncGenerator[bytes, None]:
     common = common | {"object": "chat.completion.chunk"} | ({"usage": None} if with_usage else {})
+    seq, pieces = 0, []
 
     def chunk(finish_reason: str | None = None, **delta: str) -> bytes:
         return _sse_data(common | {"choices": _choices(finish_reason, delta=delta)})
 
+    async def read_answer() -> str:
+        """Return the new text of the `answer` events, waiting if there is none, or "" once the run ends."""
+        nonlocal seq
+        with suppress(EventsLostError):  # the record has the rest
+            while batch := await run.log.read(seq):
+                seq += len(batch)
+                answers = (event for event in batch if event.startswith(b'{"event":"answer"'))
+                if text := "".join(msgspec.json.decode(event, type=Event).data for event in answers):
+                    return text
+        await run.finished.wait()
+        return ""
+
     yield chunk(role="assistant", content="")
-    answers, pieces = _AnswerReader(run), []
     while True:
         text = None
         with trio.move_on_after(streams.HEARTBEAT_SECONDS):
-            text = await answers.read()
+            text = await read_answer()
         if text is None:
             yield b": still running\n\n"
         elif text:

@@ -1,20 +1,25 @@
-"""Routes for health, server information, the node list and the OpenAPI document."""
+"""Routes for health, Prometheus metrics, server information, the node list and the OpenAPI document."""
 
 from pathlib import Path
 from typing import Any
 
-from quart import Response, current_app
+import trio
+from prometheus_client.exposition import choose_encoder
+from quart import Response, current_app, request
+from quart_trio.wrappers import TrioResponse
 
 import lcdata
 from lcdata._core.offload import compute, compute_in_thread
 from lcdata.catalog import detail, summary
 from lcdata.config.documents import Problem, encode_json
 from lcdata.providers import PROVIDERS
+from lcdata.runtime.monitoring import measure
 from lcdata.server.auth.rights import authorize, permits
 from lcdata.server.rest.openapi import openapi_document
 from lcdata.server.routing import (
     OBJECT,
     STRING,
+    Reply,
     Router,
     array_of,
     json_reply,
@@ -27,6 +32,7 @@ from lcdata.server.state import RequestContext, json_response
 routes = Router()
 
 _HEALTH = object_of(status=STRING, problems=array_of(STRING))
+_EXPOSITION = Reply("OK", {"text/plain": None, "application/openmetrics-text": None})
 CAPABILITIES = [
     "sync",
     "sse",
@@ -60,6 +66,14 @@ async def health(context: RequestContext) -> Response:
     if not context.runtime.accepting:
         return json_response({"status": "shutting_down", "problems": problems}, 503)
     return json_response({"status": "degraded" if problems else "ok", "problems": problems})
+
+
+@routes.get("/metrics", "metrics", "Metrics for Prometheus", replies={200: _EXPOSITION})
+async def metrics(context: RequestContext) -> Response:
+    authorize(context.caller, all_nodes_for="reading metrics")  # they name every node
+    encode, content_type = choose_encoder(request.headers.get("Accept", ""))
+    text = await trio.to_thread.run_sync(encode, measure(context.runtime, context.server.run_registry))
+    return TrioResponse(text, content_type=content_type)
 
 
 @routes.get("/api/info", "info", "Version, node types and capabilities", returns=OBJECT)
@@ -107,12 +121,8 @@ async def openapi(context: RequestContext) -> Response:
 
 
 async def _node_summaries(context: RequestContext) -> list[dict[str, Any]]:
-    runtime = context.runtime
-    serving = sorted(runtime.workspace.serving.items())
-    permitted = [(name, catalog) for name, catalog in serving if permits(context.caller, node=name)]
-    return await compute_in_thread(
-        lambda: [summary(catalog, name, runtime.services.mask) for name, catalog in permitted]
-    )
+    nodes, mask = context.permitted_nodes(), context.runtime.services.mask
+    return await compute_in_thread(lambda: [summary(catalog, name, mask) for name, catalog in nodes])
 
 
 def _problem_json(context: RequestContext, problem: Problem) -> dict[str, str]:

@@ -38,10 +38,8 @@ class Trial(RunRequest, kw_only=True):
 @routes.get("/api/templates", "templates", "The starter agents", returns=listing_of("templates"))
 async def list_templates(context: RequestContext) -> Response:
     def read(name: str) -> dict[str, Any]:
-        return {
-            "name": name,
-            "config": read_json(starter_folder() / "nodes" / name / f"{name}.json", Place(name)),
-        }
+        file = starter_folder() / "nodes" / name / f"{name}.json"
+        return {"name": name, "config": read_json(file, Place(name))}
 
     found = await trio.to_thread.run_sync(list, map(read, STARTER_AGENTS))
     return json_response({"count": len(found), "templates": found})
@@ -69,7 +67,7 @@ async def get_source(context: RequestContext, name: str) -> Response:
 async def save_source(context: RequestContext, name: str) -> Response:
     before = await _editable_files(context, name)
     runtime = context.runtime
-    edit = await read_json_body(Saving, runtime.settings)
+    edit = await read_json_body(Saving, context)
     files = before | {f"{name}.json": node_file(edit.config)}
 
     def check_for_conflict(*_: Catalog) -> None:
@@ -96,9 +94,7 @@ async def save_source(context: RequestContext, name: str) -> Response:
 async def check_draft(context: RequestContext, name: str) -> Response:
     files = await _editable_files(context, name)
     runtime = context.runtime
-    catalog = await _compile_draft(
-        context, name, files, (await read_json_body(Draft, runtime.settings)).config
-    )
+    catalog = await _compile_draft(context, name, files, (await read_json_body(Draft, context)).config)
     own_file = str(runtime.workspace.folder / name / f"{name}.json")
     problems = [
         {"path": p.path, "severity": p.severity, "message": p.message}
@@ -122,7 +118,7 @@ async def check_draft(context: RequestContext, name: str) -> Response:
 )
 async def run_draft(context: RequestContext, name: str) -> Response:
     files = await _editable_files(context, name)
-    edit = await read_json_body(Trial, context.runtime.settings)
+    edit = await read_json_body(Trial, context)
     catalog = await _compile_draft(context, name, files, edit.config)
     require_valid_nodes(catalog, [name])
     edit.detach = True

@@ -89,10 +89,8 @@ def _operation(route: Route) -> Json:
         if any(field.required for field in msgspec.structs.fields(route.body)):
             operation["requestBody"]["required"] = True
     elif route.form is not None:
-        operation["requestBody"] = {
-            "required": True,
-            "content": _content({"multipart/form-data": route.form}),
-        }
+        content = _content({"multipart/form-data": route.form})
+        operation["requestBody"] = {"required": True, "content": content}
     return operation
 
 
@@ -105,10 +103,8 @@ def _node_operation(route: Route, template: Json, node: Json, schemas: Json) -> 
         "tags": [name],
     }
     if route.body is not None:
-        body = {
-            "type": "object",
-            "properties": schemas[route.body.__name__]["properties"] | {"input": inputs},
-        }
+        properties = schemas[route.body.__name__]["properties"] | {"input": inputs}
+        body = {"type": "object", "properties": properties}
         if required := bool(inputs["required"]):
             body["required"] = ["input"]
         operation["requestBody"] = {"required": required, "content": _content({"application/json": body})}

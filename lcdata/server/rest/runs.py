@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 from quart import Response, request
 
+from lcdata.config.documents import read_request
 from lcdata.engine import Record
 from lcdata.errors import ConflictError, InputError
 from lcdata.runtime.registry import RunHandle, committed_record, status_in
@@ -12,13 +13,12 @@ from lcdata.server.connections import on_close
 from lcdata.server.requests import (
     CancelRequest,
     RunRequest,
-    parse_json_object,
     parse_whole_number,
     read_audio_upload,
+    read_fields,
     read_json_body,
     read_run_body,
     start_run,
-    to_struct,
 )
 from lcdata.server.rest.run_queries import QUERY_PARAMETERS, read_query
 from lcdata.server.routing import COUNT, STRING, Reply, Router, array_of, json_reply, object_of
@@ -84,10 +84,7 @@ async def _start(context: RequestContext, name: str, upload: bool) -> tuple[RunH
     if upload:
         audio, run_request = await read_audio_upload(context)
     else:
-        audio, run_request = (
-            None,
-            await to_struct(RunRequest, await parse_json_object(await read_run_body(context))),
-        )
+        audio, run_request = None, await read_fields(read_request, await read_run_body(context), RunRequest)
     run = await start_run(context, name, run_request, audio=audio)
     if not run_request.detach:
         on_close(request.scope, run.stop)
@@ -152,7 +149,7 @@ async def follow_run(context: RequestContext, id: str) -> Response:
     rate_limited=False,
 )
 async def cancel_run(context: RequestContext, id: str) -> Response:
-    path = (await read_json_body(CancelRequest, context.runtime.settings)).path
+    path = (await read_json_body(CancelRequest, context)).path
     record = await context.server.run_registry.cancel(id, path, context.can_access_run)
     if path is None and (status := status_in(record)) != "cancelled":
         raise ConflictError(f'run "{id}" had already {status}')

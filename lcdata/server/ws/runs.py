@@ -20,9 +20,9 @@ from lcdata.server.requests import (
     CancelRequest,
     RunRequest,
     parse_json_object,
+    read_fields,
     require_queue_room,
     start_run,
-    to_struct,
 )
 from lcdata.server.routing import Router
 from lcdata.server.state import RequestContext
@@ -64,7 +64,7 @@ async def fault_barrier(kind: str) -> AsyncIterator[None]:
 
 class _RunSocket:
     def __init__(self, context: RequestContext, name: str, nursery: trio.Nursery) -> None:
-        self._visit, self._name, self._nursery = context, name, nursery
+        self._context, self._name, self._nursery = context, name, nursery
         self._runs: dict[str, RunHandle] = {}  # until their last event is sent
         self._attached: set[RunHandle] = set()
         self._run_flushed = trio.lowlevel.ParkingLot()
@@ -74,7 +74,7 @@ class _RunSocket:
         while True:
             message = await websocket.receive()
             try:
-                require_queue_room(self._visit, len(message or ""))
+                require_queue_room(self._context, len(message or ""))
                 await self._handle_message(await parse_json_object(message or "null", "the message"))
             except LcdataError as error:
                 self._spawn_background(self._send_error, error)
@@ -97,18 +97,18 @@ class _RunSocket:
                 raise NotFoundError("no run with that id is going on this socket")
             # Closing the socket would stop its attached runs too, so that needs no valid token.
             if path is not None or not self._attached.issuperset(runs):
-                authorize(self._visit.caller, node=self._name)
+                authorize(self._context.caller, node=self._name)
             for run in runs:
                 if path is None:
                     run.stop()
                 else:
                     self._spawn_background(run.cancel_step, path)
         elif kind == "run":
-            run_request = await to_struct(RunRequest, fields)
+            run_request = await read_fields(read_request, fields, RunRequest)
             if len(self._runs) >= MAX_RUNS:
                 raise BusyError(f"a socket carries at most {MAX_RUNS} runs at once")
-            self._visit.charge_rate_limit()
-            run = await start_run(self._visit, self._name, run_request)
+            self._context.charge_rate_limit()
+            run = await start_run(self._context, self._name, run_request)
             self._runs[run.id] = run
             if not run_request.detach:
                 self._attached.add(run)

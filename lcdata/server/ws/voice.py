@@ -3,10 +3,9 @@
 import trio
 from quart import websocket
 
-from lcdata.config.documents import is_large
 from lcdata.errors import BusyError, ClosingError
 from lcdata.server.auth.rights import authorize
-from lcdata.server.requests import parse_json_object
+from lcdata.server.requests import parse_json_object, read_fields
 from lcdata.server.routing import Router
 from lcdata.server.state import RequestContext
 from lcdata.server.ws.runs import GOING_AWAY, INTERNAL_ERROR, fault_barrier
@@ -33,10 +32,7 @@ async def voice_socket(context: RequestContext, name: str) -> None:
             if not server.drained.is_set():
                 message = await socket.receive()
                 if isinstance(message, str):
-                    fields = await parse_json_object(message, "the message")
-                    if is_large(fields):
-                        return await trio.to_thread.run_sync(read_message, fields)
-                    return read_message(fields)
+                    return await read_fields(read_message, await parse_json_object(message, "the message"))
                 return message or b""  # an empty frame comes as None
         return Stop()
 
