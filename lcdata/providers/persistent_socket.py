@@ -1,4 +1,4 @@
-"""A WebSocket for JSON messages that runs in its own task, so that it can outlive one sentence."""
+"""A WebSocket for JSON and audio that runs in its own task, so that it can outlive one sentence."""
 
 import math
 from typing import Any
@@ -20,12 +20,16 @@ class PersistentSocket:
         self.opened, self.ended = False, trio.Event()
         self.fault: StepError | None = None
         self.scope = trio.CancelScope()
-        self._send, self._outgoing = trio.open_memory_channel[dict[str, Any]](math.inf)
+        self._send, self._outgoing = trio.open_memory_channel[dict[str, Any] | bytes](math.inf)
         nursery.start_soon(self._run, provider.base_url().rstrip("/") + path, after)
 
-    def send(self, message: dict[str, Any]) -> None:
+    def send(self, message: dict[str, Any] | bytes) -> None:
         """Queue a message. Messages are sent in order once the socket is open."""
         self._send.send_nowait(message)
+
+    async def next_message(self) -> dict[str, Any] | bytes | None:
+        """Wait for the next message to send. Return None once the queue is closed."""
+        return await anext(self._outgoing, None)
 
     def on_message(self, message: str | bytes) -> None:
         """Handle a received message. Raising StepError closes the socket."""
@@ -36,8 +40,9 @@ class PersistentSocket:
 
     async def _run(self, url: str, after: trio.Event | None) -> None:
         async def write() -> None:
-            async for message in self._outgoing:
-                await socket.send_message(msgspec.json.encode(message).decode())
+            while (message := await self.next_message()) is not None:
+                frame = msgspec.json.encode(message).decode() if isinstance(message, dict) else message
+                await socket.send_message(frame)
 
         try:
             with self.scope:

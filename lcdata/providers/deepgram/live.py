@@ -1,33 +1,26 @@
 """Streams one utterance to Deepgram while it is being spoken."""
 
 import logging
-import math
 from collections.abc import Awaitable, Callable
+from typing import Any
 from urllib.parse import urlencode
 
 import msgspec
 import trio
 from msgspec import Struct
-from trio_websocket import WebSocketConnection
 
-from lcdata.errors import StepError
-from lcdata.net.sockets import open_socket
 from lcdata.providers.hosted import HostedProvider
+from lcdata.providers.persistent_socket import PersistentSocket
 from lcdata.providers.protocols import TranscribeRequest, Transcript, Word
 
 RATE = 16000
 FINALIZE_TIMEOUT = 1.0  # a Finalize that finds nothing new gets no answer
 _KEEP_ALIVE_SECONDS = 4.0
-_FINALIZE = '{"type": "Finalize"}'
 
 logger = logging.getLogger("lcdata")
 
 
-class _Word(Struct):
-    word: str
-    start: float
-    end: float
-    confidence: float | None = None
+class _Word(Word, frozen=True):
     punctuated_word: str | None = None
 
 
@@ -67,7 +60,7 @@ class _Results(Struct):
     from_finalize: bool = False
 
 
-class DeepgramUtterance:
+class DeepgramUtterance(PersistentSocket):
     def __init__(
         self,
         provider: HostedProvider,
@@ -75,74 +68,55 @@ class DeepgramUtterance:
         nursery: trio.Nursery,
         on_partial: Callable[[str], None],
     ) -> None:
-        self._provider, self._request, self._on_partial = provider, request, on_partial
-        self._send, self._outgoing = trio.open_memory_channel[bytes | str](math.inf)
+        params = {"model": request.model, "encoding": "linear16", "sample_rate": RATE}
+        params |= {"interim_results": "true", "smart_format": "true", "language": request.language or "multi"}
+        super().__init__(provider, f"/v1/listen?{urlencode(params)}", nursery)
+        self._request, self._on_partial = request, on_partial
         self._sent_seconds = self._final_seconds = 0.0  # of audio: fed, and covered by final results
         self._finals: list[Transcript] = []
         self._interim = ""
         self._finalizes: list[float] = []  # the audio position of each unanswered Finalize
-        self._ended = self._closed = False
+        self._closed = False
         self._waiters = trio.lowlevel.ParkingLot()
-        self._scope = trio.CancelScope()
-        nursery.start_soon(self._run)
 
     def feed(self, pcm: bytes) -> None:
-        if pcm and not self._ended:  # an empty frame would end the stream
+        if pcm and not self.ended.is_set():  # an empty frame would end the stream
             self._sent_seconds += len(pcm) / 2 / RATE
-            self._send.send_nowait(pcm)
+            self.send(pcm)
 
     def settle(self) -> Callable[[], Awaitable[Transcript | None]]:
         self._finalizes.append(until := self._sent_seconds)
-        self._send.send_nowait(_FINALIZE)
+        self.send({"type": "Finalize"})
 
         async def transcript() -> Transcript | None:
             with trio.move_on_after(FINALIZE_TIMEOUT):
-                while self._final_seconds < until - 0.05 and not self._ended:
+                while self._final_seconds < until - 0.05 and not self.ended.is_set():
                     await self._waiters.park()
                 if self._final_seconds >= until - 0.05:
                     return self._joined(until)
             # If any result is still interim, None makes the caller send the whole recording.
-            return self._joined(until) if self._finals and not (self._interim or self._ended) else None
+            complete = self._finals and not (self._interim or self.ended.is_set())
+            return self._joined(until) if complete else None
 
         return transcript
 
     def close(self) -> None:
         self._closed = True
-        self._send.send_nowait('{"type": "CloseStream"}')
+        self.send({"type": "CloseStream"})
         self._send.close()
-        self._scope.deadline = trio.current_time() + 2 * FINALIZE_TIMEOUT
+        self.scope.deadline = trio.current_time() + 2 * FINALIZE_TIMEOUT
 
-    async def _run(self) -> None:
-        request, provider = self._request, self._provider
-        params = {"model": request.model, "encoding": "linear16", "sample_rate": RATE}
-        params |= {"interim_results": "true", "smart_format": "true", "language": request.language or "multi"}
-        url = f"{provider.base_url()}/v1/listen?{urlencode(params)}"
-        try:
-            with self._scope:
-                async with (
-                    open_socket("Deepgram", url, provider.headers()) as socket,
-                    trio.open_nursery() as nursery,
-                ):
-                    nursery.start_soon(self._write, socket)
-                    while True:
-                        self._read(await socket.get_message())
-        except StepError as error:
-            if not self._closed:
-                logger.warning("%s; the utterance is sent when it ends", error)
-        finally:
-            self._ended = True
-            self._waiters.unpark_all()
+    async def next_message(self) -> dict[str, Any] | bytes | None:
+        with trio.move_on_after(_KEEP_ALIVE_SECONDS):
+            return await super().next_message()
+        return {"type": "KeepAlive"}
 
-    async def _write(self, socket: WebSocketConnection) -> None:
-        while True:
-            message: bytes | str | None = '{"type": "KeepAlive"}'
-            with trio.move_on_after(_KEEP_ALIVE_SECONDS):
-                message = await anext(self._outgoing, None)
-            if message is None:
-                return
-            await socket.send_message(message)
+    def on_end(self) -> None:
+        if self.fault and not self._closed:
+            logger.warning("%s; the utterance is sent when it ends", self.fault)
+        self._waiters.unpark_all()
 
-    def _read(self, message: str | bytes) -> None:
+    def on_message(self, message: str | bytes) -> None:
         kind = msgspec.json.decode(message, type=_MessageType).type
         if kind == "Metadata" and self._closed:  # the final message, sent after all results
             self._final_seconds = self._sent_seconds
