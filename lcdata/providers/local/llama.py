@@ -5,6 +5,7 @@ import re
 import secrets
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -76,11 +77,6 @@ class LlamaChat(Provider):
         return bool(_gguf_in(source)) or cache.folder_for("gguf", source).exists()
 
 
-def gguf_path(model: str = "") -> Path:
-    """Call `fetch_gguf` from code outside Trio."""
-    return trio.run(fetch_gguf, model)
-
-
 async def fetch_gguf(model: str = "") -> Path:
     """Return the path of a model's GGUF file, first downloading and converting it if necessary."""
     if model:
@@ -89,10 +85,8 @@ async def fetch_gguf(model: str = "") -> Path:
             (await cache.fetch("gguf", source)).glob("*.gguf"), default=Path(model)
         )
     if not default_was_refused():
-        try:
+        with suppress(cache.RefusedError):
             return await fetch_gguf(DEFAULT_MODEL)
-        except cache.RefusedError:
-            pass
     logging.getLogger("lcdata").warning(
         "The hub refused %s, so the smaller %s answers instead. To ask again, delete %s",
         DEFAULT_MODEL,

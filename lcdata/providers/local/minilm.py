@@ -9,8 +9,7 @@ import trio
 from lcdata._core.imports import importing
 from lcdata.errors import Need, StepError
 from lcdata.providers.local import cache
-from lcdata.providers.local.onnx import open_session
-from lcdata.providers.local.threads import LoadedModels, RunLimiter, thread_count
+from lcdata.providers.local.threads import LoadedModels, RunLimiter, open_session, thread_count
 from lcdata.providers.protocols import Provider
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"

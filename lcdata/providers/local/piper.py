@@ -9,10 +9,10 @@ from typing import Any
 import trio
 
 from lcdata._core.imports import importing
+from lcdata._core.scopes import on_cancel
 from lcdata.errors import Need, StepError
 from lcdata.providers.local import cache
-from lcdata.providers.local.onnx import open_session
-from lcdata.providers.local.threads import LoadedModels, RunLimiter, thread_count
+from lcdata.providers.local.threads import LoadedModels, RunLimiter, open_session, thread_count
 from lcdata.providers.protocols import Provider, SpeakRequest
 
 DEFAULT_VOICE = "en_US-ljspeech-medium"
@@ -104,18 +104,13 @@ async def _speak_sentence(voice: Any, phonemes: list[str], speed: float) -> byte
     run = RunOptions()
     run.log_severity_level = 4
 
-    async def terminate_on_cancel() -> None:
-        try:
-            await trio.sleep_forever()
-        finally:
-            run.terminate = True
+    def terminate() -> None:
+        run.terminate = True
 
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(terminate_on_cancel)
+    async with on_cancel(terminate):
         result = await trio.to_thread.run_sync(
             _synthesize, voice, phonemes, speed, run, limiter=_inference.limiter()
         )
-        nursery.cancel_scope.cancel()
     await trio.lowlevel.checkpoint_if_cancelled()
     if isinstance(result, Exception):
         raise StepError(f"The Piper voice failed: {result}. Name another", "model") from result

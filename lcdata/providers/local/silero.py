@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lcdata.providers.local.onnx import open_session
-from lcdata.providers.local.threads import LoadedModels
+from lcdata.providers.local.threads import LoadedModels, open_session
 
 WINDOW = 512  # samples at 16 kHz
 _CONTEXT = 64

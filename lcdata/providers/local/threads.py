@@ -10,10 +10,11 @@ import threading
 from collections.abc import Awaitable, Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import trio
 
+from lcdata._core.imports import importing
 from lcdata.errors import Need, StepError, missing_extra
 
 Model = TypeVar("Model")
@@ -38,6 +39,20 @@ def thread_count(share: float) -> int:
     """Return how many threads a model gets, given its share of the cores."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     return count_from_environment("LCDATA_LOCAL_THREADS", min(max(int(cores * share), 1), 8))
+
+
+def open_session(path: Path, threads: int) -> Any:
+    """Load the ONNX model at `path`, on the CPU. This blocks, so call it in a thread."""
+    with importing("onnxruntime"):
+        # numpy first: onnxruntime enters it at an inner module, which is unsafe beside an unlocked import.
+        import numpy  # noqa: F401
+        import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
 
 
 class RunLimiter:

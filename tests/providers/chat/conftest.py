@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 
 import msgspec
 import pytest
+import trio
 
 from lcdata._core.resources import ResourceCache
 from lcdata.config.credentials import Environment
@@ -34,11 +35,11 @@ What is the weather in Lima?<|im_end|>
 def ollama(tmp_path_factory):
     """A real Ollama with our smallest model as "small". Gives its URL."""
     pytest.importorskip("gguf")
-    from lcdata.providers.local.llama import gguf_path
+    from lcdata.providers.local.llama import fetch_gguf
 
     command, home, port = program("ollama"), tmp_path_factory.mktemp("ollama"), free_port()
     (home / "Modelfile").write_text(
-        f'FROM {gguf_path(DEFAULTS["llm"]["model"])}\nTEMPLATE """{TEMPLATE}"""\n'
+        f'FROM {trio.run(fetch_gguf, DEFAULTS["llm"]["model"])}\nTEMPLATE """{TEMPLATE}"""\n'
         "PARAMETER num_thread 1\nPARAMETER num_ctx 2048\n"
     )
     env = {

@@ -6,7 +6,7 @@ import trio
 
 from lcdata.errors import StepError
 from lcdata.providers.local import cache, threads
-from lcdata.providers.local.llama import DEFAULT_MODEL, FALLBACK_MODEL, LlamaChat, fetch_gguf, gguf_path
+from lcdata.providers.local.llama import DEFAULT_MODEL, FALLBACK_MODEL, LlamaChat, fetch_gguf
 from lcdata.providers.local.piper import PiperSpeaker
 from lcdata.providers.local.whisper import WhisperTranscriber
 
@@ -29,25 +29,28 @@ def test_the_cache_follows_its_variables(monkeypatch, tmp_path):
 def test_a_cached_model_needs_no_network(start_hub):
     hub = start_hub({"a/b": {"m-F16.gguf": b"large", "m-Q4_K_M.gguf": b"usual", "mmproj-Q4_K_M.gguf": b"no"}})
     assert not LlamaChat(None, None).is_cached("a/b")
-    assert gguf_path("a/b").read_bytes() == b"usual"
+    assert trio.run(fetch_gguf, "a/b").read_bytes() == b"usual"
     hub.requests.clear()
     assert LlamaChat(None, None).is_cached("a/b")
-    assert gguf_path("a/b").read_bytes() == b"usual"
+    assert trio.run(fetch_gguf, "a/b").read_bytes() == b"usual"
     assert hub.requests == []
 
 
 def test_a_named_gguf_comes_with_its_other_parts(start_hub):
     first, second = "m-00001-of-00002.gguf", "m-00002-of-00002.gguf"
     hub = start_hub({"a/b": {first: b"1", second: b"2", "m-Q8_0.gguf": b"no"}})
-    assert gguf_path(f"a/b/{first}").name == first
+    assert trio.run(fetch_gguf, f"a/b/{first}").name == first
     assert cached_files(hub) == [first, second]
     with pytest.raises(StepError, match='did you mean "m-Q8_0.gguf"'):
-        gguf_path("a/b/m-Q8.gguf")
+        trio.run(fetch_gguf, "a/b/m-Q8.gguf")
 
 
 async def test_two_processes_download_once(start_hub):
     hub = start_hub({"a/b": {"m.gguf": b"weights"}})
-    script = "from lcdata.providers.local.llama import gguf_path; assert gguf_path('a/b').stat().st_size == 7"
+    script = (
+        "import trio; from lcdata.providers.local.llama import fetch_gguf; "
+        "assert trio.run(fetch_gguf, 'a/b').stat().st_size == 7"
+    )
     async with trio.open_nursery() as nursery:
         nursery.start_soon(trio.run_process, [sys.executable, "-c", script])
         nursery.start_soon(fetch_gguf, "a/b")
@@ -70,18 +73,18 @@ async def test_cancelling_a_download_stops_it_and_leaves_nothing(start_hub):
 
 def test_a_refused_default_falls_back_and_is_not_asked_for_again(start_hub, caplog):
     hub = start_hub({FALLBACK_MODEL: {"small.gguf": b"small"}})
-    assert gguf_path().read_bytes() == b"small"
+    assert trio.run(fetch_gguf).read_bytes() == b"small"
     assert f"refused {DEFAULT_MODEL}, so the smaller {FALLBACK_MODEL}" in caplog.text
     hub.requests.clear()
     assert LlamaChat(None, None).is_cached()
-    assert gguf_path().read_bytes() == b"small"
+    assert trio.run(fetch_gguf).read_bytes() == b"small"
     assert hub.requests == []
 
 
 def test_a_refused_model_that_was_named_is_an_error(start_hub):
     start_hub({FALLBACK_MODEL: {"small.gguf": b"small"}})
     with pytest.raises(StepError, match="HTTP 403.*HF_TOKEN") as caught:
-        gguf_path(DEFAULT_MODEL)
+        trio.run(fetch_gguf, DEFAULT_MODEL)
     assert caught.value.code == "model"
 
 
@@ -98,7 +101,7 @@ def test_a_hub_that_is_down_is_no_reason_to_fall_back(start_hub, caplog):
     hub.shutdown()
     hub.server_close()
     with pytest.raises(StepError, match=f"{DEFAULT_MODEL}.*cannot be reached") as caught:
-        gguf_path()
+        trio.run(fetch_gguf)
     assert (caught.value.code, caught.value.transient, caplog.text) == ("model", True, "")
 
 
@@ -111,7 +114,7 @@ async def test_an_unknown_voice_is_an_error(start_hub):
 def test_an_unsupported_architecture_is_refused_before_its_weights_are_downloaded(start_hub):
     hub = start_hub({"a/b": {"config.json": b'{"model_type": "bert"}', "model.safetensors": b"..."}})
     with pytest.raises(StepError, match='architecture is "bert".*GGUF'):
-        gguf_path("a/b")
+        trio.run(fetch_gguf, "a/b")
     assert not [path for _, path in hub.requests if "safetensors" in path]
     assert cached_files(hub) == []
 
@@ -137,14 +140,14 @@ def test_a_sharded_folder_is_converted_again_when_it_changes(start_hub, tmp_path
     first, second = (tmp_path / f"model-0000{n}-of-00002.safetensors" for n in (1, 2))
     write_shard(first, "model.norm.weight", np.ones(4))
     write_shard(second, "model.layers.0.self_attn.q_proj.weight", np.arange(4).reshape(4, 1))
-    tensors = gguf.GGUFReader(gguf_path(str(tmp_path))).tensors
+    tensors = gguf.GGUFReader(trio.run(fetch_gguf, str(tmp_path))).tensors
     assert {tensor.name: tensor.data.ravel().tolist() for tensor in tensors} == {
         "output_norm.weight": [1, 1, 1, 1],
         "blk.0.attn_q.weight": [0, 2, 1, 3],
     }
     second.write_text("a text pointer to a large file")
     with pytest.raises(StepError, match="00002.safetensors is not a safetensors file"):
-        gguf_path(str(tmp_path))
+        trio.run(fetch_gguf, str(tmp_path))
 
 
 @pytest.mark.parametrize("provider", [LlamaChat, WhisperTranscriber, PiperSpeaker])
