@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -73,7 +72,9 @@ class File(NodeType):
         if path == root or (path.exists() and not path.is_file()):  # a pipe or a device could block for ever
             raise StepError(f'"{requested:.200}" is not a file', "file")
         if self._operation == "read":
-            return output | _read(path, context.check_size)
+            context.check_size(path.stat().st_size)
+            data = path.read_bytes()
+            return output | {"content": data.decode(json.detect_encoding(data)), "size": len(data)}
         path.parent.mkdir(parents=True, exist_ok=True)
         save = _write if self._operation == "write" else _append
         return output | {"bytes_written": save(path, input.get("content", "").encode())}
@@ -86,12 +87,6 @@ def resolve_inside(project: Path, root: str, requested: str) -> tuple[Path, Path
     if not path.is_relative_to(folder):
         raise StepError(f'"{requested:.200}" lies outside {root}, which is this node\'s "root"', "file")
     return folder, path
-
-
-def _read(path: Path, check_size: Callable[[int], None]) -> dict[str, Any]:
-    check_size(path.stat().st_size)
-    data = path.read_bytes()
-    return {"content": data.decode(json.detect_encoding(data)), "size": len(data)}
 
 
 def _write(path: Path, data: bytes) -> int:

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 import trio
@@ -69,16 +70,10 @@ class Tts(ProviderNode):
         self, speaker: Speaker, choice: Choice, context: Context, input: dict[str, Any]
     ) -> dict[str, Any]:
         audio, rate, max_seconds = bytearray(), _DEFAULT_SAMPLE_RATE, context.settings.max_audio_duration
+        request = partial(SpeakRequest, model=choice.model, voice=choice.voice_id, speed=self._keys.speed)
 
         async def synthesise(sentence: str, previous: str, on_audio: Callable[[bytes, int], None]) -> None:
-            request = SpeakRequest(
-                text=sentence,
-                model=choice.model,
-                voice=choice.voice_id,
-                speed=self._keys.speed,
-                previous_text=previous,
-            )
-            await speaker.speak(request, on_audio)
+            await speaker.speak(request(text=sentence, previous_text=previous), on_audio)
 
         def send(pcm: bytes, sample_rate: int, sentence: str, end: int) -> None:
             nonlocal rate

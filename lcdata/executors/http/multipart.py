@@ -90,14 +90,13 @@ class MultipartForm:
         return content
 
 
+def text_fields(fields: dict[str, Any]) -> list[tuple[str, str]]:
+    """Convert a form's fields to text. A list gives one pair for each item, and null gives none."""
+    return [(name, to_text(item)) for name in fields for item in _as_list(fields[name]) if item is not None]
+
+
 def text_parts(fields: dict[str, Any]) -> list[Part]:
-    """Convert fields to form parts. A list gives one part for each item, and null gives none."""
-    return [
-        (name, (None, to_text(item).encode(), None))
-        for name, value in fields.items()
-        for item in _as_list(value)
-        if item is not None
-    ]
+    return [(name, (None, text.encode(), None)) for name, text in text_fields(fields)]
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -13,7 +13,7 @@ from lcdata.config.documents import check_depth, decode_json, encode_json
 from lcdata.config.settings import MB
 from lcdata.engine import Context, Services
 from lcdata.errors import StepError
-from lcdata.executors.http.multipart import MULTIPART, MultipartForm, Part, text_parts
+from lcdata.executors.http.multipart import MULTIPART, MultipartForm, Part, text_fields, text_parts
 from lcdata.net import Guard, Http, Response, status_error
 from lcdata.net.pages import text_of_page
 from lcdata.net.text import load_decoders, media_type, read_text
@@ -153,10 +153,7 @@ def _compile_body(
 
 
 def _form(fields: dict[str, Any]) -> bytes:
-    listed = {name: value if isinstance(value, list) else [value] for name, value in fields.items()}
-    return urlencode(
-        [(k, to_text(v)) for k, values in listed.items() for v in values if v is not None]
-    ).encode()
+    return urlencode(text_fields(fields)).encode()
 
 
 async def _read(response: Response, context: Context, is_page: bool, streaming: bool) -> str | None:
