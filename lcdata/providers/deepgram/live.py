@@ -121,9 +121,10 @@ class DeepgramUtterance(PersistentSocket):
         if kind == "Metadata" and self._closed:  # the final message, sent after all results
             self._final_seconds = self._sent_seconds
             self._waiters.unpark_all()
-        if kind != "Results":
-            return
-        results = msgspec.json.decode(message, type=_Results)
+        if kind == "Results":
+            self._read(msgspec.json.decode(message, type=_Results))
+
+    def _read(self, results: _Results) -> None:
         result = results.channel.transcript(self._request.language, None, self._request.words)
         self._interim = "" if results.is_final else result.transcript
         if results.is_final:
