@@ -1,45 +1,73 @@
 """Checks node files and compiles them into an immutable catalog."""
 
-from lcdata.catalog.describe import detail as detail
-from lcdata.catalog.describe import summary as summary
-from lcdata.catalog.fields import Field as Field
-from lcdata.catalog.fields import Unfinished as Unfinished
-from lcdata.catalog.fields import input_checker as input_checker
-from lcdata.catalog.fields import object_schema as object_schema
-from lcdata.catalog.fields import read_fields as read_fields
-from lcdata.catalog.formats import LimitKeys as LimitKeys
-from lcdata.catalog.formats import NodeKeys as NodeKeys
-from lcdata.catalog.formats import about as about
-from lcdata.catalog.linking import calls_of as calls_of
-from lcdata.catalog.linking import reachable as reachable
-from lcdata.catalog.loading import NODE_NAME as NODE_NAME
-from lcdata.catalog.loading import NodeTypes as NodeTypes
-from lcdata.catalog.loading import compile_node as compile_node
-from lcdata.catalog.loading import load_catalog as load_catalog
-from lcdata.catalog.misspellings import misspelt_inputs as misspelt_inputs
-from lcdata.catalog.nodes import Catalog as Catalog
-from lcdata.catalog.nodes import Node as Node
-from lcdata.catalog.nodes import NodeType as NodeType
-from lcdata.catalog.pipelines import read_limits as read_limits
-from lcdata.catalog.schema import node_file_schema as node_file_schema
-from lcdata.catalog.shapes import ANY as ANY
-from lcdata.catalog.shapes import follow as follow
-from lcdata.catalog.shapes import having as having
-from lcdata.catalog.shapes import typed as typed
-from lcdata.catalog.source import Source as Source
-from lcdata.catalog.source import compiler_for as compiler_for
-from lcdata.catalog.steps import Call as Call
-from lcdata.catalog.steps import Limits as Limits
-from lcdata.catalog.steps import Loop as Loop
-from lcdata.catalog.steps import Map as Map
-from lcdata.catalog.steps import Parallel as Parallel
-from lcdata.catalog.steps import Race as Race
-from lcdata.catalog.steps import Sequence as Sequence
-from lcdata.catalog.steps import Step as Step
-from lcdata.catalog.steps import Switch as Switch
-from lcdata.catalog.steps import combine as combine
-from lcdata.catalog.steps import exports as exports
-from lcdata.catalog.values import Reference as Reference
-from lcdata.catalog.values import Value as Value
-from lcdata.catalog.values import checked_template as checked_template
-from lcdata.catalog.values import compile_value as compile_value
+from lcdata.catalog.describe import detail, summary
+from lcdata.catalog.fields import Field, Unfinished, input_checker, object_schema, read_fields
+from lcdata.catalog.formats import LimitKeys, NodeKeys, about
+from lcdata.catalog.linking import calls_of, reachable
+from lcdata.catalog.loading import NODE_NAME, NodeTypes, compile_node, load_catalog
+from lcdata.catalog.misspellings import misspelt_inputs
+from lcdata.catalog.nodes import Catalog, Node, NodeType
+from lcdata.catalog.pipelines import read_limits
+from lcdata.catalog.schema import node_file_schema
+from lcdata.catalog.shapes import ANY, follow, having, typed
+from lcdata.catalog.source import Source, compiler_for
+from lcdata.catalog.steps import (
+    Call,
+    Limits,
+    Loop,
+    Map,
+    Parallel,
+    Race,
+    Sequence,
+    Step,
+    Switch,
+    combine,
+    exports,
+)
+from lcdata.catalog.values import Reference, Value, checked_template, compile_value
+
+__all__ = [
+    "ANY",
+    "NODE_NAME",
+    "Call",
+    "Catalog",
+    "Field",
+    "LimitKeys",
+    "Limits",
+    "Loop",
+    "Map",
+    "Node",
+    "NodeKeys",
+    "NodeType",
+    "NodeTypes",
+    "Parallel",
+    "Race",
+    "Reference",
+    "Sequence",
+    "Source",
+    "Step",
+    "Switch",
+    "Unfinished",
+    "Value",
+    "about",
+    "calls_of",
+    "checked_template",
+    "combine",
+    "compile_node",
+    "compile_value",
+    "compiler_for",
+    "detail",
+    "exports",
+    "follow",
+    "having",
+    "input_checker",
+    "load_catalog",
+    "misspelt_inputs",
+    "node_file_schema",
+    "object_schema",
+    "reachable",
+    "read_fields",
+    "read_limits",
+    "summary",
+    "typed",
+]

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from lcdata.config.documents.reading import MAX_PROBLEMS
+from lcdata.config.documents import MAX_PROBLEMS
 from tests.projects import call, load, pipeline
 
 NEEDY = {
