@@ -4,7 +4,7 @@ The libraries' pools (httpx 0.29, httpx2 2.18) are not used. Measured on loopbac
 
                                                       this pool    httpx    httpx2
     A request, beside 200 idle connections            1.0 ms       30 ms    1.9 ms
-    A request, beside 500 streaming responses         1.6-2.0 ms            3.8-5.8 ms
+    A request, beside 500 that await replies          1.6-2.0 ms            3.8-5.8 ms
     Sockets left open by 5 cancels during connect     0            5        5
 
 Both also key a connection by the URL's host. Given a pinned address, they reused a connection that was

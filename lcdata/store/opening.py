@@ -71,7 +71,7 @@ async def _move_runs(store: Database, history_db: Database) -> None:
     complete = version == 0 or await _copy_runs(store, history_db)
 
     def finish(db: Connection) -> None:
-        if complete:
+        if version and complete:  # without a version, a table of that name is the user's own
             db.execute("DROP TABLE IF EXISTS runs")
         set_format_version(db, "history", latest)
 

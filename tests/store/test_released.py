@@ -126,3 +126,13 @@ async def test_a_cluster_keeps_its_claims_and_clips_and_released_members_can_go_
         assert await database.write(runs.summarize_batch)
         assert [*await listed(history, envs=["staging"])] == ["staged", "new"]
         assert not await database.write(runs.summarize_batch)
+
+
+async def test_a_users_own_table_of_runs_in_the_store_file_is_left_alone(tmp_path):
+    path = str(tmp_path / "mine.db")
+    with closing(apsw.Connection(path)) as db:
+        db.execute("CREATE TABLE runs (km); INSERT INTO runs VALUES (42)")
+    async with open_history(path, 100) as history:
+        assert await listed(history) == {}
+    with closing(apsw.Connection(path)) as db:
+        assert db.execute("SELECT km FROM runs").fetchall() == [(42,)]

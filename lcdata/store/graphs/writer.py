@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+import apsw
 import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
@@ -22,6 +23,7 @@ from lcdata.store.graphs.operations import Operation
 from lcdata.store.graphs.rows import TABLES, Edge, Node, Rows, key_of
 
 _MAX_CONFIDENCE = 0.99
+_LARGE_CHANGE = 1000
 _NODE, _EDGE = msgspec.json.Decoder(Node | None), msgspec.json.Decoder(Edge | None)
 
 
@@ -44,6 +46,7 @@ def apply(
     New nodes that `positions` does not name are laid out automatically.
     """
     db.execute("INSERT INTO graphs VALUES (?, 0, 0, 0, 0, '') ON CONFLICT DO NOTHING", [name])
+    _update_statistics(db, len(batch))
     revision = _Revision(db, name)
     revision.prefetch(batch)
     for index, operation in enumerate(batch):
@@ -65,6 +68,7 @@ def undo(db: Connection, name: str) -> dict[str, Any]:
     if (row := db.execute(f"{query} ORDER BY revision DESC LIMIT 1", [name]).fetchone()) is None:
         raise ConflictError(f'the graph "{name}" has nothing left to undo')
     earlier = msgspec.json.decode(row[1], type=_UndoRecord)
+    _update_statistics(db, len(earlier.nodes) + len(earlier.edges))
     revision.load_ids(earlier.nodes, earlier.edges)
     for restoring in (False, True):  # all go before any comes back, since two may have swapped names
         for id, node in earlier.nodes.items():
@@ -74,6 +78,12 @@ def undo(db: Connection, name: str) -> dict[str, Any]:
     revision.save()
     db.execute("UPDATE graph_revisions SET undoable = 0 WHERE graph = ? AND revision = ?", [name, row[0]])
     return revision.commit(f"undo of revision {row[0]}", undoable=False)
+
+
+def _update_statistics(db: Connection, changes: int) -> None:
+    """Prepare PostgreSQL for a large change. Statistics from a smaller graph give quadratic plans."""
+    if changes >= _LARGE_CHANGE and not isinstance(db, apsw.Connection):
+        db.execute("ANALYZE graph_nodes, graph_edges, graph_words")
 
 
 def delete(db: Connection, name: str) -> None:
