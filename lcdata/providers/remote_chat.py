@@ -76,15 +76,16 @@ class RemoteChat(Provider):
 
     async def chat(self, request: ChatRequest, on_text: Callable[[str], None]) -> ChatReply:
         reader = self.reader(on_text)
-        try:
-            async with self.post(msgspec.json.encode(self.body(request))) as response:
+        async with self.post(msgspec.json.encode(self.body(request))) as response:
+            # Translated inside the block, which may group the error with a cancel that comes at that moment.
+            try:
                 await _read_reply(response, reader)
-        except StreamError as fault:
-            message = f"{self.display_name} failed while it answered: {self._detail(fault.error)}"
-            raise StepError(message, "provider", transient=fault.transient) from None
-        except msgspec.DecodeError as fault:
-            message = f"the reply is not in {self.display_name}'s format ({self._detail(str(fault))})"
-            raise StepError(f"{message}; check the server's address", "provider") from None
+            except StreamError as fault:
+                message = f"{self.display_name} failed while it answered: {self._detail(fault.error)}"
+                raise StepError(message, "provider", transient=fault.transient) from None
+            except msgspec.DecodeError as fault:
+                message = f"the reply is not in {self.display_name}'s format ({self._detail(str(fault))})"
+                raise StepError(f"{message}; check the server's address", "provider") from None
         if not reader.finish_reason:
             raise StepError(
                 f"{self.display_name}'s reply ended before the answer did", "network", transient=True
