@@ -3,6 +3,7 @@ import gc
 import itertools
 import json
 import os
+import signal
 import sys
 import tempfile
 from contextlib import ExitStack, closing
@@ -19,6 +20,8 @@ PREFIXES = tuple({variable.partition("_")[0] + "_" for variable in VARIABLES.val
 
 
 def pytest_configure():
+    # A shell's background job ignores SIGINT, and so would every process that the tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # Without cached bytecode, each of the hundreds of processes that tests start would compile lcdata again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     sys.dont_write_bytecode = False

@@ -130,7 +130,9 @@ def main():
     parser.add_argument("--conversations", type=int, default=1000, help="at least 4")
     parser.add_argument("--kills", type=int, default=20, help="how often a loaded server gets SIGKILL")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--quick", action="store_true", help="a few of each, and no verdict on memory")
+    parser.add_argument(
+        "--quick", action="store_true", help="a few of each, and no verdict on memory or garbage collections"
+    )
     options = parser.parse_args()
     options.rest = 12  # Trio keeps an idle thread for ten seconds
     if options.quick:
@@ -139,6 +141,8 @@ def main():
         faults = trio.run(soak, Path(folder).resolve(), postgres, options)
     with tempfile.TemporaryDirectory() as folder:
         faults += kills.survive(Path(folder).resolve(), options.kills, Random(options.seed))
+    if options.quick:  # it runs beside other tests, where a collection's CPU time says little
+        faults = [fault for fault in faults if not fault.endswith("(full GC)")]
     print(*faults[:30], f"{len(faults)} faults" if faults else "Nothing was lost or leaked.", sep="\n")
     return bool(faults)
 

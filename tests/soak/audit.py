@@ -12,7 +12,7 @@ ENDS = ("completed", "failed", "cancelled")
 COUNTED = ("tasks", "runs", "sockets", "pipes", "threads", "children")
 GROWTH_MB = 10
 STALL_CPU_MS = 100
-START_UP = "lcdata.server.serving.listening.<locals>.run"
+START_UP = ("lcdata.server.serving.listening.<locals>.run", "lcdata.runtime.warming.warm.<locals>.warm_one")
 
 
 def runs(told, records, log):
@@ -47,10 +47,10 @@ def runs(told, records, log):
 def stalls(log):
     """Only a task's own CPU counts, so that a busy machine is no fault.
 
-    Nor is the census one, or building the routes before the first request is accepted.
+    Nor is the census one, or warming up and building the routes before the first request is accepted.
     """
     for line in log:
-        if line.get("cpu_ms", 0) > STALL_CPU_MS and line["task"] not in (CENSUS, START_UP):
+        if line.get("cpu_ms", 0) > STALL_CPU_MS and line["task"] not in (CENSUS, *START_UP):
             yield f"{line['message']}, with {line['cpu_ms']:.0f} ms of CPU{' (full GC)' * line['full_gc']}"
 
 
