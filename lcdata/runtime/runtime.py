@@ -6,7 +6,7 @@ import uuid
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import msgspec
 import trio
@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 _OTLP_VARIABLES = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
 _LAST_RUN_TIMEOUT = 5  # for a conversation's `on_end`, once the runtime is closing
 RUN_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:@-]{0,127}")
+
+RunPurpose = Literal["turn", "apology", "on_end"]  # of a conversation's run
 
 
 class RunRecorder(Protocol):
@@ -70,6 +72,7 @@ class Runtime:
         self.conversations: set[LiveConversation] = set()
         self.accepting = True
         self._closed = False
+        self._on_end_runs: set[str] = set()  # the ids of the active ones
         self._nursery = nursery
 
     def start(self, name: str, input: Mapping[str, Any], **options: Any) -> Run:
@@ -131,15 +134,18 @@ class Runtime:
             raise ConflictError(f'the run id "{run.id}" is already in use')
         return self._launch(run, self.admission.enter(run.id, run.record.input, input_size))
 
-    def launch_for_conversation(self, run: Run, is_on_end: bool = False) -> Run:
+    def launch_for_conversation(self, run: Run, purpose: RunPurpose = "turn") -> Run:
         """Start a run at once: `max_conversations` limits these, so that other runs never delay a caller.
 
-        Raises `ClosingError`, except for `on_end`, which gets a few seconds even after `close`.
+        Raises `ClosingError`, except for an apology during `drain`, and for `on_end`, which gets a few
+        seconds even after `close`.
         """
-        if not is_on_end:
+        if purpose == "on_end":
+            self._on_end_runs.add(run.id)
+            if self._closed:
+                run.scope.relative_deadline = _LAST_RUN_TIMEOUT
+        elif purpose == "turn" or self._closed:
             self._require_accepting()
-        elif self._closed:
-            run.scope.relative_deadline = _LAST_RUN_TIMEOUT
         return self._launch(run, None)
 
     def start_conversation(self, conversation: LiveConversation) -> None:
@@ -191,7 +197,7 @@ class Runtime:
         self.accepting, self._closed = False, True
         self._end_conversations()
         for run in self.active.values():
-            if run.spec.conversation_id and run.services.session is None:  # `on_end` gets a little longer
+            if run.id in self._on_end_runs:
                 run.scope.deadline = min(run.scope.deadline, trio.current_time() + _LAST_RUN_TIMEOUT)
             else:
                 run.stop()
@@ -228,6 +234,7 @@ class Runtime:
                         stored = await _store(self.recorder, run)
             finally:
                 del self.active[run.id]
+                self._on_end_runs.discard(run.id)
                 announce_end(run, stored)
         if self.metrics is not None:
             with FaultBarrier("telemetry"):
