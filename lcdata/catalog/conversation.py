@@ -41,7 +41,9 @@ class EndKeys(Struct, kw_only=True):
 
 class _OwnKeys(Struct, kw_only=True):
     greeting: Annotated[str | None, Meta(description="A template that is spoken first")] = None
-    apology: Annotated[str | None, Meta(description="A template that is spoken when a turn fails")] = None
+    apology: Annotated[
+        str | None, Meta(description="A template that is spoken when a turn fails or is refused")
+    ] = None
     state: Annotated[dict[str, str | Field], Meta(description="The fields that `set` may store")] = {}
     on_silence: Annotated[SilenceKeys | None, Meta(description="Prompts for a caller who is silent")] = None
     on_end: Annotated[str | EndKeys | None, Meta(description="A node that runs once, at the end")] = None

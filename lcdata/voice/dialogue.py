@@ -27,6 +27,7 @@ from lcdata.voice.turn import Turn
 from lcdata.voice.turn_runs import TurnRuns
 
 _FILLER_DELAY = 0.1  # a tool that is only being cancelled has ended by then
+_APOLOGY_INTERVAL = 2.0  # between the apologies that no limit counts, since each is a run
 _TRANSFER_FAILURES = {
     "busy": "the line was busy",
     "no_answer": "nobody answered",
@@ -57,7 +58,7 @@ class Dialogue:
         end: Callable[[EndReason], None],
         is_scripted: bool,
     ) -> None:
-        """With `is_scripted`, it apologises for a failed turn, and says when it is `listening`."""
+        """With `is_scripted`, it apologises for a failed or refused turn, and says when it is `listening`."""
         self.turn: Turn | None = None
         self.is_transferring = False  # the caller is away, so nothing interrupts or starts a turn
         self.is_caller_active: Callable[[], bool] = lambda: False
@@ -70,6 +71,7 @@ class Dialogue:
         self._waiting: Utterance | None = None  # its turn starts once the last one's write has ended
         self._quiet_since, self._skipped = trio.current_time(), 0.0
         self._is_listening = self._closed = False
+        self._next_apology_at = -inf
 
     def begin(self) -> None:
         self._follow(self._greet_and_listen)
@@ -79,6 +81,7 @@ class Dialogue:
         self._script.cancel()
         if self.turn is not None:
             self.turn.interrupt(tell_client=False)
+        self._runs.stop_apologies()
         self._note_waiting()
 
     def is_permitted(self) -> bool:
@@ -123,7 +126,7 @@ class Dialogue:
             if turn is not None:
                 turn.run.stop()
             self._output.outbox.error(error)
-            self._follow(self._listen)
+            self._follow(self._follow_refusal)
             return
         if turn is None:
             self._waiting = utterance
@@ -218,16 +221,31 @@ class Dialogue:
             self._release(turn := self._runs.start_turn(utterance), speech_ended)
         except LcdataError as error:
             self._output.outbox.error(error)
-            await self._listen()
+            await self._follow_refusal()
         else:
             await self._follow_up(turn)
+
+    async def _follow_refusal(self) -> None:
+        await self._apologise(was_refused=True)
+        await self._listen()
+
+    async def _apologise(self, was_refused: bool) -> None:
+        """A turn that ran has paid for a new announcement, unless it used up the limit."""
+        if not self._is_scripted:
+            return
+        apology = next((c.apology for c in self._configs() if c.apology is not None), DEFAULT_APOLOGY)
+        text = await self._render(apology)
+        if not text.strip() or (not was_refused and await self._announce(text)):
+            return
+        await self._until(lambda: True, lambda: self._next_apology_at)
+        self._next_apology_at = trio.current_time() + _APOLOGY_INTERVAL
+        await self._speak(self._runs.start_apology, text)
 
     async def _follow_up(self, turn: Turn) -> None:
         await self._until_played(turn)
         control, status = turn.control, turn.run.status
-        if status == "failed" and self._is_scripted:
-            apologies = (config.apology for config in self._configs() if config.apology is not None)
-            await self._announce(next(apologies, DEFAULT_APOLOGY))
+        if status == "failed":
+            await self._apologise(was_refused=False)
         if status == "completed" and control.transfer_to:
             await self._transfer(control.transfer_to)
         elif status == "completed" and control.hangs_up:
@@ -278,18 +296,31 @@ class Dialogue:
         nodes = self._state.node, self._state.first_node
         return [node.conversation for node in nodes if node.conversation is not None]
 
-    async def _announce(self, text: Template | str) -> None:
-        """Speak outside any turn, and wait until it has played."""
+    async def _render(self, text: Template | str) -> str:
+        """A template that fails is reported, and gives no text."""
+        if isinstance(text, str):
+            return text
         try:
-            if not isinstance(text, str):
-                text = await render_outside_run(text.render, self._state, self._runs.env)
-            await self._until(lambda: True)
-            if not text.strip() or not self.is_permitted():
-                return
-            self._release(turn := self._runs.start_announcement(text), trio.current_time())
+            return await render_outside_run(text.render, self._state, self._runs.env)
         except LcdataError as error:
             self._output.outbox.error(error)
-        else:
-            await self._until_played(turn)
-            if self._transport.needs_speech and turn.run.status == "failed":
-                self._end("error")
+            return ""
+
+    async def _announce(self, text: Template | str) -> bool:
+        """Speak outside any turn, and wait until it has played. Returns whether its run started."""
+        text = await self._render(text)
+        await self._until(lambda: True)
+        if not text.strip() or not self.is_permitted():
+            return False
+        return await self._speak(self._runs.start_announcement, text)
+
+    async def _speak(self, start: Callable[[str], Turn], text: str) -> bool:
+        try:
+            self._release(turn := start(text), trio.current_time())
+        except LcdataError as error:
+            self._output.outbox.error(error)
+            return False
+        await self._until_played(turn)
+        if self._transport.needs_speech and turn.run.status == "failed":
+            self._end("error")
+        return True

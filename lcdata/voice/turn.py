@@ -25,7 +25,7 @@ from lcdata.voice.forwarding import EventForwarder
 from lcdata.voice.output import ClientOutput
 from lcdata.voice.playback import Playback
 from lcdata.voice.state import HistoryMessage
-from lcdata.voice.turn_nodes import TEXT_VOICE
+from lcdata.voice.turn_nodes import REPLAY, TEXT_VOICE
 
 # Starts a run that emits this run's audio chunks after a `seq`, and appends each of them to the list.
 StartReplay = Callable[[Run, int, list[Event]], Run]
@@ -236,11 +236,11 @@ class Turn:
     def _after_event(self, run: Run, event: Event) -> None:
         if event.event.startswith("run_") and event.event != "run_started":
             self._on_change()
-        elif event.event == "step_completed" and run is self._sounding and self._has_spoken(run, event):
+        elif event.event == "step_completed" and run is self._sounding and self._has_spoken(event):
             self._output.flush()
 
-    def _has_spoken(self, run: Run, event: Event) -> bool:
-        return run is not self.run or any(step.path == event.path for step in self._steps_of("tts"))
+    def _has_spoken(self, event: Event) -> bool:
+        return event.node == REPLAY or any(step.path == event.path for step in self._steps_of("tts"))
 
     def _play(self, run: Run, chunk: Event) -> bool:
         if run is not self._sounding:

@@ -13,7 +13,7 @@ from lcdata.templates import to_text
 from lcdata.voice.forwarding import decode_event
 
 # No node's name has a colon.
-TEXT_VOICE, _REPLAY = "default:text", "default:replay"
+TEXT_VOICE, REPLAY = "default:text", "default:replay"
 _NOWHERE = Place("")
 
 
@@ -93,8 +93,9 @@ def announcement(node: Node, voice: str) -> Node:
 
 
 def replay(node: Node, source: Run, after: int, originals: list[Event]) -> Node:
-    step = _call("replay", _REPLAY, lambda scope: {})
-    step.inline = _built_in(node, _REPLAY, _Replay(source, after, originals))
+    """Return a pipeline that emits the audio of `source`. Its input may give the `text` of that audio."""
+    step = _call("replay", REPLAY, lambda scope: dict(scope["input"]))
+    step.inline = _built_in(node, REPLAY, _Replay(source, after, originals))
     return _pipeline(node, [step], _value(lambda scope: {}))
 
 

@@ -11,7 +11,7 @@ from lcdata.config.credentials import Environment
 from lcdata.config.settings import Settings
 from lcdata.engine import Event, Run, Services
 from lcdata.providers.protocols import LiveTranscript
-from lcdata.runtime import Runtime
+from lcdata.runtime import RunPurpose, Runtime
 from lcdata.runtime.speech_nodes import own_speech_step, speech_node
 from lcdata.voice import turn_nodes
 from lcdata.voice.control import TurnControl
@@ -52,6 +52,7 @@ class TurnRuns:
         self._start, self._transport, self._output = start, transport, output
         self._on_hand_off, self._on_run = on_hand_off, on_run
         self._session: Session | None = None
+        self._apologies: dict[str, tuple[str, Run]] = {}  # by node: the text, and the run that synthesises it
         transport.on_begin(state)
 
     @property
@@ -109,16 +110,43 @@ class TurnRuns:
         root = turn_nodes.announcement(self._state.node, self._speech_node("tts"))
         return self._start_held({"text": text}, root, None)
 
+    def start_apology(self, text: str) -> Turn:
+        """Start an announcement that no limit refuses, and that therefore must not call a provider each time.
+
+        A node's first `text` is synthesised by a run that no interruption stops. Each apology replays that.
+        """
+        node, voice = self._state.node, self._speech_node("tts")
+        root = turn_nodes.announcement(node, voice)
+        if voice != turn_nodes.TEXT_VOICE:
+            if node.name not in self._apologies:
+                services = replace(self._runtime.services, clips=self._transport.clips, session=self._session)
+                run = self._prepare(node.name, {"text": text}, root, services, "apology")
+                self._apologies[node.name] = text, self._launch(run, "apology")
+            text, synthesis = self._apologies[node.name]
+            root = turn_nodes.replay(node, synthesis, 0, [])
+        return self._start_held({"text": text}, root, None, "apology")
+
+    def stop_apologies(self) -> None:
+        for _, synthesis in self._apologies.values():
+            if not synthesis.finished.is_set():
+                synthesis.stop()
+
     def confirm(self, turn: Turn) -> None:
         self._runtime.confirm(turn.run)
 
     def start_on_end(self, node: str, input: dict[str, Any]) -> Run:
         services = replace(self._runtime.services, clips=self._transport.clips)
         control = TurnControl(self._state, None, turn_nodes.TEXT_VOICE, lambda: None)
-        run = self._prepare(node, input, None, replace(services, conversation=control), last=True)
-        return self._launch(run, last=True)
+        run = self._prepare(node, input, None, replace(services, conversation=control), "on_end")
+        return self._launch(run, "on_end")
 
-    def _start_held(self, input: dict[str, Any], root: Node | None, utterance: Utterance | None) -> Turn:
+    def _start_held(
+        self,
+        input: dict[str, Any],
+        root: Node | None,
+        utterance: Utterance | None,
+        purpose: RunPurpose = "turn",
+    ) -> Turn:
         control = TurnControl(self._state, utterance, self._speech_node("tts"), self._on_hand_off)
         services = replace(
             self._runtime.services,
@@ -127,16 +155,21 @@ class TurnRuns:
             utterance=utterance,
             conversation=control,
         )
-        run = self._prepare(self._state.node.name, input, root, services)
+        run = self._prepare(self._state.node.name, input, root, services, purpose)
         run.hold(control.confirmed)
-        return Turn(self._launch(run), control, utterance, self._output, self._start_replay)
+        return Turn(self._launch(run, purpose), control, utterance, self._output, self._start_replay)
 
     def _start_replay(self, source: Run, after: int, originals: list[Event]) -> Run:
         root = turn_nodes.replay(source.node, source, after, originals)
         return self._launch(self._prepare(source.node.name, {}, root, self._runtime.services))
 
     def _prepare(
-        self, name: str, input: dict[str, Any], root: Node | None, services: Services, last: bool = False
+        self,
+        name: str,
+        input: dict[str, Any],
+        root: Node | None,
+        services: Services,
+        purpose: RunPurpose = "turn",
     ) -> Run:
         run = self._runtime.prepare(
             name,
@@ -150,9 +183,9 @@ class TurnRuns:
             client=self._transport.client,
             conversation_id=self._state.id,
         )
-        return self._transport.adapt_run(run, last)
+        return run if purpose == "apology" else self._transport.adapt_run(run, purpose == "on_end")
 
-    def _launch(self, run: Run, last: bool = False) -> Run:
-        self._runtime.launch_for_conversation(run, last)
+    def _launch(self, run: Run, purpose: RunPurpose = "turn") -> Run:
+        self._runtime.launch_for_conversation(run, purpose)
         self._on_run(run)
         return run
