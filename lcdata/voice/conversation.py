@@ -256,6 +256,7 @@ class Conversation:
                     self.end_reason = self.end_reason or "error"
                     self._stop()
             sockets.cancel_scope.cancel()
+        await self._listener.keep_last_words()
 
     def _announce_ready(self) -> None:
         start, state = self._start, self._state

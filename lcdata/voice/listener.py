@@ -27,6 +27,7 @@ MAX_TEXT_CHARS = 20_000
 MAX_DIGITS = 64
 TRANSCRIPT_TIMEOUT = 5.0  # after this, a sound counts as words
 LONG_SOUND_MS = 1200  # for a client that expects any speech to cancel the run
+LAST_WORDS_TIMEOUT = 3.0  # for transcribing what the caller said just before the end
 _ECHO_SECONDS = 3.0  # how far back a sound may be the echo of the reply
 _REPEAT_SECONDS = 3.0  # an unclear sound that begins this soon after another is a caller who insists
 _MAX_FALSE_PAUSES = 2  # after so many in one reply, only words stop it
@@ -100,6 +101,9 @@ class Listener:
         self._unclear_at = -math.inf  # when an unclear sound was last ignored
         self._joined_ms = 0  # the voice in an earlier utterance that became part of this one
         self._digits, self._digit_timer = "", trio.CancelScope()
+        # What `close` cut short: a confirmed turn's utterance, and one that had started no turn.
+        self._cut_turn: Utterance | None = None
+        self._cut_candidate: _Candidate | None = None
 
     @property
     def is_active(self) -> bool:
@@ -148,11 +152,31 @@ class Listener:
             self._interrupt()
 
     def close(self) -> None:
+        if self._closed:
+            return
         self._closed = True
         if digits := self._take_digits():
             self._responder.note(digits)
-        self._note_candidate()
-        self.detector.reset()
+        if (last := self._responder.turn) is not None and last.is_busy:
+            self._cut_turn = last.utterance
+        self._cut_candidate, detector = self._candidate, self.detector
+        if self._candidate is None and detector.in_utterance and self._uses_vad:
+            speech_ms = self._joined_ms + detector.speech_ms
+            self._cut_candidate = _Candidate(Utterance(pcm=bytes(detector.audio)), None, speech_ms)
+        self._discard_candidate()
+        detector.reset()
+
+    async def keep_last_words(self) -> None:
+        """After `close`, add to the transcript what had not been transcribed by then."""
+        candidate = self._cut_candidate
+        with trio.move_on_after(LAST_WORDS_TIMEOUT):
+            for utterance in filter(None, (self._cut_turn, candidate.utterance if candidate else None)):
+                if utterance.text is None and self._runs.can_transcribe and self._responder.is_permitted():
+                    await self._runs.transcribe(utterance)
+        if candidate is None or not (text := candidate.utterance.text):
+            return
+        if (candidate.kind or self._classify(text, candidate.evidence)) == "words":
+            self._responder.note(text)
 
     def _await_more_digits(self, digits: str) -> None:
         self._digits, self._digit_timer = digits, trio.CancelScope()

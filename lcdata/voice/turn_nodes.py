@@ -92,6 +92,12 @@ def announcement(node: Node, voice: str) -> Node:
     return _pipeline(node, [speak], _value(lambda scope: {}))
 
 
+def transcription(node: Node, stt: str) -> Node:
+    """Return a pipeline that only transcribes its input `audio_url`, in the name of `node`."""
+    hear = _call("stt", stt, lambda scope: dict(scope["input"]))
+    return _pipeline(node, [hear], _value(lambda scope: {}))
+
+
 def replay(node: Node, source: Run, after: int, originals: list[Event]) -> Node:
     """Return a pipeline that emits the audio of `source`. Its input may give the `text` of that audio."""
     step = _call("replay", REPLAY, lambda scope: dict(scope["input"]))

@@ -1,8 +1,10 @@
 """Starts a conversation's runs: its turns, announcements and replays, and `on_end`."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Protocol, runtime_checkable
 
+import trio
 from msgspec.structs import replace
 
 from lcdata.audio.session import Session, TurnClipStore, Utterance
@@ -10,6 +12,7 @@ from lcdata.catalog import Node, reachable
 from lcdata.config.credentials import Environment
 from lcdata.config.settings import Settings
 from lcdata.engine import Event, Run, Services
+from lcdata.errors import LcdataError
 from lcdata.providers.protocols import LiveTranscript
 from lcdata.runtime import RunPurpose, Runtime
 from lcdata.runtime.speech_nodes import own_speech_step, speech_node
@@ -133,6 +136,19 @@ class TurnRuns:
 
     def confirm(self, turn: Turn) -> None:
         self._runtime.confirm(turn.run)
+
+    async def transcribe(self, utterance: Utterance) -> None:
+        """Set the utterance's `text`, by a run that does nothing else. If that fails, it stays None."""
+        utterance.early = None  # its connection has closed
+        node = self._state.node
+        root = turn_nodes.transcription(node, self._speech_node("stt"))
+        confirmed = trio.Event()
+        confirmed.set()
+        clips = TurnClipStore(self._transport.clips, utterance, confirmed)
+        services = replace(self._runtime.services, clips=clips, utterance=utterance)
+        with suppress(LcdataError):  # a limit, or a shutdown
+            run = self._launch(self._prepare(node.name, {"audio_url": utterance.url}, root, services))
+            await run.finished.wait()
 
     def start_on_end(self, node: str, input: dict[str, Any]) -> Run:
         services = replace(self._runtime.services, clips=self._transport.clips)

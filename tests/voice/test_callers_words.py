@@ -52,6 +52,46 @@ async def test_words_just_before_a_hang_up_reach_on_end(desk):
         assert await last_transcript(w, talker) == [("assistant", GREETING), ("user", "My number is")]
 
 
+@pytest.mark.parametrize("quiet", [0, 0.4, 3], ids=["before the pause", "in the pause", "after the end"])
+async def test_words_that_were_not_transcribed_at_a_hang_up_reach_on_end(desk, quiet):
+    async with desk() as w, talking(w.server, "desk") as talker:
+        await hear_out(talker)
+        w.stt.transcript, w.stt.hearing = "Cancel my visit.", 999
+        await talker.say(SPEECH, then=quiet)
+        await talker.settle()
+        await until(lambda: w.stt.heard or not quiet)
+        w.stt.hearing = 0
+        assert await last_transcript(w, talker) == [("assistant", GREETING), ("user", "Cancel my visit.")]
+        await until(lambda: not w.server.runtime.conversations)
+        record = await w.server.get(f"/api/conversations/{w.reports()[0]['id']}")
+        assert record.json()["transcript"] == w.reports()[0]["transcript"] and not w.model.asked
+
+
+async def test_a_turn_that_was_not_transcribed_at_a_hang_up_is_in_the_record(desk, tmp_path):
+    async with desk() as w:
+        await add_voice(w, tmp_path, HEAR, REPLY)
+        async with talking(w.server, vad=False) as talker:
+            w.stt.hearing = 999
+            await talker.say(SOUND, then=0)
+            await talker.send("commit")
+            await until(lambda: w.stt.heard)
+            w.stt.hearing = 0
+            await talker.send("stop")
+            id = (await talker.next("conversation_ended"))["conversation_id"]
+        record = (await w.server.get(f"/api/conversations/{id}")).json()
+        assert said(record["transcript"]) == [("user", w.stt.transcript)] and not w.model.asked
+
+
+@pytest.mark.parametrize(("words", "hearing"), [("", 0), ("Too late.", 999)], ids=["no words", "too slow"])
+async def test_on_end_runs_without_last_words_that_do_not_come(desk, monkeypatch, words, hearing):
+    monkeypatch.setattr(listener, "LAST_WORDS_TIMEOUT", 0.3)
+    async with desk() as w, talking(w.server, "desk") as talker:
+        await hear_out(talker)
+        w.stt.transcript, w.stt.hearing = words, hearing
+        await talker.say(SPEECH, then=0)
+        assert await last_transcript(w, talker) == [("assistant", GREETING)]
+
+
 async def test_keys_just_before_a_hang_up_reach_on_end(desk):
     async with desk() as w, talking(w.server, "desk") as talker:
         await hear_out(talker)
@@ -137,6 +177,7 @@ async def test_speech_past_the_longest_utterance_is_not_joined_without_end(desk)
         runtime.launch_for_conversation = measure
         await talker.say(SPEECH * 4, then=0)
         await talker.settle()
+        w.stt.hearing = 0
         assert 32_000 <= max(sizes) < 2 * 32_000
 
 
