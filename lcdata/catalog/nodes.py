@@ -109,7 +109,7 @@ class Node(Struct, frozen=True, kw_only=True, eq=False):
         return "idempotent" if self.idempotent or self.body.idempotent else "write"
 
 
-class Catalog(Struct, frozen=True, kw_only=True, eq=False):
+class Catalog(Struct, frozen=True, kw_only=True, eq=False, weakref=True):
     nodes: dict[str, Node]  # the usable nodes; every node that they name is here too
     outputs: dict[str, Shape]
     pure: frozenset[str]

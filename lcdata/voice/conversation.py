@@ -20,7 +20,6 @@ from lcdata.engine import Run, render_outside_run
 from lcdata.errors import InputError, LcdataError
 from lcdata.runtime import Runtime
 from lcdata.runtime.conversations import EndReason
-from lcdata.runtime.speech_nodes import with_default_speech_nodes
 from lcdata.voice.dialogue import Dialogue
 from lcdata.voice.endpointing import EndOfTurn
 from lcdata.voice.listener import Listener
@@ -39,7 +38,7 @@ from lcdata.voice.protocol import (
 )
 from lcdata.voice.record import ConversationRecorder
 from lcdata.voice.state import ConversationState, HistoryMessage
-from lcdata.voice.turn_nodes import with_text_voice
+from lcdata.voice.turn_nodes import conversation_catalog
 from lcdata.voice.turn_runs import TurnRuns
 
 _check_history = input_checker("start", {"history": Field(type="[]message")})
@@ -84,9 +83,9 @@ async def _prepare(
     catalog = runtime.workspace.catalog_for(name)
     node = catalog.node(name)
     history = check_start_input(node, start.input)
-    catalog = await trio.to_thread.run_sync(with_default_speech_nodes, catalog, node, runtime.workspace.types)
+    catalog = await trio.to_thread.run_sync(conversation_catalog, catalog, node, runtime.workspace.types)
     input = {key: value for key, value in start.input.items() if key != "history"}
-    state = ConversationState(with_text_voice(catalog, node), node, input, history)
+    state = ConversationState(catalog, node, input, history)
     return Conversation(runtime, state, start, transport, outbox)
 
 

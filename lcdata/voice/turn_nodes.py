@@ -1,20 +1,25 @@
 """The pipelines that a conversation builds around a node: for a turn, an announcement and a replay."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from lcdata.catalog import Call, Catalog, Node, NodeType, Sequence, Step, Value
+from lcdata.catalog import Call, Catalog, Node, NodeType, NodeTypes, Sequence, Step, Value
 from lcdata.config.documents import Place
 from lcdata.engine import Context, Event, Run
-from lcdata.runtime.speech_nodes import own_speech_step
+from lcdata.runtime.speech_nodes import own_speech_step, with_default_speech_nodes
 from lcdata.templates import to_text
 from lcdata.voice.forwarding import decode_event
 
 # No node's name has a colon.
 TEXT_VOICE, REPLAY = "default:text", "default:replay"
 _NOWHERE = Place("")
+
+_extended = WeakKeyDictionary[Catalog, Catalog]()
+_extending = threading.Lock()
 
 
 class _Text(NodeType):
@@ -49,8 +54,14 @@ class _Replay(NodeType):
         return {}
 
 
-def with_text_voice(catalog: Catalog, like: Node) -> Catalog:
-    return replace(catalog, nodes=catalog.nodes | {TEXT_VOICE: _built_in(like, TEXT_VOICE, _Text())})
+def conversation_catalog(catalog: Catalog, like: Node, types: NodeTypes) -> Catalog:
+    """Return the catalog with the default speech nodes and `TEXT_VOICE`, which is made once. Blocks."""
+    with _extending:
+        if catalog not in _extended:
+            nodes = with_default_speech_nodes(catalog, like, types).nodes
+            text_voice = _built_in(like, TEXT_VOICE, _Text())
+            _extended[catalog] = replace(catalog, nodes=nodes | {TEXT_VOICE: text_voice})
+        return _extended[catalog]
 
 
 def spoken_turn(catalog: Catalog, node: Node, stt: str, tts: str) -> Node | None:
