@@ -9,11 +9,12 @@ import trio
 
 from lcdata._core.imports import importing
 from lcdata._core.offload import RunLimiter
-from lcdata.errors import Need, StepError
+from lcdata.errors import StepError
 from lcdata.providers.local import cache
+from lcdata.providers.local.cached_model import CachedModelProvider
 from lcdata.providers.local.samples import read_samples
 from lcdata.providers.local.threads import LoadedModels
-from lcdata.providers.protocols import Provider, TranscribeRequest, Transcript
+from lcdata.providers.protocols import TranscribeRequest, Transcript
 
 if TYPE_CHECKING:
     from lcdata.providers.local.moonshine_model import Moonshine
@@ -22,7 +23,7 @@ DEFAULT_MODEL = "moonshine-base"
 SHORT_NAME = re.compile(r"moonshine(?:-(tiny|base))?")
 
 
-class MoonshineTranscriber(Provider):
+class MoonshineTranscriber(CachedModelProvider):
     default_model = DEFAULT_MODEL
 
     async def transcribe(self, request: TranscribeRequest, on_text: Callable[[str], None]) -> Transcript:
@@ -59,14 +60,12 @@ class MoonshineTranscriber(Provider):
         loaded = await _models.get(model or DEFAULT_MODEL)
         await trio.to_thread.run_sync(loaded.warm, limiter=_inference.limiter())
 
-    def needs(self, model: str = "", voice: str = "") -> list[Need]:
-        return _models.needs(model or DEFAULT_MODEL, self.is_cached(model, voice))
+    @property
+    def models(self) -> LoadedModels["Moonshine"]:
+        return _models
 
-    def is_cached(self, model: str = "", voice: str = "") -> bool:
-        try:
-            source = _source(model or DEFAULT_MODEL)
-        except StepError:
-            return False
+    def is_on_disk(self, name: str) -> bool:
+        source = _source(name)
         return isinstance(source, Path) or cache.folder_for("moonshine", source).exists()
 
 

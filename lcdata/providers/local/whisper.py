@@ -12,11 +12,12 @@ import trio
 
 from lcdata._core.imports import importing
 from lcdata._core.offload import RunLimiter
-from lcdata.errors import Need, StepError
+from lcdata.errors import StepError
 from lcdata.providers.local import cache
+from lcdata.providers.local.cached_model import CachedModelProvider
 from lcdata.providers.local.samples import read_samples
 from lcdata.providers.local.threads import LoadedModels
-from lcdata.providers.protocols import Provider, TranscribeRequest, Transcript, Word
+from lcdata.providers.protocols import TranscribeRequest, Transcript, Word
 
 if TYPE_CHECKING:
     from lcdata.providers.local.listener import WindowedWhisper
@@ -27,7 +28,7 @@ DEFAULT_MODEL = "openai/whisper-base"
 SHORT_NAME = re.compile(r"(?:whisper-)?((?:tiny|base|small|medium)(?:\.en)?|large(?:-v\d)?(?:-turbo)?|turbo)")
 
 
-class WhisperTranscriber(Provider):
+class WhisperTranscriber(CachedModelProvider):
     default_model = DEFAULT_MODEL
 
     async def transcribe(self, request: TranscribeRequest, on_text: Callable[[str], None]) -> Transcript:
@@ -66,14 +67,12 @@ class WhisperTranscriber(Provider):
         whisper = await _models.get(model or DEFAULT_MODEL)
         await _run_inference(whisper.warm)
 
-    def needs(self, model: str = "", voice: str = "") -> list[Need]:
-        return _models.needs(model or DEFAULT_MODEL, self.is_cached(model, voice))
+    @property
+    def models(self) -> LoadedModels["WindowedWhisper"]:
+        return _models
 
-    def is_cached(self, model: str = "", voice: str = "") -> bool:
-        try:
-            source = _source(model or DEFAULT_MODEL)
-        except StepError:
-            return False
+    def is_on_disk(self, name: str) -> bool:
+        source = _source(name)
         return _is_converted(source) or cache.folder_for("whisper", source).exists()
 
 

@@ -7,6 +7,7 @@ import trio
 from lcdata.errors import StepError
 from lcdata.providers.local import cache, threads
 from lcdata.providers.local.llama import DEFAULT_MODEL, FALLBACK_MODEL, LlamaChat, fetch_gguf
+from lcdata.providers.local.moonshine import MoonshineTranscriber
 from lcdata.providers.local.piper import PiperSpeaker
 from lcdata.providers.local.whisper import WhisperTranscriber
 
@@ -150,7 +151,7 @@ def test_a_sharded_folder_is_converted_again_when_it_changes(start_hub, tmp_path
         trio.run(fetch_gguf, str(tmp_path))
 
 
-@pytest.mark.parametrize("provider", [LlamaChat, WhisperTranscriber, PiperSpeaker])
+@pytest.mark.parametrize("provider", [LlamaChat, WhisperTranscriber, MoonshineTranscriber, PiperSpeaker])
 @pytest.mark.parametrize("name", ["gpt-4o", "./missing.onnx", "../a/b"])
 async def test_a_name_that_is_neither_path_nor_repository_is_an_error(provider, name):
     assert not provider(None, None).is_cached(name)
