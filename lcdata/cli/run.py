@@ -1,5 +1,6 @@
 """`lcdata run`"""
 
+import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
@@ -52,6 +53,7 @@ def run(
         files = load_project(project, only=name or None)
         files.catalog.node(name)  # a wrong name should not have to wait for standard input
         settings, start = files.settings, partial(_start_locally, files)
+        logging.getLogger("lcdata.failover").addHandler(logging.NullHandler())  # `report` prints these
     else:
         from lcdata.cli.client import ServerClient
 

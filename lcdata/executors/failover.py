@@ -31,7 +31,7 @@ _MAX_SKIP_SECONDS = 3600
 _SETUP_FAULTS = {"provider", "config", "model", "missing_credentials", "missing_extra"}
 
 T = TypeVar("T")
-logger = logging.getLogger("lcdata")
+logger = logging.getLogger("lcdata.failover")
 
 
 class Candidate(Struct, frozen=True):

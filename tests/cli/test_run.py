@@ -3,8 +3,10 @@ import json
 import wave
 
 import pytest
+import trio
 
 from lcdata.audio.pcm import to_wav
+from tests.doubles.chat import Status, serve_chat
 from tests.projects import call, pipeline
 
 ECHO = {"type": "transform", "template": "{{toJSON .input}}", "input": {"n": "int"}}
@@ -23,6 +25,20 @@ def test_the_output_is_on_stdout_and_nothing_else_is_printed(cli):
     cli.write({"greet": {"type": "transform", "template": "Héllo, {{.input.name}}"}})
     done = cli("run", "greet", "--input", "name=Ada")
     assert (json.loads(done.stdout), done.stderr) == ({"result": "Héllo, Ada"}, "")
+
+
+async def test_a_failover_is_reported_once(cli, no_real_credentials):
+    cli.write(
+        {"ask": {"type": "llm", "prompt": "Hi", "fallback": [{"provider": "ollama", "model": "spare"}]}}
+    )
+    async with serve_chat(Status(503)) as first, serve_chat("Fine.") as spare:
+        env = spare.environment("ollama") | first.environment("openai")
+        env["ollamaEndpoint"] = spare.environment("ollama")["ollamaEndpoint"]
+        no_real_credentials.write_text(json.dumps({"environments": {"default": env}}))
+        done = await trio.to_thread.run_sync(cli, "run", "ask")
+    assert json.loads(done.stdout)["response"] == "Fine."
+    [warning] = [line for line in done.stderr.splitlines() if "503" in line]
+    assert warning.startswith("lcdata: warning:")
 
 
 def test_a_value_stays_text_unless_its_field_says_otherwise(received):
