@@ -75,7 +75,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     prices: dict[str, Price | str] = {}
 
     voice_min_speech: Duration = Duration(0.15)
-    voice_pause: Duration = Duration(0.19)
+    voice_pause: Duration = Duration(0.16)
     voice_silence: Duration = Duration(0.6)
     voice_max_silence: Duration = Duration(2.5)
     voice_backchannel: list[str] = msgspec.field(default_factory=lambda: list(_BACKCHANNEL))

@@ -1,11 +1,13 @@
 """Judges from a transcript alone whether the speaker has finished.
 
-Recognisers put a full stop on almost anything, so the last words count for more than the punctuation. The
-rules know English, and give no verdict on another language.
+Recognisers put a full stop on almost anything, so the words count for more than the punctuation. Rules
+settle the clear cases, such as a last "the" or half a phone number, and `end_model` the rest. Both know only
+English, and give no verdict on another language.
 """
 
 import re
 
+from lcdata.voice.end_model import is_known, probability_of_end
 from lcdata.voice.grammar import (
     ADJECTIVES,
     AUXILIARIES,
@@ -16,14 +18,15 @@ from lcdata.voice.grammar import (
     PREPOSITIONS,
     QUESTION_WORDS,
     SUBJECTS,
-    may_lead_on,
 )
 from lcdata.voice.turn_taking import Verdict
 from lcdata.voice.words import DAYS, DIGITS, NUMBERS, is_question, without_annotations, word_set, words_of
 
 _LAST_CHARS = 1000  # of a long text, only the end is read
 _MISHEARD_BELOW = 0.6  # a recogniser's confidence
-_SHORT_SENTENCE = 6  # words
+FINISHED_ABOVE = 0.8  # the model's probability
+_ASKED_ABOVE = 0.6  # the same, for a question that begins with "what" or the like
+_CERTAIN_ABOVE = 0.92  # the same, after a trailing comma or with a low confidence
 
 _NEVER_LAST = (
     HESITATIONS | DETERMINERS | CONJUNCTIONS | SUBJECTS | CONTRACTIONS
@@ -64,6 +67,10 @@ _LEADS_ON = re.compile(
     r"|(?:can|could|would|will|do|did) you|(?:do you|let me) know))$"
 )
 _SUBORDINATE_CLAUSE = re.compile(r"(?:if|when|since|although|unless|while|after|before) (?:i|we|it|you)\b")
+_STOCK_ANSWER = re.compile(
+    r"(?:(?:yes|yeah|no) )?(?:i (?:don't )?(?:think|guess|hope) so|i don't (?:know|have one))"
+)
+_ASKS_FOR_ITS_OBJECT = re.compile(r"(?:what|which|who) (?:do|did|would|can|should) (?:i|we|you) \w+")
 _CONFIRMATION = re.compile(r"(?:(?:yes|yeah|no|sure) )?(?:i|we|it|he|she|they|that|there|you) \S+")
 _PARTICLE = re.compile(
     r"\b(?:come|came|coming|check|checked|log|sign|walk|go|going|it) (?:in|on|by)$|\b(?:fit|book|put) me in$"
@@ -74,12 +81,10 @@ _PHONE_NUMBER = re.compile(
 )
 _ONE_AS_PRONOUN = re.compile(r"\b(?:have|got|this|that|same|other|new|old|first|last) one$")
 _OTHER_NUMBER = re.compile(r"\b(?:card|account|policy|member|order|reference|booking|id|code|pin|zip)\b")
-_INVITATION = re.compile(r"\b(?:help|assist|do for you|anything else|calling about)\b")
 _ASKS_TO_BE_TOLD = re.compile(r"\b(?:i (?:have|get|take|ask)|you (?:give|tell|spell|read|repeat))\b")
 _ENGLISH_OPENINGS = word_set("i i'm i'd i've my we we're our it it's the")
 _GREETINGS = word_set("hi hello")
 _ASSENT = word_set("yes yeah yep sure okay ok right alright")
-_REQUEST = word_set("like love need want wanted please help thanks thank calling looking wondering")
 
 
 def is_complete(transcript: str, question: str = "", confidence: float | None = None) -> Verdict:
@@ -88,23 +93,24 @@ def is_complete(transcript: str, question: str = "", confidence: float | None = 
     `question` is what they are answering, and `confidence` is the recogniser's in the transcript.
     """
     text = without_annotations(transcript[-_LAST_CHARS:]).rstrip("\"'\u201d ")
-    words, asked = words_of(text), words_of(re.split(r"[.!] ", question[-_LAST_CHARS:].strip())[-1])
+    words, asked = words_of(text), last_sentence(question)
     if not words:
         return None
     if text.endswith(("...", "…", "-", "\u2013", "\u2014", "\uff0c", "、")):
         return False
-    verdict = _by_words(text, words, asked)
-    if verdict is False:
-        return False
+    is_suspect = text.endswith(",") or (confidence is not None and confidence < _MISHEARD_BELOW)
+    verdict = _by_words(text, words, asked, is_suspect)
     # Some recognisers end a lone word with a comma, and are never sure of one.
     if len(words) == 1:
-        return None if text.endswith(",") and verdict != "doubtful" else verdict
-    if text.endswith(",") or (confidence is not None and confidence < _MISHEARD_BELOW):
-        return "doubtful"
-    return verdict
+        return None if text.endswith(",") and verdict is True else verdict
+    return "doubtful" if verdict is None and is_suspect else verdict
 
 
-def _by_words(text: str, words: list[str], asked: list[str]) -> Verdict:
+def last_sentence(reply: str) -> list[str]:
+    return words_of(re.split(r"[.!] ", reply[-_LAST_CHARS:].strip())[-1])
+
+
+def _by_words(text: str, words: list[str], asked: list[str], is_suspect: bool) -> Verdict:
     if (digits := _final_digits(words)) and not _ONE_AS_PRONOUN.search(" ".join(words)):
         context = " ".join([*asked, *words])
         if _OTHER_NUMBER.search(context):
@@ -120,21 +126,15 @@ def _by_words(text: str, words: list[str], asked: list[str]) -> Verdict:
         return None
     sentence = words_of(re.split(r"[.!?] ", text)[-1]) or words
     if _is_whole_despite_its_last_word(sentence, is_question(text)):
-        return True if is_question(text) else None
-    if _breaks_off(words) or _is_subordinate_clause(sentence, text):
+        if is_question(text) or sentence[0] in _SHORT_ANSWERS:
+            return True
+    elif _breaks_off(words) or _is_subordinate_clause(sentence, text):
         return False
-    if is_short_answer:
+    if is_short_answer or _STOCK_ANSWER.fullmatch(" ".join(words)):
         return "doubtful" if _is_opener(words, asked) and not is_question(text) else True
-    if may_lead_on(sentence) and not _asks_for_its_object(sentence, text):
-        return "doubtful"
-    if (_is_preamble(words, asked) or _is_bare_subject(words)) and not is_question(text):
-        return "doubtful"
-    return True if text.endswith((".", "!", "?")) or len(sentence) > _SHORT_SENTENCE else None
-
-
-def _asks_for_its_object(sentence: list[str], text: str) -> bool:
-    """As in "What do you recommend?"."""
-    return is_question(text) and sentence[0] in ("what", "which", "who") and len(sentence) > 2
+    is_open_question = is_question(text) and sentence[0] in QUESTION_WORDS
+    threshold = _CERTAIN_ABOVE if is_suspect else _ASKED_ABOVE if is_open_question else FINISHED_ABOVE
+    return True if probability_of_end(words, asked) > threshold else "doubtful"
 
 
 def _is_opener(words: list[str], asked: list[str]) -> bool:
@@ -143,22 +143,9 @@ def _is_opener(words: list[str], asked: list[str]) -> bool:
     return _GREETINGS.issuperset(words) or (asks_for_more and _ASSENT.issuperset(words))
 
 
-def _is_bare_subject(words: list[str]) -> bool:
-    """As in "My daughter", which has no verb yet."""
-    return len(words) <= 3 and words[0] in DETERMINERS and _SHORT_ANSWERS.isdisjoint(words)
-
-
-def _is_preamble(words: list[str], asked: list[str]) -> bool:
-    """As in "I called yesterday" after "How can I help?": it asks for nothing yet."""
-    return (
-        bool(_INVITATION.search(" ".join(asked)))
-        and words[0] in ("i", "we", "i've", "we've")
-        and len(words) <= _SHORT_SENTENCE
-        and _REQUEST.isdisjoint(words)
-    )
-
-
 def _is_english(words: list[str]) -> bool:
+    if len(words) > 1 and sum(not is_known(word) for word in words) <= len(words) / 6:
+        return True
     common = sum(word in _COMMON for word in words)
     if _ENGLISH.isdisjoint(words):
         return common >= 2 and common >= len(words) * (0.5 if words[0] in ("i", "my") else 1)
@@ -192,12 +179,14 @@ def _is_whole_phone_number(digits: str) -> bool | None:
 
 
 def _is_whole_despite_its_last_word(sentence: list[str], is_asked: bool) -> bool:
-    """As in "What is it for?", "Yes, I do" and "Can I come in?"."""
+    """As in "What is it for?", "What do you suggest?", "Yes, I do" and "Can I come in?"."""
     phrase, last = " ".join(sentence), sentence[-1]
     is_open_question = is_asked and sentence[0] in QUESTION_WORDS and len(sentence) > 3
     if is_open_question and last in PREPOSITIONS | AUXILIARIES | _NEEDS_OBJECT:
         # "How long does it take to" has not stranded its preposition, but "Who am I talking to" has.
         return last != "to" or sentence[-2].endswith("ing") or sentence[0] == "who"
+    if is_asked and _ASKS_FOR_ITS_OBJECT.fullmatch(phrase):
+        return True
     if last in AUXILIARIES and _CONFIRMATION.fullmatch(phrase):
         return sentence[0] in _YES_OR_NO or last not in ("have", "was", "would", "had")
     return bool(_PARTICLE.search(phrase) or (last == "am" and not NUMBERS.isdisjoint(sentence[-3:])))

@@ -4,6 +4,8 @@ There is no parser. The closed classes of words are listed, with the commonest v
 known by the word before it.
 """
 
+import re
+
 from lcdata.voice.words import word_set
 
 HESITATIONS = word_set("um umm uh uhh uhm er erm ah eh hmm hm")
@@ -51,6 +53,7 @@ _SET_PHRASES = (
 _BEFORE_VERB = SUBJECTS | word_set(
     "to i'd i'll i've i'm we'd we'll we've we're can could will would should might must please just"
 )
+_INVITATION = re.compile(r"\b(?:help|assist|do for you|anything else|calling about)\b")
 _INTRANSITIVE = word_set("go come know help wait work start stay agree understand arrive happen")
 
 
@@ -87,3 +90,8 @@ def _stems(word: str) -> set[str]:
         if word.endswith(ending) and (stem := word.removesuffix(ending)):
             stems |= {stem} if ending == "s" else {stem, f"{stem}e", stem.removesuffix(stem[-1])}
     return stems
+
+
+def is_invitation(asked: list[str]) -> bool:
+    """As in "How can I help?"."""
+    return bool(_INVITATION.search(" ".join(asked)))

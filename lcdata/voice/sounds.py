@@ -31,6 +31,13 @@ _HALLUCINATION = re.compile(
 )
 # It writes these too, but so do callers say them. They only fail to stop a reply.
 _COURTESY = re.compile(r"(?:(?:thank you(?: \w+ much)?|thanks|bye|so|i'm(?: sorry)?) ?)+")
+# What a listener says in approval or surprise, besides the back-channels that are listed.
+_ACKNOWLEDGEMENT = re.compile(
+    r"(?:(?:(?:that's|that is|sounds|that sounds|very) )?(?:good|great|fine|nice|cool|perfect|lovely"
+    r"|brilliant|excellent|wonderful|awesome|interesting|true|helpful|handy) ?|(?:wow|gotcha|got you|noted"
+    r"|understood|i understand|(?:that )?makes sense|fair enough|of course|exactly|absolutely|indeed|really"
+    r"|thanks|thank you|good to know|go on|i know|then|well) ?)+"
+)
 _REFUSAL = re.compile(r"\b(?:n?uh uh|mm mm)\b")
 _STOP_WORDS = word_set("stop no nope not wait wrong cancel")
 # What people say to take the floor, and what a recogniser may make of "no", "wait" and "stop".
@@ -98,6 +105,10 @@ def classify_sound(
     if evidence is None or not playing or not backchannel:
         return "words"
     listed = {word for phrase in backchannel for word in _respelled(words_of(phrase))}
+    if not is_question(transcript) and _ACKNOWLEDGEMENT.fullmatch(
+        " ".join(w for w in words if w not in listed)
+    ):
+        return "unclear"
     return "words" if _takes_the_floor(transcript, words, listed, evidence) else "unclear"
 
 

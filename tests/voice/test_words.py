@@ -3,6 +3,7 @@
 import pytest
 
 from lcdata.config.settings import Settings
+from lcdata.voice import completeness
 from lcdata.voice.completeness import is_complete
 from lcdata.voice.sounds import Evidence, classify_sound
 
@@ -41,9 +42,9 @@ def test_an_unfinished_phrase_is_unfinished_whatever_its_punctuation(text, stop)
         ("", "I called yesterday...", False),
         ("", "I have a toothache end.", False),
         ("", "It hurts at the end.", True),
-        ("", "I called yesterday", None),
-        ("", "Yes, I do.", None),
-        ("", "Tomorrow at 9 am.", None),
+        ("", "I called yesterday", "doubtful"),
+        ("", "Yes, I do.", True),
+        ("", "Tomorrow at 9 am.", True),
         ("", "[coughs]", None),
         ("Which day?", "Tuesday", True),
         ("What is it about?", "Billing.", True),
@@ -163,8 +164,6 @@ def test_a_partial_transcript_interrupts_only_once_it_can_be_nothing_else(text, 
     ("text", "confidence", "verdict"),
     [
         ("I'd like to book a checkup.", 0.9, True),
-        ("I'd like to book a checkup.", 0.5, "doubtful"),
-        ("I'd like to book a checkup,", 0.9, "doubtful"),
         ("I'd like to book a checkup for my daughter", 0.9, True),
         ("I'd like to book a,", 0.5, False),
         ("Monday.", 0.5, True),
@@ -186,6 +185,11 @@ def test_words_that_may_be_whole_but_often_lead_on_are_doubtful(text, confidence
     ("text", "evidence", "expected"),
     [
         ("Hen.", Evidence(250, 0.95), "unclear"),
+        ("Okay, cool.", Evidence(900, 0.95), "unclear"),
+        ("Yeah, that makes sense.", Evidence(1100, 0.95), "unclear"),
+        ("Oh, that's great, thanks.", Evidence(1200, 0.95), "unclear"),
+        ("That's great, but when?", Evidence(1200, 0.95), "words"),
+        ("Is that good?", Evidence(800, 0.95), "words"),
         ("In there.", Evidence(300, 0.7), "unclear"),
         ("Hello?", Evidence(200, 0.3), "unclear"),
         ("Uh-uh.", Evidence(100, 0.3), "noise"),
@@ -224,3 +228,21 @@ def test_a_short_word_is_believed_unless_a_statement_is_playing_and_backchannels
 )
 def test_an_opening_word_or_a_plain_english_fragment_does_not_end_a_turn(question, said, verdict):
     assert is_complete(said, question) == verdict
+
+
+@pytest.mark.parametrize(
+    ("said", "confidence", "probability", "verdict"),
+    [
+        ("I need a room.", 0.9, 0.85, True),
+        ("I need a room.", 0.9, 0.7, "doubtful"),
+        ("I need a room,", 0.9, 0.85, "doubtful"),
+        ("I need a room.", 0.5, 0.85, "doubtful"),
+        ("I need a room,", 0.5, 0.95, True),
+        ("Where is the room?", 0.9, 0.7, True),
+    ],
+)
+def test_a_comma_or_a_low_confidence_asks_more_of_the_model(
+    monkeypatch, said, confidence, probability, verdict
+):
+    monkeypatch.setattr(completeness, "probability_of_end", lambda words, asked: probability)
+    assert is_complete(said, "How can I help?", confidence) == verdict

@@ -1,4 +1,4 @@
-"""The cases on which the rules were tuned. The texts and their labels are model-labelled."""
+"""Cases for tuning, from callers to a dentist. The texts and their labels are model-labelled."""
 
 SENTENCES = """
 What is your phone number? > My number is | five five five zero one four two.
