@@ -8,6 +8,8 @@ from clips import RATE, Clip, clip_of
 from turn_taking import corpus, recordings
 
 from lcdata.providers.local.decode import decode
+from lcdata.voice.completeness import last_sentence
+from lcdata.voice.grammar import is_invitation
 
 _QUESTION = Path(__file__).parent.parent / "examples/question.wav"
 
@@ -27,10 +29,10 @@ def _spoken(case: corpus.Case) -> Clip:
 
 
 def sentences() -> list[Clip]:
-    """The held-out sentences. One with a pause is left out if it answers a question: this agent asks none."""
+    """The held-out sentences. Only those that open a call, since this agent asks no question."""
     _, held_out = corpus.halves()
     cases = [case for case in held_out if case.kind == "sentence"]
-    cases = [case for case in cases if "|" not in case.text or case.question == corpus.OPENING]
+    cases = [case for case in cases if is_invitation(last_sentence(case.question))]
     random.Random(0).shuffle(cases)
     return [_spoken(case) for case in cases]
 

@@ -143,3 +143,10 @@ def test_a_reply_to_part_of_a_sentence_is_a_cut_off_and_no_answer(bench, clip, r
         audio = script.audio(script.turn_for(words))[:640] if words else quiet(20)
         exchange.hear(audio, 100 + after)
     assert (exchange.cut_off, exchange.latency) == (cut_off, pytest.approx(latency))
+
+
+def test_the_end_models_weights_are_those_that_its_training_gives(bench):
+    training = bench("turn_taking.training")
+    trained = training.train([example for file in training.FILES for example in training.examples_in(file)])
+    shipped = json.loads(Path(training.end_model.__file__).with_suffix(".json").read_text())
+    assert max(abs(trained.get(name, 0) - shipped.get(name, 0)) for name in trained | shipped) < 0.06

@@ -6,7 +6,7 @@ A line is "what the agent said > what the caller says", and | is a pause in mid-
 from dataclasses import dataclass
 from types import ModuleType
 
-from turn_taking import held_out, tuning_dental, tuning_general
+from turn_taking import held_out, tuning_dental, tuning_general, tuning_mixed
 
 VOICES = ("en_US-ljspeech-medium", "en_US-john-medium", "en_GB-cori-high")
 OPENING = "How can I help?"
@@ -27,8 +27,10 @@ class Case:
 
 def halves() -> tuple[list[Case], list[Case]]:
     """Return the cases for tuning, and those that are reported."""
-    tuning = _cases(tuning_dental, first_seed=0) + _cases(tuning_general, first_seed=1000)
-    return tuning, _cases(held_out, first_seed=2000)
+    tuning = [
+        _cases(part, 1000 * at) for at, part in enumerate((tuning_dental, tuning_general, tuning_mixed))
+    ]
+    return [case for part in tuning for case in part], _cases(held_out, first_seed=3000)
 
 
 def _cases(half: ModuleType, first_seed: int) -> list[Case]:

@@ -5,99 +5,99 @@ The texts and their labels are model-labelled: no person has checked them.
 """
 
 SENTENCES = """\
-How can I help? > Hi, my boiler's making this sort of | banging noise at night.
-What's the make of the car? > It's a Subaru, a twenty nineteen | Forester.
-Which day suits you? > I could probably do | Wednesday after lunch.
-Can I take your surname? > Yes, it's Pemberton.
-Thanks for calling, what do you need? > I was wondering whether you guys | deliver on Sundays.
-What's the delivery address? > Forty-two | Larkspur Drive, apartment six.
-Is that everything? > Yep, that's it, thanks so much.
-How many will be dining? > There'll be five of us | and a high chair, please.
-What can I do for you today? > I've locked myself out of my online account.
-Which medication is it? > It's the blood pressure one, um | amlodipine.
-Why are you cancelling? > Well, we're moving house and | there's no branch near the new place.
-Shall I text you a confirmation? > Yes, please do.
-Good morning, how may I help? > Could you tell me how much | a full valet costs?
-What's your date of birth? > The ninth of August | nineteen seventy-four.
-Hello, you're through to reservations. > Do any of your rooms have a bathtub?
-How much would you like to pay? > Let's do, uh | a hundred and fifty today.
-I have you down for ten thirty. > No, sorry, I said half past two.
-What's wrong with your pet? > She's been limping since | Saturday, I think it was.
-Go ahead, I'm listening. > Yeah, so I got a letter saying | my policy's about to lapse.
-Would you like the morning or the afternoon? > Whichever's sooner, honestly.
-Do you have the order number? > Hang on, it's | seven three eight, two one five.
-What are you calling about? > Nobody's collected our bins for two weeks.
-What size would you like? > A large, with mushrooms and, oh | green peppers.
-Who's your usual dentist? > I normally see Doctor | Okafor.
-Is this the best number to reach you on? > It is, but not before nine.
-How can we help you today? > I need to | push my flight back by a day.
-When did you notice the leak? > Last night, when I was | emptying the dishwasher.
-Welcome to the library. What do you need? > Can I renew my books over the phone?
-Did restarting the router help? > Not really, the little light's still | flashing orange.
-Where should the driver pick you up? > Outside the station | by the flower stall.
-That comes to eighty-six dollars. > Does that include tax?
-Hi there, what's the call about? > You've charged me twice for the same | tank of gas.
-Which card did you lose? > The debit card, the one ending in | four four one nine.
-Have you stayed with us before? > Once, a few years back.
-What would you like the message to say? > Just put, um | happy retirement from all of us.
-Tell me what you need. > My daughter's got a temperature, so | she won't be in school today.
-Would you like to join the waiting list? > Go on then, why not.
-How big is the property? > Three bedrooms, and it's roughly | fourteen hundred square feet.
-Good evening, how can I help? > What time does the kitchen close tonight?
-Refund or replacement? > I think I'd rather | just have the money back.
-Was anyone hurt? > No, thank goodness, we're all fine.
-What can I help with? > Is there someone who could look at | a cracked phone screen today?
-When will you return the van? > Monday morning | unless you're open Sunday.
-Can you read me the meter? > Okay, it says zero six | two nine three.
-You've reached the salon. > Hiya, I'm running about ten minutes late.
-Which plan are you interested in? > The, uh, the | family one with unlimited data.
-Anything else I can do? > No, you've been lovely, cheers, bye.
-How may I direct your call? > I'm trying to reach whoever handles | wedding bookings.
-Any allergies we should know about? > My husband can't have | shellfish or sesame.
-Are you the account holder? > No, I'm her son.
-What seems to be the trouble? > The garage door gets halfway up and then it just | stops.
-What name is the booking under? > It might be under my wife's name | Delgado.
-Thanks for holding. How can I help? > I'd like to speak to a real person, please.
-Where are you travelling to? > Up to Aberdeen, coming back on the | twenty-third.
-The earliest slot is next Thursday. > Oh dear, have you really nothing before that?
-Hello, what can we do for you? > I left a scarf there yesterday, it's kind of | dark green.
-How old is the child? > He's six, well | seven next month.
-Which seats would you prefer? > Somewhere near the aisle if you can.
-What brings you to us today? > We're after a quote for, you know | redoing the driveway.
-Can I confirm the postcode? > Yes, it's B S seven | eight Q T.
-Should we leave it with a neighbor? > I'd prefer you didn't.
-Hi, how can I assist? > My tracking says delivered, but | there's nothing on the porch.
-What's your budget? > We don't want to go much over | twelve hundred a month.
-Customer service, go ahead. > Why has my bill gone up again?
-So that's two adult tickets. > Actually, make that | three, my sister's coming too.
-Did the technician turn up? > He did, but he'd brought the wrong part.
-What would you like to do? > Freeze my membership | just until my knee's better.
-What's your email address? > It's nora dot finch at | outlook dot com.
-Do you want the extended warranty? > Nah, I'm good.
-Good afternoon, what's your enquiry? > Do I have to bring | any ID when I collect it?
-When was your last eye test? > Gosh, it must have been | before the pandemic.
-Thanks for ringing the bakery. > Hello, do you make gluten-free birthday cakes?
-Where has the car broken down? > I'm on the shoulder, just past | exit thirty-one.
-How was your visit? > Pretty good, apart from the wait.
-How can I help this morning? > Sorry, I, I missed a call from | somebody in your billing department.
-What needs altering? > A pair of trousers that need taking up.
-Your appointment is confirmed. > Brilliant, and should I | avoid eating beforehand?
-Which branch is nearest to you? > Probably the one on Maple Street.
-What do you do for work? > I'm a nurse, mostly | night shifts at the moment.
-There's a fee for late changes. > Well, nobody told me that when I booked.
+Good morning, how can I help? > Yeah, my boiler's making this sort of | banging noise at night.
+What's the name on the booking? > It should be under Okafor.
+When did you last use the card? > That would have been | Sunday, at the petrol station.
+How many in your party? > Six adults and, uh | two little ones.
+Thanks for calling, what do you need? > Do you guys fix cracked tablet screens?
+Can I have your postcode? > It's L S seven | four D P.
+Is there anything else? > No, you've been very helpful, cheers.
+What's the reason for the return? > The sleeves are way too long on me.
+Riverside Vets, how can I help? > Our spaniel's been off her food since | about Wednesday.
+Would ten fifteen suit you? > Ooh, I'm at work then | is there anything after five?
+How much would you like to pay today? > Let's do | a hundred and twenty dollars.
+What can I do for you? > I'd like to freeze my gym membership for August.
+Which medication is it for? > The blood pressure one, um | amlodipine, I think it's called.
+Shall I text you a confirmation? > Yes please, to this number.
+What are you calling about today? > I got a letter saying that I | owe you money, apparently.
+Where are we picking you up? > Outside the library on | Chestnut Avenue.
+So that's the thirteenth of May? > No, sorry, the thirtieth.
+Hello, how may I help you? > Hi, is it too late to | change the topping on my pizza?
+What make is the car? > It's a Subaru Outback | twenty seventeen.
+Have you tried restarting the router? > Three times now, and it's still blinking orange.
+Tell me briefly why you're calling. > Somebody's taken my recycling bin.
+What's your date of birth? > Ninth of November | nineteen sixty-eight.
+Would you like a refund or a replacement? > Hmm, I suppose I'd rather | just have the money back.
+Front desk, how can I help? > Could we get some extra towels in room | four twelve?
+Who do you normally see? > Doctor, uh | Patel, the younger one.
+Is this a good number to reach you on? > Mornings it is, yeah.
+You're through to bookings, go ahead. > How much is a return to Aberdeen on Saturday?
+Can you describe the bag? > It's navy, with wheels and a | yellow ribbon on the handle.
+Was anyone hurt? > No, thank goodness, just a bit shaken.
+What can we help with? > So my daughter's starting swimming lessons and | we never got the schedule.
+What's the order number? > Hang on, it says | five eight two, double nine.
+Do you want to add breakfast? > Depends what it costs, really.
+How can I direct your call? > Whoever deals with, like | commercial leases, please.
+Why would you like to cancel? > We're moving overseas | and we won't need it anymore.
+Window or aisle? > Aisle, near the front if possible.
+Hi there, what do you need today? > I've locked myself out of my online account again.
+What does the meter read? > Zero three seven | one six.
+What should the card say? > Happy retirement, Maureen, from | all of us upstairs.
+Good afternoon, how can I help? > Are you open on the bank holiday?
+The engineer can come on Monday. > Monday? But I've got no | hot water at all.
+Which size unit do you need? > Big enough for a couch and | maybe twenty boxes.
+Is that everything for today? > That's it, have a good one.
+Welcome, how can I assist? > I was wondering whether you | do gluten-free wedding cakes.
+Could you spell the surname? > Sure, it's K O W | A L S K I.
+Do you have insurance? > I do, through my husband's employer.
+What's the call regarding? > You've charged me twice for | the same oil change.
+Where should the driver leave it? > Round the side, behind the green gate.
+How long has it been leaking? > Oh gosh, probably | two or three weeks now.
+Hello, what can I do for you? > Can I speak to an actual person, please?
+Which showing would you like? > The seven thirty | no, wait, the later one.
+Your balance is eighty-four pounds. > That doesn't sound right, I paid it last week.
+Thanks for holding, how can I help? > Yeah, hi, I need a quote for | getting a tree taken down.
+What's your email address? > It's Rosa dot Lindqvist at | outlook dot com.
+Is it for collection or delivery? > We'll come and get it.
+Salon reception, how can I help? > I'm running about | fifteen minutes late, I'm so sorry.
+Which tooth is bothering you? > Bottom left, right at the back | especially with cold drinks.
+Would you like to join the waiting list? > Go on then, might as well.
+How may I help today? > My parcel says delivered, but | there's nothing on the porch.
+How many nights will you be staying? > Just the two.
+What's your monthly budget? > We can't really go above, um | eighteen hundred.
+What brings you to us today? > I think I left my glasses in one of your cabs.
+What error do you see? > Something about the payment method being | not supported in this region.
+Can I book that in for you? > Let me check with my wife and | ring you back tomorrow.
+Go ahead, I'm listening. > What documents do I need to bring to | open a savings account?
+Are you the account holder? > No, I'm her son, I handle her bills.
+When would you like to drop it off? > Would first thing Thursday | be any good?
+City parking office, how can I help? > I wanna dispute a ticket I got downtown.
+Which plan are you on at the moment? > The, uh | family one with unlimited data.
+Any allergies we should know about? > One of us can't have shellfish | or sesame.
+I've cancelled that for you. > Great, and when will the deposit come back?
+What would you like to do? > Renew my library books, if | nobody else has reserved them.
+What's the new address? > Forty-one Harbor Lane, apartment | three B.
+Did that solve the problem? > Well, kind of, the picture's back but | there's still no sound.
+Hi, how can I help you? > Just checking if my suit's ready yet.
+Where have you broken down? > On the motorway, just past | junction nineteen, heading north.
+How old is the child? > She'll be four in January.
+Good evening, what can I do for you? > Our flight's been cancelled, so we | won't need the car tonight.
+Which colour did you want? > The grey, please | the darker of the two.
+School office, how can I help? > Hi, Theo won't be in today, he's got | a stomach bug.
+You're all set for Tuesday. > Lovely, thanks ever so much | bye now.
 """
 
 ANSWERS = {
-    "Is that correct?": "Yes No Correct Yeah",
-    "Which day would you like?": "Tuesday Saturday Tomorrow",
-    "How many people is it for?": "Two Four Eleven",
-    "What's your first name?": "Priya Marcus",
-    "Is that for pickup or delivery?": "Pickup Delivery",
-    "Which account is it?": "Savings Checking",
-    "Which city are you in?": "Leeds Denver",
-    "Shall I book that for you?": "Sure Please",
-    "What time of day is best?": "Mornings Noon",
-    "Do you need anything else?": "Nope Nothing",
+    "Is that correct?": "Yes No Correct Yep",
+    "Which day would you like?": "Wednesday Saturday Tomorrow",
+    "How many tickets do you need?": "Two Five Eight",
+    "What's your last name?": "Henderson Murphy",
+    "Which city are you travelling to?": "Denver Bristol",
+    "Morning or afternoon?": "Morning Either",
+    "Which department do you need?": "Billing Repairs",
+    "What size would you like?": "Medium Large",
+    "Shall I send you a reminder?": "Sure Please",
+    "Which month does it expire?": "October April",
 }
 
 BACKCHANNELS = (
@@ -108,47 +108,47 @@ BACKCHANNELS = (
     "Right",
     "[[ mˈhmː ]]",
     "Yeah",
-    "[[ ˈmː ]]",
+    "[[ ˈmːː ]]",
     "Okay",
-    "Yes",
-    "[[ ʌˈhʌ ]]",
     "I see",
+    "[[ ʌˈhʌ ]]",
     "Yeah",
     "[[ mˈhmː ]]",
     "Sure",
+    "Yes",
     "Oh, okay",
-    "[[ ˈmː ]]",
-    "Yep",
-    "Right",
-    "Got it",
-    "[[ mˈhmː ]]",
-    "Yeah, yeah",
-    "Okay",
-    "[[ ʌˈhʌ ]]",
-    "All right",
+    "[[ ˈmːː ]]",
     "Yeah",
-    "Oh",
+    "Right",
     "[[ mˈhmː ]]",
-    "Great",
+    "Got it",
+    "Yep",
+    "[[ ʌˈhʌ ]]",
     "Okay",
+    "Yeah, yeah",
+    "[[ mˈhmː ]]",
+    "All right",
+    "Oh",
+    "Yeah",
+    "Great",
 )
 
 INTERRUPTIONS = (
     "Wait",
-    "Hang on a second",
     "Sorry, what time on Saturday",
-    "Stop",
+    "Hang on a second",
     "No, I meant the other branch",
-    "I'm not driving, I'm coming by bus",
+    "Stop",
+    "Actually, I'm coming by bus",
+    "Can you say that again",
+    "Yeah, I know all that, I just need to change my appointment",
     "Excuse me",
-    "Could you say that last bit again",
-    "Yeah, but are you open right now",
     "Hold on, let me grab a pen",
-    "Which entrance",
-    "Okay, okay, I know where to park, I just need an appointment",
-    "No, no",
     "Is the parking free",
-    "Actually, can you just text me all that",
+    "Okay, but what about Sundays",
+    "No, no",
+    "Sorry to cut you off, but is there a disabled space near the door",
+    "Slow down, please",
     "That's not what I asked",
 )
 

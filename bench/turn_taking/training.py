@@ -2,7 +2,7 @@
 
 `callers/` has one caller's turn to a line, in the format of `corpus.py`. A language model wrote the texts and
 placed the pauses, so they are model-labelled. Every prefix of a turn is an example of an unfinished one. A
-prefix at which no pause is marked counts for little, since people seldom pause there.
+prefix at which no pause is marked counts for less, since people seldom pause there.
 
 `--cross-validate` first reports, for each file, how a model that was trained without it does on it.
 """
@@ -20,7 +20,7 @@ from lcdata.voice import end_model
 from lcdata.voice.completeness import FINISHED_ABOVE, last_sentence
 from lcdata.voice.words import words_of
 
-UNMARKED_WEIGHT = 0.05
+COMMA_WEIGHT, UNMARKED_WEIGHT = 0.3, 0.07
 PENALTY = 3.0  # L2
 MIN_COUNT, MIN_WEIGHT = 3, 0.04
 FILES = sorted((Path(__file__).parent / "callers").glob("*.txt"))
@@ -37,9 +37,9 @@ def examples_in(file: Path) -> list[Example]:
     for line in file.read_text().splitlines():
         question, _, text = line.partition("> ")
         asked, words = last_sentence(question), words_of(text)
-        marked = set(accumulate(len(words_of(part)) for part in text.split("|")))
+        marked, commas = (set(accumulate(len(words_of(part)) for part in text.split(at))) for at in "|,")
         for count in range(1, len(words) + 1):
-            weight = 1 if count in marked else UNMARKED_WEIGHT
+            weight = 1 if count in marked else COMMA_WEIGHT if count in commas else UNMARKED_WEIGHT
             examples.append(Example(end_model.features(words[:count], asked), count == len(words), weight))
     return examples
 

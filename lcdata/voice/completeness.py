@@ -23,10 +23,12 @@ from lcdata.voice.turn_taking import Verdict
 from lcdata.voice.words import DAYS, DIGITS, NUMBERS, is_question, without_annotations, word_set, words_of
 
 _LAST_CHARS = 1000  # of a long text, only the end is read
-_MISHEARD_BELOW = 0.6  # a recogniser's confidence
-FINISHED_ABOVE = 0.8  # the model's probability
-_ASKED_ABOVE = 0.6  # the same, for a question that begins with "what" or the like
-_CERTAIN_ABOVE = 0.92  # the same, after a trailing comma or with a low confidence
+_MISHEARD_BELOW = 0.7  # a recogniser's confidence
+# Thresholds on the model's probability.
+FINISHED_ABOVE = 0.8
+_ASKED_ABOVE = 0.6  # for a question that begins with "what" or the like
+_CERTAIN_ABOVE = 0.92  # after a trailing comma, or with a low confidence
+_SHORT_ANSWER_ABOVE = 0.15  # for a day or the like, since the model rates any short turn low
 
 _NEVER_LAST = (
     HESITATIONS | DETERMINERS | CONJUNCTIONS | SUBJECTS | CONTRACTIONS
@@ -81,16 +83,20 @@ _PHONE_NUMBER = re.compile(
 )
 _ONE_AS_PRONOUN = re.compile(r"\b(?:have|got|this|that|same|other|new|old|first|last) one$")
 _OTHER_NUMBER = re.compile(r"\b(?:card|account|policy|member|order|reference|booking|id|code|pin|zip)\b")
-_ASKS_TO_BE_TOLD = re.compile(r"\b(?:i (?:have|get|take|ask)|you (?:give|tell|spell|read|repeat))\b")
+_ASKS_TO_BE_TOLD = re.compile(
+    r"\b(?:i (?:have|get|take|ask|confirm)|you (?:give|tell|spell|read|repeat)|go ahead|listening)\b"
+)
 _ENGLISH_OPENINGS = word_set("i i'm i'd i've my we we're our it it's the")
 _GREETINGS = word_set("hi hello")
 _ASSENT = word_set("yes yeah yep sure okay ok right alright")
 
 
-def is_complete(transcript: str, question: str = "", confidence: float | None = None) -> Verdict:
+def is_complete(
+    transcript: str, question: str = "", confidence: float | None = None, language: str | None = None
+) -> Verdict:
     """Return whether the speaker has finished, or "doubtful", or None if there is no telling.
 
-    `question` is what they are answering, and `confidence` is the recogniser's in the transcript.
+    `question` is what they are answering. `confidence` and `language` are the recogniser's, if it gives them.
     """
     text = without_annotations(transcript[-_LAST_CHARS:]).rstrip("\"'\u201d ")
     words, asked = words_of(text), last_sentence(question)
@@ -99,7 +105,7 @@ def is_complete(transcript: str, question: str = "", confidence: float | None = 
     if text.endswith(("...", "…", "-", "\u2013", "\u2014", "\uff0c", "、")):
         return False
     is_suspect = text.endswith(",") or (confidence is not None and confidence < _MISHEARD_BELOW)
-    verdict = _by_words(text, words, asked, is_suspect)
+    verdict = _by_words(text, words, asked, is_suspect, (language or "").lower().startswith("en"))
     # Some recognisers end a lone word with a comma, and are never sure of one.
     if len(words) == 1:
         return None if text.endswith(",") and verdict is True else verdict
@@ -110,11 +116,11 @@ def last_sentence(reply: str) -> list[str]:
     return words_of(re.split(r"[.!] ", reply[-_LAST_CHARS:].strip())[-1])
 
 
-def _by_words(text: str, words: list[str], asked: list[str], is_suspect: bool) -> Verdict:
+def _by_words(text: str, words: list[str], asked: list[str], is_suspect: bool, in_english: bool) -> Verdict:
     if (digits := _final_digits(words)) and not _ONE_AS_PRONOUN.search(" ".join(words)):
         context = " ".join([*asked, *words])
         if _OTHER_NUMBER.search(context):
-            return False if len(digits) < 4 else None  # its length is not known
+            return False if len(digits) < 4 else "doubtful"  # its length is not known
         if _PHONE_NUMBER.search(context):
             return _is_whole_phone_number(digits)
         if len(digits) >= 3 and (DIGITS.issuperset(words[-3:]) or len(digits) > 4 or words == [digits]):
@@ -122,7 +128,7 @@ def _by_words(text: str, words: list[str], asked: list[str], is_suspect: bool) -
     spelled = [word for word in words if not word.isdecimal()]
     is_short_answer = _SHORT_ANSWERS.issuperset(spelled) or (len(words) == 1 and _is_english(asked))
     answers_in_english = _is_english(asked) and not _ENGLISH_OPENINGS.isdisjoint(words[:2])
-    if not (is_short_answer or answers_in_english or _is_english(words)):
+    if not (in_english or is_short_answer or answers_in_english or _is_english(words)):
         return None
     sentence = words_of(re.split(r"[.!?] ", text)[-1]) or words
     if _is_whole_despite_its_last_word(sentence, is_question(text)):
@@ -130,10 +136,20 @@ def _by_words(text: str, words: list[str], asked: list[str], is_suspect: bool) -
             return True
     elif _breaks_off(words) or _is_subordinate_clause(sentence, text):
         return False
-    if is_short_answer or _STOCK_ANSWER.fullmatch(" ".join(words)):
-        return "doubtful" if _is_opener(words, asked) and not is_question(text) else True
-    is_open_question = is_question(text) and sentence[0] in QUESTION_WORDS
-    threshold = _CERTAIN_ABOVE if is_suspect else _ASKED_ABOVE if is_open_question else FINISHED_ABOVE
+    if _STOCK_ANSWER.fullmatch(" ".join(words)) or (
+        len(words) == 1 and is_short_answer and is_question(text)
+    ):
+        return True
+    if _is_opener(words, asked):
+        return "doubtful"
+    if _YES_OR_NO.issuperset(words):  # a detail often follows after a breath
+        return None
+    if is_short_answer:
+        threshold = _SHORT_ANSWER_ABOVE
+    elif is_suspect:
+        threshold = _CERTAIN_ABOVE
+    else:
+        threshold = _ASKED_ABOVE if is_question(text) and sentence[0] in QUESTION_WORDS else FINISHED_ABOVE
     return True if probability_of_end(words, asked) > threshold else "doubtful"
 
 

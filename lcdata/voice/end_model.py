@@ -64,7 +64,10 @@ def features(words: list[str], asked: list[str]) -> set[str]:
     found |= {f"last {' '.join(padded[-count:])}" for count in (1, 2, 3)}
     found |= {f"classes {' '.join(classes[-count:])}" for count in (1, 2, 3, 4)}
     found |= {f"has {word}" for word in words[:-1]}
-    return found | {f"asked {word} {classes[-1]}" for word in asked if classes[-1] == "<number>"}
+    # What was asked tells "Forty-two" as an age from "Forty-two" as the start of an address.
+    if len(words) <= 3 or classes[-1] == "<number>":
+        found |= {f"asked {word} {classes[-1]}" for word in asked}
+    return found
 
 
 def _class_of(word: str) -> str:

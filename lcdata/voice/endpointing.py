@@ -42,10 +42,15 @@ class EndOfTurn:
             await trio.sleep_forever()
 
     async def is_finished(
-        self, transcript: str, pcm: bytes, question: str, confidence: float | None = None
+        self,
+        transcript: str,
+        pcm: bytes,
+        question: str,
+        confidence: float | None = None,
+        language: str | None = None,
     ) -> Verdict:
-        """`question` is the reply that the caller is answering, and `confidence` is the recogniser's."""
-        by_words = is_complete(transcript, question, confidence)
+        """`question` is the reply that the caller is answering, and the rest is the recogniser's."""
+        by_words = is_complete(transcript, question, confidence, language)
         if by_words is False or (probability := await self._ask_model(pcm)) is None:
             return by_words
         if probability < _UNFINISHED_BELOW:

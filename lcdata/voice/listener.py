@@ -321,7 +321,7 @@ class Listener:
             elif utterance.text is not None and self.detector.is_adaptive:
                 question = self._responder.last_reply()
                 is_finished = await self._end_of_turn.is_finished(
-                    utterance.text, utterance.pcm, question, evidence.confidence
+                    utterance.text, utterance.pcm, question, evidence.confidence, evidence.language
                 )
         if not candidate.judging.cancel_called:
             self.detector.judge(is_finished)

@@ -42,7 +42,7 @@ _REFUSAL = re.compile(r"\b(?:n?uh uh|mm mm)\b")
 _STOP_WORDS = word_set("stop no nope not wait wrong cancel")
 # What people say to take the floor, and what a recogniser may make of "no", "wait" and "stop".
 _CUE = re.compile(
-    r"k?no\w{0,3}|w(?:ai|eigh)t\w*|stop\w*|never|\w+n't|hold|hang|pause|enough|quiet|shut|slow\w*|louder"
+    r"k?no(?!w$)\w{0,3}|know|w(?:ai|eigh)t\w*|stop\w*|never|\w+n't|hold|hang|pause|enough|quiet|shut|slow\w*|louder"
     r"|what|sorry|pardon|excuse|repeat|again|back|hello|listen|actually|but|please|question"
     r"|help|agent|operator|human|person|representative|goodbye"
 )
@@ -121,6 +121,8 @@ def _takes_the_floor(transcript: str, words: list[str], listed: set[str], eviden
         return True
     syllables = sum(len(_SYLLABLE.findall(word)) or 1 for word in words)
     if syllables > 1 + (speech_ms + _ONSET_MS) / 1000 * _SYLLABLES_PER_SECOND:
+        return False
+    if words == ["but"] and speech_ms <= _SHORT_MS:  # also a misheard "uh-huh"; a real one has more after it
         return False
     if any(map(_CUE.fullmatch, words)) or not (DAYS | NUMBERS - {"one"}).isdisjoint(words):
         return True

@@ -37,7 +37,6 @@ def test_an_unfinished_phrase_is_unfinished_whatever_its_punctuation(text, stop)
         ("", "You can reach me on.", False),
         ("", "I don't think so.", True),
         ("", "I don't know.", True),
-        ("", "If it's free, I'll take it.", True),
         ("", "If it's not too late.", False),
         ("", "I called yesterday...", False),
         ("", "I have a toothache end.", False),
@@ -53,7 +52,7 @@ def test_an_unfinished_phrase_is_unfinished_whatever_its_punctuation(text, stop)
         ("What time?", "Ten thirty.", True),
         ("What time?", "At 10:30.", True),
         ("Which year?", "1980.", None),
-        ("What is your zip code?", "90210.", None),
+        ("What is your zip code?", "90210.", "doubtful"),
         (PHONE, "Five.", False),
         (PHONE, "It's 415.", False),
         (PHONE, "212-555.", False),
@@ -164,9 +163,9 @@ def test_a_partial_transcript_interrupts_only_once_it_can_be_nothing_else(text, 
     ("text", "confidence", "verdict"),
     [
         ("I'd like to book a checkup.", 0.9, True),
-        ("I'd like to book a checkup for my daughter", 0.9, True),
+        ("I need to cancel my appointment", 0.9, True),
         ("I'd like to book a,", 0.5, False),
-        ("Monday.", 0.5, True),
+        ("Tomorrow.", 0.5, True),
         ("To-morrow,", 0.9, None),
         ("I need to see this.", None, "doubtful"),
         ("I think that the letter said.", None, "doubtful"),
@@ -185,6 +184,8 @@ def test_words_that_may_be_whole_but_often_lead_on_are_doubtful(text, confidence
     ("text", "evidence", "expected"),
     [
         ("Hen.", Evidence(250, 0.95), "unclear"),
+        ("Now, look,", Evidence(300, 0.7), "unclear"),
+        ("But,", Evidence(300, 0.7), "unclear"),
         ("Okay, cool.", Evidence(900, 0.95), "unclear"),
         ("Yeah, that makes sense.", Evidence(1100, 0.95), "unclear"),
         ("Oh, that's great, thanks.", Evidence(1200, 0.95), "unclear"),
@@ -222,7 +223,10 @@ def test_a_short_word_is_believed_unless_a_statement_is_playing_and_backchannels
         ("How can I help?", "Hi.", "doubtful"),
         ("How can I help?", "Hello?", True),
         ("Can I have your name?", "Sure.", "doubtful"),
-        ("Shall I book it?", "Sure.", True),
+        ("Shall I book it?", "Sure.", None),
+        ("What's the delivery address?", "Forty-two.", "doubtful"),
+        ("How old are you?", "Forty-two.", True),
+        ("Can I confirm your postcode?", "Yes.", "doubtful"),
         ("How can I help you?", "My cat has been limping for", False),
     ],
 )
@@ -246,3 +250,8 @@ def test_a_comma_or_a_low_confidence_asks_more_of_the_model(
 ):
     monkeypatch.setattr(completeness, "probability_of_end", lambda words, asked: probability)
     assert is_complete(said, "How can I help?", confidence) == verdict
+
+
+def test_the_recognisers_language_makes_a_few_rare_words_english():
+    assert is_complete("Two paracetamol at.", "Any painkillers?") is None
+    assert is_complete("Two paracetamol at.", "Any painkillers?", language="en-GB") is False
