@@ -76,7 +76,11 @@ class ChunkWriter:
         return [masked_value(ready, self._frame.run.mask) for ready in self._ready(kind, data)]
 
     def _emit(self, kind: str, data: Any, details: dict[str, Any]) -> None:
-        self._frame.run.emit("chunk", self._frame, kind=kind, data=data, **details)
+        run = self._frame.run
+        # Samples are never masked, so only their sentence needs to be searched for secrets.
+        if (is_audio := kind == "audio") and "text" in details:
+            details = details | {"text": run.mask.clean(details["text"], charge)}
+        run.emit("chunk", self._frame, masked=is_audio, kind=kind, data=data, **details)
 
 
 def _is_large(data: Any) -> bool:
