@@ -71,7 +71,12 @@ def talk(
         saving.check_target(save_audio)
     values = read_input(None, input or [], files.settings.max_upload_mb)
     start = Start(
-        sample_rate=RATE, input=values, env=env or "", speak=False if text else speak or None, resume=True
+        sample_rate=RATE,
+        input=values,
+        env=env or "",
+        speak=False if text else speak or None,
+        resume=True,
+        run_events=["run_started", "sentence", "step_completed", "run_completed"],
     )
     call = _phone_call(name, start, transfer) if phone else None
     if not phone and start.speak is None and node.conversation is None and "audio_url" not in node.inputs:

@@ -29,7 +29,8 @@ class EventForwarder:
         self.run, self.done = run, False
         self.texts: dict[str, list[str]] = {}  # the text chunks, by step
         self._outbox, self._utterance, self._speech_ended = output.outbox, utterance, speech_ended
-        self._wanted = output.run_events
+        self._wanted = output.wanted_events
+        self._last_sentence: tuple[object, ...] = ()
         self._on_event, self._stages = on_event, stages
         self._seq = 0
         self._partial_transcript = ""
@@ -56,13 +57,11 @@ class EventForwarder:
 
     def _send(self, event: Event, encoded: bytes) -> None:
         if event.kind == "audio":
-            if self._wanted != "none":
-                # The event stays, without its samples: it has the words, and `seq` has no gaps.
-                self._outbox.put(msgspec.json.encode(msgspec.structs.replace(event, data=None)).decode())
+            self._send_audio_event(event)
             if self._on_event(event):
                 self._record_latency("first_audio_ms")
             return
-        if self._wanted == "all":
+        if self._wanted is None or (event.kind if event.event == "chunk" else event.event) in self._wanted:
             self._outbox.put(encoded.decode())
         self._send_transcript(event)
         if event.kind == "text":
@@ -75,6 +74,16 @@ class EventForwarder:
                 "turn_completed", run_id=self.run.id, **result, **self._latencies, stages=self._stages()
             )
         self._on_event(event)
+
+    def _send_audio_event(self, event: Event) -> None:
+        """Send the chunk without its samples: it has the words, and names the run of the frame after it."""
+        if self._wanted is not None and "audio" not in self._wanted:
+            # After any other event it is sent again, since that one may name another run.
+            sentence = event.path, event.text_end, event.text
+            if "sentence" not in self._wanted or self._last_sentence == (sentence, self._outbox.event_count):
+                return
+            self._last_sentence = sentence, self._outbox.event_count + 1
+        self._outbox.put(msgspec.json.encode(msgspec.structs.replace(event, data=None)).decode())
 
     def _send_transcript(self, event: Event) -> None:
         if self._utterance is None or self._latencies["transcript_ms"] is not None:

@@ -13,7 +13,8 @@ class ClientOutput:
     def __init__(self, outbox: Outbox, start: Start, recording: Recording | None = None) -> None:
         self._recording = recording
         self.outbox, self.event, self.can_pause = outbox, outbox.event, start.resume
-        self.run_events = start.run_events
+        self.wanted_events = start.wanted_events()
+        outbox.batches_events = start.batch
         self._format = start.encoding, start.sample_rate
         self._encoder = Encoder(*self._format)
 

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, AnyStr, Literal
 
 import msgspec
 import trio
@@ -18,9 +18,31 @@ from lcdata.runtime.conversations import EndReason
 from lcdata.voice.state import ConversationState
 
 Milliseconds = Annotated[float, Meta(ge=0, le=10_000)]
-RunEvents = Literal["all", "audio", "none"]  # which of its runs' events a client is sent
+RunEventName = Literal[
+    "run_started",
+    "run_completed",
+    "run_failed",
+    "run_cancelled",
+    "step_started",
+    "step_completed",
+    "step_failed",
+    "step_cancelled",
+    "answer",
+    "loop_iteration",
+    "map_progress",
+    "thought",
+    "retry",
+    "text",  # a chunk goes by its kind
+    "line",
+    "row",
+    "transcript",
+    "audio",
+    "sentence",  # the audio chunks, except those that repeat the event before them
+]
+RunEvents = list[RunEventName] | Literal["all", "audio", "none"]  # which of its runs' events a client is sent
 TransferOutcome = Literal["answered", "busy", "no_answer", "failed", "caller_lost"]
 _ITEM_OVERHEAD = 50  # bytes of memory that a queued item costs besides its content
+_MERGED_SIZE = 32_768  # items are merged up to this length, well within any client's limit on a message
 
 
 class Start(Struct, kw_only=True):
@@ -34,6 +56,15 @@ class Start(Struct, kw_only=True):
     speak: bool | None = None  # true gives any node the speech steps that it lacks; false adds no voice
     resume: bool = False  # the client can pause its playback
     run_events: RunEvents = "all"
+    batch: bool = False  # the client can read an array of events
+
+    def wanted_events(self) -> frozenset[RunEventName] | None:
+        """Return the names in `run_events`, or None for every event."""
+        if isinstance(self.run_events, list):
+            return frozenset(self.run_events)
+        return (
+            None if self.run_events == "all" else frozenset(["audio"] if self.run_events == "audio" else [])
+        )
 
 
 class Text(Struct):
@@ -108,9 +139,15 @@ def read_message(fields: dict[str, Any]) -> Message:
 
 
 class Outbox:
-    """A send queue of events (str) and audio (bytes). `put` never waits: when full, it calls `on_full`."""
+    """A send queue of events (str) and audio (bytes). `put` never waits: when full, it calls `on_full`.
+
+    A write costs far more than its bytes. So consecutive audio that is waiting leaves as one item, and with
+    `batches_events` so do consecutive events, as a JSON array. Nothing is held back to be merged.
+    """
 
     def __init__(self, max_bytes: float, on_full: Callable[[], None]) -> None:
+        self.batches_events = False
+        self.event_count = 0  # of those put so far
         self._on_full = on_full
         self._items: deque[str | bytes] = deque()
         self._size, self._max_bytes, self._closed = 0, max_bytes, False
@@ -123,6 +160,7 @@ class Outbox:
             self._on_full()
         elif item:
             self._items.append(item)
+            self.event_count += isinstance(item, str)
             self._size += len(item) + _ITEM_OVERHEAD
             self._readers.unpark_all()
 
@@ -151,5 +189,20 @@ class Outbox:
             if self._closed:
                 raise StopAsyncIteration
             await self._readers.park()
-        self._size -= len(self._items[0]) + _ITEM_OVERHEAD
-        return self._items.popleft()
+        if isinstance(self._items[0], bytes):
+            return b"".join(self._take(bytes, _MERGED_SIZE))
+        events = self._take(str, _MERGED_SIZE if self.batches_events else 0)
+        return events[0] if len(events) == 1 else f"[{','.join(events)}]"
+
+    def _take(self, kind: type[AnyStr], max_length: int) -> list[AnyStr]:
+        """Remove the first item, and as many of its kind after it as fit in `max_length`."""
+        taken: list[AnyStr] = []
+        length = 0
+        while self._items and isinstance(item := self._items[0], kind):
+            if taken and length + len(item) > max_length:
+                break
+            self._items.popleft()
+            taken.append(item)
+            length += len(item)
+        self._size -= length + len(taken) * _ITEM_OVERHEAD
+        return taken

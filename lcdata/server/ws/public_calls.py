@@ -15,7 +15,7 @@ from lcdata.server.auth.tokens import PublicAccess
 from lcdata.server.requests import parse_json_object
 from lcdata.server.state import RequestContext
 from lcdata.server.ws.public_events import PublicEvents
-from lcdata.voice.protocol import Message, RunEvents, Start, Text, read_message
+from lcdata.voice.protocol import Message, Start, Text, read_message
 
 MAX_MESSAGE_CHARS = 4000
 AUDIO_LEAD = 20.0  # the seconds by which a call's audio may be ahead of the clock
@@ -64,8 +64,10 @@ class PublicCall:
             input_checker("start", own)(dict(start.input), False)
         # The lowest, since the conversation may refuse this start and keep an earlier format.
         self._bytes_per_second = min(filter(None, (self._bytes_per_second, _rate_of(start))))
-        run_events: RunEvents = "none" if start.run_events == "none" else "audio"  # it may see no others
-        return replace(start, env=caller.envs[0] if caller.envs else "", run_events=run_events)
+        wanted = start.wanted_events()
+        visible = [name for name in ("audio", "sentence") if wanted is None or name in wanted]
+        # `PublicEvents` filters the events one by one.
+        return replace(start, env=caller.envs[0] if caller.envs else "", run_events=visible, batch=False)
 
     def permit(self, env: str, turns: int) -> None:
         """Count turns for this call alone, so that no caller can use up another's."""

@@ -166,7 +166,7 @@ class PhoneCall:
 
 def start_of(call: StoredCall) -> Start:
     input = msgspec.json.decode(call.input)
-    run_events: RunEvents = "audio" if EVENT_OBSERVER.get() is None else "all"
+    run_events: RunEvents = ["sentence"] if EVENT_OBSERVER.get() is None else "all"
     return Start(sample_rate=SAMPLE_RATE, encoding="mulaw", input=input, env=call.env, run_events=run_events)
 
 

@@ -71,7 +71,9 @@ def test_a_reply_shows_each_stages_own_time_and_the_wait_for_silence_apart(conso
     for text in stages.locator("span").all_inner_texts():
         name, number, unit = text.rsplit(" ", 2)
         shown[name] = float(number) * {"ms": 1, "s": 1000}[unit]
-    events = [json.loads(frame) for frame in frames if isinstance(frame, str)]
+    batches = [json.loads(frame) for frame in frames if isinstance(frame, str)]
+    events = [event for batch in batches for event in (batch if isinstance(batch, list) else [batch])]
+    assert {event["event"] for event in events if "seq" in event} == {"chunk", "run_completed"}
     sent = next(event["stages"] for event in events if event["event"] == "turn_completed")
     names = {
         "wait for silence": "silence_ms",

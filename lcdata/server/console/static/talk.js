@@ -89,7 +89,7 @@ const currentCall = () => (call ??= new VoiceCall({
   },
 }));
 
-const request = () => ({ node: $("#node").value, token: token(), env: env() });
+const request = () => ({ node: $("#node").value, token: token(), env: env(), run_events: ["sentence", "run_completed"] });
 
 $("#start").onclick = async () => {
   if (call?.hasMicrophone) return call.stop();

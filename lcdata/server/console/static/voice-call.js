@@ -60,8 +60,8 @@ export class VoiceCall {
     const url = new URL(`../ws/voice/${encodeURIComponent(node)}?${new URLSearchParams({ token })}`, import.meta.url);
     const socket = (this.#socket = new WebSocket(url.href.replace(/^http/, "ws")));
     socket.binaryType = "arraybuffer";
-    socket.onopen = () => this.send({ type: "start", sample_rate: this.#sampleRate, resume: true, ...start });
-    socket.onmessage = ({ data }) => (typeof data === "string" ? this.#onEvent(JSON.parse(data)) : this.#onAudio(data));
+    socket.onopen = () => this.send({ type: "start", sample_rate: this.#sampleRate, resume: true, batch: true, ...start });
+    socket.onmessage = ({ data }) => (typeof data === "string" ? this.#onEvents([JSON.parse(data)].flat()) : this.#onAudio(data));
     socket.onclose = () => {
       if (this.#reason) return;
       this.fail(this.wasReady ? new VoiceError("lost", "The connection was lost.") : new VoiceError("unreachable", "The conversation could not be opened."));
@@ -96,6 +96,10 @@ export class VoiceCall {
   #onAudio(pcm) {
     this.#captions.schedule(Math.max(this.#player.end, this.#player.context.currentTime));
     this.#player.add(pcm, this.#sampleRate, this.#playingRun);
+  }
+
+  #onEvents(events) {
+    for (const event of events) if (this.state !== "ended") this.#onEvent(event);
   }
 
   #onEvent(event) {
