@@ -10,14 +10,14 @@ import script
 import trio
 from results import WrongResult
 from servers import Server
-from wire import Wire, open_socket
+from wire import Wire, open_socket, start_call
 
 _turns = itertools.count(1)
 
 
 class Caller:
     def __init__(self, wire: Wire) -> None:
-        self.turn, self.ready = 0, trio.Event()
+        self.turn = 0
         self._wire, self._audio = wire, bytearray()
         self._expected, self._first_at = b"", 0.0
         self._first, self._whole, self._interrupted = trio.Event(), trio.Event(), trio.Event()
@@ -34,8 +34,6 @@ class Caller:
                         self._whole.set()
                 elif '"error":"' in message:
                     raise WrongResult(message)
-                elif '"ready"' in message:
-                    self.ready.set()
                 elif '"interrupted"' in message:
                     self._interrupted.set()
 
@@ -79,9 +77,8 @@ class Caller:
 async def calling(server: Server) -> AsyncIterator[Caller]:
     wire = await open_socket(server.port, "/ws/voice/voice", server.token)
     async with wire.stream, trio.open_nursery() as nursery:
+        await start_call(wire, sample_rate=script.RATE, vad=False)
         caller = Caller(wire)
         nursery.start_soon(caller.listen)
-        await caller.send("start", sample_rate=script.RATE, vad=False)
-        await caller.ready.wait()
         yield caller
         nursery.cancel_scope.cancel()

@@ -87,7 +87,9 @@ class KeyCaller:
 class SocketCaller(KeyCaller):
     async def start(self, server: Server, node: str) -> None:
         await _upgrade(self.wire, f"/ws/voice/{node}", server.token)
-        await self.send(type="start", sample_rate=RATE, encoding="mulaw")
+        await self.send(
+            type="start", sample_rate=RATE, encoding="mulaw", run_events=["sentence"]
+        )  # as a call
 
     async def press(self, digit: str) -> None:
         await self.send(type="dtmf", digit=digit)

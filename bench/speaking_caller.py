@@ -13,7 +13,7 @@ import trio
 from clips import RATE, Clip
 from results import WrongResult
 from servers import Server
-from wire import Wire, open_socket
+from wire import Wire, open_socket, start_call
 
 PATIENCE = 8.0  # seconds without a reply, after which the caller gives up
 _FRAME_SECONDS, _FRAME_BYTES = 0.02, 640
@@ -58,7 +58,7 @@ class Exchange:
 
 class SpeakingCaller:
     def __init__(self, wire: Wire) -> None:
-        self.ready, self._wire = trio.Event(), wire
+        self._wire = wire
         self._frames: deque[bytes] = deque()
         self._captured_until = 0.0  # the end of the last frame that was sent
         self._exchange: Exchange | None = None
@@ -98,8 +98,6 @@ class SpeakingCaller:
                         self._exchange.hear(message, time.monotonic())
                 elif '"error":"' in message:
                     raise WrongResult(message)
-                elif '"ready"' in message:
-                    self.ready.set()
                 elif '"turn_completed"' in message and self._exchange and self._exchange.answered_at:
                     self._exchange.stages = json.loads(message).get("stages") or {}
         raise WrongResult("the server hung up")
@@ -110,10 +108,9 @@ async def calling(server: Server) -> AsyncIterator[SpeakingCaller]:
     """The microphone is not open yet."""
     wire = await open_socket(server.port, "/ws/voice/call", server.token)
     async with wire.stream, trio.open_nursery() as nursery:
+        with trio.fail_after(120):
+            await start_call(wire, sample_rate=RATE, vad=True)
         caller = SpeakingCaller(wire)
         nursery.start_soon(caller.listen)
-        await wire.send(json.dumps({"type": "start", "sample_rate": RATE, "vad": True}))
-        with trio.fail_after(120):
-            await caller.ready.wait()
         yield caller
         nursery.cancel_scope.cancel()

@@ -1,8 +1,10 @@
 """Just enough HTTP and WebSocket, so that the providers and the load cost far less than what they measure."""
 
 import base64
+import json
 import os
 from collections.abc import AsyncIterator
+from contextlib import aclosing
 
 import trio
 from results import WrongResult
@@ -70,6 +72,22 @@ def request(method: str, path: str, token: str, body: bytes = b"", more: str = "
     if body:
         head += f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n"
     return f"{head}\r\n".encode() + body
+
+
+async def start_call(wire: Wire, **fields: object) -> None:
+    """Start a conversation without its runs' events, which no peer sends, and wait until it is ready."""
+    await wire.send(json.dumps({"type": "start", "run_events": "none", **fields}))
+    async with aclosing(wire.messages()) as messages:
+        async for message in messages:
+            if isinstance(message, bytes):
+                continue
+            if "run_events: unknown key" in message:  # an earlier lcdata, which cannot decline them
+                await wire.send(json.dumps({"type": "start", **fields}))
+            elif '"error":"' in message:
+                raise WrongResult(message)
+            elif '"ready"' in message:
+                return
+    raise WrongResult("the server hung up")
 
 
 async def open_socket(port: int, path: str, token: str) -> Wire:
