@@ -14,12 +14,23 @@ from lcdata.config.settings import Settings
 from lcdata.errors import ConfigError
 
 _ON_CLOSE = "lcdata.on_close"
+_MESSAGES = "lcdata.messages"
+_MAX_UNREAD_MESSAGES = 10
 _LINGER_SECONDS = 2.0
 
 
 def on_close(scope: Any, callback: Callable[[], None]) -> None:
     """Call `callback` when the client of this ASGI scope disconnects, or its response ends."""
     scope[_ON_CLOSE].append(callback)
+
+
+def take_messages(scope: Any) -> trio.MemoryReceiveChannel[str | bytes]:
+    """Return a WebSocket's messages, which then bypass Quart's slower queue. Call this before accepting it.
+
+    Once the channel is closed, they are discarded.
+    """
+    scope[_MESSAGES], messages = trio.open_memory_channel[str | bytes](_MAX_UNREAD_MESSAGES)
+    return messages
 
 
 class DisconnectMiddleware:
@@ -46,11 +57,22 @@ class DisconnectMiddleware:
 
         async def wrapped_receive() -> Any:
             nonlocal last
-            message = await receive()
-            last = message["type"]
-            return message
+            while True:
+                message = await receive()
+                last = message["type"]
+                if last != "websocket.receive" or (taken := scope.get(_MESSAGES)) is None:
+                    return message
+                data = message["bytes"] if message["text"] is None else message["text"]
+                try:
+                    taken.send_nowait(data)  # `send` would cost a task switch
+                except trio.WouldBlock:
+                    with suppress(trio.BrokenResourceError):
+                        await taken.send(data)
+                except trio.BrokenResourceError:
+                    pass
 
         await self._app(scope, wrapped_receive, send)
+        scope.pop(_MESSAGES, None)
         # Hypercorn never closes a socket whose queue of unread messages is full, so discard what still comes.
         with trio.move_on_after(_LINGER_SECONDS):
             while last == "websocket.receive":

@@ -138,6 +138,8 @@ class Conversation:
     @property
     def deadline(self) -> float:
         """When to call `check_timeouts`, if the client has sent nothing by then."""
+        if self.end_reason is not None:
+            return inf
         stalled = trio.current_time() + self._listener.detector.frame_timeout
         return min(stalled, self._last_activity + (self._settings.voice_idle or inf))
 

@@ -1,5 +1,6 @@
 """Connects a transport to a conversation: it reads the client's messages, and writes the replies."""
 
+from collections.abc import Awaitable, Callable
 from math import inf
 
 import trio
@@ -24,7 +25,8 @@ async def converse(runtime: Runtime, name: str, transport: Transport) -> EndReas
         outbox = Outbox(runtime.settings.event_buffer_mb * MB, on_full=nursery.cancel_scope.cancel)
         reader = _Reader(runtime, name, transport, outbox)
         try:
-            nursery.start_soon(reader.run)
+            nursery.start_soon(reader.repeat, reader.read_one)
+            nursery.start_soon(reader.repeat, reader.await_timeout)
             async for item in outbox:
                 await transport.send(item)
         finally:
@@ -40,6 +42,8 @@ class _Reader:
         self._reason: EndReason | None = None
         self._had_error = False  # after an error, a conversation no longer starts with the defaults
         self._start_by = trio.current_time() + (runtime.settings.voice_idle or inf)
+        # One timer serves many frames, since a cancel scope for each would cost more than reading it.
+        self._timer, self._wait_until = trio.CancelScope(), inf
 
     @property
     def end_reason(self) -> EndReason:
@@ -52,11 +56,11 @@ class _Reader:
         else:
             self._conversation.end(reason)
 
-    async def run(self) -> None:
+    async def repeat(self, step: Callable[[], Awaitable[None]]) -> None:
         try:
             while self._reason is None:
                 try:
-                    await self._read_one()
+                    await step()
                 except LcdataError as error:
                     self._had_error = True
                     self._outbox.error(error)
@@ -65,19 +69,39 @@ class _Reader:
             self._outbox.internal_error()
             self.end("error")
 
-    async def _read_one(self) -> None:
+    async def read_one(self) -> None:
         conversation, message = self._conversation, None
-        is_over = conversation is not None and conversation.end_reason is not None
-        with trio.move_on_at(inf if is_over else conversation.deadline if conversation else self._start_by):
-            message = await self._transport.receive()
+        if conversation is None:
+            with trio.move_on_at(self._start_by):
+                message = await self._transport.receive()
+        else:
+            self._wait_until = conversation.deadline
+            if self._wait_until < self._timer.deadline:
+                self._timer.deadline = self._wait_until
+            try:
+                message = await self._transport.receive()
+            finally:
+                self._wait_until = inf
         if isinstance(message, Stop | Closed):
             self.end(message.reason if isinstance(message, Closed) else "stop")
         elif conversation is None:
             await self._begin(message)
-        elif conversation.end_reason is None:
-            if message is not None:
-                await conversation.handle(message)
-            conversation.check_timeouts(was_waiting=message is None)
+        elif conversation.end_reason is None and message is not None:
+            await conversation.handle(message)
+            conversation.check_timeouts(was_waiting=False)
+
+    async def await_timeout(self) -> None:
+        """Tell the conversation if its deadline passes while `read_one` waits for the client."""
+        with trio.move_on_at(self._wait_until) as self._timer:
+            await trio.sleep_forever()
+        conversation = self._conversation
+        if conversation is None or trio.current_time() < self._wait_until:
+            return
+        try:
+            if conversation.end_reason is None:
+                conversation.check_timeouts(was_waiting=True)
+        finally:
+            self._wait_until = conversation.deadline
 
     async def _begin(self, message: bytes | Message | None) -> None:
         if message is None or trio.current_time() >= self._start_by:

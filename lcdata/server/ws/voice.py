@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from math import inf
 from typing import Any
 
 import trio
@@ -19,6 +18,7 @@ from lcdata.errors import (
 from lcdata.server.auth.access import token_of
 from lcdata.server.auth.rights import authorize
 from lcdata.server.auth.tokens import ExpiredError, unverified_claims
+from lcdata.server.connections import take_messages
 from lcdata.server.requests import parse_json_object, read_fields
 from lcdata.server.routing import Router
 from lcdata.server.state import RequestContext
@@ -45,9 +45,10 @@ async def voice_socket(context: RequestContext, name: str) -> None:
         except LcdataError as error:
             await _refuse(socket, error)
             return
+        frames = take_messages(socket.scope)
         await socket.accept()
         async with fault_barrier("conversation"), trio.open_nursery() as nursery:
-            voice = _VoiceSocket(context, name)
+            voice = _VoiceSocket(context, name, frames)
             nursery.start_soon(voice.stop_on_shutdown)
             if (limits := context.caller.public_access) is not None:
                 nursery.cancel_scope.relative_deadline = limits.max_duration + _CLOSING_TIME
@@ -94,10 +95,12 @@ async def _refuse(socket: Any, error: LcdataError) -> None:
 
 
 class _VoiceSocket:
-    def __init__(self, context: RequestContext, name: str) -> None:
-        self._context, self._name = context, name
+    def __init__(
+        self, context: RequestContext, name: str, frames: trio.MemoryReceiveChannel[str | bytes]
+    ) -> None:
+        self._context, self._name, self._frames = context, name, frames
         socket: Any = context.request
-        self._socket, self._send = socket, socket.send
+        self._send = socket.send
         self._public: PublicCall | None = None
         if (limits := context.caller.public_access) is not None:
             events = PublicEvents(socket.send, name, context.runtime.services.mask)
@@ -121,6 +124,7 @@ class _VoiceSocket:
 
     async def stop_on_shutdown(self) -> None:
         await self._context.server.drained.wait()
+        self._frames.close()
         self._receiving.cancel()
 
     def _permit(self, env: str, turns: int) -> None:
@@ -142,15 +146,19 @@ class _VoiceSocket:
         return message
 
     async def _read(self) -> bytes | Message:
-        drained, public = self._context.server.drained, self._public
-        deadline = public.deadline if public else inf
-        with trio.CancelScope(deadline=deadline) as self._receiving:
-            if not drained.is_set() and trio.current_time() < deadline:
-                received = await self._socket.receive()
-                frame: str | bytes = b"" if received is None else received  # an empty frame comes as None
-                if public is not None:
-                    return await public.read(frame)
-                if isinstance(frame, str):
-                    return await read_fields(read_message, await parse_json_object(frame, "the message"))
-                return frame
+        try:
+            if self._public is not None:
+                return await self._read_public(self._public)
+            frame = await self._frames.receive()
+        except trio.ClosedResourceError:
+            return Closed("shutdown")
+        if isinstance(frame, str):
+            return await read_fields(read_message, await parse_json_object(frame, "the message"))
+        return frame
+
+    async def _read_public(self, public: PublicCall) -> bytes | Message:
+        drained = self._context.server.drained
+        with trio.CancelScope(deadline=public.deadline) as self._receiving:
+            if not drained.is_set() and trio.current_time() < public.deadline:
+                return await public.read(await self._frames.receive())
         return Closed("shutdown" if drained.is_set() else "max_duration")
