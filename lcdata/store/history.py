@@ -1,7 +1,7 @@
 """Run history, and the task that writes it.
 
 - `save` returns once the run is committed, or once that has failed. Runs that end together share a commit.
-- An active run is written after a short delay, so that a short run costs one write.
+- An active run is written after a short delay, so that a short run costs one write. `postpone` extends that.
 - A run that cannot be written stays in memory, where `get` finds it, and is retried with each later write.
 - Any other error costs one run its input, output and steps, and the writer continues.
 """
@@ -48,6 +48,7 @@ class History:
         self._deletions = self._deletions_measured = 0
         self._recovered = False
         self._changed: dict[str, Run] = {}
+        self._postponed: dict[str, Run] = {}
         self._unwritten: dict[str, StoredRun] = {}
         self._written_as_active: set[str] = set()
         self._unconfirmed: set[tuple[str, str]] = set()
@@ -70,9 +71,20 @@ class History:
 
     def schedule_write(self, run: Run) -> None:
         """Schedule a write of the run's current state."""
+        if run.id in self._postponed and run.record.ended_at is None:
+            return
         self._changed.pop(run.id, None)
         self._changed[run.id] = run
         self._has_changes.set()
+
+    def postpone(self, run: Run) -> None:
+        """Do not write the run while it is active, until `resume` or a listing."""
+        self._postponed[run.id] = run
+
+    def resume(self, id: str) -> None:
+        run = self._postponed.pop(id, None)
+        if run is not None and not run.provisional and run.record.ended_at is None:
+            self.schedule_write(run)
 
     async def save(self, run: Run) -> None:
         """Write the run's current state, and wait until that is committed or has failed."""
@@ -121,6 +133,8 @@ class History:
                     self._report_damaged(stored)
             return page
 
+        for id in list(self._postponed):
+            self.resume(id)
         if not self._write_fault:
             with trio.move_on_after(_LISTING_FLUSH_TIMEOUT):
                 await self.flush()

@@ -1,13 +1,15 @@
 """Keeps a conversation's record up to date, and writes it and the recording as the conversation goes.
 
 The hooks only take note. One task writes, so nothing that the caller hears waits for the store.
+While a caller waits for a reply's first audio, it writes neither the record nor that turn's run, unless the
+turn may have a side effect, of which a crash must leave a trace.
 """
 
 import copy
 import logging
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import msgspec
@@ -40,6 +42,7 @@ from lcdata.voice.turn import Turn
 
 _INTERVAL = 1.0  # between writes of the recording, and of a reply's text as it plays
 _MIN_INTERVAL = 0.1
+_MAX_POSTPONEMENT = 1.0  # for a reply whose first audio is slow to come
 _MAX_UNWRITTEN_PARTS = 60  # while the store fails, older audio becomes silence
 
 logger = logging.getLogger("lcdata")
@@ -75,6 +78,7 @@ class ConversationRecorder:
     ) -> None:
         config, registry = state.first_node.conversation, runtime.recorder
         self._history = registry.conversations if isinstance(registry, RunRegistry) else None
+        self._run_history = registry.history if isinstance(registry, RunRegistry) else None
         self._runtime, self._state, self._env, self._client = runtime, state, env, encodable(client)
         self.clips = _NotingClipStore(clips, [])
         is_recorded = self._history is not None and config is not None and config.record
@@ -95,6 +99,9 @@ class ConversationRecorder:
         self._parts: list[RecordingPart] = []
         self._recording_size = 0
         self._written: object = None
+        self._postponed: list[str] = []  # the ids of runs
+        self._awaited: str | None = None  # the id of the run whose first audio the writes wait for
+        self._answered = trio.lowlevel.ParkingLot()
         self._changed, self._lock, self._writing = trio.Event(), trio.Lock(), trio.CancelScope()
         self.on_change()
 
@@ -115,10 +122,15 @@ class ConversationRecorder:
         if self._mask.found_in(encode(run.spec.input)):  # the caller may have said a tool's secret input
             run.mask.update(self._mask)
         self._runs.append(run)
+        if run.provisional and run.services.utterance is not None and run.node.name in run.catalog.pure:
+            self._postpone_writes(run)
+        else:
+            self._on_answered(self._awaited)
         self.on_change()
 
     def on_turn(self, turn: Turn) -> None:
         self._open_turns.append(turn)
+        turn.on_answered = partial(self._on_answered, turn.run.id)
         self._changed.set()
 
     def on_end_started(self, run: Run) -> None:
@@ -137,6 +149,7 @@ class ConversationRecorder:
         self._end_reason, self._ended_at = reason, self._ended_at or datetime.now(UTC)
         if self.recording is not None:
             self.recording.end(trio.current_time())
+        self._on_answered(self._awaited)
         self._changed.set()
 
     async def write_until_finished(self) -> None:
@@ -148,11 +161,10 @@ class ConversationRecorder:
                 while True:
                     self._changed = trio.Event()
                     await self._write()
-                    with trio.move_on_after(_INTERVAL - _MIN_INTERVAL):
-                        await self._changed.wait()
-                    # After the change, so that a turn's request to its model does not wait behind the write.
-                    await trio.sleep(_MIN_INTERVAL)
+                    await self._until_write_is_due()
+                    self._resume_runs()
         finally:
+            self._resume_runs()
             del self._history.live[self._state.id]
 
     async def finish(self) -> None:
@@ -168,6 +180,35 @@ class ConversationRecorder:
         fields = {"conversation_id": record.conversation_id, "node": record.node, "client": record.client}
         totals = {"ms": record.duration_ms, "turns": record.turn_count, "cost": record.cost}
         logger.info("conversation ended", extra={"fields": fields | {"reason": record.end_reason} | totals})
+
+    def _postpone_writes(self, run: Run) -> None:
+        if self._history is not None and self._run_history is not None:
+            self._awaited = run.id
+            self._postponed.append(run.id)
+            self._run_history.postpone(run)
+
+    def _on_answered(self, run_id: str | None) -> None:
+        if run_id == self._awaited:
+            self._awaited = None
+            self._answered.unpark_all()
+
+    def _resume_runs(self) -> None:
+        self._awaited = None
+        while self._run_history is not None and self._postponed:
+            self._run_history.resume(self._postponed.pop())
+
+    async def _until_write_is_due(self) -> None:
+        recording_due = trio.current_time() + _INTERVAL
+        with trio.move_on_after(_INTERVAL - _MIN_INTERVAL):
+            await self._changed.wait()
+        with trio.move_on_at(recording_due if self.recording else trio.current_time() + _MAX_POSTPONEMENT):
+            while True:
+                if self._awaited is not None:
+                    await self._answered.park()
+                # So that neither a request to the model nor the first audio waits behind the write.
+                await trio.sleep(_MIN_INTERVAL)
+                if self._awaited is None:
+                    return
 
     def _settle(self) -> None:
         """Move what can no longer change into the totals."""

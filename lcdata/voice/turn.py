@@ -44,6 +44,7 @@ class Turn:
     ) -> None:
         self.run, self.control, self.utterance, self.playback = run, control, utterance, Playback()
         self.interrupted = self.paused = False
+        self.on_answered: Callable[[], None] = lambda: None  # after each audio chunk, and at the end
         self._output, self._start_replay = output, start_replay
         self._started_at = trio.current_time()
         self._silence_ms: float | None = None
@@ -235,6 +236,7 @@ class Turn:
 
     def _after_event(self, run: Run, event: Event) -> None:
         if event.event.startswith("run_") and event.event != "run_started":
+            self.on_answered()
             self._on_change()
         elif event.event == "step_completed" and run is self._sounding and self._has_spoken(event):
             self._output.flush()
@@ -249,4 +251,5 @@ class Turn:
         self._output.play(pcm := chunk.pcm, chunk.sample_rate)
         seconds, now = seconds_of(len(pcm), chunk.sample_rate), trio.current_time()
         self.playback.add(chunk.path, chunk.text_end or 0, seconds, now, chunk.text or "", chunk.seq)
+        self.on_answered()
         return True
