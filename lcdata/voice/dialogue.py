@@ -182,6 +182,8 @@ class Dialogue:
         """Replace the script."""
 
         async def run(scope: trio.CancelScope) -> None:
+            if scope.cancel_called:  # a turn replaces the script twice, and a cancellation costs more
+                return
             with scope:
                 await trio.lowlevel.checkpoint_if_cancelled()
                 await script()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import Any, Protocol, runtime_checkable
 
 import trio
@@ -56,6 +57,9 @@ class TurnRuns:
         self._on_hand_off, self._on_run = on_hand_off, on_run
         self._session: Session | None = None
         self._apologies: dict[str, tuple[str, Run]] = {}  # by node: the text, and the run that synthesises it
+        # These walk a node's steps, and give the same for each of its turns.
+        self._find_speech_node, self._own_speech_step = cache(speech_node), cache(own_speech_step)
+        self._spoken_turn = cache(turn_nodes.spoken_turn)
         transport.on_begin(state)
 
     @property
@@ -68,7 +72,7 @@ class TurnRuns:
     def _speech_node(self, kind: str) -> str:
         if kind == "tts" and self._start.speak is False:
             return turn_nodes.TEXT_VOICE
-        return speech_node(self._state.catalog, kind, self._state.node, self._state.first_node)
+        return self._find_speech_node(self._state.catalog, kind, self._state.node, self._state.first_node)
 
     async def connect_speech(self, session: Session | None) -> None:
         """Open the connections of the answering node's speech. Without a session, only check that it can."""
@@ -96,12 +100,12 @@ class TurnRuns:
         """Start a turn whose output and side effects are held back until `confirm`."""
         state, node = self._state, self._state.node
         input = state.input | {"history": state.history(self._settings.voice_history)}
-        has_stt = bool(own_speech_step(state.catalog, node, "stt"))
+        has_stt = bool(self._own_speech_step(state.catalog, node, "stt"))
         root, adds_stt = None, self._adds_speech and not has_stt
         if self._adds_speech:
             stt = self._speech_node("stt") if utterance.pcm else ""
             tts = "" if self._start.speak is False else self._speech_node("tts")
-            root = turn_nodes.spoken_turn(state.catalog, node, stt, tts)
+            root = self._spoken_turn(state.catalog, node, stt, tts)
         as_message = not utterance.pcm and (adds_stt or "message" in node.inputs)
         if as_message:
             input["message"] = utterance.text

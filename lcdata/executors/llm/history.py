@@ -84,6 +84,9 @@ def read_messages(history: list[HistoryMessage], tool_calls: ToolCalls) -> list[
     for index, turn in enumerate(history):
         if turn["role"] == "system":
             continue
+        if "tool_calls" not in turn and STATE_KEY not in turn:
+            messages.append(Message(turn["role"], turn["content"]))
+            continue
         calls = _read_calls(turn) if turn["role"] == "assistant" else []
         if tool_calls == "as_text" and calls:
             # In the assistant's own message, a model would imitate it and the caller would hear it.

@@ -218,12 +218,14 @@ def answer_only(output: Mapping[str, Any]) -> dict[str, Any]:
 
 def without_state(value: Any) -> Any:
     """Return `value` without the providers' state of any history in it, for a model to read as text."""
-    charge(_VALUE_COST)
     if type(value) is list:
+        charge(_VALUE_COST)
         return [without_state(item) for item in value]
     if type(value) is dict:
+        charge(_VALUE_COST * (1 + len(value)))
         hidden = STATE_KEY if value.get("role") == "assistant" else None
-        return {key: without_state(item) for key, item in value.items() if key != hidden}
+        return {k: v if type(v) is str else without_state(v) for k, v in value.items() if k != hidden}
+    charge(_VALUE_COST)
     return value
 
 
