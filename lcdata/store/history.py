@@ -9,6 +9,7 @@
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from math import inf
 from time import perf_counter
 from typing import TypeVar
 
@@ -54,7 +55,8 @@ class History:
         self._unconfirmed: set[tuple[str, str]] = set()
         self._reported_damaged: set[str] = set()
         self._writing = False
-        self._has_changes, self._flush_requested, self._written = trio.Event(), trio.Event(), trio.Event()
+        self._flush_requested, self._written = trio.Event(), trio.Event()
+        self._delay = trio.CancelScope()  # its deadline is that of the next write; setting it wakes no task
 
     @property
     def fault(self) -> str:
@@ -75,7 +77,7 @@ class History:
             return
         self._changed.pop(run.id, None)
         self._changed[run.id] = run
-        self._has_changes.set()
+        self._write_soon()
 
     def postpone(self, run: Run) -> None:
         """Do not write the run while it is active, until `resume` or a listing."""
@@ -104,7 +106,6 @@ class History:
     async def flush(self) -> None:
         """Wait until every scheduled write is committed or has failed."""
         if self._changed or self._unwritten or self._writing:
-            self._has_changes.set()
             self._flush_requested.set()
             await self._written.wait()
 
@@ -156,16 +157,14 @@ class History:
 
     async def write_forever(self) -> None:
         while True:
-            await self._has_changes.wait()
-            if not self._flush_requested.is_set():
-                with trio.move_on_after(_RETRY_DELAY if self._write_fault else _WRITE_DELAY):
-                    await self._flush_requested.wait()
+            with self._delay:
+                await self._flush_requested.wait()
             await self.write_once()
 
     async def write_once(self) -> None:
         """Write all that is waiting, and wake those who wait for it. Only a cancellation is raised."""
         written, self._writing = self._written, True
-        self._has_changes, self._flush_requested, self._written = trio.Event(), trio.Event(), trio.Event()
+        self._delay, self._flush_requested, self._written = trio.CancelScope(), trio.Event(), trio.Event()
         try:
             await self._encode_changed()
             if self._unwritten or not self._recovered:
@@ -180,10 +179,14 @@ class History:
                 logger.error("run history cannot be written: %s", error)
             self._write_fault = str(error) if isinstance(error, StoreError) else type(error).__name__
             self._limit_unwritten()
-            self._has_changes.set()
+            self._delay.deadline = trio.current_time() + _RETRY_DELAY
         finally:
             self._writing = False
             written.set()
+
+    def _write_soon(self) -> None:
+        if self._delay.deadline == inf:
+            self._delay.deadline = trio.current_time() + (_RETRY_DELAY if self._write_fault else _WRITE_DELAY)
 
     async def _encode_changed(self) -> None:
         slice_end = perf_counter() + _TIME_SLICE
