@@ -33,6 +33,7 @@ _INLINE = re.compile(
     """,
     re.VERBOSE,
 )
+_INLINE_MARK = re.compile(r"[`\\<\[*_|~#]")  # every match of `_INLINE` holds one
 _TAGS = re.compile(f"{_TAG}>")
 _PRONOUNCEABLE = re.compile(r"[^\W_\u2139]")  # U+2139 is the one emoji that counts as a letter
 
@@ -41,7 +42,9 @@ def spoken_text(text: str, starts_line: bool = True) -> str:
     """Return `text` without its markdown, or "" if it has nothing to pronounce."""
     if starts_line:
         text = _LINE_MARKS.sub("", text, count=1)
-    text = " ".join(_INLINE.sub(_replace_inline, " ".join(text.split()).strip("| ")).split())
+    text = " ".join(text.split())
+    if _INLINE_MARK.search(text):
+        text = " ".join(_INLINE.sub(_replace_inline, text.strip("| ")).split())
     return text if _PRONOUNCEABLE.search(_TAGS.sub("", text)) else ""
 
 

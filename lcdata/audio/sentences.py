@@ -25,6 +25,7 @@ _SLICE = 1024
 _TOKEN = re.compile(
     rf"(?=[<\[`\n|{_MARKS}])(?:(?P<span>{SPAN})|\n|\||(?P<mark>[{_MARKS}]++)(?:[{_CLOSERS}]|</\w+>)*+)"
 )
+_SPAN = re.compile(SPAN)
 _OPEN_END = re.compile(r"(?:<(?:/\w*)?)?\Z")
 _NEXT_WORD = re.compile(r"[^\w\n]*+(\w{0,20})")
 _AMBIGUOUS = re.compile(r"(?:\d\.|(?<![\w'’])[^\W\d]\.|\.\.|…)\Z")
@@ -38,9 +39,9 @@ _TRAILING_MARKS = re.compile(f"[{_MARKS}{_CLOSERS}]*")
 _CLAUSE = re.compile(r"(?s).*(?:[,;:.!?](?=\s)|[，、；：—])")
 _WORDS = re.compile(r"(?s).*\S(?=\s)")
 # Where a voice may pause early. A digit after the mark may belong to what is before it, as in "May 3, 2027".
-_PAUSE = r"[,;:](?=\s+[^\W\d])|[，；]"
-_ENGLISH_PAUSE = (
-    r"(?<=[^\W\d])(?<!hundred)(?<!thousand)"
+_PAUSE = re.compile(r"[,;:](?=\s+[^\W\d])|[，；]")
+_ENGLISH_PAUSE = re.compile(
+    rf"{_PAUSE.pattern}|(?<=[^\W\d])(?<!hundred)(?<!thousand)"
     r"(?=\s(?:although|and|because|but|if|unless|until|when|where|which|while)\s)"
 )
 # A shorter clause would end before the rest of its sentence is ready. A CJK character counts as half a word.
@@ -85,6 +86,10 @@ class SentenceSplitter:
         self.tentative = None
         while self._unread and len(self._text) <= self._max_chars:
             self._text += self._unread.popleft()
+        is_open = self._scan and not (self._new_line or self._closed) and len(self._text) <= self._max_chars
+        if is_open and not _TOKEN.search(self._text, self._scan):  # most pieces only add a word
+            self._scan = len(self._text)
+            return None
         window = self._text[: self._max_chars]
         full = len(self._text) > self._max_chars
         last = self._closed and not full
@@ -106,8 +111,8 @@ class SentenceSplitter:
         """After `next` has returned None, cut the unfinished sentence at its first clause, if it has one."""
         if self.tentative or self._new_line:
             return None
-        masked = re.sub(SPAN, lambda span: "x" * len(span[0]), self._text)
-        pauses = re.compile(f"{_PAUSE}|{_ENGLISH_PAUSE}" if self._language == "en" else _PAUSE)
+        masked = _mask_spans(self._text)
+        pauses = _ENGLISH_PAUSE if self._language == "en" else _PAUSE
         shortest = _SHORTEST_CLAUSE.search(masked)
         pause = shortest and pauses.search(masked, shortest.end())
         if not pause or pause.end() > self._scan:
@@ -210,10 +215,14 @@ class SentenceSplitter:
         return sentence
 
 
+def _mask_spans(text: str) -> str:
+    return _SPAN.sub(lambda span: "x" * len(span[0]), text)
+
+
 def _forced_end(text: str) -> int:
     """Return where to cut overlong `text`: at a clause, else at a space, and outside any span or number."""
     limit = len(text) - 1
-    masked = re.sub(SPAN, lambda span: "x" * len(span[0]), text)
+    masked = _mask_spans(text)
     for view in (_NUMBER_SPACE.sub("x", masked), masked, text):
         if (clause := _CLAUSE.match(view, 0, limit)) and clause.end() > limit // 4:
             return clause.end()

@@ -46,7 +46,7 @@ async def speak(
     pipeline = _SpeechPipeline(SentenceSplitter(language, max_chars), synthesise, emit, short_start)
     try:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(pipeline.read_text, read)
+            nursery.start_soon(pipeline.read_text, read, nursery)
             await pipeline.schedule(nursery)
     except BaseExceptionGroup as group:
         error = primary_error(group.split(trio.Cancelled)[1] or group)
@@ -96,50 +96,55 @@ class _SpeechPipeline:
         self._queue: deque[_Segment] = deque()
         self._speculative: _Segment | None = None
         self._previous = ""  # the newest sentence that has not been withdrawn
-        self._changed = trio.Event()
+        self._scheduler = trio.lowlevel.ParkingLot()  # holds `schedule` while it has nothing to do
         self._paused_at = math.inf
 
-    async def read_text(self, read: Read) -> None:
+    async def read_text(self, read: Read, nursery: trio.Nursery) -> None:
         while True:
             piece = await read()
             self._splitter.feed(piece)
             self._paused_at = trio.current_time() + PAUSE_SECONDS
-            self._changed.set()
+            # Advancing here saves a task switch for each piece, and before each sentence's request.
+            if self._scheduler and self._advance(nursery) != math.inf:
+                self._scheduler.unpark_all()
             if not piece:
                 return
-            await trio.lowlevel.checkpoint()
 
     async def schedule(self, nursery: trio.Nursery) -> None:
         while not self._splitter.done:
-            self._changed = trio.Event()
-            if len(self._queue) > (0 if self._is_starting else 1) and not self._speculative:
-                await self._changed.wait()
-                continue
-            certain = self._splitter.next()
-            if self._is_starting and not certain:
-                certain = self._clause = self._splitter.take_clause()
-            sentence = certain or self._splitter.tentative
-            if self._speculative and sentence and sentence.text == self._speculative.sentence.text:
-                self._speculative.sentence = sentence
-            elif self._speculative:
-                self._queue.pop().scope.cancel()
-                self._previous = self._speculative.previous
-                self._speculative = None
-            deadline = math.inf
-            if sentence and sentence.text and not self._speculative:
-                if sentence.likely or trio.current_time() >= self._paused_at:
-                    self._speculative, self._previous = _Segment(sentence, self._previous), sentence.text
-                    self._queue.append(self._speculative)
-                    nursery.start_soon(self._run_synthesis, self._speculative)
-                else:
-                    deadline = self._paused_at
-            if certain:
-                self._speculative = None
+            if (due := self._advance(nursery)) is None:
                 # This also lets the sentence start before the one that follows it.
                 await trio.lowlevel.checkpoint()
             else:
-                with trio.move_on_at(deadline):
-                    await self._changed.wait()
+                with trio.move_on_at(due):
+                    await self._scheduler.park()
+
+    def _advance(self, nursery: trio.Nursery) -> float | None:
+        """Start or withdraw one sentence. Return when to try again if nothing changes; None for at once."""
+        if len(self._queue) > (0 if self._is_starting else 1) and not self._speculative:
+            return math.inf
+        certain = self._splitter.next()
+        if self._is_starting and not certain:
+            certain = self._clause = self._splitter.take_clause()
+        sentence = certain or self._splitter.tentative
+        if self._speculative and sentence and sentence.text == self._speculative.sentence.text:
+            self._speculative.sentence = sentence
+        elif self._speculative:
+            self._queue.pop().scope.cancel()
+            self._previous = self._speculative.previous
+            self._speculative = None
+        due = math.inf
+        if sentence and sentence.text and not self._speculative:
+            if sentence.likely or trio.current_time() >= self._paused_at:
+                self._speculative, self._previous = _Segment(sentence, self._previous), sentence.text
+                self._queue.append(self._speculative)
+                nursery.start_soon(self._run_synthesis, self._speculative)
+            else:
+                due = self._paused_at
+        if certain:
+            self._speculative = None
+            return None
+        return due
 
     async def _run_synthesis(self, segment: _Segment) -> None:
         try:
@@ -171,7 +176,7 @@ class _SpeechPipeline:
             segment.audio.append((pcm, sample_rate))
             if self._is_starting:
                 self._is_starting = False
-                self._changed.set()
+                self._scheduler.unpark_all()
             self._flush()
 
     def _flush(self) -> None:
@@ -180,11 +185,11 @@ class _SpeechPipeline:
             if head.audio and head is self._speculative:
                 self._splitter.accept()
                 self._speculative = None
-                self._changed.set()
+                self._scheduler.unpark_all()
             while head.audio:
                 head.has_emitted = True
                 self._emit(*head.audio.popleft(), head.sentence.text, head.sentence.end)
             if not head.finished:
                 return
             self._queue.popleft()
-            self._changed.set()
+            self._scheduler.unpark_all()
