@@ -67,15 +67,14 @@ def sdk_client() -> "httpx2.AsyncClient":
     """Build the HTTP client for Anthropic's or OpenAI's SDK. This blocks while the certificates load."""
     import httpx2
 
-    return httpx2.AsyncClient(
+    from lcdata.net.sdk_pool import PooledClient
+
+    return PooledClient(
+        KEEPALIVE_SECONDS,
         verify=tls_context(system_store=True),
         trust_env=True,  # HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY
         http2=False,  # HTTP/2 sends no reset on a cancel, so the model would go on generating
         timeout=httpx2.Timeout(None, connect=CONNECT_TIMEOUT),  # the step and the run have their own
-        # With no limit on connections, no request waits in the pool.
-        limits=httpx2.Limits(
-            max_connections=None, max_keepalive_connections=128, keepalive_expiry=KEEPALIVE_SECONDS
-        ),
         event_hooks={"request": [_prepare_request]},
     )
 

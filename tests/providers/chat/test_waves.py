@@ -66,10 +66,12 @@ async def wave(chat, model, seed):
 async def idle_connections(chat, provider):
     if provider == "ollama":
         return len((await chat.shared.one(Http).warm()).pool._idle)
-    pool = chat._client._client._transport._pool
-    assert not pool._requests
-    assert all(connection.is_idle() for connection in pool.connections)
-    return len(pool.connections)
+    pooled = chat._client._client
+    assert not pooled._busy
+    pools = [client._transport._pool for _, client in pooled._idle]
+    assert not any(pool._requests for pool in pools)
+    assert all([connection.is_idle() for connection in pool.connections] == [True] for pool in pools)
+    return len(pools)
 
 
 async def test_two_waves_leak_no_socket_and_no_slot(client, provider):
