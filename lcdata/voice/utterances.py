@@ -78,7 +78,8 @@ class UtteranceDetector:
             self._vad_enabled = False
             self._vad = await new_detector()
             self._vad_enabled = True
-        may_wait = True  # only once, so that a long frame is not slowed
+        # A frame waits for other calls' windows only once, and not in a pause, where that delays the reply.
+        may_wait = not (self.in_utterance and self._turn_taking.silent_ms)
         for start in range(0, len(frame), _SLICE_BYTES):
             if start:
                 await trio.lowlevel.checkpoint()

@@ -334,6 +334,21 @@ async def test_idle_time_the_number_of_conversations_and_the_token_are_limits(wo
         await until(lambda: not w.server.state.conversations)
 
 
+async def test_a_silent_socket_is_closed_at_shutdown(tmp_path):
+    async def listen(server, task_status):
+        async with (
+            type(server)(server.state, server.url) as client,
+            client.socket("/ws/voice/voice") as socket,
+        ):
+            task_status.started()
+            with pytest.raises(ConnectionClosed) as closed:
+                await socket.get_message()
+            assert closed.value.reason.code == 1001
+
+    async with trio.open_nursery() as nursery, serving(tmp_path, NODES) as server:
+        await nursery.start(listen, server)
+
+
 async def test_conversations_that_end_at_random_moments_leave_nothing(world):
     rng = random.Random(5)
     async with world(["One. ", Pause(0.005), "Two."], keep_alive="100ms") as w:
