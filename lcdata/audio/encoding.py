@@ -43,12 +43,15 @@ class Decoder:
 
     def __init__(self, encoding: Encoding, rate: int, target: int) -> None:
         self._encoding, self._resampler, self._odd_byte = encoding, Resampler(rate, target), b""
+        self._is_at_target = rate == target
 
     def decode(self, frame: bytes) -> bytes:
         if self._encoding == "mulaw":
             samples = _mulaw_values()[np.frombuffer(frame, np.uint8)]
         else:
             whole, self._odd_byte = whole_samples(self._odd_byte + frame)
+            if self._is_at_target:
+                return whole
             samples = np.frombuffer(whole, "<i2")
         return self._resampler.convert(samples).tobytes()
 
