@@ -16,7 +16,7 @@ from lcdata.errors import ConfigError, StepError
 from lcdata.plugin import Provider
 from lcdata.voice.endpointing import MODEL_TIMEOUT, EndOfTurn
 
-WORDS = {"Is it open?": True, "Ich möchte.": None, "My name is.": False}
+WORDS = {"Why is the sky blue?": True, "Ich möchte.": None, "My name is.": False}
 
 
 @asynccontextmanager
