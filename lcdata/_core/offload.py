@@ -45,6 +45,8 @@ class AllowanceSpent(BaseException):
 
 # The cost that is left, and whether this is the worker thread. A list is the cheapest thing to make for that.
 _METER: ContextVar[list[int] | None] = ContextVar("meter", default=None)
+# If a task sets this, the set has a member for each computation in a thread that it and its children await.
+COMPUTING: ContextVar[set[object]] = ContextVar("computing")
 
 
 def charge(cost: int) -> None:
@@ -91,6 +93,10 @@ async def compute_in_thread(function: Callable[[*Arguments], T], *arguments: *Ar
         _METER.set([0, True])  # in the thread's own copy of the context
         return function(*arguments)
 
-    result = await trio.to_thread.run_sync(metered, limiter=_THREADS.limiter())
+    (computing := COMPUTING.get(set())).add(metered)
+    try:
+        result = await trio.to_thread.run_sync(metered, limiter=_THREADS.limiter())
+    finally:
+        computing.remove(metered)
     await trio.lowlevel.checkpoint_if_cancelled()
     return result

@@ -52,4 +52,4 @@ def closure(nodes: Mapping[str, Node], start: Iterable[Node], edges: Callable[[N
 
 
 def callee_place(step: Call) -> Place:
-    return step.place if step.place.path.endswith(".on_error") else step.place / "node"
+    return step.place if step.place.path.endswith((".on_error", ".on_cancel")) else step.place / "node"

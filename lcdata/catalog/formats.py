@@ -14,6 +14,9 @@ def about(text: str) -> Meta:
     return Meta(description=text)
 
 
+Durable = Annotated[bool, about("Journal each step, so that a run goes on after a crash")]
+
+
 class LimitKeys(Struct, kw_only=True):
     timeout: Annotated[Duration | None, about("How long one attempt may take")] = None
     retry_count: Annotated[
@@ -30,6 +33,14 @@ class HandlerKeys(LimitKeys, kw_only=True):
     input: Annotated[dict[str, Any], about("Inputs besides error and step_id")] = {}
 
 
+class WaitKeys(Struct, kw_only=True):
+    prompt: Annotated[str, about("A template for the question")] = ""
+    input: Annotated[
+        dict[str, str | Field], about("The fields of the answer, which is the step's output")
+    ] = {}
+    approvers: Annotated[list[str], about("The clients who may answer; else admins")] = []
+
+
 class StepKeys(LimitKeys, kw_only=True):
     id: Annotated[str, about("Later steps read this step's output as .<id>")] = ""
     description: str = ""
@@ -37,6 +48,9 @@ class StepKeys(LimitKeys, kw_only=True):
         default=None, name="if"
     )
     on_error: Annotated[str | HandlerKeys | None, about("A node whose output replaces a failure")] = None
+    on_cancel: Annotated[
+        str | HandlerKeys | None, about("A node that cleans up after a cancel or a timeout")
+    ] = None
     overlap: Annotated[bool, about("Start on the text of the step before, while it is written")] = True
 
     node: Annotated[str | None, about("The node to call")] = None
@@ -50,6 +64,8 @@ class StepKeys(LimitKeys, kw_only=True):
     map: "MapKeys | None" = None
     steps: "Annotated[list[StepKeys] | None, about('Steps that run in order')]" = None
     output: Annotated[dict[str, Any] | None, about("The output of steps; else the last step's")] = None
+    wait: Annotated[WaitKeys | None, about("Suspend the run until a person answers")] = None
+    sleep: Annotated[str | float | None, about("Suspend the run for this long; it may be a template")] = None
 
 
 class LoopKeys(Struct, kw_only=True):
@@ -80,5 +96,6 @@ class NodeKeys(CommonKeys, kw_only=True):
 
 
 class PipelineKeys(CommonKeys, kw_only=True):
+    durable: Durable = False
     steps: list[StepKeys]
     output: Annotated[dict[str, Any] | None, about("Templates; else every step's output")] = None

@@ -57,6 +57,9 @@ def link(nodes: dict[str, Node], places: dict[str, Place], skipped: list[Problem
 
     usable = {name: node for name, node in nodes.items() if name not in broken}
     impure = {name for name, n in usable.items() if isinstance(n.body, NodeType) and not n.body.pure}
+    impure |= (waiting := {name for name, node in usable.items() if node.waits})
+    durable = waiting | {name for name, node in usable.items() if node.durable}
+    durable |= {caller for caller, _ in _callers(durable, calls)}
     pure = frozenset(usable.keys() - impure - {caller for caller, _ in _callers(impure, calls)})
     writers = {name for name, node in usable.items() if node.effect == "write"}
     undeclared = {name: calls[name] for name, node in usable.items() if not node.idempotent}
@@ -68,7 +71,9 @@ def link(nodes: dict[str, Node], places: dict[str, Place], skipped: list[Problem
         _warn_unrepeated_writes(usable[name], pipeline, writing, pipelines.keys())
     problems = [*skipped, *(problem for place in places.values() for problem in place.problems)]
     problems = list(dict.fromkeys(problems))
-    return Catalog(nodes=usable, outputs=outputs, pure=pure, broken=broken, problems=problems)
+    return Catalog(
+        nodes=usable, outputs=outputs, pure=pure, broken=broken, problems=problems, durable=frozenset(durable)
+    )
 
 
 def _unconditional_calls(step: Step) -> Iterator[tuple[str, Place]]:

@@ -104,14 +104,21 @@ def _report_exceptions(name: str, place: Place) -> Iterator[None]:
         place.error(f"loading it raised {describe(barrier.error)}{where}")
 
 
-def compile_node(raw: dict[str, Any], folder: Path, place: Place, types: NodeTypes) -> Node | None:
-    """Compile one node's JSON. What is wrong with it is reported at `place`, even if its type raises."""
+def compile_node(
+    raw: dict[str, Any], folder: Path, place: Place, types: NodeTypes, files: Mapping[Path, bytes] = {}
+) -> Node | None:
+    """Compile one node's JSON. What is wrong with it is reported at `place`, even if its type raises.
+
+    `files` are read in place of those on the disk.
+    """
     with _report_exceptions(folder.name, place):
-        return _compile(raw, folder, place, types)
+        return _compile(raw, folder, place, types, dict(files))
     return None
 
 
-def _compile(raw: dict[str, Any], folder: Path, place: Place, types: NodeTypes) -> Node | None:
+def _compile(
+    raw: dict[str, Any], folder: Path, place: Place, types: NodeTypes, files_read: dict[Path, bytes]
+) -> Node | None:
     if "type" not in raw and "nodes" in raw:  # an agent's bare form
         raw = {"type": "agent"} | raw
     name, kind = folder.name, raw.get("type")
@@ -129,7 +136,6 @@ def _compile(raw: dict[str, Any], folder: Path, place: Place, types: NodeTypes) 
         (place / "name").warn(f'the node is called "{name}", after its folder; "{keys.name}" is ignored')
     inputs = read_fields(keys.input, place / "input")
     outputs: dict[str, Field] = {}
-    files_read: dict[Path, bytes] = {}
     binder = Binder(allows_secrets=kind not in PROMPT_TYPES)
     body: Sequence | NodeType
     if isinstance(keys, NodeKeys):
@@ -165,4 +171,7 @@ def _compile(raw: dict[str, Any], folder: Path, place: Place, types: NodeTypes) 
         body=body,
         uses=binder.uses,
         conversation=conversation,
+        durable=keys.durable
+        if isinstance(keys, PipelineKeys)
+        else isinstance(body, NodeType) and body.durable,
     )

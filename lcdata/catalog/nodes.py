@@ -14,7 +14,7 @@ from lcdata.catalog.fields import Field
 from lcdata.catalog.formats import NodeKeys
 from lcdata.catalog.shapes import Shape
 from lcdata.catalog.source import Source
-from lcdata.catalog.steps import Limits, Sequence
+from lcdata.catalog.steps import Limits, Sequence, Sleep, Wait
 from lcdata.config.credentials import Environment
 from lcdata.config.documents import Place, Problem
 from lcdata.errors import BrokenNodeError, Need, NotFoundError, did_you_mean
@@ -47,6 +47,11 @@ class NodeType:
     marks_writes = False  # its write begins at `Context.write_sent`, and not at the start of `execute`
     interruptible = False  # not pure, but it changes nothing outside, so an interruption cancels it
     resends_on_retry = False  # `retry_count` in the node's own file permits sending its write again
+
+    # In a durable run. See `Context.remember` and `Context.ask`.
+    replays = False  # given the same results and remembered values, `execute` makes the same calls again
+    waits = False  # it may ask a person
+    durable = False  # its file asks for durable runs
 
     live_output = False  # it streams its text output
     live_input = ""  # the input that it can read while an earlier step still streams it
@@ -96,6 +101,14 @@ class Node(Struct, frozen=True, kw_only=True, eq=False):
     body: Sequence | NodeType
     uses: Uses = field(default_factory=Uses)
     conversation: ConversationConfig | None = None
+    durable: bool = False  # declared in the file; see also `Catalog.durable`
+
+    @property
+    def waits(self) -> bool:
+        """Whether the node itself may wait, apart from the nodes that it calls."""
+        if isinstance(self.body, NodeType):
+            return self.body.waits
+        return any(isinstance(step, Wait | Sleep) for step in self.body.walk())
 
     @property
     def conversation_operation(self) -> str:
@@ -115,6 +128,7 @@ class Catalog(Struct, frozen=True, kw_only=True, eq=False, weakref=True):
     pure: frozenset[str]
     broken: dict[str, list[Problem]]
     problems: list[Problem]  # errors and warnings
+    durable: frozenset[str] = frozenset()  # the nodes that say so or may wait, and those that may call one
 
     def node(self, name: str) -> Node:
         """Return a usable node. Raises BrokenNodeError or NotFoundError."""

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from lcdata.catalog.nodes import Node, NodeType
 from lcdata.catalog.shapes import Reference
-from lcdata.catalog.steps import Call, Loop, Sequence, Step, Switch
+from lcdata.catalog.steps import Call, Loop, Sequence, Sleep, Step, Switch, Wait
 
 
 class OverlapAnalysis:
@@ -64,6 +64,7 @@ class OverlapAnalysis:
 
     def _is_independent(self, step: Step, pending: list[Reference]) -> bool:
         all_pure = all(part.node in self.pure for part in step.walk() if isinstance(part, Call))
+        all_pure = all_pure and not any(isinstance(part, Wait | Sleep) for part in step.walk())
         return all_pure and not step.exports() and not step.touches(pending)
 
     def _node_accepts(self, name: str, key: str) -> bool:

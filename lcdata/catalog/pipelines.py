@@ -8,11 +8,25 @@ from typing import Any
 import msgspec
 
 from lcdata.catalog.binding import Binder
-from lcdata.catalog.fields import Field, is_field_type
-from lcdata.catalog.formats import HandlerKeys, LimitKeys, MapKeys, PipelineKeys, StepKeys
-from lcdata.catalog.steps import Call, Limits, Loop, Map, Parallel, Race, Sequence, Step, Switch, combine
+from lcdata.catalog.fields import Field, is_field_type, read_fields
+from lcdata.catalog.formats import HandlerKeys, LimitKeys, MapKeys, PipelineKeys, StepKeys, WaitKeys
+from lcdata.catalog.steps import (
+    Call,
+    Limits,
+    Loop,
+    Map,
+    Parallel,
+    Race,
+    Sequence,
+    Sleep,
+    Step,
+    Switch,
+    Wait,
+    combine,
+)
 from lcdata.catalog.values import Value, compile_value
 from lcdata.config.documents import Place
+from lcdata.config.durations import parse_duration
 
 # Each kind of step, with the other keys that belong to it.
 _KINDS = {
@@ -23,7 +37,10 @@ _KINDS = {
     "loop": set(),
     "map": set(),
     "steps": {"output"},
+    "wait": set(),
+    "sleep": set(),
 }
+ON_CANCEL_TIMEOUT = 5.0
 _KIND_KEYS = sorted(set().union(*_KINDS.values()))
 _NAME = re.compile(r"[\w-]{1,100}")
 _INFIX = re.compile(r"\}\}\s*(==|!=|>|<|&&|\|\|)|(==|!=|[<>]=?)\s*\{\{")
@@ -101,7 +118,8 @@ def _step(keys: StepKeys, id: str, place: Place, binder: Binder, outer: Limits |
         "limits": combine(read_limits(keys), outer),
         "when": _condition(keys.when, place / "if", binder),
         "on_error": _handler(keys.on_error, place / "on_error", binder),
-        "overlap": keys.overlap,
+        "on_cancel": _handler(keys.on_cancel, place / "on_cancel", binder, "on_cancel"),
+        "overlap": keys.overlap and not keys.on_cancel,
     }
     kinds = [kind for kind in _KINDS if getattr(keys, kind) is not None]
     if len(kinds) > 1:
@@ -130,7 +148,26 @@ def _step(keys: StepKeys, id: str, place: Place, binder: Binder, outer: Limits |
     if keys.steps is not None:
         output = compile_value(keys.output, place / "output", binder) if keys.output else None
         return Sequence(**common, steps=_steps(keys.steps, place / "steps", place, binder), output=output)
+    if keys.wait is not None:
+        return _wait(keys.wait, common, place / "wait", binder)
+    if keys.sleep is not None:
+        if "{{" not in str(keys.sleep):
+            try:
+                parse_duration(keys.sleep)
+            except ValueError as error:
+                (place / "sleep").error(str(error))
+        return Sleep(**common, duration=compile_value(keys.sleep, place / "sleep", binder))
     return Step(**common)
+
+
+def _wait(keys: WaitKeys, common: dict[str, Any], place: Place, binder: Binder) -> Wait:
+    # A field that is given by its type alone must be answered.
+    declared = {k: Field(type=f, required=True) if isinstance(f, str) else f for k, f in keys.input.items()}
+    prompt, fields = (
+        compile_value(keys.prompt, place / "prompt", binder),
+        read_fields(declared, place / "input"),
+    )
+    return Wait(**common, prompt=prompt, fields=fields, approvers=keys.approvers)
 
 
 def _switch(
@@ -144,7 +181,9 @@ def _switch(
         label: _step(case, common["id"], place / "cases" / label, binder, common["limits"])
         for label, case in cases.items()
     }
-    common["limits"] = None
+    for step in steps.values():
+        step.on_cancel = step.on_cancel or common["on_cancel"]
+    common["limits"] = common["on_cancel"] = None
     return Switch(**common, selector=compile_value(selector, place / "switch", binder), cases=steps)
 
 
@@ -180,9 +219,14 @@ def _condition(written: str | bool | None, place: Place, binder: Binder) -> Valu
     return compile_value(written, place, binder)
 
 
-def _handler(written: str | HandlerKeys | None, place: Place, binder: Binder) -> Call | None:
+def _handler(
+    written: str | HandlerKeys | None, place: Place, binder: Binder, id: str = "on_error"
+) -> Call | None:
     if not written:
         return None
     keys = HandlerKeys(node=written) if isinstance(written, str) else written
     given = compile_value(keys.input, place / "input", binder)
-    return Call(id="on_error", place=place, limits=read_limits(keys), node=keys.node, input=given)
+    limits = read_limits(keys)
+    if id == "on_cancel" and not keys.timeout:
+        limits = combine(limits, Limits(ON_CANCEL_TIMEOUT))
+    return Call(id=id, place=place, limits=limits, node=keys.node, input=given)

@@ -8,7 +8,7 @@ from lcdata.catalog.fields import input_checker
 from lcdata.catalog.nodes import Node
 from lcdata.catalog.secrets import refuse_secrets_in_prompts
 from lcdata.catalog.shapes import ANY, Reference, Shape, either, follow, having, typed
-from lcdata.catalog.steps import Branches, Call, Loop, Map, Race, Sequence, Step, Switch
+from lcdata.catalog.steps import Branches, Call, Loop, Map, Race, Sequence, Sleep, Step, Switch, Wait
 from lcdata.catalog.values import Value
 from lcdata.config.documents import Place
 from lcdata.errors import InputError, closest_name, did_you_mean
@@ -41,6 +41,8 @@ class _DataFlow:
 
     def step(self, step: Step, scope: Shapes) -> Shape:
         self.read(step.when, scope)
+        if step.on_cancel is not None:
+            self.call(step.on_cancel, scope)
         if step.on_error is None:
             return self.output_shape(step, scope)
         handled = self.call(step.on_error, scope, supplied=("error", "step_id"))
@@ -74,6 +76,12 @@ class _DataFlow:
                 return self.loop(step, scope)
             case Map():
                 return self.map(step, scope)
+            case Wait():
+                self.read(step.prompt, scope)
+                return having(step.fields)
+            case Sleep():
+                self.read(step.duration, scope)
+                return having({"seconds": "number"})
         return ANY
 
     def sequence(self, steps: list[Step], scope: Shapes, taken: set[str]) -> None:

@@ -64,6 +64,8 @@ class Source(Struct, frozen=True):
             place.error(f'use either "{key}" or "{key}_file"')
         try:
             path = (self.folder / file).resolve()
+            if (content := self.files_read.get(self.folder / file)) is not None:
+                return TextIOWrapper(BytesIO(content), "utf-8-sig").read(), place
             if not path.is_relative_to(self.folder.resolve()):
                 place.error(f'"{file}" lies outside the node\'s folder')
             elif not path.is_file():

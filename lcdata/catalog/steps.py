@@ -1,11 +1,12 @@
 """Compiled pipeline steps. Nothing changes them once their catalog is built."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from lcdata.catalog.fields import Field
 from lcdata.catalog.shapes import Reference
 from lcdata.catalog.values import Value
 from lcdata.config.documents import Place
@@ -36,12 +37,13 @@ class Step(Struct, kw_only=True, eq=False):
     limits: Limits | None = None
     when: Value | None = None
     on_error: "Call | None" = None
+    on_cancel: "Call | None" = None
     overlap: bool = True
     # The previous step's streamed text that this step may start on. Set when the catalog is linked.
     live_source: Reference | None = None
 
     def parts(self) -> "list[Step]":
-        """Return the steps directly inside this one, without its error handler."""
+        """Return the steps directly inside this one, without its handlers."""
         return []
 
     def exports(self) -> list[str]:
@@ -50,7 +52,7 @@ class Step(Struct, kw_only=True, eq=False):
 
     def walk(self) -> "Iterator[Step]":
         yield self
-        for step in self.parts() if self.on_error is None else [*self.parts(), self.on_error]:
+        for step in (*self.parts(), *filter(None, (self.on_error, self.on_cancel))):
             yield from step.walk()
 
     def touches(self, prefixes: list[Reference]) -> bool:
@@ -63,6 +65,17 @@ class Call(Step, kw_only=True):
     node: str
     input: Value
     inline: Any = None  # the `Node` to run in place of the catalog's; untyped, as nodes import this module
+
+
+class Wait(Step, kw_only=True):
+    prompt: Value
+    fields: dict[str, Field]
+    approvers: list[str]
+    reason: Literal["wait", "approval"] = "wait"
+
+
+class Sleep(Step, kw_only=True):
+    duration: Value
 
 
 class Sequence(Step, kw_only=True):

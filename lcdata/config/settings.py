@@ -102,6 +102,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     conversation_history: Count = 10_000
     conversation_history_mb: Megabytes = 5000
     state_path: str = "./.lcdata"
+    journal_key: str = ""
     public_url: str = ""
     max_body_mb: Megabytes = 16
     replay_buffer_mb: Megabytes = 64
@@ -115,7 +116,12 @@ class Settings(Struct, frozen=True, kw_only=True):
     cluster_lease: Duration = Duration(15)
 
     def secrets(self) -> list[str]:
-        return [self.jwt_secret, *passwords_in(self.store_path), *passwords_in(self.cluster_url)]
+        return [
+            self.jwt_secret,
+            self.journal_key,
+            *passwords_in(self.store_path),
+            *passwords_in(self.cluster_url),
+        ]
 
 
 def is_postgres(store_path: str) -> bool:

@@ -1,13 +1,15 @@
 """Runs, flow steps, events and live values. It knows no vendor and no concrete node type."""
 
+from lcdata.engine.activation import make_durable
 from lcdata.engine.choices import holds, label_of
 from lcdata.engine.context import Context
 from lcdata.engine.encoding import encode
 from lcdata.engine.events import Event, EventLog
 from lcdata.engine.execution import announce_end, ensure_result, execute
 from lcdata.engine.globals import preparing_call, render_outside_run
+from lcdata.engine.journal import Answer, Batch, Journal, JournalStorage
 from lcdata.engine.live import TextReader
-from lcdata.engine.records import Record, Status, StepRecord
+from lcdata.engine.records import Record, Status, StepRecord, Waiting
 from lcdata.engine.run import Frame, OnInterrupt, Run
 from lcdata.engine.spec import Conversation, ConversationControl, RunSpec, Services
 from lcdata.engine.usage import Usage, add_costs

@@ -5,6 +5,7 @@ from typing import Any
 from lcdata.catalog import Call, Node, NodeType, Sequence, combine
 from lcdata.config.documents import is_large
 from lcdata.engine.context import Context
+from lcdata.engine.durable_steps import before_node
 from lcdata.engine.encoding import DEEPEST, check_nesting, encode
 from lcdata.engine.globals import StepGlobals, evaluate, providing
 from lcdata.engine.run import Frame
@@ -44,6 +45,8 @@ async def call(frame: Frame, step: Call, scope: Scope) -> Any:
     context, output = Context(frame, node), None
     if node.secret_outputs:
         frame.concealed = True
+    if run.journal is not None:
+        await before_node(run.journal, frame, node, body)
     if not body.pure:
         await _begin_effect(frame, node, body)
     try:

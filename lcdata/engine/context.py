@@ -10,11 +10,14 @@ from msgspec import UNSET
 
 from lcdata._core.masking import MASK, StreamMask
 from lcdata._core.offload import charge
-from lcdata.catalog import Call, Catalog, Limits, Node, NodeType, Value
+from lcdata.catalog import Call, Catalog, Field, Limits, Node, NodeType, Value, Wait
 from lcdata.config.credentials import Environment
 from lcdata.config.documents import Place
 from lcdata.config.settings import Settings
 from lcdata.engine.chunks import ChunkWriter
+from lcdata.engine.durable_steps import journal_step_of, remember
+from lcdata.engine.globals import call_key
+from lcdata.engine.journal.entries import Metered, Warned
 from lcdata.engine.run import Arguments, Frame, OnInterrupt, T
 from lcdata.engine.spec import Services
 from lcdata.engine.steps import describe_call, run_unhandled
@@ -62,6 +65,11 @@ class Context:
         return self._frame.run.spec.trusted
 
     @property
+    def is_replaying(self) -> bool:
+        """Whether a durable run is going over what it did before. Nothing is sent meanwhile."""
+        return (journal := self._frame.run.journal) is not None and journal.is_replaying
+
+    @property
     def live_fields(self) -> set[str]:
         """The outputs that a later step is waiting to read as they are written."""
         return {
@@ -71,7 +79,7 @@ class Context:
     def emit(self, kind: ChunkKind, data: Any, **details: Any) -> None:
         """Send a chunk. From then on the step is not retried. A large one leaves at the next `breathe`."""
         frame, run = self._frame, self._frame.run
-        if run.cancel_requested or frame.muted:
+        if run.cancel_requested or frame.muted or self.is_replaying:
             return
         if frame.record.first_chunk_ms is None:
             frame.record.first_chunk_ms = round((trio.current_time() - frame.started) * 1000, 3)
@@ -108,12 +116,9 @@ class Context:
         if provider:
             self._frame.record.provider, self._frame.record.model = provider, model or None
             source = f'"{provider}/{model}"'
-        record = run.record
-        record.usage, record.cost = record.usage + usage, add_costs(record.cost, cost)
-        record.input_tokens, record.output_tokens = record.usage.input_tokens, record.usage.output_tokens
-        run.spending.add(usage, cost, source)
-        if record.cost is None and run.spending.known:
-            record.known_cost = run.spending.known
+        run.add_usage(usage, cost, source)
+        if run.journal is not None:
+            run.journal.add(Metered(journal_step_of(self._frame).number, usage, cost, source, chat))
         for frame in self._frame.lineage():
             if chat and frame.token_budget is not None:
                 frame.token_budget -= usage.input_tokens + usage.output_tokens
@@ -126,6 +131,8 @@ class Context:
     @contextmanager
     def budget(self, tokens: int | None) -> Iterator[None]:
         """Limit the tokens that this step and those under it may spend inside the block."""
+        if tokens is not None and (step := self._frame.journal_step) is not None:
+            tokens -= sum(m.usage.input_tokens + m.usage.output_tokens for m in step.meters if m.chat)
         self._frame.token_budget = tokens
         try:
             yield
@@ -166,6 +173,8 @@ class Context:
         message = MASK if self._frame.concealed else self.masked(encodable(message))
         if len(run.record.warnings) < _MAX_WARNINGS and message not in run.record.warnings:
             run.record.warnings.append(message)
+            if run.journal is not None:
+                run.journal.add(Warned(message))
 
     def check_size(self, size: int) -> None:
         """Fail the step if its output has grown past the limit."""
@@ -219,6 +228,49 @@ class Context:
         if perf_counter() > self._frame.run.slice_end:
             await self._frame.run.breathe()
 
+    async def remember(self, work: Callable[[], Awaitable[T]], kind: Any) -> T:
+        """Await `work`. A durable run journals its result, of the type `kind`, for a replay to get instead.
+
+        A node type that `replays` passes all that could come out otherwise through this, one at a time.
+        `work` makes no call, and is awaited again if it was cut short.
+        """
+        if (journal := self._frame.run.journal) is None:
+            return await work()
+        return await remember(journal, self._frame, work, kind)
+
+    async def ask(
+        self,
+        id: str,
+        prompt: str,
+        fields: dict[str, Field],
+        approvers: list[str],
+        subject: Any,
+        limits: Limits | None = None,
+    ) -> dict[str, Any]:
+        """Wait for a person's approval, as a child step, and return the answer. Declare `waits` for it.
+
+        `subject` is a JSON value that tells this question from others with the same id.
+        """
+        parent, text = self._parent_of_call(id, subject), Value(None, lambda scope: prompt)
+        step = Wait(
+            id=id,
+            place=Place(""),
+            limits=limits,
+            prompt=text,
+            fields=fields,
+            approvers=approvers,
+            reason="approval",
+        )
+        answer: dict[str, Any] = await run_unhandled(parent, step, {}, parent.below(id))
+        return answer
+
+    def _parent_of_call(self, id: str, subject: Any) -> Frame:
+        parent = self._frame.child(self._frame.path)
+        if parent.run.journal is not None:
+            parent.call_key = call_key(self._frame, id, subject)
+            parent.replays = isinstance(self.node.body, NodeType) and self.node.body.replays
+        return parent
+
     async def call(
         self,
         node: str | Node,
@@ -230,6 +282,7 @@ class Context:
         text: Literal["own", "ours", "muted", "unmuted"] = "own",
         attempts: list[Writes] | None = None,
         on_interrupt: OnInterrupt | None = None,
+        subject: Any = None,
     ) -> dict[str, Any]:
         """Run another node as a child step. Raises `StepError` if it fails.
 
@@ -237,11 +290,13 @@ class Context:
         With "unmuted", they are sent even if this step's own are dropped.
         Calls that are attempts at one task share a list of `attempts`, so that none repeats another's write.
         `on_interrupt` makes it a tool call, which an interruption lets "finish" once it has begun to write.
+        A replay knows the call by its id and its `subject`, a JSON value which is the input by default.
         """
-        parent = self._frame.child(self._frame.path)
-        parent.catalog = catalog or parent.catalog
-        callee = parent.catalog.node(node) if isinstance(node, str) else node
+        catalog = catalog or self._frame.catalog
+        callee = catalog.node(node) if isinstance(node, str) else node
         given, id = Value(None, lambda scope: dict(input)), id or callee.name
+        parent = self._parent_of_call(id, input if subject is None else subject)
+        parent.catalog = catalog
         step = Call(id=id, place=Place(""), limits=limits, node=callee.name, input=given, inline=callee)
         parent.tool_interrupts = on_interrupt
         parent.muted = text == "muted" or (parent.muted and text != "unmuted")

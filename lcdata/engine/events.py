@@ -11,6 +11,7 @@ import msgspec
 import trio
 from msgspec import UNSET, Struct, UnsetType
 
+from lcdata.engine.records import Waiting
 from lcdata.engine.usage import Usage
 from lcdata.errors import EventsLostError
 
@@ -44,6 +45,7 @@ class Event(Struct, omit_defaults=True, gc=False):
     delay_ms: float | None = None
     usage: Usage | None = None
     cost: float | UnsetType | None = UNSET  # only in the final event, where None means unknown
+    waiting: list[Waiting] | None = None
 
     @property
     def pcm(self) -> bytes:

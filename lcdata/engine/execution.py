@@ -3,8 +3,10 @@
 If its ordinary ending raises, the run is ended with only such values as can always be encoded.
 """
 
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from functools import partial
+from math import inf
 from typing import Any
 
 import trio
@@ -14,7 +16,9 @@ from lcdata._core.masking import StreamMask
 from lcdata._core.scopes import FaultBarrier
 from lcdata.catalog import Call, Limits, Sequence, Value
 from lcdata.config.documents import Place
+from lcdata.engine.activation import activation
 from lcdata.engine.calls import call_pipeline
+from lcdata.engine.durable_steps import attach
 from lcdata.engine.encoding import encode
 from lcdata.engine.flow import STEP_BODIES
 from lcdata.engine.live import LiveText, OutputSubscription
@@ -30,23 +34,28 @@ async def execute(run: Run) -> None:
     timeout = run.spec.timeout
     if not run.log.count:
         run.emit("run_started")
+    elif run.journal is not None:
+        run.emit("run_resumed")
     try:
-        with trio.move_on_after(timeout or float("inf")) as deadline:
-            output = await _run_root(run)
-            await run.check_output(output)
+        async with nullcontext() if run.journal is None else activation(run, run.journal):
+            with trio.move_on_after(max(0, timeout - run.active_seconds) if timeout else inf) as deadline:
+                output = await _run_root(run)
+                await run.check_output(output)
         if deadline.cancelled_caught:
             raise StepError(f"the run timed out after {timeout:g}s", "timeout")
     except Exception as error:
         failure = as_step_error(error, run)  # which logs an unexpected one, even if the cancel wins
-        if not run.cancel_requested:
+        if not run.cancel_requested and run.status != "suspended":
             run.conclude("failed", error=failure)
     else:
-        if not run.cancel_requested:
+        if not run.cancel_requested and run.status != "suspended":
             run.conclude("completed", output)
 
 
 def ensure_result(run: Run, barrier: FaultBarrier) -> None:
     """Conclude a run that was cancelled, or whose execution raised into `barrier`, and end its open steps."""
+    if run.status == "suspended":
+        return
     message = "an unexpected exception ended the step; see the log"
     for step in reversed(run.record.steps):
         if step.status == "running":
@@ -89,6 +98,8 @@ def _mark_failed(run: Run, error: BaseException) -> None:
 async def _run_root(run: Run) -> Any:
     subscriptions = (OutputSubscription(("response",), _AnswerEvents(run)),) if run.spec.answering else ()
     frame = Frame(run, None, "", subscriptions, STEP_BODIES, run.catalog)
+    if run.journal is not None:
+        attach(frame, run.journal.root)
     node, input = run.node, run.record.input
     if isinstance(node.body, Sequence):
         attempt = partial(call_pipeline, frame, node, node.body, input)

@@ -7,7 +7,7 @@ from typing import Any
 import trio
 
 from lcdata._core.offload import compute
-from lcdata.catalog import Call, Loop, Map, Parallel, Race, Sequence, Step
+from lcdata.catalog import Call, Loop, Map, Parallel, Race, Sequence, Sleep, Step, Wait
 from lcdata.config.documents import parse_fenced_json
 from lcdata.engine.calls import call
 from lcdata.engine.choices import satisfied
@@ -16,6 +16,7 @@ from lcdata.engine.live import subscriptions_under
 from lcdata.engine.run import Frame, StepBody
 from lcdata.engine.sequences import run_steps, sequence
 from lcdata.engine.steps import exported, run_step, run_unhandled
+from lcdata.engine.waits import sleep, wait
 from lcdata.engine.writes import Scope
 from lcdata.errors import StepError
 
@@ -159,4 +160,6 @@ STEP_BODIES: dict[type[Step], StepBody] = {
     Race: race,
     Loop: loop,
     Map: map_over,
+    Wait: wait,
+    Sleep: sleep,
 }

@@ -41,7 +41,9 @@ class StepGlobals(Struct, frozen=True):
         return _conversation_fields(run.services.conversation)
 
     def secret(self, name: str) -> str:
-        return self.frame.run.env.secret(name)
+        run = self.frame.run
+        run.journal_secret(value := run.env.secret(name))
+        return value
 
 
 class _CallGlobals(Struct):
@@ -55,7 +57,7 @@ class _CallGlobals(Struct):
     def value(self, name: str) -> dict[str, Any]:
         if name != "step":
             return self.caller.value(name)
-        self.key = self.key or _call_key(self.caller.frame, self.id, self.subject)
+        self.key = self.key or call_key(self.caller.frame, self.id, self.subject)
         return {"path": self.caller.frame.below(self.id), "key": self.key}
 
     def secret(self, name: str) -> str:
@@ -137,10 +139,12 @@ def _step_key(frame: Frame, path: str) -> str:
     Within pipelines, a path repeats only in another attempt at the same step. A node type, however, may call
     one node many times. So a path counts from the nearest such call, which has a key of its own.
     """
-    start = frame.run.id
+    start = frame.run.spec.first_id or frame.run.id
     for outer in frame.lineage():
         if (caller := _calling_step(outer)) is not None:
-            outer.call_key = outer.call_key or _call_key(caller, outer.record.id, outer.record.input)
+            assert outer.parent is not None
+            outer.call_key = outer.call_key or outer.parent.call_key
+            outer.call_key = outer.call_key or call_key(caller, outer.record.id, outer.record.input)
             start, path = outer.call_key, path[len(outer.path) :]
             break
     return _uuid(start, _REPEAT_MARK.sub("", path))
@@ -155,7 +159,7 @@ def _calling_step(frame: Frame) -> Frame | None:
     return between.parent if between.awaited is between.parent.awaited else None
 
 
-def _call_key(caller: Frame, id: str, input: Any) -> str:
+def call_key(caller: Frame, id: str, input: Any) -> str:
     """Return a key that the caller's next attempt gets again for the same call, in any order."""
     call = f"{id} {hashlib.sha256(encode_json(input, encode)).hexdigest()}"
     start = _step_key(caller, caller.path)

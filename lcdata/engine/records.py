@@ -5,9 +5,22 @@ from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType
 
+from lcdata.catalog import Field
 from lcdata.engine.usage import Usage
 
-Status = Literal["pending", "running", "completed", "failed", "cancelled"]
+Status = Literal["pending", "running", "completed", "failed", "cancelled", "suspended"]
+WaitReason = Literal["wait", "approval", "sleep", "in_doubt", "restart", "unreadable"]
+
+
+class Waiting(Struct):
+    """Something that a durable run waits for."""
+
+    path: str
+    reason: WaitReason
+    prompt: str = ""
+    input: dict[str, Field] = {}  # the fields of an answer
+    deadline: datetime | None = None  # when the run goes on without one
+    approvers: list[str] = []  # the clients who may answer; if empty, admins
 
 
 class StepRecord(Struct, omit_defaults=True, gc=False):
@@ -28,6 +41,7 @@ class StepRecord(Struct, omit_defaults=True, gc=False):
     cost: float | UnsetType | None = UNSET  # in US dollars; None if unknown
     provider: str | None = None  # the last that answered this very step
     model: str | None = None
+    answered_by: str | None = None  # the client who answered its wait
 
 
 class Record(Struct, kw_only=True):
@@ -51,6 +65,9 @@ class Record(Struct, kw_only=True):
     first_chunk_ms: dict[str, float] = {}  # by kind of chunk, since the run's start
     warnings: list[str] = []
     conversation_id: str | None = None
+    durable: bool = False
+    waiting: list[Waiting] = []
+    retry_of: str | None = None
 
     def __post_init__(self) -> None:
         if (self.input_tokens or self.output_tokens) and self.usage == Usage():  # an earlier release's record

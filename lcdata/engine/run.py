@@ -34,10 +34,12 @@ from lcdata.engine.encoding import (
     masked_value,
 )
 from lcdata.engine.events import Event, EventLog
+from lcdata.engine.journal import Journal, JournalStep
+from lcdata.engine.journal.entries import Failure, Secret, Stopping
 from lcdata.engine.live import LiveText, Subscriptions
-from lcdata.engine.records import Record, Status, StepRecord
+from lcdata.engine.records import Record, Status, StepRecord, Waiting
 from lcdata.engine.spec import RunSpec, Services
-from lcdata.engine.usage import Spending
+from lcdata.engine.usage import Spending, Usage, add_costs
 from lcdata.engine.writes import Recovery, Writes
 from lcdata.errors import ConflictError, InputError, NotFoundError, StepError, did_you_mean
 
@@ -97,6 +99,9 @@ class Frame(Struct, eq=False):
     writes: Writes | None = None
     has_timeout: bool = False
     tool_interrupts: OnInterrupt | None = None  # set if the step under it is a tool call
+    journal_step: JournalStep | None = None  # in a durable run, unless it has no record and is not the root
+    is_cleaning_up: bool = False  # the step under it is an `on_cancel`
+    replays: bool = True  # False if a node type makes the call under it, and may not make it in a replay
     # For `.step.key`, and filled only when a template reads it.
     call_key: str = ""  # its key, if a node type made this call
     call_counts: dict[str, int] | None = None  # how often this attempt has made each call
@@ -151,6 +156,8 @@ class Frame(Struct, eq=False):
     def limit_cost(self, max_cost: float) -> None:
         """Limit what this step, in all its attempts, and the steps under it may cost."""
         self.spending = Spending(max_cost)
+        for spent in self.journal_step.meters if self.journal_step else ():
+            self.spending.add(spent.usage, spent.cost, spent.source)
 
     def add_writes(self, key: object, part: Writes) -> None:
         self.writes = self.writes or Writes(self.path)
@@ -189,6 +196,7 @@ class Run:
         "_encoded_output",
         "_frames",
         "_interrupted",
+        "_journalled_secrets",
         "_large_steps",
         "_max_output",
         "_max_steps",
@@ -198,12 +206,14 @@ class Run:
         "_started",
         "_state",
         "_writing",
+        "active_seconds",
         "allows_immediate_steps",
         "cancel_durations",
         "catalog",
         "env",
         "finished",
         "id",
+        "journal",
         "log",
         "mask",
         "mock",
@@ -239,6 +249,9 @@ class Run:
         self.spec, self.id, self.node = spec, spec.id, root or catalog.node(spec.node)
         self.catalog, self.env, self.services, self.mock = catalog, env, services, mock
         self.mask = copy.copy(services.mask)
+        self.journal: Journal | None = None  # only a durable run has one
+        self.active_seconds = 0.0  # before it was last suspended
+        self._journalled_secrets: set[str] = set()
         self.register_secrets(spec.input, self.node.secret_inputs)
         self.record = Record(
             run_id=spec.id,
@@ -248,6 +261,7 @@ class Run:
             started_at=spec.accepted_at,
             cost=0.0,
             conversation_id=spec.conversation_id,
+            retry_of=spec.retry_of,
             warnings=[self.mask.text(warning) for warning in misspelt_inputs(self.node, spec.input)],
         )
         self.log = EventLog(int(services.settings.event_buffer_mb * MB))
@@ -380,9 +394,33 @@ class Run:
         if self._frames:
             self.record.cost = None  # what those steps spent was lost with them
 
+    def use_journal(self, journal: Journal, steps: list[StepRecord]) -> None:
+        """Make a prepared run durable. `steps` are those of its earlier activations."""
+        self.journal, self.log, self.allows_immediate_steps = journal, journal.log, False
+        self.record.durable, self.record.steps = True, steps
+        self._frames = dict.fromkeys(step.path for step in steps)
+        self._large_steps = {step.path for step in steps if is_large([step.input, step.output])}
+        self._record_room -= min(journal.log.size, self._record_room)
+
+    def journal_secret(self, value: str) -> None:
+        """Have a value masked in later activations too, when the environment may have another."""
+        if self.journal is not None and value not in self._journalled_secrets:
+            self._journalled_secrets.add(value)
+            self.journal.add_from_any_thread(Secret(value))
+
+    def add_usage(self, usage: Usage, cost: float | None, source: str) -> None:
+        record = self.record
+        record.usage, record.cost = record.usage + usage, add_costs(record.cost, cost)
+        record.input_tokens, record.output_tokens = record.usage.input_tokens, record.usage.output_tokens
+        self.spending.add(usage, cost, source)
+        if record.cost is None and self.spending.known:
+            record.known_cost = self.spending.known
+
     def register_secrets(self, values: dict[str, Any], secret: frozenset[str]) -> None:
         """Add the `secret` members of `values` to the mask. Raises `InputError` past the limits."""
         names = sorted(secret.intersection(values))
+        if self.journal is not None and names:
+            self.journal.add(Secret([values[name] for name in names]))
         if refused := [name for name in names if not self.mask.add(values[name], bounded=True)]:
             values.update(dict.fromkeys(refused, MASK))
             raise InputError(
@@ -399,6 +437,8 @@ class Run:
 
     def emit(self, name: str, frame: Frame | None = None, masked: bool = False, **fields: Any) -> None:
         """Append an event to the log. With `masked`, its data is masked already."""
+        if self.journal is not None and self.journal.is_replaying and frame is not None:
+            return  # it was sent before
         seq, now = self.log.count + 1, datetime.now(UTC)
         if frame is None or not frame.path:
             event = Event(name, self.id, seq, now, None, self.node.name, **fields)
@@ -407,8 +447,21 @@ class Run:
         self.log.append(encode(event) if masked else masked_struct(event, self.mask))
 
     def start_step(
-        self, parent: Frame, id: str, node: str | None, path: str, subscriptions: Subscriptions
+        self,
+        parent: Frame,
+        id: str,
+        node: str | None,
+        path: str,
+        subscriptions: Subscriptions,
+        earlier: StepRecord | None = None,
     ) -> Frame:
+        """With `earlier`, go on with that record, which an earlier activation began."""
+        if earlier is not None:
+            started = self.now() - (datetime.now(UTC) - earlier.started_at).total_seconds()
+            frame = self._frames[earlier.path] = parent.child(earlier.path, subscriptions, earlier, started)
+            if self._observer is not None:
+                self._observer.step_started(frame)
+            return frame
         first = path
         while path in self._frames:
             self._repeats[first] = repeat = self._repeats.get(first, 1) + 1
@@ -470,6 +523,12 @@ class Run:
             stopped, asked = self._cancelled_steps.pop(path)
             self.cancel_durations.append(("step", self.now() - asked))
             stopped.set()
+
+    def abandon_step(self, step: StepRecord) -> None:
+        """End a step that an earlier activation began, and that this one did not enter."""
+        step.status = "cancelled"
+        fields = {"step_id": step.id, "node": step.node, "path": step.path}
+        self.log.append(encode(self.log.next_event(self.id, "step_cancelled", **fields)))
 
     def add_completed_step(self, step: StepRecord, input_size: int) -> bool:
         """Do as `start_step`, `record_input` and `end_step` for a step that is done, and is not large.
@@ -559,9 +618,19 @@ class Run:
             record.error = f'step "{error.path}": {error}' if error.path else str(error)
             record.error_code = error.code
 
+    def suspend(self, waiting: list[Waiting]) -> None:
+        """Conclude this activation of a durable run, whose work has stopped."""
+        self._move_to("concluded")
+        self.record.status, self.record.waiting = "suspended", waiting
+        for stopped, _ in self._cancelled_steps.values():
+            stopped.set()
+
     def announce(self) -> None:
         """Close the log with the final event."""
         record = self.record
+        if self.journal is not None and self.journal.final_event and record.status == "suspended":
+            self.log.close(self.journal.final_event)
+            return
         event = self.log.next_event(self.id, f"run_{record.status}", node=record.node, output=record.output)
         event.duration_ms, event.error, event.error_code = record.duration_ms, record.error, record.error_code
         event.usage, event.cost = record.usage, record.cost
@@ -581,6 +650,8 @@ class Run:
 
     def record_json(self) -> bytes:
         """Return the record as it stands, masked. On the event loop, call it through `compute`."""
+        if self.journal is not None and self.record.status != "suspended":
+            self.record.waiting = [*self.journal.waits.values()]
         output = self._encoded_output if self.record.output is not None else None
         return masked_record(self.record, self.mask, self._large_steps, output)
 
@@ -603,14 +674,21 @@ class Run:
     def _request_cancel(self) -> None:
         if self._cancel_requested_at is None:
             self._cancel_requested_at = self.now()
-        self.scope.cancel()
+        self._cancel_scope(None)
         if self._confirmation is not None:
             self._confirmation.set()
 
     def abort(self, error: StepError) -> None:
         """Stop the run's work, past any error handler, and have it fail with `error`."""
         self._aborted_by = self._aborted_by or error
-        self.scope.cancel()
+        self._cancel_scope(error)
+
+    def _cancel_scope(self, error: StepError | None) -> None:
+        if self.journal is None:
+            self.scope.cancel()
+        elif self._state != "concluded" and self._state != "finished":
+            self.journal.add(Stopping(Failure.of(error)))
+            self.journal.after_replay(self.scope.cancel)  # so that each step that had begun is cancelled
 
     async def cancel_step(self, path: str) -> None:
         if path not in self._frames:

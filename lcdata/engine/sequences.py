@@ -6,6 +6,7 @@ import trio
 
 from lcdata._core.offload import compute
 from lcdata.catalog import Sequence, Step
+from lcdata.engine.durable_steps import keep_early_result
 from lcdata.engine.globals import evaluate
 from lcdata.engine.live import LiveText, OutputSubscription, Subscriptions, subscriptions_under
 from lcdata.engine.run import Frame
@@ -138,6 +139,8 @@ class _EarlyStart:
         self.frame.restreams |= self.streamed
         if self.live.reading.cancel_called:
             return await run_step(self.frame, self.consumer, self.scope, path)
+        if (journal := self.frame.run.journal) is not None:
+            keep_early_result(journal, self.frame, path, self.output, self.failure)
         if self.failure is not None:
             return await run_handler(self.frame, self.consumer, self.failure, self.scope, path)
         return self.output

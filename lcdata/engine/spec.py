@@ -33,6 +33,8 @@ class RunSpec(Struct, frozen=True, kw_only=True):
     answering: bool = False  # the text of `response` is also sent as `answer` events while it is written
     traceparent: str = ""  # the caller's trace, in W3C's format
     conversation_id: str | None = None
+    retry_of: str | None = None
+    first_id: str = ""  # in a retry, the run that was first tried, whose `.step.key` values it keeps
 
 
 class NodeEditor(Protocol):

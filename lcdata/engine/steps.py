@@ -7,13 +7,14 @@ a scope outside it. Its end event is written on each of them.
 import random
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
-from time import perf_counter
+from time import perf_counter, time
 from typing import Any
 
 import trio
 from msgspec.structs import replace
 from trio.lowlevel import checkpoint_if_cancelled
 
+import lcdata.engine.durable_steps as durable
 from lcdata._core.faults import describe, primary_error, report_fault
 from lcdata._core.offload import charge, compute
 from lcdata.catalog import Call, Limits, NodeType, Step, Switch, Value, combine
@@ -21,6 +22,7 @@ from lcdata.config.documents import is_large
 from lcdata.engine.choices import choose_case, holds
 from lcdata.engine.globals import evaluate
 from lcdata.engine.immediate import run_immediately
+from lcdata.engine.journal import Journal
 from lcdata.engine.live import Subscriptions
 from lcdata.engine.run import Frame, Run
 from lcdata.engine.writes import Recovery, Scope, Writes
@@ -130,6 +132,8 @@ async def run_unhandled(
     if perf_counter() > run.slice_end:
         await run.breathe()
     await checkpoint_if_cancelled()
+    if (journal := run.journal) is not None:
+        journal.progress += 1
 
     earlier = None if parent.writes is None else parent.writes.parts.get(_key(parent, step, path))
     if earlier is not None and earlier.reusable:
@@ -154,25 +158,37 @@ async def run_unhandled(
         instant = isinstance(node.body, NodeType) and node.body.instant
         if node.limits is not None:
             limits = combine(limits, node.limits)
+        instant = instant and journal is None and step.on_cancel is None
         if instant and not (limits or fault or earlier or recovery or subscriptions):
             output: Any = run_immediately(parent, step, node, scope, path)
             if output is not None:
                 return output
-    frame = run.start_step(parent, step.id, name, path, subscriptions)
-    if earlier is not None:
+    if journal is None:
+        frame = run.start_step(parent, step.id, name, path, subscriptions)
+    elif isinstance(
+        found := await durable.start_or_find(journal, parent, step, name, path, subscriptions), Frame
+    ):
+        frame = found
+    else:
+        return await durable.replay(journal, parent, found, _key(parent, step, path), scope)
+    if earlier is not None and frame.writes is None:
         frame.writes = earlier
     if recovery is not None:
         frame.recovery, recovery.handler = recovery, frame
     try:
         if fault is not None:
             raise fault
-        body = frame.bodies[type(step)]
+        body = frame.bodies[type(step)] if step.on_cancel is None else _run_with_on_cancel
         if instant and limits is None:  # it waits only in `frame.compute`, which makes a scope if needed
             output = await body(frame, step, scope)
         else:
             frame.scope = trio.CancelScope()
             with frame.scope:
-                if limits is None:
+                if journal is not None:
+                    output = await _run_durably(
+                        journal, limits, frame, step, partial(body, frame, step, scope)
+                    )
+                elif limits is None:
                     output = await body(frame, step, scope)
                 else:
                     output = await run_with_retries(limits, frame, partial(body, frame, step, scope))
@@ -182,12 +198,14 @@ async def run_unhandled(
                 frame.scope = None
                 large = await frame.compute_in_thread(run.encode_output, output)
             run.end_step(frame, "completed", output, None, large)
+            if journal is not None:
+                durable.end(journal, frame, exported(step, scope), None)
             return output
     except (Exception, SystemExit) as error:
         failure = as_step_error(error, run)  # which logs an unexpected one, even if the cancel wins
         if frame.scope is None or not frame.scope.cancel_called:
             failure.path = failure.path or frame.path
-            _end_without_output(frame, "failed", failure)
+            _end_without_output(frame, "failed", failure, exported(step, scope))
             raise failure from None
     except BaseException as error:
         _end_without_output(frame, "cancelled")
@@ -202,10 +220,49 @@ async def run_unhandled(
             parent.add_writes(_key(parent, step, path), frame.writes)
         if frame.restreams and not (frame.writes is not None and frame.writes.reusable):
             parent.restreams = True
-    _end_without_output(frame, "cancelled")
     failure = StepError("the step was cancelled", "step_cancelled")
     failure.path = frame.path
+    _end_without_output(frame, "cancelled", failure)
     raise failure
+
+
+async def _run_durably(
+    journal: Journal, limits: Limits | None, frame: Frame, step: Step, attempt: Attempt
+) -> Any:
+    own = frame.journal_step
+    assert own is not None
+    if own.is_restored and type(step) is Call:
+        node = step.inline or frame.catalog.nodes[step.node]
+        if (
+            isinstance(node.body, NodeType)
+            and (given := await durable.resolve_doubt(journal, frame, node)) is not None
+        ):
+            return given
+    output = await (attempt() if limits is None else run_with_retries(limits, frame, attempt))
+    await journal.wait_for_replay(own)  # its end is new, and so are the events that follow it
+    durable.end_unclaimed(frame.run, journal, own)
+    return output
+
+
+async def _run_with_on_cancel(frame: Frame, step: Step, scope: Scope) -> Any:
+    """Make one attempt at the step, and run its `on_cancel` if that is cancelled or times out."""
+    run, handler = frame.run, step.on_cancel
+    assert handler is not None
+    try:
+        return await frame.bodies[type(step)](frame, step, scope)
+    except BaseException as error:
+        is_suspending = run.journal is not None and run.journal.is_frozen
+        if not (isinstance(error, Exception) or run.provisional or is_suspending):
+            parent = frame.child(frame.path)
+            parent.is_cleaning_up, parent.awaited = True, None
+            with trio.CancelScope(shield=True):
+                try:
+                    await run_unhandled(parent, handler, scope, frame.below(handler.id))
+                except StepError as failure:
+                    run.record.warnings.append(
+                        run.mask.text(f'the on_cancel of "{frame.path}" failed: {failure}')
+                    )
+        raise
 
 
 def _holds(condition: Value, scope: Scope, parent: Frame, path: str) -> bool:
@@ -218,11 +275,20 @@ def _choose(step: Switch, scope: Scope, parent: Frame, path: str) -> str:
     return choose_case(value, step.cases)
 
 
-def _end_without_output(frame: Frame, status: Any, error: StepError | None = None) -> None:
+def _end_without_output(
+    frame: Frame, status: Any, error: StepError | None = None, exports: Scope | None = None
+) -> None:
+    journal = frame.run.journal
+    if journal is not None and frame.journal_step is not None:
+        if journal.is_frozen:  # it goes on in the next activation
+            return
+        durable.end_unclaimed(frame.run, journal, frame.journal_step)
     for subscription in frame.subscriptions:
         if subscription.live.pieces:
             subscription.live.withdraw()
-    frame.run.end_step(frame, status, error=error)
+    frame.run.end_step(frame, status, error=error if status == "failed" else None)
+    if journal is not None:
+        durable.end(journal, frame, exports or {}, error)
 
 
 async def run_with_retries(limits: Limits, frame: Frame, attempt: Attempt) -> Any:
@@ -231,7 +297,13 @@ async def run_with_retries(limits: Limits, frame: Frame, attempt: Attempt) -> An
         frame.limit_cost(limits.max_cost)
     delay = _DEFAULT_RETRY_DELAY if limits.retry_delay is None else limits.retry_delay
     longest = max(delay, _MAX_RETRY_DELAY)
-    attempts_made = 0
+    attempts_made, journal, own = 0, frame.run.journal, frame.journal_step
+    if journal is not None and own is not None and own.attempt > 1:
+        attempts_made = own.attempt - 1
+        delay = min(delay * 2 ** min(attempts_made, 60), longest)
+        if own.attempt_at > time():
+            await journal.wait_for_replay(own)
+            await trio.sleep(max(0, own.attempt_at - time()))
     while True:
         attempts_made += 1
         try:
@@ -246,11 +318,15 @@ async def run_with_retries(limits: Limits, frame: Frame, attempt: Attempt) -> An
             raise refusal
         if frame.restreams:
             raise failure
+        if journal is not None and own is not None:
+            await journal.wait_for_replay(own)
         await checkpoint_if_cancelled()
         wait = max(delay * random.uniform(1, 1.25), failure.retry_after or 0)
         delay = min(delay * 2, longest)
         reason: dict[str, Any] = {"error": str(failure), "error_code": failure.code}
         frame.run.emit("retry", frame, attempt=attempts_made + 1, delay_ms=round(wait * 1000, 3), **reason)
+        if journal is not None and own is not None:
+            durable.retry(journal, frame, own, wait)
         await trio.sleep(wait)
         frame.call_counts = None  # so that the calls of the next attempt get the same keys
 
@@ -265,10 +341,12 @@ async def _run_with_timeout(timeout: float | None, frame: Frame, attempt: Attemp
             scope.deadline = trio.current_time() + timeout
 
         # A step that starts early gets the time that it would have had in sequence.
-        if frame.awaited is None:
-            start_clock()
-        else:
+        if frame.awaited is not None:
             frame.awaited.at_end(start_clock)
+        elif frame.run.journal is not None and frame.journal_step is not None:
+            durable.set_deadline(frame.run.journal, frame.journal_step, scope, timeout)
+        else:
+            start_clock()
         return await attempt()
     raise StepError(f"timed out after {timeout:g}s", "timeout", transient=True)
 

@@ -55,10 +55,18 @@ class Admission:
         self.waiting_bytes += size
         return self.waiting.setdefault(id, trio.Event())
 
+    def readmit(self, id: str, at_once: bool) -> trio.Event | None:
+        """Do as `enter` for a run that goes on, whatever the length of the queue."""
+        if at_once or not self.is_saturated:
+            self.running += 1
+            return None
+        self._sizes[id] = 0
+        return self.waiting.setdefault(id, trio.Event())
+
     def leave(self, id: str) -> None:
         if id in self.waiting:
             self._dequeue(id)
-        elif self.waiting:
+        elif self.waiting and self.running <= self._settings.max_concurrent_runs:
             self._dequeue(next(iter(self.waiting))).set()
         else:
             self.running -= 1

@@ -13,8 +13,11 @@ from prometheus_client import CollectorRegistry
 
 from lcdata._core.offload import compute
 from lcdata.config.settings import MB
-from lcdata.engine import EventLog, Run, Status
+from lcdata.engine import EventLog, Run, Status, Waiting
 from lcdata.errors import ConflictError, EventsLostError, NotFoundError, StepError, StoreError
+from lcdata.runtime.admission import memory_of
+from lcdata.runtime.durable.answering import ResumeRequest, answer_wait
+from lcdata.runtime.durable.resuming import resume
 from lcdata.runtime.mailboxes import Mailboxes
 from lcdata.runtime.runtime import Runtime
 from lcdata.runtime.telemetry.metrics import Metrics
@@ -129,7 +132,8 @@ class RunRegistry:
         return runtime.metrics.registry
 
     def faults(self) -> list[str]:
-        return [store.problem for store in (self.history, self.conversations) if store and store.problem]
+        problems = [store.problem for store in (self.history, self.conversations) if store]
+        return [*filter(None, (*problems, self.runtime.durable.store.fault))]
 
     def require_room(self, size: int) -> None:
         """Raise BusyError if a run with an input of `size` bytes would surely be refused."""
@@ -162,6 +166,9 @@ class RunRegistry:
                     raise taken
             finally:
                 self._claimed.remove(run.id)
+        self.runtime.durable.prepare(run)
+        if run.journal is not None:
+            return await self._submit_durable(run)
         if not detached:
             return await self.runtime.submit(run)
         run.hold(trio.Event())
@@ -180,6 +187,28 @@ class RunRegistry:
                 self.runtime.confirm(run)
         return run
 
+    async def _submit_durable(self, run: Run) -> Run:
+        self.runtime.require_accepting()
+        self.runtime.admission.require_room(await compute(memory_of, run.record.input))
+        with trio.CancelScope(shield=True):
+            await self.runtime.durable.create(run)
+        return self.runtime.launch_stored(run)
+
+    async def resume(
+        self, id: str, request: ResumeRequest, by: str, may_answer: Callable[[Waiting], bool]
+    ) -> None:
+        """Answer a wait, and have the run go on. Raises an LcdataError if the answer is refused."""
+        await answer_wait(self.runtime.durable, id, request, by, may_answer)
+        await self.wake(id)
+
+    async def wake(self, id: str, cancel: bool = False) -> RunHandle | None:
+        """Have a suspended run go on, or be cancelled. Returns it, unless another process has it."""
+        while (run := self.runtime.active.get(id)) is not None and run.journal and run.journal.is_frozen:
+            await run.finished.wait()  # it is being suspended
+        if run is not None and cancel:
+            run.stop()
+        return run or await resume(self.runtime, id, cancel)
+
     async def _commit(self, run: Run) -> None:
         """Wait until a held run is in the store. Raises StoreError if it is not."""
         if await self.history.save_confirmed(run):
@@ -197,6 +226,9 @@ class RunRegistry:
 
     async def save(self, run: Run) -> None:
         await self.history.save(run)
+        if run.status == "suspended":  # the journal has its events
+            logger.info("run suspended", extra={"fields": {"run_id": run.id, "node": run.record.node}})
+            return
         # The final event is still to come, with the run's output.
         size = run.log.size + run.output_size + _EVENT_OVERHEAD_BYTES * (run.log.count + 15)
         self._ended[run.id] = _ReplayEntry(
@@ -231,11 +263,21 @@ class RunRegistry:
         if (ended := self._ended.get(id)) is not None and may_see(ended.origin):
             return ended.log
         await self.record(id, may_see)
+        if (log := await self.runtime.durable.store.events(id)) is not None:
+            return run.log if (run := self._active(id, may_see)) is not None else log
         raise EventsLostError(f'the events of run "{id}" are no longer kept; its record is')
 
     async def cancel(self, id: str, path: str | None, may_see: VisibilityCheck) -> bytes:
         """Stop the run or one step, unless the run has ended. Return the record once that has stopped."""
         run = self._active(id, may_see)
+        if path is None and (run is None or run.journal is not None):
+            while status_in(record := await self.record(id, may_see)) in ("pending", "running", "suspended"):
+                if not await self.runtime.durable.store.exists() or not (
+                    woken := await self.wake(id, cancel=True)
+                ):
+                    break
+                await woken.finished.wait()
+            return record
         if run is None:
             record = await self.record(id, may_see)
             if path is not None:

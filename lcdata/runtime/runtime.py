@@ -19,9 +19,19 @@ from lcdata.audio.clips import ClipStore, TemporaryClipStore
 from lcdata.catalog import Catalog, Node
 from lcdata.config.documents import check_depth
 from lcdata.engine import Run, RunSpec, Services, announce_end, ensure_result, execute
-from lcdata.errors import ClosingError, ConfigError, ConflictError, InputError, missing_extra
+from lcdata.errors import (
+    ClosingError,
+    ConfigError,
+    ConflictError,
+    InputError,
+    LcdataError,
+    StepError,
+    missing_extra,
+)
 from lcdata.runtime.admission import Admission, memory_of
 from lcdata.runtime.conversations import LiveConversation
+from lcdata.runtime.durable.ownership import DurableRuns
+from lcdata.runtime.durable.storage import JournalStore
 from lcdata.runtime.project import ProjectFiles
 from lcdata.runtime.telemetry.stalls import StallMonitor, attribute_stalls_to, monitor_stalls
 from lcdata.testing.drafts import require_cases_pass
@@ -33,6 +43,7 @@ if TYPE_CHECKING:
 
 _OTLP_VARIABLES = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
 _LAST_RUN_TIMEOUT = 5  # for a conversation's `on_end`, once the runtime is closing
+_RELEASE_TIMEOUT = 10  # after this, a durable run is taken up again when its lease runs out
 RUN_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:@-]{0,127}")
 
 RunPurpose = Literal["turn", "apology", "on_end"]  # of a conversation's run
@@ -64,6 +75,7 @@ class Runtime:
             files.settings, clips, ResourceCache(), mask, files.root, self.workspace, require_cases_pass
         )
         self.admission = Admission(self.settings)
+        self.durable = DurableRuns(JournalStore(files.settings, files.types), self.services, self.credentials)
         self.stalls = stalls
         self.recorder: RunRecorder | None = None
         self.metrics: Metrics | None = None
@@ -73,6 +85,7 @@ class Runtime:
         self.accepting = True
         self._closed = False
         self._on_end_runs: set[str] = set()  # the ids of the active ones
+        self._admitted: set[str] = set()  # the ids of the runs that have a place, or one in the queue
         self._nursery = nursery
 
     def start(self, name: str, input: Mapping[str, Any], **options: Any) -> Run:
@@ -129,10 +142,18 @@ class Runtime:
 
     def launch(self, run: Run, input_size: int | None = None) -> Run:
         """Start or queue a prepared run. Raises `ClosingError`, `ConflictError` or `BusyError`."""
-        self._require_accepting()
+        self.require_accepting()
         if run.id in self.active:
             raise ConflictError(f'the run id "{run.id}" is already in use')
+        self.durable.prepare(run)
         return self._launch(run, self.admission.enter(run.id, run.record.input, input_size))
+
+    def launch_stored(self, run: Run) -> Run:
+        """Start or go on with a durable run that is stored. It was accepted then, so it is never refused."""
+        assert run.journal is not None
+        if self._closed:
+            run.journal.hand_over()
+        return self._launch(run, self.admission.readmit(run.id, at_once=run.cancel_requested))
 
     def launch_for_conversation(self, run: Run, purpose: RunPurpose = "turn") -> Run:
         """Start a run at once: `max_conversations` limits these, so that other runs never delay a caller.
@@ -145,8 +166,10 @@ class Runtime:
             if self._closed:
                 run.scope.relative_deadline = _LAST_RUN_TIMEOUT
         elif purpose == "turn" or self._closed:
-            self._require_accepting()
-        return self._launch(run, None)
+            self.require_accepting()
+        if purpose == "on_end":
+            self.durable.prepare(run)
+        return self._launch(run, None, has_place=False)
 
     def start_conversation(self, conversation: LiveConversation) -> None:
         """Run a conversation in a task of its own. Raises `ClosingError`."""
@@ -158,15 +181,17 @@ class Runtime:
             finally:
                 self.conversations.remove(conversation)
 
-        self._require_accepting()
+        self.require_accepting()
         self.conversations.add(conversation)
         self._nursery.start_soon(run, name="conversation")
 
-    def _require_accepting(self) -> None:
+    def require_accepting(self) -> None:
         if not self.accepting:
             raise ClosingError("lcdata is shutting down, and takes no more runs")
 
-    def _launch(self, run: Run, admitted: trio.Event | None) -> Run:
+    def _launch(self, run: Run, admitted: trio.Event | None, has_place: bool = True) -> Run:
+        if has_place:
+            self._admitted.add(run.id)
         self.active[run.id] = run
         if admitted is None:
             run.begin()
@@ -193,11 +218,13 @@ class Runtime:
                 await next(iter(self.conversations)).finished.wait()
 
     def close(self) -> None:
-        """Reject new runs, end the conversations, and cancel the active runs."""
+        """Reject new runs, end the conversations, hand the durable runs over, and cancel the others."""
         self.accepting, self._closed = False, True
         self._end_conversations()
         for run in self.active.values():
-            if run.id in self._on_end_runs:
+            if run.journal is not None:
+                run.journal.hand_over()
+            elif run.id in self._on_end_runs:
                 run.scope.deadline = min(run.scope.deadline, trio.current_time() + _LAST_RUN_TIMEOUT)
             else:
                 run.stop()
@@ -208,7 +235,9 @@ class Runtime:
                 conversation.end("shutdown")
 
     def _record_progress(self, run: Run) -> None:
-        if self.recorder is not None and not run.provisional:
+        # History would keep a durable run as active for ever, if it were there but not in the journal.
+        is_unstored = run.journal is not None and run.journal.storage is None
+        if self.recorder is not None and not (run.provisional or is_unstored):
             with FaultBarrier("store", mask=run.mask, run_id=run.id):
                 self.recorder.schedule_write(run)
 
@@ -230,8 +259,12 @@ class Runtime:
                         with FaultBarrier("telemetry"):
                             spans.end()
                     await run.wait_while_held()
-                    if self.recorder is not None and not run.provisional:
+                    is_lost = run.journal is not None and run.journal.is_lost
+                    if self.recorder is not None and not (run.provisional or is_lost):
                         stored = await _store(self.recorder, run)
+                    if run.journal is not None:
+                        with FaultBarrier("store"), trio.move_on_after(_RELEASE_TIMEOUT, shield=True):
+                            await self.durable.release(run, reported=stored)
             finally:
                 del self.active[run.id]
                 self._on_end_runs.discard(run.id)
@@ -245,15 +278,28 @@ class Runtime:
         barrier = FaultBarrier("run")
         try:
             with barrier, run.scope:
+                if run.journal is not None and run.journal.storage is None and not await self._create(run):
+                    return
                 if admitted is not None:
                     await admitted.wait()
                     run.begin()
                     self._record_progress(run)
                 await execute(run)
         finally:
-            if run.spec.conversation_id is None:
+            if run.id in self._admitted:
+                self._admitted.remove(run.id)
                 self.admission.leave(run.id)
             ensure_result(run, barrier)
+
+    async def _create(self, run: Run) -> bool:
+        """Store a durable run before its first step. If that fails, so does the run."""
+        try:
+            await self.durable.create(run)
+        except LcdataError as error:
+            run.conclude("failed", error=StepError(f"the durable run cannot be stored: {error}", error.code))
+            return False
+        self._record_progress(run)
+        return True
 
 
 async def _store(recorder: RunRecorder, run: Run) -> bool:
@@ -274,16 +320,20 @@ async def open_runtime(files: ProjectFiles, clips: ClipStore | None = None) -> A
     tracing = await trio.to_thread.run_sync(_start_tracing, endpoint) if endpoint else None
     try:
         with monitor_stalls() as stalls:
-            async with unwrapping_nursery() as nursery:
-                runtime = Runtime(files, nursery, clips or TemporaryClipStore(), stalls, tracing)
-                try:
-                    yield runtime
-                finally:
-                    runtime.close()
+            async with unwrapping_nursery() as background:
+                async with unwrapping_nursery() as nursery:
+                    runtime = Runtime(files, nursery, clips or TemporaryClipStore(), stalls, tracing)
+                    background.start_soon(runtime.durable.attend_forever)
+                    try:
+                        yield runtime
+                    finally:
+                        runtime.close()
+                background.cancel_scope.cancel()
     finally:
         if runtime is not None:
             with trio.move_on_after(5, shield=True):
                 await runtime.services.shared.aclose()
+            await runtime.durable.store.aclose()
         if tracing is not None:
             with trio.move_on_after(5, shield=True), FaultBarrier("telemetry"):
                 await trio.to_thread.run_sync(tracing.flush, abandon_on_cancel=True)

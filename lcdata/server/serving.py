@@ -7,6 +7,7 @@ import signal
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 
 import hypercorn.trio
 import trio
@@ -15,7 +16,8 @@ from lcdata._core.scopes import unwrapping_nursery
 from lcdata.cluster import import_from_cluster
 from lcdata.config.settings import MB, Settings
 from lcdata.runtime import ProjectFiles, open_runtime
-from lcdata.runtime.audio_store import AudioStore, FileAudioStore
+from lcdata.runtime.audio_store import AudioLinks, AudioStore, FileAudioStore
+from lcdata.runtime.durable.resuming import resume_due_forever
 from lcdata.runtime.memory import trim_heap_forever
 from lcdata.runtime.registry import RunRegistry
 from lcdata.runtime.reload import watch
@@ -33,7 +35,7 @@ from lcdata.server.connections import (
 from lcdata.server.mcp.http import with_mcp
 from lcdata.server.phone.routes import taking_calls
 from lcdata.server.state import ServerState
-from lcdata.store import open_history
+from lcdata.store import journal, open_history
 from lcdata.store.conversations import open_conversation_history
 
 _FINAL_EVENTS_TIMEOUT = 1.0  # how long clients get to read their final events
@@ -105,7 +107,14 @@ async def _open_standalone(files: ProjectFiles) -> AsyncIterator[tuple[RunRegist
         open_runtime(files) as runtime,
     ):
         audio_store = await trio.to_thread.run_sync(FileAudioStore, settings, lambda id: id in runtime.active)
-        yield RunRegistry(runtime, history), audio_store
+        registry, durable = RunRegistry(runtime, history), runtime.durable
+        durable.owner, durable.clips_for = f"server/{durable.owner}", partial(AudioLinks, audio_store)
+        if await durable.store.exists():  # this server has the store's lock, so any earlier one is dead
+            await durable.store.write(partial(journal.expire_leases, owner_prefix="server/"))
+        async with unwrapping_nursery() as background:
+            background.start_soon(resume_due_forever, runtime)
+            yield registry, audio_store
+            background.cancel_scope.cancel()
 
 
 @asynccontextmanager

@@ -260,7 +260,8 @@ class History:
         for stored in batch:
             self._unwritten.pop(stored.id, None)
             self._unconfirmed.discard((stored.id, stored.started_at))
-            (self._written_as_active.discard if stored.ended else self._written_as_active.add)(stored.id)
+            is_active = not stored.ended and stored.status != "suspended"
+            (self._written_as_active.add if is_active else self._written_as_active.discard)(stored.id)
 
     def _limit_unwritten(self) -> None:
         """Reduce older records to outlines, and drop the oldest unless the store still has them as active."""

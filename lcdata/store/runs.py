@@ -76,6 +76,10 @@ class Usage(NamedTuple):
         return Usage(self.runs + other.runs, self.size + other.size)
 
 
+class _Kind(msgspec.Struct):
+    durable: bool = False
+
+
 def put(db: Connection, batch: list[StoredRun]) -> Usage:
     """Write each run as a new row in the place of its old one. Return by how much the ended runs grew."""
     growth = Usage(0, 0)
@@ -145,13 +149,18 @@ def summarize_batch(db: Connection) -> bool:
 
 
 def recover(db: Connection, extra_condition: str = "") -> None:
-    """Mark the runs that have not ended as `interrupted`. `extra_condition` narrows the SQL."""
+    """Mark the active runs as `interrupted`, except durable ones. `extra_condition` narrows the SQL."""
     update = """UPDATE runs SET status = 'failed', summarized = 'failed', ended = 1,
         record = ?, env = ?, summary = ? WHERE id = ? AND ended = 0"""
-    for (id,) in db.execute(f"SELECT id FROM runs WHERE ended = 0 {extra_condition}").fetchall():
+    active = (
+        "SELECT id FROM runs WHERE status IN ('pending', 'running') AND ended + 0 = 0"  # by the status index
+    )
+    for (id,) in db.execute(f"{active} {extra_condition}").fetchall():
         if (stored := find(db, id)) is None:
             continue
         try:
+            if msgspec.json.decode(stored.record, type=_Kind).durable:
+                continue
             stored = replace(stored, record=_interrupted(stored.record))
         except (msgspec.MsgspecError, ValueError, TypeError, KeyError, RecursionError):
             log_damaged(id)

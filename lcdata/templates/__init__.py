@@ -2,7 +2,7 @@
 
 from lcdata.templates.compiler import compile_template
 from lcdata.templates.escaping import Escape, opens_json
-from lcdata.templates.globals import GLOBALS, Globals, with_globals
+from lcdata.templates.globals import GLOBALS, NOW, Globals, with_globals
 from lcdata.templates.printing import to_text
 from lcdata.templates.template import Template
 

@@ -14,7 +14,7 @@ import msgspec
 from lcdata._core.offload import PIECE
 from lcdata.config.documents import decode_json
 from lcdata.templates.budget import CHARACTERS_PER_STEP, Budget, check_number
-from lcdata.templates.globals import read_secret
+from lcdata.templates.globals import NOW, read_secret
 from lcdata.templates.printing import JsonText, describe, in_pieces, split_in_pieces, to_json, to_text
 
 Function = Callable[..., Any]
@@ -261,7 +261,7 @@ def _default(budget: Budget, value: Any, fallback: Any) -> Any:
 
 
 def _clock(layout: str) -> Function:
-    return lambda budget: time.strftime(layout, time.gmtime())
+    return lambda budget: time.strftime(layout, time.gmtime(NOW.get()))
 
 
 FUNCTIONS: dict[str, Function] = {

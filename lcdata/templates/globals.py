@@ -32,6 +32,8 @@ class _NoGlobals:
 
 _NO_GLOBALS = _NoGlobals()
 GLOBALS: ContextVar[Globals] = ContextVar("template_globals", default=_NO_GLOBALS)
+# The time that `now` and its like give. A durable run sets it from its journal, so that a replay agrees.
+NOW: ContextVar[float | None] = ContextVar("template_time", default=None)
 
 
 class _WithHidden(dict[str, Any]):

@@ -1,0 +1,1 @@
+"""Stores durable runs, and takes them up again after a suspension or a crash."""

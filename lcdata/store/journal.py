@@ -1,0 +1,199 @@
+"""The tables of durable runs, and the statements that change them. Several processes may share them.
+
+A run has an `owner` while a process executes it. `due` is when any process should take it: the end of the
+owner's lease, or of a suspension. `record` is the masked record as of the last suspension or the end, and
+`reported` says whether history has that. The other blobs are sealed. Times are seconds since the epoch.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lcdata.config.settings import is_postgres
+from lcdata.errors import ConflictError, StoreError
+from lcdata.store.database import Connection, chunks, param_list
+
+FORMAT = "journal"
+MIGRATIONS = [
+    [
+        """CREATE TABLE durable_runs (
+            id TEXT PRIMARY KEY, client TEXT NOT NULL, node TEXT NOT NULL, env TEXT NOT NULL,
+            started_at TEXT NOT NULL, owner TEXT NOT NULL, due REAL, ended_at REAL, reported INTEGER NOT NULL,
+            nodes TEXT NOT NULL, header BLOB NOT NULL, record BLOB NOT NULL
+        )""",
+        "CREATE INDEX durable_runs_by_due ON durable_runs (due) WHERE due IS NOT NULL",
+        "CREATE INDEX durable_runs_by_owner ON durable_runs (owner) WHERE owner <> ''",
+        "CREATE INDEX durable_runs_by_end ON durable_runs (ended_at) WHERE ended_at IS NOT NULL",
+        "CREATE INDEX durable_runs_by_nodes ON durable_runs (nodes)",
+        "CREATE INDEX durable_runs_to_report ON durable_runs (id) WHERE reported = 0",
+        """CREATE TABLE journal (
+            run_id TEXT NOT NULL, number INTEGER NOT NULL, batch BLOB NOT NULL, PRIMARY KEY (run_id, number)
+        )""",
+        """CREATE TABLE waits (
+            run_id TEXT NOT NULL, id TEXT NOT NULL, reason TEXT NOT NULL, since REAL NOT NULL,
+            waiting BLOB NOT NULL, answer BLOB, PRIMARY KEY (run_id, id)
+        )""",
+        "CREATE TABLE node_snapshots (digest TEXT PRIMARY KEY, snapshot BLOB NOT NULL)",
+    ]
+]
+
+
+class UnreadableError(StoreError):
+    """The journal was written under another key, or is damaged."""
+
+
+class DurableRow(NamedTuple):
+    id: str
+    client: str
+    node: str
+    env: str
+    started_at: str
+    owner: str
+    due: float | None
+    ended_at: float | None
+    reported: int
+    nodes: str  # the digest of its snapshot
+    header: bytes
+    record: bytes
+
+
+class WaitRow(NamedTuple):
+    id: str
+    waiting: bytes  # masked, and not sealed
+    answer: bytes | None
+
+
+_COLUMNS = ", ".join(DurableRow._fields)
+_IS_OWNER = "EXISTS (SELECT 1 FROM durable_runs WHERE id = ? AND owner = ?)"
+
+
+def journal_path(store_path: str) -> str:
+    """In SQLite the journal has a file of its own, so that no other writer delays a step."""
+    return store_path if is_postgres(store_path) else f"{store_path}-durable"
+
+
+def create(db: Connection, row: DurableRow, snapshot: bytes) -> None:
+    """Raises ConflictError if a run that has not ended has the id."""
+    if db.execute("SELECT 1 FROM durable_runs WHERE id = ? AND ended_at IS NOT NULL", [row.id]).fetchall():
+        delete(db, [row.id])
+    insert = (
+        f"INSERT INTO durable_runs ({_COLUMNS}) VALUES ({param_list(row)}) ON CONFLICT DO NOTHING RETURNING 1"
+    )
+    if not db.execute(insert, row).fetchall():
+        raise ConflictError(f'the run id "{row.id}" is already in use')
+    if not db.execute("SELECT 1 FROM node_snapshots WHERE digest = ?", [row.nodes]).fetchall():
+        db.execute("INSERT INTO node_snapshots VALUES (?, ?) ON CONFLICT DO NOTHING", [row.nodes, snapshot])
+
+
+def find(db: Connection, id: str) -> DurableRow | None:
+    rows = db.execute(f"SELECT {_COLUMNS} FROM durable_runs WHERE id = ?", [id]).fetchall()
+    return DurableRow(*rows[0]) if rows else None
+
+
+def append(db: Connection, id: str, owner: str, number: int, batch: bytes) -> bool:
+    """Return False unless the run is still the owner's. The same call may be made again."""
+    insert = f"INSERT INTO journal SELECT ?, ?, ? WHERE {_IS_OWNER} ON CONFLICT DO NOTHING RETURNING 1"
+    if db.execute(insert, [id, number, batch, id, owner]).fetchall():
+        return True
+    same = f"SELECT 1 FROM journal WHERE run_id = ? AND number = ? AND batch = ? AND {_IS_OWNER}"
+    return bool(db.execute(same, [id, number, batch, id, owner]).fetchall())
+
+
+def batches(db: Connection, id: str) -> list[bytes]:
+    return [
+        batch for (batch,) in db.execute("SELECT batch FROM journal WHERE run_id = ? ORDER BY number", [id])
+    ]
+
+
+def snapshot(db: Connection, digest: str) -> bytes:
+    rows = db.execute("SELECT snapshot FROM node_snapshots WHERE digest = ?", [digest]).fetchall()
+    return rows[0][0] if rows else b""
+
+
+def open_wait(db: Connection, id: str, wait_id: str, reason: str, now: float, waiting: bytes) -> None:
+    insert = "INSERT INTO waits VALUES (?, ?, ?, ?, ?, NULL) ON CONFLICT DO NOTHING"
+    db.execute(insert, [id, wait_id, reason, now, waiting])
+
+
+def close_wait(db: Connection, id: str, wait_id: str) -> None:
+    db.execute("DELETE FROM waits WHERE run_id = ? AND id = ?", [id, wait_id])
+
+
+def waits(db: Connection, id: str) -> list[WaitRow]:
+    query = "SELECT id, waiting, answer FROM waits WHERE run_id = ? ORDER BY since, id"
+    return [WaitRow(*row) for row in db.execute(query, [id])]
+
+
+def answer(db: Connection, id: str, wait_id: str, sealed: bytes, now: float) -> bool:
+    """Store the wait's first answer, and make a suspended run due. Returns False for any later answer."""
+    _lock(db, id)
+    update = "UPDATE waits SET answer = ? WHERE run_id = ? AND id = ? AND answer IS NULL RETURNING 1"
+    if not db.execute(update, [sealed, id, wait_id]).fetchall():
+        return False
+    db.execute("UPDATE durable_runs SET due = ? WHERE id = ? AND owner = '' AND ended_at IS NULL", [now, id])
+    return True
+
+
+def answers(db: Connection, ids: Sequence[str]) -> list[tuple[str, str, bytes]]:
+    """Return the run, the wait and the answer for each answer that these runs have not used yet."""
+    query = "SELECT run_id, id, answer FROM waits WHERE answer IS NOT NULL AND run_id IN ({})"
+    return [
+        row for some in chunks(ids) for row in db.execute(query.format(param_list(some)), some).fetchall()
+    ]
+
+
+def due_runs(db: Connection, now: float, limit: int) -> list[str]:
+    query = "SELECT id FROM durable_runs WHERE due <= ? ORDER BY due LIMIT ?"
+    return [id for (id,) in db.execute(query, [now, limit])]
+
+
+def claim(db: Connection, id: str, owner: str, now: float, lease: float) -> DurableRow | None:
+    """Take a run that is suspended, or whose owner's lease has run out."""
+    update = f"""UPDATE durable_runs SET owner = ?, due = ?
+        WHERE id = ? AND ended_at IS NULL AND (owner = '' OR due <= ?) RETURNING {_COLUMNS}"""
+    rows = db.execute(update, [owner, now + lease, id, now]).fetchall()
+    return DurableRow(*rows[0]) if rows else None
+
+
+def renew(db: Connection, owner: str, ids: Sequence[str], due: float) -> None:
+    for some in chunks(ids):
+        update = f"UPDATE durable_runs SET due = ? WHERE owner = ? AND id IN ({param_list(some)})"
+        db.execute(update, [due, owner, *some])
+
+
+def expire_leases(db: Connection, owner_prefix: str) -> None:
+    """Make the runs of owners that are known to be dead due at once."""
+    db.execute("UPDATE durable_runs SET due = 0 WHERE owner <> '' AND owner LIKE ?", [f"{owner_prefix}%"])
+
+
+def suspend(db: Connection, id: str, owner: str, due: float | None, record: bytes, reported: bool) -> None:
+    """Give the run up until `due`, or at once if an answer has come meanwhile."""
+    _lock(db, id)
+    update = (
+        "UPDATE durable_runs SET owner = '', due = ?, record = ?, reported = ? WHERE id = ? AND owner = ?"
+    )
+    db.execute(update, [0 if answers(db, [id]) else due, record, int(reported), id, owner])
+
+
+def set_aside(db: Connection, id: str, owner: str, due: float, record: bytes) -> None:
+    update = (
+        "UPDATE durable_runs SET owner = '', due = ?, record = ?, reported = 0 WHERE id = ? AND owner = ?"
+    )
+    db.execute(update, [due, record, id, owner])
+
+
+def finish(db: Connection, id: str, owner: str, now: float, record: bytes, reported: bool) -> None:
+    update = """UPDATE durable_runs SET owner = '', due = NULL, ended_at = ?, record = ?, reported = ?
+        WHERE id = ? AND owner = ? RETURNING 1"""
+    if db.execute(update, [now, record, int(reported), id, owner]).fetchall():
+        db.execute("DELETE FROM waits WHERE run_id = ?", [id])
+
+
+def delete(db: Connection, ids: Sequence[str]) -> None:
+    for some in chunks(ids):
+        for table, column in (("journal", "run_id"), ("waits", "run_id"), ("durable_runs", "id")):
+            db.execute(f"DELETE FROM {table} WHERE {column} IN ({param_list(some)})", some)
+
+
+def _lock(db: Connection, id: str) -> None:
+    """In PostgreSQL, keep an answer and a suspension from each missing the other."""
+    db.execute("UPDATE durable_runs SET owner = owner WHERE id = ?", [id])
