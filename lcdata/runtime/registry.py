@@ -17,8 +17,8 @@ from lcdata.engine import EventLog, Run, Status, Waiting
 from lcdata.errors import ConflictError, EventsLostError, NotFoundError, StepError, StoreError
 from lcdata.runtime.admission import memory_of
 from lcdata.runtime.durable.answering import ResumeRequest, answer_wait
-from lcdata.runtime.durable.resuming import resume
 from lcdata.runtime.mailboxes import Mailboxes
+from lcdata.runtime.resuming import resume
 from lcdata.runtime.runtime import Runtime
 from lcdata.runtime.telemetry.metrics import Metrics
 from lcdata.store import History, RunPage, RunQuery, StoredRun, summary_of

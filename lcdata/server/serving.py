@@ -17,10 +17,10 @@ from lcdata.cluster import import_from_cluster
 from lcdata.config.settings import MB, Settings
 from lcdata.runtime import ProjectFiles, open_runtime
 from lcdata.runtime.audio_store import AudioLinks, AudioStore, FileAudioStore
-from lcdata.runtime.durable.resuming import resume_due_forever
 from lcdata.runtime.memory import trim_heap_forever
 from lcdata.runtime.registry import RunRegistry
 from lcdata.runtime.reload import watch
+from lcdata.runtime.resuming import resume_due_forever
 from lcdata.runtime.telemetry.logs import json_logs
 from lcdata.runtime.warming import warm_and_log
 from lcdata.server.app import create_app

@@ -8,7 +8,7 @@ import pytest
 from lcdata.errors import ConflictError, InputError
 from lcdata.runtime import open_runtime
 from lcdata.runtime.durable.answering import ResumeRequest, answer_wait
-from lcdata.runtime.durable.resuming import resume
+from lcdata.runtime.resuming import resume
 from tests.projects import call, load, pipeline
 
 ASK = {"id": "ok", "wait": {"prompt": "Pay {{.input.total}}?", "input": {"approved": "bool"}}}
