@@ -63,6 +63,12 @@ class Admission:
         self._sizes[id] = 0
         return self.waiting.setdefault(id, trio.Event())
 
+    def admit_now(self, id: str) -> None:
+        """Let a queued run start, over the limit."""
+        if id in self.waiting:
+            self.running += 1
+            self._dequeue(id).set()
+
     def leave(self, id: str) -> None:
         if id in self.waiting:
             self._dequeue(id)

@@ -2,8 +2,10 @@
 
 import logging
 import re
+import time
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import msgspec
@@ -17,12 +19,14 @@ from lcdata.engine import EventLog, Run, Status, Waiting
 from lcdata.errors import ConflictError, EventsLostError, NotFoundError, StepError, StoreError
 from lcdata.runtime.admission import memory_of
 from lcdata.runtime.durable.answering import ResumeRequest, answer_wait
+from lcdata.runtime.durable.following import FOLLOW_SECONDS, StoredLog
 from lcdata.runtime.mailboxes import Mailboxes
 from lcdata.runtime.resuming import resume
 from lcdata.runtime.runtime import Runtime
 from lcdata.runtime.telemetry.metrics import Metrics
-from lcdata.store import History, RunPage, RunQuery, StoredRun, summary_of
+from lcdata.store import History, RunPage, RunQuery, StoredRun, journal, summary_of
 from lcdata.store.conversations import ConversationHistory
+from lcdata.store.journal import DurableRow
 from lcdata.store.records import has_large_record
 
 REPLAY_SECONDS = 300
@@ -41,7 +45,7 @@ class RunOrigin(NamedTuple):
     env: str
 
     @classmethod
-    def of(cls, run: Run | StoredRun) -> "RunOrigin":
+    def of(cls, run: Run | StoredRun | DurableRow) -> "RunOrigin":
         source = run.spec if isinstance(run, Run) else run
         return cls(source.client, source.node, source.env)
 
@@ -88,6 +92,14 @@ def not_committed(fault: str) -> StoreError:
     )
 
 
+def suspension_message(id: str) -> str:
+    """Return the error for a protocol that has no way to wait for a suspended run."""
+    return (
+        f'run "{id}" is suspended, and has no result yet; GET /api/runs/{id} shows what it waits for, '
+        "and later its result"
+    )
+
+
 def _is_retry(run: Run, stored: StoredRun) -> bool:
     """Return whether `run` repeats a request that was refused because it could not be stored."""
     refused = msgspec.json.decode(stored.summary or b"{}").get("error_code") == _NOT_ACCEPTED
@@ -99,6 +111,14 @@ def status_in(record: bytes) -> Status:
     found = _STATUS.search(record)
     assert found is not None
     return msgspec.json.decode(found[1], type=Status)
+
+
+def _as_it_stands(row: DurableRow) -> bytes:
+    """Return the journal's record. A suspended run that is due, or has been taken, waits no longer."""
+    if row.is_at_rest(time.time()) or status_in(row.record) != "suspended":
+        return row.record
+    fields = msgspec.json.decode(row.record, type=dict[str, msgspec.Raw])
+    return msgspec.json.encode(fields | {"status": "running" if row.owner else "pending", "waiting": []})
 
 
 class _ReplayEntry(NamedTuple):
@@ -201,12 +221,29 @@ class RunRegistry:
         await answer_wait(self.runtime.durable, id, request, by, may_answer)
         await self.wake(id)
 
+    async def settled(self, id: str) -> bytes:
+        """Return a durable run's record once it has ended or has only waiting left, whoever executes it.
+
+        If this server stops before that, the record is returned as it stands.
+        """
+        while True:
+            if (run := self.runtime.active.get(id)) is not None:
+                await run.finished.wait()
+                if run.status != "suspended":
+                    return await committed_record(run)
+            row = await self.runtime.durable.store.find(id)
+            if row is None or row.is_at_rest(time.time()) or not self.runtime.accepting:
+                return await self.record(id, lambda _: True)
+            if row.owner or await self.wake(id) is None:
+                await trio.sleep(0 if id in self.runtime.active else FOLLOW_SECONDS)
+
     async def wake(self, id: str, cancel: bool = False) -> RunHandle | None:
         """Have a suspended run go on, or be cancelled. Returns it, unless another process has it."""
         while (run := self.runtime.active.get(id)) is not None and run.journal and run.journal.is_frozen:
             await run.finished.wait()  # it is being suspended
         if run is not None and cancel:
             run.stop()
+            self.runtime.admission.admit_now(id)  # it has to be replayed before it can be cancelled
         return run or await resume(self.runtime, id, cancel)
 
     async def _commit(self, run: Run) -> None:
@@ -250,6 +287,15 @@ class RunRegistry:
         if (run := self._active(id, may_see)) is not None:
             return await committed_record(run)
         stored = await self.history.get(id)
+        if stored is None or not stored.ended:  # the journal may be ahead of history
+            row = await self.runtime.durable.store.find(id)
+            if (run := self._active(id, may_see)) is not None:
+                return await committed_record(run)
+            if row is not None and may_see(RunOrigin.of(row)):
+                if not row.record:  # it has ended, and history has that
+                    stored = await self.history.get(id)
+                elif stored is None or not row.owner:
+                    return _as_it_stands(row)
         if stored is None or not may_see(RunOrigin.of(stored)):
             raise NotFoundError(
                 f'there is no run "{id:.128}"; history keeps the newest (run_history, run_history_mb)'
@@ -263,23 +309,23 @@ class RunRegistry:
         if (ended := self._ended.get(id)) is not None and may_see(ended.origin):
             return ended.log
         await self.record(id, may_see)
-        if (log := await self.runtime.durable.store.events(id)) is not None:
-            return run.log if (run := self._active(id, may_see)) is not None else log
-        raise EventsLostError(f'the events of run "{id}" are no longer kept; its record is')
+        store, max_bytes = self.runtime.durable.store, int(self.runtime.settings.event_buffer_mb * MB)
+        if (row := await store.find(id)) is None or not may_see(RunOrigin.of(row)):
+            raise EventsLostError(f'the events of run "{id}" are no longer kept; its record is')
+        await (log := StoredLog(store, id, max_bytes, partial(self.record, id, may_see))).refresh()
+        return run.log if (run := self._active(id, may_see)) is not None else log
 
     async def cancel(self, id: str, path: str | None, may_see: VisibilityCheck) -> bytes:
         """Stop the run or one step, unless the run has ended. Return the record once that has stopped."""
         run = self._active(id, may_see)
-        if path is None and (run is None or run.journal is not None):
-            while status_in(record := await self.record(id, may_see)) in ("pending", "running", "suspended"):
-                if not await self.runtime.durable.store.exists() or not (
-                    woken := await self.wake(id, cancel=True)
-                ):
-                    break
-                await woken.finished.wait()
-            return record
-        if run is None:
+        if run is None or (path is None and run.journal is not None):
             record = await self.record(id, may_see)
+            if status_in(record) in ("pending", "running", "suspended"):
+                if path is not None:
+                    raise ConflictError(
+                        f'run "{id}" is not running here, so only the whole run can be cancelled'
+                    )
+                return await self._cancel_durable(id)
             if path is not None:
                 raise ConflictError(f'run "{id}" has already ended')
             return record
@@ -289,6 +335,17 @@ class RunRegistry:
         else:
             await run.cancel_step(path)
         return await committed_record(run)
+
+    async def _cancel_durable(self, id: str) -> bytes:
+        """Store the request, which then outlives this process, and wait for whoever carries it out."""
+        store = self.runtime.durable.store
+        if (run := self.runtime.active.get(id)) is not None:
+            run.stop()  # at once, even if the store does not answer
+        if await store.exists() and await store.write(partial(journal.request_cancel, id=id)):
+            await self.wake(id, cancel=True)
+        if status_in(record := await self.settled(id)) in ("pending", "running", "suspended"):
+            self.runtime.require_accepting()
+        return record
 
     async def delete(self, ids: list[str]) -> None:
         """Delete runs that have ended, and the events that are kept of them. Raises StoreError."""

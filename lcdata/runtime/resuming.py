@@ -3,6 +3,7 @@
 import logging
 import time
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import partial
 
 import msgspec
@@ -35,9 +36,10 @@ async def resume(runtime: Runtime, id: str, cancel: bool = False) -> Run | None:
         except LcdataError as error:
             if isinstance(error, StoreError) and not isinstance(error, UnreadableError):
                 raise
-            await _set_aside(runtime, row, runtime.services.mask.text(str(error)))
+            give_up = _cancel_unread if cancel or row.cancelled else _set_aside
+            await give_up(runtime, row, runtime.services.mask.text(str(error)))
             return None
-    if cancel:
+    if cancel or row.cancelled:
         run.stop()
     return runtime.launch_stored(run)
 
@@ -50,6 +52,20 @@ async def _set_aside(runtime: Runtime, row: DurableRow, cause: str) -> None:
     due = time.time() + UNREADABLE_RETRY_SECONDS
     await runtime.durable.store.write(
         partial(journal.set_aside, id=row.id, owner=runtime.durable.owner, due=due, record=encode(record))
+    )
+
+
+async def _cancel_unread(runtime: Runtime, row: DurableRow, cause: str) -> None:
+    """End a run that cannot be replayed, and so cannot release what its steps held."""
+    record = msgspec.json.decode(row.record, type=Record)
+    record.status, record.waiting, record.ended_at = "cancelled", [], datetime.now(UTC)
+    record.duration_ms = round((record.ended_at - record.started_at).total_seconds() * 1000, 3)
+    record.warnings.append(f"the run was cancelled unread, so no on_cancel has run: {cause}")
+    for step in record.steps:
+        step.status = "cancelled" if step.status == "running" else step.status
+    durable, encoded = runtime.durable, encode(record)
+    await durable.store.write(
+        lambda db: journal.finish(db, row.id, durable.owner, time.time(), encoded, False)
     )
 
 

@@ -12,7 +12,7 @@ from quart_trio.wrappers import TrioResponse
 from lcdata.catalog import Catalog
 from lcdata.runtime import Runtime
 from lcdata.runtime.audio_store import AudioLinks, AudioStore
-from lcdata.runtime.registry import RunHandle, RunOrigin, RunRegistry, committed_record
+from lcdata.runtime.registry import RunHandle, RunOrigin, RunRegistry, committed_record, status_in
 from lcdata.server.auth.access import AccessControl
 from lcdata.server.auth.rights import authorize, permits
 from lcdata.server.auth.tokens import Caller
@@ -66,6 +66,13 @@ def json_response(body: Any, status: int = 200, headers: dict[str, str] | None =
     """Return `body` as a JSON response. Bytes are taken to be encoded JSON already."""
     encoded = body if isinstance(body, bytes) else msgspec.json.encode(body)
     return TrioResponse(encoded, status, headers, content_type="application/json")
+
+
+def result_response(id: str, record: bytes, detached: bool = False) -> Response:
+    """Return a run's record, with 202 if the request is detached or the run has not ended."""
+    if detached or (status := status_in(record)) not in ("completed", "cancelled", "failed"):
+        return json_response(record, 202, {"Location": f"/api/runs/{id}"})
+    return json_response(record, 500 if status == "failed" else 200)
 
 
 async def accepted_response(run: RunHandle) -> Response:

@@ -10,7 +10,7 @@ from quart_trio.wrappers import TrioResponse
 
 from lcdata._core.faults import report_fault
 from lcdata.engine import EventLog
-from lcdata.errors import EventsLostError, LcdataError, StepError
+from lcdata.errors import LcdataError, StepError
 
 HEARTBEAT_SECONDS = 15.0
 FAULT_MESSAGE = "unexpected fault; the server's log has it"
@@ -33,7 +33,7 @@ def event_stream(log: EventLog, run_id: str, after: int = 0, sse: bool = True) -
             try:
                 with trio.move_on_after(HEARTBEAT_SECONDS):
                     batch = await log.read(seq)
-            except EventsLostError as error:
+            except LcdataError as error:
                 yield line % error_event(error, run_id=run_id)
                 return
             if batch is None:

@@ -13,12 +13,14 @@ from lcdata.errors import ConflictError, StoreError
 from lcdata.store.database import Connection, chunks, param_list
 
 FORMAT = "journal"
+IS_OPEN = "answer IS NULL AND reason IN ('wait', 'approval', 'in_doubt')"  # a person can answer the wait
 MIGRATIONS = [
     [
         """CREATE TABLE durable_runs (
             id TEXT PRIMARY KEY, client TEXT NOT NULL, node TEXT NOT NULL, env TEXT NOT NULL,
             started_at TEXT NOT NULL, owner TEXT NOT NULL, due REAL, ended_at REAL, reported INTEGER NOT NULL,
-            nodes TEXT NOT NULL, header BLOB NOT NULL, record BLOB NOT NULL
+            cancelled INTEGER NOT NULL DEFAULT 0, nodes TEXT NOT NULL,
+            header BLOB NOT NULL, record BLOB NOT NULL
         )""",
         "CREATE INDEX durable_runs_by_due ON durable_runs (due) WHERE due IS NOT NULL",
         "CREATE INDEX durable_runs_by_owner ON durable_runs (owner) WHERE owner <> ''",
@@ -31,6 +33,12 @@ MIGRATIONS = [
         """CREATE TABLE waits (
             run_id TEXT NOT NULL, id TEXT NOT NULL, reason TEXT NOT NULL, since REAL NOT NULL,
             waiting BLOB NOT NULL, answer BLOB, PRIMARY KEY (run_id, id)
+        )""",
+        """CREATE INDEX waits_open ON waits (since, run_id, id)
+            WHERE answer IS NULL AND reason IN ('wait', 'approval', 'in_doubt')""",
+        """CREATE TABLE approvers (
+            run_id TEXT NOT NULL, wait_id TEXT NOT NULL, client TEXT NOT NULL,
+            PRIMARY KEY (run_id, wait_id, client)
         )""",
         "CREATE TABLE node_snapshots (digest TEXT PRIMARY KEY, snapshot BLOB NOT NULL)",
     ]
@@ -54,6 +62,11 @@ class DurableRow(NamedTuple):
     nodes: str  # the digest of its snapshot
     header: bytes
     record: bytes
+    cancelled: int = 0  # a cancel has been asked for, which whoever has the run carries out
+
+    def is_at_rest(self, now: float) -> bool:
+        """Whether the run has ended, or is suspended with nothing to do yet."""
+        return not self.owner and (self.due is None or self.due > now)
 
 
 class WaitRow(NamedTuple):
@@ -64,6 +77,8 @@ class WaitRow(NamedTuple):
 
 _COLUMNS = ", ".join(DurableRow._fields)
 _IS_OWNER = "EXISTS (SELECT 1 FROM durable_runs WHERE id = ? AND owner = ?)"
+_GIVE_UP = """UPDATE durable_runs SET owner = '', record = ?, reported = ?,
+    due = CASE WHEN cancelled = 1 THEN 0.0 ELSE CAST(? AS DOUBLE PRECISION) END WHERE id = ? AND owner = ?"""
 
 
 def journal_path(store_path: str) -> str:
@@ -98,10 +113,9 @@ def append(db: Connection, id: str, owner: str, number: int, batch: bytes) -> bo
     return bool(db.execute(same, [id, number, batch, id, owner]).fetchall())
 
 
-def batches(db: Connection, id: str) -> list[bytes]:
-    return [
-        batch for (batch,) in db.execute("SELECT batch FROM journal WHERE run_id = ? ORDER BY number", [id])
-    ]
+def batches(db: Connection, id: str, first: int = 0) -> list[bytes]:
+    query = "SELECT batch FROM journal WHERE run_id = ? AND number >= ? ORDER BY number"
+    return [batch for (batch,) in db.execute(query, [id, first])]
 
 
 def snapshot(db: Connection, digest: str) -> bytes:
@@ -109,9 +123,19 @@ def snapshot(db: Connection, digest: str) -> bytes:
     return rows[0][0] if rows else b""
 
 
-def open_wait(db: Connection, id: str, wait_id: str, reason: str, now: float, waiting: bytes) -> None:
+def open_wait(
+    db: Connection,
+    id: str,
+    wait_id: str,
+    reason: str,
+    now: float,
+    waiting: bytes,
+    approvers: Sequence[str] = (),
+) -> None:
     insert = "INSERT INTO waits VALUES (?, ?, ?, ?, ?, NULL) ON CONFLICT DO NOTHING"
     db.execute(insert, [id, wait_id, reason, now, waiting])
+    for client in approvers:
+        db.execute("INSERT INTO approvers VALUES (?, ?, ?) ON CONFLICT DO NOTHING", [id, wait_id, client])
 
 
 def close_wait(db: Connection, id: str, wait_id: str) -> None:
@@ -141,6 +165,18 @@ def answers(db: Connection, ids: Sequence[str]) -> list[tuple[str, str, bytes]]:
     ]
 
 
+def request_cancel(db: Connection, id: str) -> bool:
+    """Have the run cancelled by its owner, or else by the next. Returns False if it has ended."""
+    update = """UPDATE durable_runs SET cancelled = 1, due = CASE WHEN owner = '' THEN 0 ELSE due END
+        WHERE id = ? AND ended_at IS NULL RETURNING 1"""
+    return bool(db.execute(update, [id]).fetchall())
+
+
+def cancelled_runs(db: Connection, owner: str) -> list[str]:
+    query = "SELECT id FROM durable_runs WHERE owner <> '' AND owner = ? AND cancelled = 1"
+    return [id for (id,) in db.execute(query, [owner])]
+
+
 def due_runs(db: Connection, now: float, limit: int) -> list[str]:
     query = "SELECT id FROM durable_runs WHERE due <= ? ORDER BY due LIMIT ?"
     return [id for (id,) in db.execute(query, [now, limit])]
@@ -166,19 +202,13 @@ def expire_leases(db: Connection, owner_prefix: str) -> None:
 
 
 def suspend(db: Connection, id: str, owner: str, due: float | None, record: bytes, reported: bool) -> None:
-    """Give the run up until `due`, or at once if an answer has come meanwhile."""
+    """Give the run up until `due`, or at once if an answer or a cancel has come meanwhile."""
     _lock(db, id)
-    update = (
-        "UPDATE durable_runs SET owner = '', due = ?, record = ?, reported = ? WHERE id = ? AND owner = ?"
-    )
-    db.execute(update, [0 if answers(db, [id]) else due, record, int(reported), id, owner])
+    db.execute(_GIVE_UP, [record, int(reported), 0 if answers(db, [id]) else due, id, owner])
 
 
 def set_aside(db: Connection, id: str, owner: str, due: float, record: bytes) -> None:
-    update = (
-        "UPDATE durable_runs SET owner = '', due = ?, record = ?, reported = 0 WHERE id = ? AND owner = ?"
-    )
-    db.execute(update, [due, record, id, owner])
+    db.execute(_GIVE_UP, [record, 0, due, id, owner])
 
 
 def finish(db: Connection, id: str, owner: str, now: float, record: bytes, reported: bool) -> None:
@@ -190,8 +220,9 @@ def finish(db: Connection, id: str, owner: str, now: float, record: bytes, repor
 
 def delete(db: Connection, ids: Sequence[str]) -> None:
     for some in chunks(ids):
-        for table, column in (("journal", "run_id"), ("waits", "run_id"), ("durable_runs", "id")):
-            db.execute(f"DELETE FROM {table} WHERE {column} IN ({param_list(some)})", some)
+        db.execute(f"DELETE FROM durable_runs WHERE id IN ({param_list(some)})", some)
+        for table in ("journal", "waits", "approvers"):
+            db.execute(f"DELETE FROM {table} WHERE run_id IN ({param_list(some)})", some)
 
 
 def _lock(db: Connection, id: str) -> None:

@@ -102,6 +102,8 @@ ROWS = [
     Row("POST /api/runs/<id>/cancel", RUN, 409, 404, "/api/runs/ended/cancel"),
     Row("POST /api/runs/<id>/cancel", RUN, 200, 404, "/api/runs/going/cancel", {"json": {"path": "pay"}}),
     Row("POST /api/runs/<id>/cancel", RUN, 200, 404, "/api/runs/going/cancel"),
+    Row("POST /api/runs/<id>/resume", RUN, 409, 404, "/api/runs/ended/resume"),
+    Row("GET /api/waits", VALID),
     Row("GET /api/conversations", RUN, '"stop"'),
     Row("GET /api/conversations", RUN, '"stop"', path="/api/conversations?client=ada"),
     Row("GET /api/conversations/<id>", RUN, 200, 404),

@@ -34,13 +34,11 @@ async def answer_wait(
 ) -> None:
     """Store the answer, after which the run goes on wherever it is. Raises an LcdataError to refuse it."""
     store = durable.store
-    if (run := durable.owned.get(id)) is not None and run.journal is not None:
-        await run.journal.flush()  # its record may show a wait that is not stored yet
+    await durable.flush(id)
     rows = await store.read(partial(journal.waits, id=id)) if await store.exists() else []
     waits = {row.id: msgspec.json.decode(row.waiting, type=Waiting) for row in rows if row.answer is None}
-    wait_id, waiting = _choose(id, {k: w for k, w in waits.items() if w.reason in _ANSWERABLE}, request.path)
-    if not may_answer(waiting):
-        raise ForbiddenError(f'"{by}" is not among those who may answer step "{waiting.path}"')
+    answerable = {wait_id: waiting for wait_id, waiting in waits.items() if waiting.reason in _ANSWERABLE}
+    wait_id, waiting = _choose(id, answerable, request.path, may_answer)
     if waiting.deadline is not None and waiting.deadline.timestamp() < time.time():
         raise ConflictError(f'the time to answer step "{waiting.path}" has run out')
     answer = Answer(await compute(_checked, waiting, request), by)
@@ -58,15 +56,21 @@ async def answer_wait(
         run.journal.answer(wait_id, answer)
 
 
-def _choose(id: str, waits: dict[str, Waiting], path: str | None) -> tuple[str, Waiting]:
-    paths = [waiting.path for waiting in waits.values()]
+def _choose(
+    id: str, waits: dict[str, Waiting], path: str | None, may_answer: Callable[[Waiting], bool]
+) -> tuple[str, Waiting]:
     if not waits:
         raise ConflictError(f'run "{id}" waits for no answer; it may have had one already')
-    if path is None and len(waits) > 1:
+    paths = [waiting.path for waiting in waits.values() if may_answer(waiting)]
+    if path is None and len(waits) > 1 and paths:
         raise InputError(f'the run has {len(waits)} waits; give the "path" of one: {", ".join(paths[:20])}')
     for wait_id, waiting in waits.items():
-        if path in (None, waiting.path):
-            return wait_id, waiting
+        if path not in (None, waiting.path):
+            continue
+        if not may_answer(waiting):
+            who = 'an admin, or a client in its "approvers",' if waiting.approvers else "an admin"
+            raise ForbiddenError(f'only {who} may answer step "{waiting.path}"')
+        return wait_id, waiting
     hint = did_you_mean(path or "", paths[:100])
     raise ConflictError(f'step "{path:.200}" waits for no answer; it may have had one already{hint}')
 

@@ -24,6 +24,7 @@ from lcdata.store.journal import DurableRow
 from lcdata.store.records import encode_for_store, timestamp
 
 POLL_SECONDS = 0.25
+_FLUSH_TIMEOUT = 5
 
 
 class DurableRuns:
@@ -121,8 +122,14 @@ class DurableRuns:
         finally:
             del self.owned[run.id]
 
+    async def flush(self, id: str) -> None:
+        """Commit what a run here has pending, since its record may show a wait that is not stored yet."""
+        if (run := self.owned.get(id)) is not None and run.journal is not None and run.journal.waits:
+            with trio.move_on_after(_FLUSH_TIMEOUT):
+                await run.journal.flush()
+
     async def attend_forever(self) -> None:
-        """Renew the leases, and pass on the answers that other processes have stored for waits here."""
+        """Renew the leases, and pass on the answers and cancels that other processes have stored."""
         next_renewal = math.inf
         while True:
             if not self.owned:
@@ -140,6 +147,9 @@ class DurableRuns:
                 await self.pass_on_answers(
                     [id for id, run in self.owned.items() if run.journal and run.journal.waits]
                 )
+                for id in await self.store.read(partial(journal.cancelled_runs, owner=self.owner)):
+                    if (run := self.owned.get(id)) is not None and not run.cancel_requested:
+                        run.stop()
 
     async def pass_on_answers(self, ids: list[str]) -> None:
         for id, wait_id, answer in await self.store.answers(ids) if ids else ():

@@ -15,7 +15,7 @@ from msgspec import Struct
 from lcdata._core.imports import importing
 from lcdata.catalog import Catalog, NodeTypes, Snapshot, compile_snapshot, take_snapshot
 from lcdata.config.settings import MB, Settings, is_postgres
-from lcdata.engine import Answer, Batch, EventLog, Journal, RunSpec, Waiting, encode
+from lcdata.engine import Answer, Batch, Journal, RunSpec, Waiting, encode
 from lcdata.errors import StoreError
 from lcdata.store import Connection, Database, journal, open_database
 from lcdata.store.journal import DurableRow
@@ -114,10 +114,7 @@ class JournalStore:
 
         def read(db: Connection) -> SavedRun:
             header = msgspec.json.decode(sealer.open(row.header, row.id), type=Header)
-            batches = [
-                msgspec.json.decode(sealer.open(sealed, f"{row.id} {number}"), type=Batch)
-                for number, sealed in enumerate(journal.batches(db, row.id))
-            ]
+            batches = _read_batches(db, sealer, row.id)
             if (catalog := cached) is None:
                 files = sealer.open(journal.snapshot(db, row.nodes), row.nodes)
                 snapshot = msgspec.json.decode(files, type=Snapshot)
@@ -128,14 +125,13 @@ class JournalStore:
         self._cache(row.nodes, saved.catalog)
         return saved
 
-    async def events(self, id: str) -> EventLog | None:
-        """Return the events of a suspended run as a closed log, or None if there is no such run."""
-        row = await self.read(partial(journal.find, id=id)) if await self.exists() else None
-        if row is None or row.ended_at is not None:
-            return None
-        log = (await self.load(row)).journal.log
-        log.closed = True
-        return log
+    async def find(self, id: str) -> DurableRow | None:
+        return await self.read(partial(journal.find, id=id)) if await self.exists() else None
+
+    async def batches_from(self, id: str, first: int) -> tuple[DurableRow | None, list[Batch]]:
+        """Return the run's row, and its batches from that number on, as of one moment."""
+        _, sealer = await self.open()
+        return await self.read(lambda db: (journal.find(db, id), _read_batches(db, sealer, id, first)))
 
     def new_journal(self, batches: list[Batch] | None = None) -> Journal:
         return Journal(int(self._settings.event_buffer_mb * MB), batches or ())
@@ -156,6 +152,13 @@ class JournalStore:
             self._catalogs.popitem(last=False)
 
 
+def _read_batches(db: Connection, sealer: "Sealer", id: str, first: int = 0) -> list[Batch]:
+    return [
+        msgspec.json.decode(sealer.open(sealed, f"{id} {number}"), type=Batch)
+        for number, sealed in enumerate(journal.batches(db, id, first), first)
+    ]
+
+
 class RunStorage:
     """Commits one run's batches for as long as `owner` has the run."""
 
@@ -174,7 +177,9 @@ class RunStorage:
                 if waiting is None:
                     journal.close_wait(db, id, wait_id)
                 else:
-                    journal.open_wait(db, id, wait_id, waiting.reason, time.time(), encode(waiting))
+                    journal.open_wait(
+                        db, id, wait_id, waiting.reason, time.time(), encode(waiting), waiting.approvers
+                    )
             return True
 
         return await self._store.write_until_done(write)

@@ -1,11 +1,13 @@
 """What a token may reach. Every route and socket calls `authorize`, and none has a rule of its own.
 
 A token reaches only what it could have started: the runs of its client, on the nodes and environments that
-it allows, until it expires. `admin` lifts the limit to one client, and no other.
+it allows, until it expires. `admin` lifts the limit to one client, and no other. The one exception is a wait,
+which its `approvers` may see and answer in any client's run.
 """
 
 import time
 
+from lcdata.engine import Waiting
 from lcdata.errors import AuthError, ForbiddenError, LcdataError
 from lcdata.server.auth.tokens import Caller
 
@@ -36,6 +38,13 @@ def authorize(
         raise ForbiddenError(f'the token does not allow the environment "{env:.100}"')
     if client is not None and client != caller.name and not caller.sees_all_clients:
         raise ForbiddenError(f'the token does not allow the runs of the client "{client:.100}"')
+
+
+def may_answer(caller: Caller, waiting: Waiting) -> bool:
+    """Return whether the caller may answer a wait, in a run whose node and environment it is allowed."""
+    if caller.admin or waiting.reason == "in_doubt":
+        return caller.admin
+    return caller.name in waiting.approvers if waiting.approvers else caller.sees_all_clients
 
 
 def permits(

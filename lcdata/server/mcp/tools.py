@@ -21,7 +21,7 @@ from lcdata.engine import Event, EventLog
 from lcdata.errors import InputError, LcdataError, did_you_mean
 from lcdata.executors.llm.tools import tool_name, without_state
 from lcdata.runtime import Runtime
-from lcdata.runtime.registry import RunHandle, committed_record
+from lcdata.runtime.registry import RunHandle, committed_record, suspension_message
 from lcdata.server.auth.rights import permits
 from lcdata.server.auth.tokens import Caller
 
@@ -30,6 +30,7 @@ StartRun = Callable[[str, dict[str, Any]], Awaitable[RunHandle]]
 
 
 class _Outcome(msgspec.Struct):
+    run_id: str
     status: str
     output: dict[str, Any] | None = None
     error: str | None = None
@@ -147,6 +148,8 @@ def _step_message(event: Event) -> str:
 
 def _result(record: bytes, schema: dict[str, Any]) -> types.CallToolResult:
     outcome = msgspec.convert(decode_json(record), _Outcome)
+    if outcome.status == "suspended":
+        return _error_result(suspension_message(outcome.run_id))
     if outcome.status != "completed":
         return _error_result(outcome.error or f"the run was {outcome.status}")
     output = without_state(outcome.output or {})

@@ -15,7 +15,7 @@ from lcdata.config.documents import decode_json, encode_json
 from lcdata.engine import Event
 from lcdata.errors import EventsLostError, NotFoundError, did_you_mean
 from lcdata.executors.llm.answer import CUT_OFF
-from lcdata.runtime.registry import RunHandle, committed_record
+from lcdata.runtime.registry import RunHandle, committed_record, suspension_message
 from lcdata.server import streams
 from lcdata.server.auth.rights import authorize
 from lcdata.server.connections import on_close
@@ -67,7 +67,7 @@ async def get_model(context: RequestContext, name: str) -> Response:
         200: Reply(
             "The completion, or its chunks", {"application/json": _COMPLETION, "text/event-stream": None}
         ),
-        500: json_reply({"$ref": "#/components/schemas/OpenAIError"}, "The run failed or was cancelled"),
+        500: json_reply({"$ref": "#/components/schemas/OpenAIError"}, "The run did not complete"),
     },
     errors=(404, 422, 503),
 )
@@ -124,6 +124,7 @@ class _Output(Struct):
 class _Result(Struct):
     """The part of a record that a completion is made from."""
 
+    run_id: str
     status: str
     output: _Output | None = None
     error: str | None = None
@@ -134,6 +135,8 @@ class _Result(Struct):
     def failure(self) -> Json | None:
         if self.status == "completed":
             return None
+        if self.status == "suspended":
+            return openai_error(suspension_message(self.run_id), "suspended")
         return openai_error(self.error or f"the run was {self.status}", self.error_code or self.status)
 
     def text(self) -> str:

@@ -19,7 +19,7 @@ _ERROR_DESCRIPTIONS = {
     401: "No valid token",
     403: "The token or the origin does not allow this",
     404: "Not found",
-    409: "The run id is in use, the run or step has ended, or the conversation has not",
+    409: "The run id is in use, the run, step or wait has ended, or the conversation has not",
     410: "The events are no longer kept",
     413: "The request is too large",
     416: "The range lies outside the audio",

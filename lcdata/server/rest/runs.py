@@ -22,7 +22,7 @@ from lcdata.server.requests import (
 )
 from lcdata.server.rest.run_queries import QUERY_PARAMETERS, read_query
 from lcdata.server.routing import COUNT, STRING, Reply, Router, array_of, json_reply, object_of
-from lcdata.server.state import RequestContext, accepted_response, json_response
+from lcdata.server.state import RequestContext, accepted_response, json_response, result_response
 from lcdata.server.streams import event_stream
 from lcdata.store import Retention
 from lcdata.store.records import Summary
@@ -34,7 +34,7 @@ _PER_NODE = {"per_node": True, "errors": START_ERRORS}
 DETACHED = json_reply(Record, "The run is detached")
 _RESULTS = {
     200: json_reply(Record, "The run completed or was cancelled"),
-    202: DETACHED,
+    202: json_reply(Record, "The run is detached or suspended"),
     500: json_reply(Record, "The run failed"),
 }
 _SSE = Reply("The run's events, each an Event in JSON", {"text/event-stream": None})
@@ -95,7 +95,7 @@ async def _record_response(run: RunHandle, detached: bool) -> Response:
     if detached:
         return await accepted_response(run)
     await run.finished.wait()
-    return json_response(await committed_record(run), 500 if run.status == "failed" else 200)
+    return result_response(run.id, await committed_record(run))
 
 
 @routes.get(
