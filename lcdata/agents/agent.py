@@ -31,7 +31,7 @@ class Agent(NodeWithModels):
     }
     inputs = _HISTORY
     outputs = {"response": "string", "results": "object", "route": "[]string", "history": "[]message"}
-    pure = live_output = True
+    pure = live_output = replays = True
 
     def __init__(self, keys: AgentKeys, source: Source) -> None:
         if not source.inputs.keys() - _HISTORY.keys():
@@ -43,6 +43,7 @@ class Agent(NodeWithModels):
         members = self._graph.members
         bodies = (member.by_examples or member.model.body for member in members.values() if member.model)
         self.models = [body for body in bodies if isinstance(body, NodeType)]
+        self.durable, self.waits = keys.durable, any(model.waits for model in self.models)
         calls: dict[str, Place] = {m.node: m.node_place / "node" for m in members.values() if m.node}
         self.calls = {name: place for model in self.models for name, place in model.calls.items()} | calls
         if self._graph.entry:

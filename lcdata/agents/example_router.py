@@ -26,7 +26,7 @@ class ExampleRouter(ExampleNode):
     ) -> None:
         super().__init__(ProviderNodeKeys(type="classify"), source, examples)
         self._min_confidence, self._model = min_confidence, model
-        self.calls = model.calls
+        self.calls, self.waits = model.calls, model.waits
 
     async def has_embedder(self, services: Services, env: Environment) -> bool:
         """An embedder that the environment names is always used. The default one may not be installed."""

@@ -187,14 +187,14 @@ class AgentExecution:
         return outcome
 
     async def _with_fallbacks(
-        self, member: Member, task: Task, activation: Activation | None, judged: Task | None
+        self, member: Member, task: Task, serves: Activation, judged: Task | None
     ) -> _Outcome:
         tried = []
         attempts: list[Writes] = []  # so that no fallback repeats a write
         while True:
             try:
                 ready = await self._with_dependencies(member, task)
-                return await self._run_until_valid(member, ready, activation, judged, attempts)
+                return await self._run_until_valid(member, ready, serves, judged, attempts)
             except StepError as error:
                 tried.append(member.id)
                 failure = {"error": self._context.masked(str(error)), "code": error.code}
@@ -249,8 +249,9 @@ class AgentExecution:
         return replace(task, seen=task.seen | {id: self._outcomes[id].result for id in ids})
 
     async def _run_until_valid(
-        self, member: Member, task: Task, current: Activation | None, judged: Task | None, tries: list[Writes]
+        self, member: Member, task: Task, serves: Activation, judged: Task | None, tries: list[Writes]
     ) -> _Outcome:
+        current = serves if judged is None else None
         checks, request = self._graph.validations[member.id] if judged is None else [], task
         muted = bool(checks) or (current is not None and self._feeds_validator(current, member))
         inherited = len(tries)
@@ -264,12 +265,14 @@ class AgentExecution:
             known = len(earlier)
             try:
                 with preparing_call(member.id, request.text):
-                    result = await member.activate(self._context, request, self._input, text, judged, earlier)
+                    result = await member.activate(
+                        self._context, request, self._input, text, judged, earlier, serves.member
+                    )
             finally:
                 tries += earlier[known:]
             verdicts, shown = {}, Task(parts={member.id: result})
             for check in (check for check in checks if check.condition.holds(result)):
-                validation = await self._with_fallbacks(self._members[check.source], shown, None, task)
+                validation = await self._with_fallbacks(self._members[check.source], shown, serves, task)
                 verdicts[check.source] = verdict = validation.result
                 if verdict.get("valid") is not True:
                     reason = verdict.get("reason") or "no reason was given"

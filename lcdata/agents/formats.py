@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-from lcdata.catalog import LimitKeys, about
+from lcdata.catalog import Durable, LimitKeys, about
 from lcdata.config.choices import FirstChunkTimeout, LlmFallback
 from lcdata.executors.classify import MinConfidence
 from lcdata.executors.llm.node import ApiChoice, ModelKeys, ReasoningLevel
@@ -99,3 +99,4 @@ class AgentKeys(ModelKeys, kw_only=True):
     max_steps: Annotated[int, Meta(ge=1), about("The most turns of members in one run")] = 50
     max_revisions: Annotated[int, Meta(ge=0), about("How often a rejected member tries again")] = 2
     token_budget: Annotated[int, Meta(ge=1)] | None = None
+    durable: Durable = False

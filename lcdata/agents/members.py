@@ -10,7 +10,7 @@ from lcdata._core.offload import compute
 from lcdata.agents.conditions import Result, lookup_path
 from lcdata.agents.example_router import ExampleRouter, example_router
 from lcdata.agents.formats import AgentKeys, MemberKeys
-from lcdata.agents.models import MODEL_KEYS, inline_model
+from lcdata.agents.models import MODEL_KEYS, inline_model, inner_node
 from lcdata.agents.tasks import Task, text_of
 from lcdata.catalog import (
     ANY,
@@ -157,8 +157,13 @@ class Member:
         text: TextMode,
         judged: Task | None,
         attempts: list[Writes],
+        serves: str,
     ) -> Result:
-        """Run the member once. `judged` is the task that a validator checks the answer to."""
+        """Run the member once. `judged` is the task that a validator checks the answer to.
+
+        `serves` is the member whose activation this is. A replay knows the call by that, and not by its
+        input, which may depend on timing.
+        """
         scope = task.scope(input)
         history = input.get("history", []) if "" in task.parts else []
         given: dict[str, Any] = {"message": task.message}
@@ -167,17 +172,17 @@ class Member:
             chosen = (await compute(self._template.render, scope)).strip()
         callee: Node | str
         if chosen:
-            callee = self._node_of(context, _Computed(lambda: {"intent": chosen}))
+            callee = inner_node(context, self.id, _Computed(lambda: {"intent": chosen}))
         elif self.node:
             callee = self.node
             if self._input:
                 given = await compute(self._input.get, scope)
             else:
                 given = _default_input(context, self.node, task, scope, history)
-        elif self.by_examples and await self.by_examples.has_embedder(context.services, context.env):
-            callee, given = self._node_of(context, self.by_examples), {"text": task.text}
+        elif self.by_examples and await _has_embedder(context, self.by_examples):
+            callee, given = inner_node(context, self.id, self.by_examples), {"text": task.text}
         elif self.model is None:
-            callee = self._node_of(context, _Computed(lambda: self._compute(task, scope)))
+            callee = inner_node(context, self.id, _Computed(lambda: self._compute(task, scope)))
         else:
             callee, given["instructions"] = self.model, await compute(self._instructions, scope)
             if judged is not None:
@@ -188,7 +193,7 @@ class Member:
                 given[OWNER_INPUT] = input
         try:
             output = await context.call(
-                callee, given, id=self.id, limits=self._limits, text=text, attempts=attempts
+                callee, given, id=self.id, limits=self._limits, text=text, attempts=attempts, subject=serves
             )
         except StepError as error:
             if self.kind == "router" and self.keys.config.default_route and error.code in UNREADABLE_CODES:
@@ -245,10 +250,6 @@ class Member:
             return {"response": text} | (parse_fenced_json(text) if opens_json(self._template.source) else {})
         except ValueError as error:
             raise StepError(f"the template did not give valid JSON ({error})", "template") from None
-
-    def _node_of(self, context: Context, body: NodeType) -> Node:
-        node = msgspec.structs.replace(context.node, limits=None, check_input=lambda given, _: given)
-        return msgspec.structs.replace(node, name=f"{node.name}/{self.id}", body=body)
 
     def _read_prompt(self) -> Template | str:
         keys = self.keys
@@ -311,6 +312,10 @@ def implied_kind(keys: MemberKeys) -> str:
     if keys.config.routes:
         return "router"
     return "transformer" if keys.config.template is not None or keys.config.field_mapping else "executor"
+
+
+async def _has_embedder(context: Context, router: ExampleRouter) -> bool:
+    return await context.remember(lambda: router.has_embedder(context.services, context.env), bool)
 
 
 def _finite_number(raw: Any) -> float | None:

@@ -1,4 +1,4 @@
-"""An `llm` node that is part of another node's file."""
+"""Nodes that are part of another node, such as an `llm` in an agent's file."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import msgspec
 from lcdata.catalog import Node, NodeType, Source, compile_node
 from lcdata.config.credentials import Environment
 from lcdata.config.documents import Place
-from lcdata.engine import Services
+from lcdata.engine import Context, Services
 from lcdata.errors import Need
 from lcdata.executors.llm.node import Llm
 from lcdata.executors.llm.tools import Toolbox
@@ -33,6 +33,14 @@ class NodeWithModels(NodeType):
     async def warm(self, services: Services, env: Environment) -> None:
         for model in self.models:
             await model.warm(services, env)
+
+
+def inner_node(context: Context, id: str, body: NodeType) -> Node:
+    """Return a node for a step of the running node's own, which takes any input."""
+    name = f"{context.node.name}/{id}"
+    return msgspec.structs.replace(
+        context.node, name=name, body=body, limits=None, check_input=lambda given, _: given
+    )
 
 
 def inline_model(

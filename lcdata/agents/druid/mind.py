@@ -7,10 +7,9 @@ Nodes are addressed by name and evidence is relative, so cycles of two runs can 
 """
 
 import re
-import uuid
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from lcdata.store.graphs.operations import (
     MAX_DESCRIPTION_LENGTH,
@@ -28,7 +27,7 @@ _CHAIN_LABEL = "led to"
 
 
 class Cycle(Struct, kw_only=True):
-    id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
+    id: str = ""  # twelve random characters
     goal: str
     after: str = ""  # the name of the graph node that this cycle's chain continues from
     observation: str
@@ -68,6 +67,11 @@ def cycle_operations(cycle: Cycle) -> list[Operation]:
                 AddEdge(source=observation, target=statement, label="supports" if holds else "contradicts"),
             ]
     return operations
+
+
+def stored_revision(rows: Rows, cycle: Cycle) -> int | None:
+    """Return the mind's revision if it has this cycle already."""
+    return rows.graph.revision if rows.find(f"Thought {cycle.id}") else None
 
 
 def as_memory(node: Node) -> str:

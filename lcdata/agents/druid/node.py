@@ -5,18 +5,21 @@ loses no memory. Nothing is written until a cycle ends, and then as one batch.
 """
 
 import sys
+import uuid
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
 from lcdata import providers
-from lcdata.agents.druid.mind import RECALLED_TYPES, Cycle, as_memory, cycle_operations
-from lcdata.agents.druid.self_edit import edit_self
+from lcdata.agents.druid.mind import RECALLED_TYPES, Cycle, as_memory, cycle_operations, stored_revision
+from lcdata.agents.druid.self_edit import SelfEdit
 from lcdata.agents.members import UNREADABLE_CODES
-from lcdata.agents.models import MODEL_KEYS, NodeWithModels, inline_model
-from lcdata.catalog import Field, Node, NodeType, Source, about
+from lcdata.agents.models import MODEL_KEYS, NodeWithModels, inline_model, inner_node
+from lcdata.catalog import Durable, Field, Node, NodeType, Source, about
 from lcdata.config.choices import Choice
 from lcdata.config.credentials import Environment
 from lcdata.engine import Context
@@ -55,6 +58,7 @@ class DruidKeys(ModelKeys, kw_only=True):
     working_memory: Annotated[int, Meta(ge=1, le=100), about("How many memories a cycle recalls")] = 8
     meaning: Annotated[bool, about("Recall by meaning too, with the environment's embedding model")] = True
     self_edit: Annotated[bool, about("Apply its edits to its own file, if its test cases pass")] = False
+    durable: Durable = False
 
 
 class _Belief(Struct):
@@ -88,7 +92,7 @@ class Druid(NodeWithModels):
         "recalled": "[]string",
         "history": "[]message",
     }
-    live_output = marks_writes = True
+    live_output = marks_writes = replays = True
     # A cycle is stored in one transaction, which a cancel cannot halve. A tool call protects itself.
     interruptible = True
 
@@ -97,7 +101,7 @@ class Druid(NodeWithModels):
         text, at = source.text(keys.system_prompt, keys.system_prompt_file, "system_prompt")
         self._prompt = source.template(text, at, file=keys.system_prompt_file)
         self._toolbox = Toolbox(keys.tools, place / "tools", source, sys.maxsize, _observation)
-        self.calls = self._toolbox.calls
+        self.calls, self.waits, self.durable = self._toolbox.calls, self._toolbox.waits, keys.durable
         for name in self.calls.keys() & {REPLY, EDIT}:
             self.calls[name].error(f'"{name}" is the name of one of a druid\'s own actions')
         shared = {key: getattr(keys, key) for key in (*MODEL_KEYS, "temperature", "max_tokens")}
@@ -137,17 +141,19 @@ class Druid(NodeWithModels):
             while True:
                 number = len(past) + 1
                 context.tell_thought("observation", cycle.observation[:MAX_OBSERVATION], number)
-                recalled = await self._recall(context, graphs, mind, cycle, past)
+                begin = partial(self._begin_cycle, context, graphs, mind, cycle, past)
+                cycle.id, recalled = await context.remember(begin, tuple[str, list[str]])
                 memory = _working_memory(recalled, past)
                 known = "\n\n".join(filter(None, (called, memory)))
                 arguments = await self._reason(context, cycle, f"{prompt}\n\n{self._actions}", known, number)
                 context.tell_thought("action", cycle.action, number)
-                if cycle.action != REPLY and number < self._keys.max_cycles and _has_tokens(context):
+                if cycle.action != REPLY and number < self._keys.max_cycles and await _has_tokens(context):
                     result = await self._act(context, cycle, arguments, input)
                 else:
                     state = await self._answer(context, cycle, f"{prompt}\n\n{memory}", input, past)
                 context.write_sent()
-                written = await graphs.apply(mind, cycle_operations(cycle), f"cycle {number}: {cycle.action}")
+                store = partial(_store, graphs, mind, cycle, number, context.is_replaying)
+                revision = await context.remember(store, int)
                 if cycle.status != "open":
                     break
                 past.append(cycle)
@@ -159,10 +165,16 @@ class Druid(NodeWithModels):
             "goal_met": cycle.status == "met",
             "cycles": number,
             "mind": mind,
-            "revision": written["revision"],
+            "revision": revision,
             "recalled": recalled,
             "history": [*input.get("history", ()), {"role": "user", "content": message}, answer],
         }
+
+    async def _begin_cycle(
+        self, context: Context, graphs: Graphs, mind: str, cycle: Cycle, past: list[Cycle]
+    ) -> tuple[str, list[str]]:
+        """Return an id for the cycle, and the memories that it recalls."""
+        return uuid.uuid4().hex[:12], await self._recall(context, graphs, mind, cycle, past)
 
     async def _recall(
         self, context: Context, graphs: Graphs, mind: str, cycle: Cycle, past: list[Cycle]
@@ -188,8 +200,10 @@ class Druid(NodeWithModels):
         request = {"instructions": instructions, "message": "\n\n".join(filter(None, (memory, goal, seen)))}
         answer = _Reasoning()
         try:
-            if _has_tokens(context):
-                answer = msgspec.convert(await context.call(self._think, request, id="think"), _Reasoning)
+            if await _has_tokens(context):
+                answer = msgspec.convert(
+                    await context.call(self._think, request, id="think", subject=number), _Reasoning
+                )
         except msgspec.ValidationError as error:  # a mock's output is not checked against the schema
             raise StepError(f'the output of "think" does not fit: {error}', UNREADABLE_CODES[0]) from None
         except StepError as error:
@@ -217,7 +231,7 @@ class Druid(NodeWithModels):
             if not self._keys.self_edit:
                 return 'The edit is noted and not applied, since "self_edit" is off. Now reply.'
             context.write_sent()
-            await edit_self(context, arguments)
+            await context.call(inner_node(context, EDIT, SelfEdit(context)), arguments, id=EDIT)
             return "The edit is applied, from the next run on. Now reply."
         except LcdataError as error:
             prefix = "The edit is not applied" if cycle.action == EDIT else "Error"
@@ -228,7 +242,7 @@ class Druid(NodeWithModels):
     ) -> dict[str, Any]:
         """Fill in the cycle's outcome, and return the provider's state for its message in the history."""
         cycle.status, cycle.action = "met" if cycle.action == REPLY else "unmet", REPLY
-        if not _has_tokens(context):
+        if not await _has_tokens(context):
             cycle.status, cycle.outcome = "unmet", "I have spent my token budget before the goal was met."
             context.emit("text", cycle.outcome)
             return {}
@@ -236,12 +250,21 @@ class Druid(NodeWithModels):
             instructions += f"\n\n{cycle.source} gave: {cycle.observation[:MAX_OBSERVATION]}"
         history = input.get("history", [])[-_RECENT_TURNS:]
         request = {"instructions": instructions, "message": input["message"], "history": history}
-        output = await context.call(self._reply, request, id=REPLY, text="ours")
+        output = await context.call(self._reply, request, id=REPLY, text="ours", subject=REPLY)
         cycle.outcome = context.masked(to_text(output.get("response")))
         match output.get("history"):
             case [*_, dict(last)] if STATE_KEY in last:
                 return {STATE_KEY: last[STATE_KEY]}
         return {}
+
+
+async def _store(graphs: Graphs, mind: str, cycle: Cycle, number: int, may_be_stored: bool) -> int:
+    """Write the cycle to the mind, unless an earlier process did so just before it stopped."""
+    with suppress(NotFoundError):
+        if may_be_stored and (stored := await graphs.read(mind, partial(stored_revision, cycle=cycle))):
+            return stored
+    written = await graphs.apply(mind, cycle_operations(cycle), f"cycle {number}: {cycle.action}")
+    return int(written["revision"])
 
 
 def _observation(tool: Node, output: dict[str, Any]) -> str:
@@ -266,11 +289,15 @@ def _reasoning_schema(tools: list[str]) -> dict[str, Any]:
     return {"type": "object", "properties": fields, "required": ["thought", "beliefs", "action"]}
 
 
-def _has_tokens(context: Context) -> bool:
-    try:
-        context.check_budget()
-    except StepError as error:
-        if error.code != "token_budget":
-            raise
-        return False
-    return True
+async def _has_tokens(context: Context) -> bool:
+    async def check() -> bool:
+        try:
+            context.check_budget()
+        except StepError as error:
+            if error.code != "token_budget":
+                raise
+            return False
+        return True
+
+    # A replay starts with all that was ever spent, and would otherwise stop too early.
+    return await context.remember(check, bool)

@@ -6,7 +6,7 @@ import msgspec
 import trio
 from msgspec import Struct
 
-from lcdata.catalog import Catalog
+from lcdata.catalog import Catalog, NodeType
 from lcdata.engine import Context
 from lcdata.errors import ConflictError, ForbiddenError, InputError
 from lcdata.workspace.editing import files_of, node_file
@@ -19,7 +19,20 @@ class _Edit(Struct, forbid_unknown_fields=True):
     tools: list[str] | None = None
 
 
-async def edit_self(context: Context, proposal: Any) -> None:
+class SelfEdit(NodeType):
+    """The edit as a step of `druid`, so that a durable run which is cut short in it is in doubt."""
+
+    interruptible = True
+
+    def __init__(self, druid: Context) -> None:
+        self._druid = druid
+
+    async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
+        await _edit(self._druid, input)
+        return {}
+
+
+async def _edit(context: Context, proposal: Any) -> None:
     """Apply the proposed edit if the node's test cases pass with it. Else raise, with the reason."""
     node, workspace = context.node, context.services.workspace
     if context.in_test:

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from lcdata.config.choices import LlmFallback
@@ -25,6 +26,18 @@ SHORTENED = (
 )
 
 
+class _ModelTurn(Struct):
+    """One reply of the model, and what it changed in the answer. Journals store it: only add fields."""
+
+    message: Message
+    reply: ChatReply
+    response: str
+    has_streamed: bool
+    usage: dict[str, int]  # so far, as are the next two
+    size: int
+    shrinks: int
+
+
 class AnswerBuilder:
     """Produces one answer over as many model requests as it takes, and streams its text meanwhile.
 
@@ -35,7 +48,7 @@ class AnswerBuilder:
         self, context: Context, failover: Failover, window: Window, structure: Structure | None, stream: bool
     ) -> None:
         self.context, self.failover, self.structure, self.stream = context, failover, structure, stream
-        self.window = window
+        self.window, self.shrinks = window, 0
         self.usage = {"input_tokens": 0, "output_tokens": 0}
         self.rounds: list[Message] = []  # the assistant's messages: each round of tool calls, then the answer
         self.response: list[str] = []  # of all turns
@@ -117,6 +130,33 @@ class AnswerBuilder:
         self.start, self.has_streamed = len(self.response), False
         # Unlike `response`, another field holds only the last turn's text, and this may not be the last.
         self.live = set() if request.tools and request.may_call else self.context.live_fields
+        if not request.tools:  # nothing comes of the reply before the step ends
+            return await self._request_until_it_fits(request)
+        was_asked = False
+
+        async def ask() -> _ModelTurn:
+            nonlocal was_asked
+            was_asked = True
+            message, reply = await self._request_until_it_fits(request)
+            text, usage = "".join(self.response[self.start :]), dict(self.usage)
+            return _ModelTurn(message, reply, text, self.has_streamed, usage, self.size, self.shrinks)
+
+        turn = await self.context.remember(ask, _ModelTurn)
+        if not was_asked:
+            await self._restore(turn)
+        return turn.message, turn.reply
+
+    async def _restore(self, turn: _ModelTurn) -> None:
+        self.has_streamed, self.usage, self.size = turn.has_streamed, dict(turn.usage), turn.size
+        if turn.response:
+            self.response.append(turn.response)
+        if self.stream:  # a step that reads the live text starts again, and needs all of it
+            self.context.publish("response", turn.response)
+        while self.shrinks < turn.shrinks:
+            self.window = await self.context.compute(self.window.smaller) or self.window
+            self.shrinks += 1
+
+    async def _request_until_it_fits(self, request: ChatRequest) -> tuple[Message, ChatReply]:
         whole = self.window
         while True:
             messages = await self.context.compute(self.window.messages) + request.messages
@@ -127,7 +167,7 @@ class AnswerBuilder:
                 smaller = await self.context.compute(self.window.smaller)
                 if smaller is None or not self._withdraw():
                     raise
-                self.window = smaller
+                self.window, self.shrinks = smaller, self.shrinks + 1
         if self.window is not whole:
             self.context.warn(f'"{self.context.node.name}": {SHORTENED}')
         return answer

@@ -63,6 +63,7 @@ class Llm(ProviderNode):
         "input": {"message": {"type": "string", "required": True}, "history": {"type": "[]message"}},
     }
     inputs = {"history": Field(type="[]message")}
+    replays = True
 
     def __init__(self, keys: LlmKeys, source: Source) -> None:
         super().__init__(keys, source)
@@ -80,11 +81,12 @@ class Llm(ProviderNode):
         self.open_outputs = self.structure is not None and not fields
         self.live_output = keys.stream
         self._toolbox = Toolbox(keys.tools, source.place / "tools", source, keys.max_tool_result)
-        self.calls, self._borrows_tools = self._toolbox.calls, False
+        self.calls, self.waits, self._borrows_tools = self._toolbox.calls, self._toolbox.waits, False
 
     def borrow_tools(self, toolbox: Toolbox) -> None:
         """Use the tools of the node that this one is part of, which passes its own input as `OWNER_INPUT`."""
-        self._toolbox, self.calls, self._borrows_tools = toolbox, toolbox.calls, True
+        self._toolbox, self._borrows_tools = toolbox, True
+        self.calls, self.waits = toolbox.calls, toolbox.waits
 
     def link(self, nodes: Mapping[str, Node]) -> None:
         self._toolbox.link(nodes)

@@ -26,6 +26,8 @@ class ToolKeys(Struct, kw_only=True):
     say: Annotated[str, about("A template, spoken in a conversation if the call is slow")] = ""
     on_interrupt: Annotated[OnInterrupt, about("Whether a call that has begun to write goes on")] = "finish"
     timeout: Annotated[Duration | None, about("How long one call may take")] = None
+    approve: Annotated[bool, about("Wait for a person's approval before each call")] = False
+    approvers: Annotated[list[str], about("The clients who may approve; else admins")] = []
 
 
 ToolList = Annotated[list[str | ToolKeys], about("The nodes that the model may call")]
@@ -42,6 +44,8 @@ class ListedTool:
         self._input_place = place / "input"
         self.bound = compile_value(keys.input, self._input_place, source.binder.allowing_secrets())
         source.check_reads(self.bound.reads)
+        if keys.approvers and not keys.approve:
+            (place / "approvers").error('nobody is asked without "approve": true; add that, or delete this')
 
     def link(self, nodes: Mapping[str, Node]) -> None:
         if (callee := nodes.get(self.node)) is None:
@@ -62,6 +66,10 @@ class ListedTool:
         """Raise `InputError` unless the bound values fit the tool's inputs."""
         fields = {name: field for name, field in callee.inputs.items() if name in bound}
         input_checker(callee.name, fields)(dict(bound), True)
+
+    def check_arguments(self, callee: Node, arguments: dict[str, Any]) -> None:
+        """Raise `InputError` unless the model's arguments fit the inputs that are its to set."""
+        input_checker(callee.name, self.unbound(callee.inputs))(dict(arguments), True)
 
     def unbound(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """Return those of the tool's inputs or arguments that are the model's to set."""

@@ -21,10 +21,12 @@ from lcdata._core.offload import charge
 from lcdata.catalog import Catalog, Node, NodeType, Source, object_schema, reachable
 from lcdata.config.documents import Place, encode_json
 from lcdata.engine import Context, Writes, preparing_call
-from lcdata.errors import LcdataError, StepError, did_you_mean
+from lcdata.errors import InputError, LcdataError, StepError, did_you_mean
+from lcdata.executors.llm.approval import refusal
 from lcdata.executors.llm.tool_keys import ListedTool, ToolList
 from lcdata.executors.provider_node import provider_kind
 from lcdata.providers.protocols import Tool, ToolCall, ToolResult
+from lcdata.templates import to_text
 
 STATE_KEY = "provider_state"  # of an assistant's message in a history
 MAX_RESULT = 30_000  # characters
@@ -33,6 +35,7 @@ _UNFINISHED_READ = "Error: this call did not finish."
 _INTERRUPTED = "Error: this call was interrupted, and had no effect."
 _IN_DOUBT = "\nThe call had begun, and may have taken effect."
 _BAD_BINDING = "this tool cannot be used now, whatever its arguments"
+_MAX_SHOWN_ARGUMENTS = 19_000  # characters, so that a wait's prompt has room to say that they were cut
 _VALUE_COST = 32
 _MAX_CONCURRENT_CALLS = 16
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -64,6 +67,7 @@ class Toolbox:
             if self._tools.setdefault(tool_name(tool.node), tool).keys != tool.keys:
                 tool.node_place.error(f'"{tool.node}" is listed twice, with different settings; keep one')
         self.calls = {tool.node: tool.node_place for tool in self._tools.values()}
+        self.waits = any(tool.keys.approve for tool in self._tools.values())
         self.reads_input = any(t.bound.reads or (t.say and t.say.references) for t in self._tools.values())
 
     def link(self, nodes: Mapping[str, Node]) -> None:
@@ -118,9 +122,7 @@ class Toolbox:
         entry = {"name": name, "arguments": arguments, "failed": True}
         entry["result"], filler = UNFINISHED if may_write else _UNFINISHED_READ, ""
         if conversation is not None:
-            secrets = context.catalog.nodes[tool.node].secret_inputs if tool else ()
-            shown = {key: MASK if key in secrets else value for key, value in arguments.items()}
-            entry["arguments"] = await context.compute(_masked, context, shown)
+            entry["arguments"] = await context.compute(_shown, context, tool, arguments)
             filler = await _filler(context, tool, input)
 
         async def record(text: Callable[[], str], failed: bool) -> None:
@@ -138,6 +140,8 @@ class Toolbox:
                 await record(lambda: f"Error: {fault}", True)
             elif call.fault:
                 await record(lambda: f"Error: {call.fault}", True)
+            elif tool.keys.approve and (refused := await _ask_approval(context, tool, arguments)):
+                await record(partial(str, refused), True)
             else:
                 node, attempts = context.catalog.nodes[tool.node], list[Writes]()
                 try:
@@ -159,6 +163,16 @@ class Toolbox:
         return ToolResult(made, str(entry["result"]), "failed" in entry)
 
 
+async def _ask_approval(context: Context, tool: ListedTool, arguments: dict[str, Any]) -> str | None:
+    """Return why the call is not to be made, if it is not. Nobody is asked about a call that must fail."""
+    try:
+        await context.compute(tool.check_arguments, context.catalog.nodes[tool.node], arguments)
+    except InputError as error:
+        return f"Error: {error}"
+    shown = await context.compute(lambda: to_text(_shown(context, tool, arguments)))
+    return await refusal(context, tool, arguments, truncated(shown, _MAX_SHOWN_ARGUMENTS))
+
+
 async def _run_tool(
     context: Context,
     tool: ListedTool,
@@ -166,6 +180,7 @@ async def _run_tool(
     input: dict[str, Any],
     attempts: list[Writes],
 ) -> dict[str, Any]:
+    bound = {}
     if tool.bound.members:
         try:
             with preparing_call(tool.node, arguments):
@@ -174,9 +189,13 @@ async def _run_tool(
         except LcdataError as error:  # its text may quote the value, and the model could not correct it
             context.warn(f'"{context.node.name}": the "input" of its tool "{tool.node}" failed: {error}')
             raise StepError(_BAD_BINDING) from None
-        arguments = arguments | bound
     return await context.call(
-        tool.node, arguments, limits=tool.limits, attempts=attempts, on_interrupt=tool.keys.on_interrupt
+        tool.node,
+        arguments | bound,
+        limits=tool.limits,
+        attempts=attempts,
+        on_interrupt=tool.keys.on_interrupt,
+        subject=arguments,  # a bound input may differ in a replay, as a secret does
     )
 
 
@@ -196,6 +215,11 @@ def _has_unrecorded_effects(catalog: Catalog, tool: Node) -> bool:
         return False
     impure = (node for node in reachable(catalog, tool) if node.name not in catalog.pure)
     return any(node.idempotent or node.effect == "idempotent" for node in impure)
+
+
+def _shown(context: Context, tool: ListedTool | None, arguments: dict[str, Any]) -> Any:
+    secrets = context.catalog.nodes[tool.node].secret_inputs if tool else ()
+    return _masked(context, {key: MASK if key in secrets else value for key, value in arguments.items()})
 
 
 def _masked(context: Context, value: Any) -> Any:
