@@ -1,15 +1,17 @@
 """Waits, sleeps and replays, in one process."""
 
+import time
 from contextlib import asynccontextmanager
 
 import msgspec
 import pytest
+import trio
 
 from lcdata.errors import ConflictError, InputError
 from lcdata.runtime import open_runtime
 from lcdata.runtime.durable.answering import ResumeRequest, answer_wait
 from lcdata.runtime.resuming import resume
-from tests.projects import call, load, pipeline
+from tests.projects import Seen, call, load, pipeline
 
 ASK = {"id": "ok", "wait": {"prompt": "Pay {{.input.total}}?", "input": {"approved": "bool"}}}
 
@@ -115,3 +117,64 @@ async def test_a_wrong_key_leaves_the_run_suspended(tmp_path):
         assert await resume(runtime, "r") is None
     async with started(tmp_path, nodes, {"journal_key": "first"}) as runtime:
         assert (await ended(await answered(runtime, approved=True))).status == "completed"
+
+
+async def when_due(runtime, record):
+    """Go on with the run at its deadline, as a server would."""
+    await trio.sleep(max(0, min(wait.deadline for wait in record.waiting).timestamp() - time.time()))
+    return await ended(await resume(runtime, "r"))
+
+
+async def test_a_sleep_ends_at_its_time_and_run_timeout_does_not_count_it(tmp_path):
+    nodes = {"nap": pipeline({"id": "nap", "sleep": "{{.input.long}}"}, call("said", "echo", {"text": "up"}))}
+    async with started(tmp_path, nodes) as runtime:
+        record = await ended(runtime.start("nap", {"long": "1500ms"}, run_id="r", timeout=1.4))
+        assert [wait.reason for wait in record.waiting] == ["sleep"]
+        record = await when_due(runtime, record)
+    assert (record.status, record.duration_ms >= 1500) == ("completed", True)
+
+
+@pytest.mark.parametrize("place", ["wait", "enclosing"])
+async def test_a_timeout_counts_suspended_time_and_can_be_handled(tmp_path, place):
+    timed = {"timeout": "700ms", "on_error": {"node": "echo", "input": {"text": "late"}}}
+    step = ASK | timed if place == "wait" else {"id": "ok", "steps": [ASK | {"id": "inner"}], **timed}
+    async with started(tmp_path, {"pay": pipeline(step)}) as runtime:
+        record = await when_due(runtime, await ended(runtime.start("pay", {}, run_id="r")))
+        with pytest.raises(ConflictError):
+            await answered(runtime, approved=True)
+    assert (record.output["ok"]["result"], record.steps[0].error_code) == ("late", "timeout")
+
+
+async def test_a_replay_sees_the_time_that_the_first_activation_saw(tmp_path, monkeypatch):
+    inner = pipeline(ASK, call("then", "echo", {"text": "{{.input.began}} {{date}}"}))
+    nodes = {"inner": inner, "pay": pipeline(call("in", "inner", {"began": "{{date}}"}))}
+    async with started(tmp_path, nodes) as runtime:
+        monkeypatch.setattr(time, "time", lambda: 1e9)
+        await ended(runtime.start("pay", {}, run_id="r"))
+        monkeypatch.setattr(time, "time", lambda: 1e9 + 86_400)
+        record = await ended(await answered(runtime, approved=True))
+    assert record.output["in"]["then"]["result"] == "2001-09-09 2001-09-10"
+
+
+async def test_a_runtime_that_closes_finishes_its_write_and_hands_the_run_over(tmp_path):
+    nodes = {"two": pipeline(call("a", "work", {"tag": "a", "seconds": 0.2}), note("b"), durable=True)}
+    async with started(tmp_path, nodes) as runtime:
+        run = runtime.start("two", {}, run_id="r")
+        while not runtime.services.shared.one(Seen).started:  # noqa: ASYNC110
+            await trio.sleep(0.005)
+    assert ([wait.reason for wait in run.record.waiting], notes(tmp_path)) == (["restart"], [])
+    async with started(tmp_path, nodes) as runtime:
+        record = await ended(await resume(runtime, "r"))
+        assert runtime.services.shared.one(Seen).started == []
+    assert (record.status, notes(tmp_path)) == ("completed", ["b"])
+
+
+async def test_a_secret_answer_stays_masked_after_a_later_suspension(tmp_path):
+    ask = {"id": "code", "wait": {"input": {"pin": {"type": "string", "secret": True}}}}
+    nodes = {"pay": pipeline(ask, ASK, call("said", "echo", {"text": "It is {{.code.pin}}"}))}
+    async with started(tmp_path, nodes) as runtime:
+        await ended(runtime.start("pay", {}, run_id="r"))
+        await ended(await answered(runtime, pin="tangerine-77"))
+        await ended(run := await answered(runtime, approved=True))
+    assert run.record.output["said"]["result"] == "It is tangerine-77"
+    assert b"tangerine" not in run.record_json() + b"".join(run.log.take(0))
