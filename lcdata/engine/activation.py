@@ -18,7 +18,7 @@ from lcdata.engine.run import WRITE_GRACE, Run
 from lcdata.errors import StepError
 
 _POLL_SECONDS = 0.002
-_LAST_COMMIT_TIMEOUT = 5.0  # for a run that was cancelled or is handed over, if the store does not answer
+_LAST_COMMIT_TIMEOUT = 5.0
 
 
 def make_durable(run: Run, journal: Journal) -> None:
@@ -73,19 +73,21 @@ async def activation(run: Run, journal: Journal) -> AsyncIterator[None]:
             finally:
                 watching.cancel()
                 end_unclaimed(run, journal, journal.root)
-                is_hurried = run.cancel_requested or journal.is_handing_over
-                with trio.move_on_after(_LAST_COMMIT_TIMEOUT, shield=True):
-                    await journal.flush()
-                try:
-                    if not (is_hurried or run.scope.cancel_called):
-                        await journal.flush()
-                finally:
-                    writing.cancel()
+                await _last_commit(run, journal)
+                writing.cancel()
     finally:
-        # A cancel from outside the run, as when its whole process is stopping, is no end either.
-        is_dropped = not run.scope.cancel_called and trio.current_effective_deadline() == -inf
-        if journal.is_frozen or is_dropped:
-            run.suspend([_restart()] if journal.is_lost or is_dropped else _waiting(journal))
+        if journal.is_frozen:
+            run.suspend([_restart()] if journal.is_lost else _waiting(journal))
+
+
+async def _last_commit(run: Run, journal: Journal) -> None:
+    """Wait for the store, but not for long once the run is cancelled or handed over."""
+    while True:
+        with trio.move_on_after(_LAST_COMMIT_TIMEOUT, shield=True):
+            await journal.flush()
+            return
+        if run.cancel_requested or journal.is_handing_over:
+            return
 
 
 async def _replay(run: Run, journal: Journal) -> None:
@@ -94,6 +96,8 @@ async def _replay(run: Run, journal: Journal) -> None:
         if not await journal.is_idle():
             await trio.sleep(_POLL_SECONDS)
         elif (skipped := journal.order.skip()) is None:
+            for step in journal.open_steps:
+                end_unclaimed(run, journal, step, only_early=True)
             journal.end_replay()
         elif skipped.has_written:
             path = skipped.record.path if skipped.record else ""

@@ -21,6 +21,7 @@ from lcdata.templates import NOW
 
 T = TypeVar("T")
 
+_EARLY = "early start "  # no path or key begins so
 _CUT_SHORT = "the process that had the run stopped"
 # How long a step that had been cancelled waits for the same cause to cancel it again.
 _CANCEL_TIMEOUT = 0.2
@@ -37,7 +38,7 @@ async def start_or_find(
     outer = journal_step_of(parent)
     # Work on a text that is still being written counts only once `keep_early_result` has said so.
     is_early = parent.awaited is not None
-    name = f"early {time.time()}" if is_early else _name(parent, path)
+    name = f"{_EARLY}{time.time()}" if is_early else _name(parent, path)
     name, found = await journal.find(outer, name)
     if found is not None and found.ended is not None:
         return found
@@ -118,11 +119,10 @@ def set_deadline(journal: Journal, own: JournalStep, scope: trio.CancelScope, ti
     journal.after_replay(start_clock)
 
 
-def end_unclaimed(run: Run, journal: Journal, step: JournalStep) -> None:
+def end_unclaimed(run: Run, journal: Journal, step: JournalStep, only_early: bool = False) -> None:
     """End the steps under this one that an earlier process began, and that were not entered again."""
-    while step.unclaimed and not journal.is_frozen:
-        _, child = step.unclaimed.popitem()
-        if child.ended is None:
+    for name in [name for name in reversed(step.unclaimed) if name.startswith(_EARLY) or not only_early]:
+        if (child := step.unclaimed.pop(name)).ended is None and not journal.is_frozen:
             end_unclaimed(run, journal, child)
             if child.record is not None:
                 run.abandon_step(child.record)

@@ -397,6 +397,7 @@ class Run:
     def use_journal(self, journal: Journal, steps: list[StepRecord]) -> None:
         """Make a prepared run durable. `steps` are those of its earlier activations."""
         self.journal, self.log, self.allows_immediate_steps = journal, journal.log, False
+        self.scope.shield = True  # a process that stops hands the run over, and does not cancel it
         self.record.durable, self.record.steps = True, steps
         self._frames = dict.fromkeys(step.path for step in steps)
         self._large_steps = {step.path for step in steps if is_large([step.input, step.output])}

@@ -185,9 +185,7 @@ async def run_unhandled(
             frame.scope = trio.CancelScope()
             with frame.scope:
                 if journal is not None:
-                    output = await _run_durably(
-                        journal, limits, frame, step, partial(body, frame, step, scope)
-                    )
+                    output = await _run_durably(journal, limits, frame, step, scope)
                 elif limits is None:
                     output = await body(frame, step, scope)
                 else:
@@ -227,41 +225,39 @@ async def run_unhandled(
 
 
 async def _run_durably(
-    journal: Journal, limits: Limits | None, frame: Frame, step: Step, attempt: Attempt
+    journal: Journal, limits: Limits | None, frame: Frame, step: Step, scope: Scope
 ) -> Any:
     own = frame.journal_step
     assert own is not None
     if own.is_restored and type(step) is Call:
         node = step.inline or frame.catalog.nodes[step.node]
-        if (
-            isinstance(node.body, NodeType)
-            and (given := await durable.resolve_doubt(journal, frame, node)) is not None
-        ):
-            return given
+        if isinstance(node.body, NodeType):
+            resolve = partial(durable.resolve_doubt, journal, frame, node)
+            if (given := await _run_with_on_cancel(frame, step, scope, resolve)) is not None:
+                return given
+    attempt = partial(_run_with_on_cancel, frame, step, scope)
     output = await (attempt() if limits is None else run_with_retries(limits, frame, attempt))
     await journal.wait_for_replay(own)  # its end is new, and so are the events that follow it
     durable.end_unclaimed(frame.run, journal, own)
     return output
 
 
-async def _run_with_on_cancel(frame: Frame, step: Step, scope: Scope) -> Any:
-    """Make one attempt at the step, and run its `on_cancel` if that is cancelled or times out."""
+async def _run_with_on_cancel(frame: Frame, step: Step, scope: Scope, work: Attempt | None = None) -> Any:
+    """Make one attempt at the step, or do `work`. Run its `on_cancel` if that is cancelled or times out."""
     run, handler = frame.run, step.on_cancel
-    assert handler is not None
     try:
-        return await frame.bodies[type(step)](frame, step, scope)
+        return await (work() if work else frame.bodies[type(step)](frame, step, scope))
     except BaseException as error:
         is_suspending = run.journal is not None and run.journal.is_frozen
-        if not (isinstance(error, Exception) or run.provisional or is_suspending):
+        if handler and not (isinstance(error, Exception) or run.provisional or is_suspending):
             parent = frame.child(frame.path)
             parent.is_cleaning_up, parent.awaited = True, None
             with trio.CancelScope(shield=True):
                 try:
                     await run_unhandled(parent, handler, scope, frame.below(handler.id))
                 except StepError as failure:
-                    run.record.warnings.append(
-                        run.mask.text(f'the on_cancel of "{frame.path}" failed: {failure}')
-                    )
+                    warning = f'the on_cancel of "{frame.path}" failed: {failure}'
+                    run.record.warnings.append(run.mask.text(warning))
         raise
 
 

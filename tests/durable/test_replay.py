@@ -52,7 +52,7 @@ class Read(Probe):
 
 
 class Generator:
-    """Makes a pipeline in which each write has a tag of its own, and whose output does not depend on timing."""
+    """Makes a pipeline whose writes each have their own tag, and whose output does not depend on timing."""
 
     def __init__(self, seed):
         self.random, self.ids = random.Random(seed), (f"s{number}" for number in itertools.count())

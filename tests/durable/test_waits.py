@@ -178,3 +178,16 @@ async def test_a_secret_answer_stays_masked_after_a_later_suspension(tmp_path):
         await ended(run := await answered(runtime, approved=True))
     assert run.record.output["said"]["result"] == "It is tangerine-77"
     assert b"tangerine" not in run.record_json() + b"".join(run.log.take(0))
+
+
+async def test_a_cancel_of_the_whole_runtime_hands_the_run_over_and_cleans_nothing_up(tmp_path):
+    slow = call("a", "writer", {"pieces": ["x"]}, on_cancel={"node": "note", "input": {"text": "undone"}})
+    nodes = {"one": pipeline(slow, durable=True)}
+    with trio.CancelScope() as scope:
+        async with started(tmp_path, nodes) as runtime:
+            await (run := runtime.start("one", {}, run_id="r")).log.wait(1)
+            scope.cancel()
+            await trio.sleep_forever()
+    assert (run.status, notes(tmp_path)) == ("suspended", [])
+    async with started(tmp_path, nodes) as runtime:
+        assert (await ended(await resume(runtime, "r"))).output == {"a": {"response": "x"}}

@@ -62,7 +62,7 @@ class Journal:
         self._after_replay: list[Callable[[], None]] = []
         self._count = max(self.steps, default=0)
         self.root = self.steps.get(0) or JournalStep(0, None, now := time.time(), now)
-        self._open = {self.root}
+        self.open_steps = {self.root}
         self.order = ReplayOrder(self.root)
         if not self.steps:
             self._batch.entries.append(Started(0, -1, "", self.root.started_at))
@@ -148,13 +148,13 @@ class Journal:
 
     def enter(self, step: JournalStep) -> None:
         assert step.parent is not None
-        self._open.add(step)
+        self.open_steps.add(step)
         step.parent.open_children += 1
 
     def end(self, step: JournalStep, ended: Ended) -> None:
         assert step.parent is not None
         self.add(ended)
-        self._open.remove(step)
+        self.open_steps.remove(step)
         self.writing.discard(step)
         step.parent.open_children -= 1
         self._note_change()
@@ -242,7 +242,7 @@ class Journal:
             await trio.lowlevel.checkpoint()
             if self.progress != progress or self.computing:
                 return False
-        return all(step.is_idle for step in self._open)
+        return all(step.is_idle for step in self.open_steps)
 
     @contextmanager
     def _blocking(self, step: JournalStep) -> Iterator[None]:
