@@ -160,7 +160,7 @@ async def test_a_runtime_that_closes_finishes_its_write_and_hands_the_run_over(t
     nodes = {"two": pipeline(call("a", "work", {"tag": "a", "seconds": 0.2}), note("b"), durable=True)}
     async with started(tmp_path, nodes) as runtime:
         run = runtime.start("two", {}, run_id="r")
-        while not runtime.services.shared.one(Seen).started:  # noqa: ASYNC110
+        while not runtime.services.shared.one(Seen).started:
             await trio.sleep(0.005)
     assert ([wait.reason for wait in run.record.waiting], notes(tmp_path)) == (["restart"], [])
     async with started(tmp_path, nodes) as runtime:
