@@ -1,28 +1,22 @@
 """The `stt` node type: turns speech into text."""
 
-import binascii
-import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import unquote, unquote_to_bytes
 
 import msgspec
-import trio
 from msgspec.structs import replace
 
 from lcdata.audio.pcm import seconds_of, wav_seconds
 from lcdata.audio.session import RATE, Utterance
 from lcdata.catalog import Field, Source, about
 from lcdata.config.credentials import Environment
-from lcdata.config.settings import MB
 from lcdata.engine import Context, Services, Usage
 from lcdata.errors import StepError
 from lcdata.executors.failover import Attempt, Candidate, Outages
+from lcdata.executors.input_files import read_input_file
 from lcdata.executors.provider_node import FailoverKeys, ProviderNode, resolve_relative
-from lcdata.net import Guard, Http, status_error
 from lcdata.providers.protocols import (
     LiveTranscriber,
     LiveTranscript,
@@ -32,8 +26,6 @@ from lcdata.providers.protocols import (
 )
 
 OnText = Callable[[str], None]
-
-_FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
 class SttKeys(FailoverKeys, kw_only=True):
@@ -128,7 +120,7 @@ class Stt(ProviderNode):
 
     async def _transcribe(self, url: str, context: Context, early: "_Settled | None" = None) -> Transcript:
         # Read outside the request, since a fault of the audio's server is no fault of the provider.
-        audio, has_emitted = await _read_audio(url, context), False
+        audio, has_emitted = await read_input_file(url, "audio_url", "audio", context), False
 
         async def send(attempt: Attempt) -> Transcript:
             def on_text(text: str) -> None:
@@ -189,65 +181,3 @@ class _Settled:
 
     def __call__(self) -> Awaitable[Transcript | None]:
         return self.transcript()
-
-
-async def _read_audio(url: str, context: Context) -> bytes:
-    limit = int(context.settings.max_upload_mb * MB)
-    if (audio := await context.services.clips.load(url)) is not None:
-        return audio
-    scheme = url[:8].lower()
-    if scheme.startswith(("http://", "https://")):
-        audio = await _download(url, limit, context)
-    elif scheme.startswith("data:"):
-        audio = await trio.to_thread.run_sync(_decode_data_url, url)
-    elif context.trusted:
-        audio = await trio.to_thread.run_sync(_read_file, url, limit)
-    else:
-        raise StepError(
-            '"audio_url" must be an http(s) URL, a data: URL or an uploaded clip; a path needs a trusted run',
-            "input",
-        )
-    if len(audio) > limit:
-        raise _too_large(limit)
-    return audio
-
-
-def _too_large(limit: int) -> StepError:
-    return StepError(f"the audio is larger than {limit / MB:g} MB (max_upload_mb)", "limit")
-
-
-async def _download(url: str, limit: int, context: Context) -> bytes:
-    guard = None if context.trusted else Guard(tuple(context.settings.allow_private_hosts), trust_first=False)
-    http = context.services.shared.one(Http)
-    async with http.stream("GET", url, guard=guard, follow_redirects=True) as response:
-        if response.status != 200:
-            raise status_error("the server of audio_url", response.status, response.headers, "")
-        try:
-            return await response.read(limit)
-        except StepError as error:
-            raise _too_large(limit) if error.code == "limit" else error from None
-
-
-def _decode_data_url(url: str) -> bytes:
-    header, _, payload = url.partition(",")
-    data = unquote_to_bytes(payload)
-    if not header.lower().endswith(";base64"):
-        return data
-    # Strictly, because a lenient decoder skips what it does not know, which turns the rest into noise.
-    data = data.translate(_FROM_URL_SAFE, b" \t\r\n").rstrip(b"=")
-    try:
-        return binascii.a2b_base64(data + b"=" * (-len(data) % 4), strict_mode=True)
-    except ValueError:
-        raise StepError('the data: URL in "audio_url" is not valid base64', "input") from None
-
-
-def _read_file(url: str, limit: int) -> bytes:
-    path = Path(unquote(url[7:]) if url.startswith("file://") else os.path.expanduser(url))
-    try:
-        if path.exists() and not path.is_file():
-            raise ValueError("it is not a file")
-        with path.open("rb") as file:
-            return file.read(limit + 1)
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", error)
-        raise StepError(f'cannot read the audio file "{url:.200}": {cause}', "input") from None

@@ -24,5 +24,6 @@ OWN = {
 REPLACEABLE = {
     "classify": "lcdata.executors.classify:Classify",
     "conversation": "lcdata.executors.conversation:ConversationNode",
+    "document": "lcdata.executors.document.node:Document",
 }
 NODE_TYPES: NodeTypes = PluginRegistry("lcdata.node_types", OWN, REPLACEABLE)
