@@ -8,7 +8,8 @@ import msgspec
 import trio
 from msgspec import UNSET
 
-from lcdata.catalog import Node, NodeType, Step
+from lcdata.catalog import Call, Node, NodeType, Step
+from lcdata.engine.globals import getter
 from lcdata.engine.journal import Journal, JournalStep
 from lcdata.engine.journal.entries import Ended, Failure, SavedWrites
 from lcdata.engine.live import Subscriptions
@@ -140,7 +141,9 @@ def keep_early_result(
         NOW.set(now)
 
 
-async def resolve_doubt(journal: Journal, frame: Frame, node: Node) -> dict[str, Any] | None:
+async def resolve_doubt(
+    journal: Journal, frame: Frame, node: Node, step: Call, scope: Scope
+) -> dict[str, Any] | None:
     """Prepare a node type's step that was cut short. Returns the output that a person gave it, if any."""
     own, body = frame.journal_step, node.body
     assert own is not None and isinstance(body, NodeType)
@@ -152,6 +155,9 @@ async def resolve_doubt(journal: Journal, frame: Frame, node: Node) -> dict[str,
     if own.intents or (not node.idempotent and any(child.has_written for child in own.unclaimed.values())):
         earlier, frame.record.write = frame.writes, "begun"
         frame.writes = Writes(frame.path, node.name, in_doubt=True)
+        # By its input a person tells which write it was, and a handler that it makes the same one.
+        frame.writes.input = input = await frame.compute(_checked_input, frame, node, step, scope)
+        frame.run.record_input(frame, input, len(frame.run.encode_input(input)), node.secret_inputs)
         prompt = f'{_CUT_SHORT} while "{node.name}" was writing. Repeat the step, or give its output'
         answer = await journal.wait(own, Waiting(frame.path, "in_doubt", prompt))
         assert answer is not None
@@ -165,6 +171,10 @@ async def resolve_doubt(journal: Journal, frame: Frame, node: Node) -> dict[str,
     own.attempt_at = max(own.attempt_at, time.time())  # it gets its whole timeout again
     _announce_restart(frame, own)
     return None
+
+
+def _checked_input(frame: Frame, node: Node, step: Call, scope: Scope) -> dict[str, Any]:
+    return node.check_input(getter(step.input, frame)(scope), True)
 
 
 def _announce_restart(frame: Frame, own: JournalStep) -> None:

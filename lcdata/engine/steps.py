@@ -232,7 +232,7 @@ async def _run_durably(
     if own.is_restored and type(step) is Call:
         node = step.inline or frame.catalog.nodes[step.node]
         if isinstance(node.body, NodeType):
-            resolve = partial(durable.resolve_doubt, journal, frame, node)
+            resolve = partial(durable.resolve_doubt, journal, frame, node, step, scope)
             if (given := await _run_with_on_cancel(frame, step, scope, resolve)) is not None:
                 return given
     attempt = partial(_run_with_on_cancel, frame, step, scope)
