@@ -1,10 +1,10 @@
 """Finds runs by id, whether they are active, have just ended, or are in history."""
 
 import logging
-import re
 import time
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -20,6 +20,7 @@ from lcdata.errors import ConflictError, EventsLostError, NotFoundError, StepErr
 from lcdata.runtime.admission import memory_of
 from lcdata.runtime.durable.answering import ResumeRequest, answer_wait
 from lcdata.runtime.durable.following import FOLLOW_SECONDS, StoredLog
+from lcdata.runtime.durable.upkeep import report
 from lcdata.runtime.mailboxes import Mailboxes
 from lcdata.runtime.resuming import resume
 from lcdata.runtime.runtime import Runtime
@@ -28,9 +29,9 @@ from lcdata.store import History, RunPage, RunQuery, StoredRun, journal, summary
 from lcdata.store.conversations import ConversationHistory
 from lcdata.store.journal import DurableRow
 from lcdata.store.records import has_large_record
+from lcdata.store.records import status_in as status_in
 
 REPLAY_SECONDS = 300
-_STATUS = re.compile(rb'"status":\s*("\w+")')
 _NOT_ACCEPTED = "not_accepted"
 _EVENT_OVERHEAD_BYTES = 80  # bytes that Python adds to each event
 
@@ -106,13 +107,6 @@ def _is_retry(run: Run, stored: StoredRun) -> bool:
     return bool(refused) and RunOrigin.of(run) == RunOrigin.of(stored)
 
 
-def status_in(record: bytes) -> Status:
-    """Return the status in an encoded record, without reading the large fields that follow it."""
-    found = _STATUS.search(record)
-    assert found is not None
-    return msgspec.json.decode(found[1], type=Status)
-
-
 def _as_it_stands(row: DurableRow) -> bytes:
     """Return the journal's record. A suspended run that is due, or has been taken, waits no longer."""
     if row.is_at_rest(time.time()) or status_in(row.record) != "suspended":
@@ -183,6 +177,8 @@ class RunRegistry:
             self._claimed.add(run.id)
             try:
                 if (stored := await self.history.get(run.id)) is not None and not _is_retry(run, stored):
+                    raise taken
+                if await self.runtime.durable.store.find(run.id) is not None:
                     raise taken
             finally:
                 self._claimed.remove(run.id)
@@ -261,11 +257,15 @@ class RunRegistry:
     def schedule_write(self, run: Run) -> None:
         self.history.schedule_write(run)
 
-    async def save(self, run: Run) -> None:
+    async def save(self, run: Run) -> bool:
         await self.history.save(run)
         if run.status == "suspended":  # the journal has its events
             logger.info("run suspended", extra={"fields": {"run_id": run.id, "node": run.record.node}})
-            return
+        else:
+            self._note_end(run)
+        return not self.history.is_unwritten(run.id)
+
+    def _note_end(self, run: Run) -> None:
         # The final event is still to come, with the run's output.
         size = run.log.size + run.output_size + _EVENT_OVERHEAD_BYTES * (run.log.count + 15)
         self._ended[run.id] = _ReplayEntry(
@@ -294,7 +294,7 @@ class RunRegistry:
             if row is not None and may_see(RunOrigin.of(row)):
                 if not row.record:  # it has ended, and history has that
                     stored = await self.history.get(id)
-                elif stored is None or not row.owner:
+                elif stored is None or stored.status == "suspended" or not row.owner:
                     return _as_it_stands(row)
         if stored is None or not may_see(RunOrigin.of(stored)):
             raise NotFoundError(
@@ -348,13 +348,19 @@ class RunRegistry:
         return record
 
     async def delete(self, ids: list[str]) -> None:
-        """Delete runs that have ended, and the events that are kept of them. Raises StoreError."""
+        """Delete runs that have ended, with their journals and events. Raises StoreError or ConflictError."""
+        if await (store := self.runtime.durable.store).exists():
+            for id in await store.read(partial(journal.unended, ids=ids)):
+                raise ConflictError(f'the durable run "{id}" has not ended; answer or cancel it first')
+            await store.write(partial(journal.delete, ids=ids))
         await self.history.delete(ids)
         for id in self._ended.keys() & ids:
             self._size -= self._ended.pop(id).size
 
     async def page(self, query: RunQuery) -> RunPage:
         """Return a page of history, with the runs that are active here as they now stand."""
+        with suppress(StoreError):
+            await report(self.runtime.durable.store, self.history)
         room = int(self.runtime.settings.max_output_mb * MB)
         page, rows = await self.history.search(replace(query, max_bytes=room)), list[tuple[str, bytes]]()
         for id, encoded in page.rows:

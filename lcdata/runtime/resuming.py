@@ -1,6 +1,7 @@
 """Takes up durable runs again: when they are due, answered or cancelled."""
 
 import logging
+import math
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -18,6 +19,9 @@ from lcdata.store import journal
 from lcdata.store.journal import DurableRow, UnreadableError
 
 UNREADABLE_RETRY_SECONDS = 60
+_ALONE_POLL_SECONDS = 1  # outside a cluster, only the command line and the library change runs unannounced
+_MIN_PAUSE = 0.005
+_RESUMED_AT_ONCE = 100
 
 logger = logging.getLogger("lcdata")
 
@@ -53,6 +57,7 @@ async def _set_aside(runtime: Runtime, row: DurableRow, cause: str) -> None:
     await runtime.durable.store.write(
         partial(journal.set_aside, id=row.id, owner=runtime.durable.owner, due=due, record=encode(record))
     )
+    runtime.durable.changed.set()
 
 
 async def _cancel_unread(runtime: Runtime, row: DurableRow, cause: str) -> None:
@@ -67,17 +72,46 @@ async def _cancel_unread(runtime: Runtime, row: DurableRow, cause: str) -> None:
     await durable.store.write(
         lambda db: journal.finish(db, row.id, durable.owner, time.time(), encoded, False)
     )
+    durable.changed.set()
 
 
 async def resume_due_forever(runtime: Runtime) -> None:
     """Take the runs that are due, as far as there is room. The others stay in the store, at no cost here."""
-    store, admission = runtime.durable.store, runtime.admission
+    durable, poll = runtime.durable, POLL_SECONDS if runtime.settings.cluster_url else _ALONE_POLL_SECONDS
+    queued: set[str] = set()
+    with FaultBarrier("store"), suppress(StoreError):
+        if await durable.store.exists():  # this process may have the key, or the plugin, that the last lacked
+            due_by = time.time() + UNREADABLE_RETRY_SECONDS
+            await durable.store.write(partial(journal.retry_unreadable, due_by=due_by))
     while runtime.accepting:
-        resumed = 0
+        durable.changed, pause = trio.Event(), float(poll)
         with FaultBarrier("store"), suppress(StoreError):
-            # A short queue of its own, so that new runs cannot keep the due ones out for ever.
-            room = 2 * runtime.settings.max_concurrent_runs - admission.running - len(admission.waiting)
-            if await store.exists():
-                for id in await store.read(partial(journal.due_runs, now=time.time(), limit=max(room, 1))):
-                    resumed += await resume(runtime, id) is not None
-        await trio.sleep(0.01 if resumed and not admission.waiting else POLL_SECONDS)
+            if await durable.store.exists():
+                pause = min(pause, await _resume_due(runtime, queued))
+        with trio.move_on_after(max(pause, _MIN_PAUSE)):
+            await trio.sleep(_MIN_PAUSE)  # so that many changes share one look at the store
+            await durable.changed.wait()
+
+
+async def _resume_due(runtime: Runtime, queued: set[str]) -> float:
+    """Resume some runs, and return the seconds until more may be due. `queued` has those with no slot yet."""
+    admission, limit, now = runtime.admission, runtime.settings.max_concurrent_runs, time.time()
+    # They get a short share of the queue, so that new runs cannot keep them out for ever.
+    queued.intersection_update([id for id in queued if id in admission.waiting])
+    if (room := min(max(0, limit - admission.running) + limit - len(queued), _RESUMED_AT_ONCE)) <= 0:
+        return POLL_SECONDS
+    ids, next_due = await runtime.durable.store.read(
+        lambda db: (journal.due_runs(db, now, room), journal.next_due(db, now))
+    )
+
+    async def take(id: str) -> None:
+        with FaultBarrier("store", run_id=id), suppress(StoreError):
+            if await resume(runtime, id) is not None:
+                queued.add(id)
+
+    async with trio.open_nursery() as nursery:
+        for id in ids:
+            nursery.start_soon(take, id)
+    if len(ids) == room and not queued.isdisjoint(ids):
+        return 0
+    return math.inf if next_due is None else next_due - time.time()

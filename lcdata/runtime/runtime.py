@@ -55,8 +55,8 @@ class RunRecorder(Protocol):
     def schedule_write(self, run: Run) -> None:
         """Record that the run was accepted, or has left the queue."""
 
-    async def save(self, run: Run) -> None:
-        """Store the run's result. The final event is sent when this returns."""
+    async def save(self, run: Run) -> bool | None:
+        """Store the run's result, and return True if history has it. The final event is sent after this."""
 
 
 class Runtime:
@@ -250,7 +250,7 @@ class Runtime:
             with FaultBarrier("telemetry"):
                 spans = self.tracing.follow(run)
         with FaultBarrier("run"):
-            stored = False
+            stored = reported = False
             try:
                 try:
                     await self._execute(run, admitted)
@@ -261,10 +261,10 @@ class Runtime:
                     await run.wait_while_held()
                     is_lost = run.journal is not None and run.journal.is_lost
                     if self.recorder is not None and not (run.provisional or is_lost):
-                        stored = await _store(self.recorder, run)
+                        stored, reported = await _store(self.recorder, run)
                     if run.journal is not None:
                         with FaultBarrier("store"), trio.move_on_after(_RELEASE_TIMEOUT, shield=True):
-                            await self.durable.release(run, reported=stored)
+                            await self.durable.release(run, reported)
             finally:
                 del self.active[run.id]
                 self._on_end_runs.discard(run.id)
@@ -302,14 +302,15 @@ class Runtime:
         return True
 
 
-async def _store(recorder: RunRecorder, run: Run) -> bool:
-    """Store a run that has its result, with a second attempt after a fault. Returns whether it was stored."""
+async def _store(recorder: RunRecorder, run: Run) -> tuple[bool, bool]:
+    """Store a run that has its result, with a second attempt after a fault.
+
+    Returns whether the recorder took it, and whether it is committed to history.
+    """
     for _ in range(2):
-        with FaultBarrier("store") as barrier:
-            await recorder.save(run)
-        if barrier.error is None:
-            return True
-    return False
+        with FaultBarrier("store"):
+            return True, bool(await recorder.save(run))
+    return False, False
 
 
 @asynccontextmanager

@@ -17,6 +17,7 @@ from lcdata.cluster import import_from_cluster
 from lcdata.config.settings import MB, Settings
 from lcdata.runtime import ProjectFiles, open_runtime
 from lcdata.runtime.audio_store import AudioLinks, AudioStore, FileAudioStore
+from lcdata.runtime.durable.upkeep import keep_up_forever
 from lcdata.runtime.memory import trim_heap_forever
 from lcdata.runtime.registry import RunRegistry
 from lcdata.runtime.reload import watch
@@ -113,6 +114,7 @@ async def _open_standalone(files: ProjectFiles) -> AsyncIterator[tuple[RunRegist
             await durable.store.write(partial(journal.expire_leases, owner_prefix="server/"))
         async with unwrapping_nursery() as background:
             background.start_soon(resume_due_forever, runtime)
+            background.start_soon(keep_up_forever, durable.store, history, settings)
             yield registry, audio_store
             background.cancel_scope.cancel()
 

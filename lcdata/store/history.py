@@ -103,6 +103,17 @@ class History:
         finally:
             self._unconfirmed.discard(key)
 
+    def is_unwritten(self, id: str) -> bool:
+        """Whether the run's last write has failed, so that only memory has it."""
+        return id in self._unwritten
+
+    async def merge(self, batch: list[StoredRun]) -> None:
+        """Write durable runs that this process has not executed. Raises StoreError."""
+        try:
+            await self._database.write(lambda db: runs.merge(db, batch))
+        finally:
+            self._deletions += 1  # so that the usage is measured again
+
     async def flush(self) -> None:
         """Wait until every scheduled write is committed or has failed."""
         if self._changed or self._unwritten or self._writing:

@@ -2,9 +2,11 @@
 
 A run has an `owner` while a process executes it. `due` is when any process should take it: the end of the
 owner's lease, or of a suspension. `record` is the masked record as of the last suspension or the end, and
-`reported` says whether history has that. The other blobs are sealed. Times are seconds since the epoch.
+`reported` says whether history has that. An ended run's `record` is empty if history had it first. The other
+blobs are sealed. Times are seconds since the epoch.
 """
 
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,7 +21,7 @@ MIGRATIONS = [
         """CREATE TABLE durable_runs (
             id TEXT PRIMARY KEY, client TEXT NOT NULL, node TEXT NOT NULL, env TEXT NOT NULL,
             started_at TEXT NOT NULL, owner TEXT NOT NULL, due REAL, ended_at REAL, reported INTEGER NOT NULL,
-            cancelled INTEGER NOT NULL DEFAULT 0, nodes TEXT NOT NULL,
+            cancelled INTEGER NOT NULL DEFAULT 0, unreadable INTEGER NOT NULL DEFAULT 0, nodes TEXT NOT NULL,
             header BLOB NOT NULL, record BLOB NOT NULL
         )""",
         "CREATE INDEX durable_runs_by_due ON durable_runs (due) WHERE due IS NOT NULL",
@@ -40,7 +42,9 @@ MIGRATIONS = [
             run_id TEXT NOT NULL, wait_id TEXT NOT NULL, client TEXT NOT NULL,
             PRIMARY KEY (run_id, wait_id, client)
         )""",
-        "CREATE TABLE node_snapshots (digest TEXT PRIMARY KEY, snapshot BLOB NOT NULL)",
+        """CREATE TABLE node_snapshots (
+            digest TEXT PRIMARY KEY, used_at REAL NOT NULL, snapshot BLOB NOT NULL
+        )""",
     ]
 ]
 
@@ -75,9 +79,13 @@ class WaitRow(NamedTuple):
     answer: bytes | None
 
 
+_PRUNED_AT_ONCE = 200
+# `create` marks a snapshot as used if the mark is older than this, and `prune` spares it for twice as long.
+# So the two never miss each other, and yet runs of one node do not queue for its snapshot's row.
+_SNAPSHOT_MARK_SECONDS = 3600
 _COLUMNS = ", ".join(DurableRow._fields)
 _IS_OWNER = "EXISTS (SELECT 1 FROM durable_runs WHERE id = ? AND owner = ?)"
-_GIVE_UP = """UPDATE durable_runs SET owner = '', record = ?, reported = ?,
+_GIVE_UP = """UPDATE durable_runs SET owner = '', record = ?, reported = ?, unreadable = ?,
     due = CASE WHEN cancelled = 1 THEN 0.0 ELSE CAST(? AS DOUBLE PRECISION) END WHERE id = ? AND owner = ?"""
 
 
@@ -88,15 +96,16 @@ def journal_path(store_path: str) -> str:
 
 def create(db: Connection, row: DurableRow, snapshot: bytes) -> None:
     """Raises ConflictError if a run that has not ended has the id."""
-    if db.execute("SELECT 1 FROM durable_runs WHERE id = ? AND ended_at IS NOT NULL", [row.id]).fetchall():
-        delete(db, [row.id])
+    delete(db, [row.id])
     insert = (
         f"INSERT INTO durable_runs ({_COLUMNS}) VALUES ({param_list(row)}) ON CONFLICT DO NOTHING RETURNING 1"
     )
     if not db.execute(insert, row).fetchall():
         raise ConflictError(f'the run id "{row.id}" is already in use')
-    if not db.execute("SELECT 1 FROM node_snapshots WHERE digest = ?", [row.nodes]).fetchall():
-        db.execute("INSERT INTO node_snapshots VALUES (?, ?) ON CONFLICT DO NOTHING", [row.nodes, snapshot])
+    now, marked = time.time(), "SELECT 1 FROM node_snapshots WHERE digest = ? AND used_at > ?"
+    if not db.execute(marked, [row.nodes, now - _SNAPSHOT_MARK_SECONDS]).fetchall():
+        upsert = "INSERT INTO node_snapshots VALUES (?, ?, ?) ON CONFLICT (digest) DO UPDATE SET used_at = ?"
+        db.execute(upsert, [row.nodes, now, snapshot, now])
 
 
 def find(db: Connection, id: str) -> DurableRow | None:
@@ -182,6 +191,11 @@ def due_runs(db: Connection, now: float, limit: int) -> list[str]:
     return [id for (id,) in db.execute(query, [now, limit])]
 
 
+def next_due(db: Connection, now: float) -> float | None:
+    due: float | None = db.execute("SELECT min(due) FROM durable_runs WHERE due > ?", [now]).fetchall()[0][0]
+    return due
+
+
 def claim(db: Connection, id: str, owner: str, now: float, lease: float) -> DurableRow | None:
     """Take a run that is suspended, or whose owner's lease has run out."""
     update = f"""UPDATE durable_runs SET owner = ?, due = ?
@@ -204,11 +218,16 @@ def expire_leases(db: Connection, owner_prefix: str) -> None:
 def suspend(db: Connection, id: str, owner: str, due: float | None, record: bytes, reported: bool) -> None:
     """Give the run up until `due`, or at once if an answer or a cancel has come meanwhile."""
     _lock(db, id)
-    db.execute(_GIVE_UP, [record, int(reported), 0 if answers(db, [id]) else due, id, owner])
+    db.execute(_GIVE_UP, [record, int(reported), 0, 0 if answers(db, [id]) else due, id, owner])
 
 
 def set_aside(db: Connection, id: str, owner: str, due: float, record: bytes) -> None:
-    db.execute(_GIVE_UP, [record, 0, due, id, owner])
+    db.execute(_GIVE_UP, [record, 0, 1, due, id, owner])
+
+
+def retry_unreadable(db: Connection, due_by: float) -> None:
+    """Make the runs that were set aside due at once. None of them is due later than `due_by`."""
+    db.execute("UPDATE durable_runs SET due = 0 WHERE due <= ? AND owner = '' AND unreadable = 1", [due_by])
 
 
 def finish(db: Connection, id: str, owner: str, now: float, record: bytes, reported: bool) -> None:
@@ -218,11 +237,51 @@ def finish(db: Connection, id: str, owner: str, now: float, record: bytes, repor
         db.execute("DELETE FROM waits WHERE run_id = ?", [id])
 
 
+def unreported(db: Connection, limit: int) -> list[DurableRow]:
+    query = f"SELECT {_COLUMNS} FROM durable_runs WHERE reported = 0 AND owner = '' LIMIT ?"
+    return [DurableRow(*row) for row in db.execute(query, [limit])]
+
+
+def mark_reported(db: Connection, records: Sequence[tuple[str, bytes]]) -> None:
+    """Note that history was given these records. If a run has a newer one by now, history needs that."""
+    update = """UPDATE durable_runs SET reported = CASE WHEN record = ? THEN 1 ELSE 0 END
+        WHERE id = ? AND length(record) > 0"""
+    for id, record in sorted(records):
+        db.execute(update, [record, id])
+
+
+def unended(db: Connection, ids: Sequence[str]) -> list[str]:
+    query = "SELECT id FROM durable_runs WHERE ended_at IS NULL AND id IN ({})"
+    return [id for some in chunks(ids) for (id,) in db.execute(query.format(param_list(some)), some)]
+
+
 def delete(db: Connection, ids: Sequence[str]) -> None:
+    """Delete those of the runs that have ended."""
+    statement = "DELETE FROM durable_runs WHERE ended_at IS NOT NULL AND id IN ({}) RETURNING id"
     for some in chunks(ids):
-        db.execute(f"DELETE FROM durable_runs WHERE id IN ({param_list(some)})", some)
-        for table in ("journal", "waits", "approvers"):
-            db.execute(f"DELETE FROM {table} WHERE run_id IN ({param_list(some)})", some)
+        deleted = [id for (id,) in db.execute(statement.format(param_list(some)), some).fetchall()]
+        for table in ("journal", "approvers") if deleted else ():
+            db.execute(f"DELETE FROM {table} WHERE run_id IN ({param_list(deleted)})", deleted)
+
+
+def prune(db: Connection, keep: int, before: float, now: float) -> bool:
+    """Delete a batch of the runs that ended `before`, or before the last `keep`.
+
+    Returns whether there were any. If not, the snapshots that no run needs are deleted.
+    """
+    cut = (
+        "SELECT ended_at FROM durable_runs WHERE ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT 1 OFFSET ?"
+    )
+    last = max([before, *(ended_at for (ended_at,) in db.execute(cut, [keep]).fetchall())])
+    query = "SELECT id FROM durable_runs WHERE ended_at <= ? ORDER BY ended_at LIMIT ?"
+    if ids := [id for (id,) in db.execute(query, [last, _PRUNED_AT_ONCE]).fetchall()]:
+        delete(db, ids)
+        return True
+    unused = "NOT EXISTS (SELECT 1 FROM durable_runs WHERE nodes = digest)"
+    db.execute(
+        f"DELETE FROM node_snapshots WHERE used_at < ? AND {unused}", [now - 2 * _SNAPSHOT_MARK_SECONDS]
+    )
+    return False
 
 
 def _lock(db: Connection, id: str) -> None:

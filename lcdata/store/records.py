@@ -1,5 +1,6 @@
 """A run as history holds it: its encoded record, and a summary that a listing reads instead."""
 
+import re
 from datetime import UTC, datetime
 from typing import Any
 
@@ -10,12 +11,13 @@ from msgspec.structs import replace
 
 from lcdata._core.faults import report_fault
 from lcdata.config.documents import is_large
-from lcdata.engine import Run, Usage
+from lcdata.engine import Run, Status, Usage
 from lcdata.errors import encodable
 from lcdata.store.audio import without_audio
 
 _LARGE_RECORD_BYTES = 256_000  # larger ones are handled in a thread
 _SUMMARY_ERROR_CHARS = 1000
+_STATUS = re.compile(rb'"status":\s*("\w+")')
 
 
 class StoredRun(Struct, frozen=True):
@@ -53,6 +55,13 @@ def timestamp(moment: datetime) -> str:
     """Return the text that is stored for a time, which sorts as times do. A naive time is taken as UTC."""
     moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     return moment.isoformat("T", "microseconds")
+
+
+def status_in(record: bytes) -> Status:
+    """Return the status in an encoded record, without reading the large fields that follow it."""
+    found = _STATUS.search(record)
+    assert found is not None
+    return msgspec.json.decode(found[1], type=Status)
 
 
 def summary_of(run: Run) -> bytes:

@@ -95,6 +95,17 @@ def put(db: Connection, batch: list[StoredRun]) -> Usage:
     return growth
 
 
+def merge(db: Connection, batch: list[StoredRun]) -> None:
+    """Write runs from the journal, which may be behind. An ended run stays, unless it is an earlier one."""
+    delete = "DELETE FROM runs WHERE id = ? AND (started_at < ? OR (ended = 0 AND ? <> 'pending'))"
+    insert = (
+        f"INSERT INTO runs ({COLUMNS}, summarized) VALUES ({param_list(range(10))}) ON CONFLICT DO NOTHING"
+    )
+    for stored in batch:
+        db.execute(delete, [stored.id, stored.started_at, stored.status])
+        db.execute(insert, [*astuple(stored), stored.status])
+
+
 def find(db: Connection, id: str) -> StoredRun | None:
     """Return the run as it is stored. Its summary may be out of date, and its record may be damaged."""
     row = db.execute(f"SELECT {COLUMNS} FROM runs WHERE id = ?", [id]).fetchone()

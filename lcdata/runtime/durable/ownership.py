@@ -19,6 +19,7 @@ from lcdata.engine import Run, Services, encode, make_durable
 from lcdata.errors import StoreError
 from lcdata.runtime.audio_store import AudioLinks
 from lcdata.runtime.durable.storage import Header, JournalStore, RunStorage
+from lcdata.runtime.durable.upkeep import PRUNE_INTERVAL, prune
 from lcdata.store import Connection, journal
 from lcdata.store.journal import DurableRow
 from lcdata.store.records import encode_for_store, timestamp
@@ -36,6 +37,8 @@ class DurableRuns:
         self.clips_for: Callable[[str], ClipStore] = lambda origin: services.clips
         self._lease = float(services.settings.cluster_lease)
         self._has_runs = trio.Event()
+        self._next_pruning = -math.inf
+        self.changed = trio.Event()  # a run was given up, or left for any process; whoever waits replaces it
 
     def prepare(self, run: Run) -> None:
         """Give a new run its journal, if its node is durable. A test case has none."""
@@ -61,13 +64,15 @@ class DurableRuns:
             origin = stored.id, stored.client, stored.node, stored.env, timestamp(run.spec.accepted_at)
             sealed = sealer.seal(encode(header), run.id)
             journal.create(
-                db, DurableRow(*origin, owner, due, None, 1, digest, sealed, stored.record), snapshot
+                db, DurableRow(*origin, owner, due, None, int(owned), digest, sealed, stored.record), snapshot
             )
 
         with trio.CancelScope(shield=True):  # or it might be stored without anyone knowing
             await self.store.write(write)
             if owned:
                 await self._own(run)
+            else:
+                self.changed.set()
 
     async def claim(self, id: str) -> DurableRow | None:
         """Become the owner of a run that is suspended or abandoned. `restore` or `release` must follow."""
@@ -119,8 +124,15 @@ class DurableRuns:
                 )
             else:
                 await self.store.write_until_done(partial(journal.finish, now=time.time(), **common))
+                if (
+                    not reported and trio.current_time() >= self._next_pruning
+                ):  # there may be no server to do it
+                    self._next_pruning = trio.current_time() + PRUNE_INTERVAL
+                    with suppress(StoreError):
+                        await prune(self.store, max(self._services.settings.run_history, 1))
         finally:
             del self.owned[run.id]
+            self.changed.set()
 
     async def flush(self, id: str) -> None:
         """Commit what a run here has pending, since its record may show a wait that is not stored yet."""
@@ -130,7 +142,7 @@ class DurableRuns:
 
     async def attend_forever(self) -> None:
         """Renew the leases, and pass on the answers and cancels that other processes have stored."""
-        next_renewal = math.inf
+        next_renewal = -math.inf
         while True:
             if not self.owned:
                 self._has_runs = trio.Event()

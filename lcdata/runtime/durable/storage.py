@@ -1,6 +1,7 @@
 """The journal's database and key, opened on first use, and the encoding of what goes into it."""
 
 import logging
+import os
 import time
 from collections import OrderedDict
 from collections.abc import Callable
@@ -48,16 +49,15 @@ class JournalStore:
     def __init__(self, settings: Settings, types: NodeTypes) -> None:
         self.fault = ""
         self._settings, self._types, self._path = settings, types, journal.journal_path(settings.store_path)
-        self._opened: tuple[Database, Sealer] | None = None
+        self._database: Database | None = None
+        self._sealer: Sealer | None = None
         self._opening = trio.Lock()
-        self._snapshots: dict[
-            str, tuple[Catalog, str, bytes]
-        ] = {}  # the newest of each node, with its digest
+        self._snapshots: dict[str, tuple[Catalog, str, bytes]] = {}  # each node's newest, with its digest
         self._catalogs: OrderedDict[str, Catalog] = OrderedDict()  # by digest
 
     async def exists(self) -> bool:
         """Whether there may be durable runs. If not, nothing has been opened or created."""
-        return self._opened is not None or is_postgres(self._path) or await trio.Path(self._path).exists()
+        return self._database is not None or is_postgres(self._path) or os.path.exists(self._path)  # noqa: ASYNC240
 
     async def open(self) -> "tuple[Database, Sealer]":
         def load() -> "Sealer":
@@ -65,22 +65,28 @@ class JournalStore:
                 from lcdata.store.sealing import load_sealer
             return load_sealer(self._settings)
 
-        if self._opened is None:
+        if self._sealer is None:
             async with self._opening:
-                if self._opened is None:
-                    sealer = await trio.to_thread.run_sync(load)
-                    self._opened = await open_database(self._path, journal.FORMAT, journal.MIGRATIONS), sealer
-        return self._opened
+                self._sealer = self._sealer or await trio.to_thread.run_sync(load)
+        return await self._connect(), self._sealer
+
+    async def _connect(self) -> Database:
+        """Open the database alone, since a server with no durable runs needs no key."""
+        if self._database is None:
+            async with self._opening:
+                if self._database is None:
+                    self._database = await open_database(self._path, journal.FORMAT, journal.MIGRATIONS)
+        return self._database
 
     async def aclose(self) -> None:
-        if self._opened is not None:
-            await self._opened[0].aclose()
+        if self._database is not None:
+            await self._database.aclose()
 
     async def read(self, work: Callable[[Connection], T]) -> T:
-        return await (await self.open())[0].read(work)
+        return await (await self._connect()).read(work)
 
     async def write(self, work: Callable[[Connection], T]) -> T:
-        return await (await self.open())[0].write(work, exclusive=False)
+        return await (await self._connect()).write(work, exclusive=False)
 
     async def write_until_done(self, work: Callable[[Connection], T]) -> T:
         """Write, and try again for as long as the store fails. `work` must be safe to repeat."""

@@ -37,6 +37,9 @@ class Metrics:
             return Histogram(f"lcdata_{name}_seconds", what, labels, registry=registry, buckets=_SECONDS)
 
         self._runs = Counter("lcdata_runs", "Runs that have ended", ["node", "status"], registry=registry)
+        self._suspensions = Counter(
+            "lcdata_suspensions", "Times that a durable run was suspended", ["node"], registry=registry
+        )
         self._tokens = Counter("lcdata_tokens", "Tokens of models", ["node", "kind"], registry=registry)
         self._usage = Counter(
             "lcdata_usage", "What providers were used for", ["node", "unit"], registry=registry
@@ -66,6 +69,9 @@ class Metrics:
 
     async def count(self, run: Run) -> None:
         record, node = run.record, self._label(run.record.node)
+        if record.status == "suspended":  # the activation that ends the run has all its steps and usage
+            self._suspensions.labels(node).inc()
+            return
         if record.usage != _NO_USAGE:
             self._count_usage(run, node)
         if run.provisional:  # a discarded speculative run counts only towards usage and cost

@@ -50,6 +50,8 @@ class RunSpans:
             trace.SpanKind.SERVER,
             {"lcdata.run_id": run.id, "lcdata.node": run.node.name, "lcdata.env": run.record.env},
         )
+        if run.journal is not None and run.journal.is_replaying:
+            self._root.set_attribute("lcdata.resumed", True)
 
     def step_started(self, frame: Frame) -> None:
         with FaultBarrier("telemetry"):
@@ -72,6 +74,11 @@ class RunSpans:
             _make_current(self._above(frame))
 
     def end(self) -> None:
+        if self._record.status == "suspended":  # usage and cost are totals, so only the last span has them
+            for span in (*reversed(self._steps.values()), self._root):
+                span.set_attribute("lcdata.status", "suspended")
+                span.end()
+            return
         self._root.set_attribute("gen_ai.usage.input_tokens", self._record.input_tokens)
         self._root.set_attribute("gen_ai.usage.output_tokens", self._record.output_tokens)
         _end(self._root, self._record)

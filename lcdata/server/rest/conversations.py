@@ -84,8 +84,8 @@ async def delete_conversation(context: RequestContext, id: str) -> Response:
         raise ConflictError(f'conversation "{id}" {doing}; delete it once its status is "ended"')
     # The record goes last, so that a request that fails can be repeated.
     belongings = server.conversation_history.belongings(found)
-    await server.audio_store.delete(names_in(belongings.audio_urls))
     await server.run_registry.delete(belongings.run_ids)
+    await server.audio_store.delete(names_in(belongings.audio_urls))
     await server.conversation_history.delete(id)
     return json_response({"deleted": id})
 
