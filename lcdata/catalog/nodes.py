@@ -31,6 +31,8 @@ class NodeType:
 
     Keys: ClassVar[type[NodeKeys]]
     example: ClassVar[Mapping[str, Any]] = {}  # what `lcdata init NAME TYPE` writes
+    example_files: ClassVar[Mapping[str, str]] = {}  # the other files that it writes, by name
+    runs_code: ClassVar[bool] = False  # the node's files are Python that it runs, so no model may write one
 
     description = ""  # used if the file has none
     inputs: Mapping[str, Field] = {}  # read even if the file does not declare them
