@@ -26,14 +26,16 @@ _RESUMED_AT_ONCE = 100
 logger = logging.getLogger("lcdata")
 
 
-async def resume(runtime: Runtime, id: str, cancel: bool = False) -> Run | None:
+async def resume(runtime: Runtime, id: str, cancel: bool = False, only_if_due: bool = False) -> Run | None:
     """Go on with a run in this process, or with `cancel` replay it and then cancel it.
 
     Returns None if another process has it, if it has ended, or if it cannot be read. Raises StoreError.
     """
     durable = runtime.durable
     with trio.CancelScope(shield=True):  # a claim that nobody follows up would cost the run a lease
-        if id in runtime.active or not runtime.accepting or (row := await durable.claim(id)) is None:
+        if id in runtime.active or not runtime.accepting:
+            return None
+        if (row := await durable.claim(id, only_if_due)) is None:
             return None
         try:
             run = await durable.restore(row)

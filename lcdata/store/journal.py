@@ -196,10 +196,13 @@ def next_due(db: Connection, now: float) -> float | None:
     return due
 
 
-def claim(db: Connection, id: str, owner: str, now: float, lease: float) -> DurableRow | None:
+def claim(
+    db: Connection, id: str, owner: str, now: float, lease: float, only_if_due: bool = False
+) -> DurableRow | None:
     """Take a run that is suspended, or whose owner's lease has run out."""
+    is_free = "due <= ?" if only_if_due else "(owner = '' OR due <= ?)"
     update = f"""UPDATE durable_runs SET owner = ?, due = ?
-        WHERE id = ? AND ended_at IS NULL AND (owner = '' OR due <= ?) RETURNING {_COLUMNS}"""
+        WHERE id = ? AND ended_at IS NULL AND {is_free} RETURNING {_COLUMNS}"""
     rows = db.execute(update, [owner, now + lease, id, now]).fetchall()
     return DurableRow(*rows[0]) if rows else None
 

@@ -45,6 +45,11 @@ def load_sealer(settings: Settings) -> Sealer:
     """Use `journal_key`, or else a key that is generated once. Blocks, and raises StoreError."""
     if settings.journal_key:
         return Sealer(settings.journal_key)
+    if settings.cluster_url:  # each machine would generate a key of its own
+        raise StoreError(
+            "a durable run in a cluster needs the setting journal_key; "
+            "give every front end and worker the same 32 or more random characters"
+        )
     try:
         if not (file := state_folder(settings) / "journal.key").exists():
             # Linked into place, so that of two processes one wins, and none reads half a key.

@@ -74,10 +74,10 @@ class DurableRuns:
             else:
                 self.changed.set()
 
-    async def claim(self, id: str) -> DurableRow | None:
+    async def claim(self, id: str, only_if_due: bool = False) -> DurableRow | None:
         """Become the owner of a run that is suspended or abandoned. `restore` or `release` must follow."""
         return await self.store.write(
-            partial(journal.claim, id=id, owner=self.owner, now=time.time(), lease=self._lease)
+            lambda db: journal.claim(db, id, self.owner, time.time(), self._lease, only_if_due)
         )
 
     async def restore(self, row: DurableRow) -> Run:

@@ -57,6 +57,8 @@ class JournalStore:
 
     async def exists(self) -> bool:
         """Whether there may be durable runs. If not, nothing has been opened or created."""
+        if self._settings.cluster_url and not self._settings.journal_key:
+            return False
         return self._database is not None or is_postgres(self._path) or os.path.exists(self._path)  # noqa: ASYNC240
 
     async def open(self) -> "tuple[Database, Sealer]":
