@@ -3,6 +3,8 @@
 - The broker transports jobs, events and commands, and may lose any of them.
 - PostgreSQL is the source of truth. An active run has one claim there; whoever deletes it writes the end.
 - A process renews the claims of its runs. If one is not renewed for a lease, its owner is presumed dead.
+- A durable run has no claim. The journal holds its owner, its lease and its events, and workers take it
+  from there when it is due.
 """
 
 from pkgutil import resolve_name

@@ -83,7 +83,7 @@ _encode, _decode = msgspec.msgpack.encode, msgspec.msgpack.Decoder(Message).deco
 class JobEntry(NamedTuple):
     position: bytes
     id: str
-    ticket: str
+    ticket: str  # empty if the entry only says that a durable run is due
     job: bytes  # as JSON
 
 
@@ -95,6 +95,9 @@ class Broker:
 
     async def enqueue(self, id: str, ticket: str, job: bytes) -> None:
         await self._script(_ENQUEUE, id, ticket, job, self.name)
+
+    async def announce_due(self, id: str) -> None:
+        await self._execute("XADD", _JOBS, "*", "id", id, "ticket", "", "job", "")
 
     async def next_job(self) -> JobEntry | None:
         """Take the next new job, waiting up to a second for one."""

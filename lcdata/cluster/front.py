@@ -1,29 +1,42 @@
 """A front end's run registry: it queues runs for workers, and follows any run in the cluster."""
 
+import time
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from typing import TypeVar
 
 import msgspec
 import trio
 
 from lcdata._core.faults import report_fault
 from lcdata._core.offload import compute
-from lcdata.cluster import audio_store, claims, finalization
+from lcdata.cluster import audio_store, claims, durable_rows, finalization
 from lcdata.cluster.digests import DigestCache
+from lcdata.cluster.durable_front import DurableFront
 from lcdata.cluster.member import Member, open_member
 from lcdata.cluster.messages import Events, Job, Reply
 from lcdata.cluster.remote_run import RemoteRun
 from lcdata.config.documents import encode_json, is_large
-from lcdata.engine import EventLog, Run
+from lcdata.engine import EventLog, Run, Waiting
 from lcdata.errors import BusyError, ClosingError, EventsLostError, StoreError
 from lcdata.runtime import ProjectFiles
 from lcdata.runtime.audio_store import AudioLinks, AudioStore
+from lcdata.runtime.durable.answering import ResumeRequest
 from lcdata.runtime.mailboxes import Mailboxes
-from lcdata.runtime.registry import RunHandle, RunOrigin, RunRegistry, VisibilityCheck, not_committed
+from lcdata.runtime.registry import (
+    RunHandle,
+    RunOrigin,
+    RunRegistry,
+    VisibilityCheck,
+    not_committed,
+    status_in,
+)
 from lcdata.store import Connection, StoredRun, open_database, runs
 from lcdata.store.records import encode_run
+
+T = TypeVar("T")
 
 _MAX_OVERDUE_SWEEPS = 3  # sweeps for which a run's last events may lag behind its end in the store
 _ACCEPT_TIMEOUT = 10
@@ -34,7 +47,9 @@ class FrontEnd(RunRegistry):
         super().__init__(member.runtime, member.store)
         self._store, self._broker, self._nursery = member.store, member.store.broker, member.nursery
         self.mailboxes = Mailboxes(self._broker.name, self._broker.send)
+        self.durable = DurableFront(member, self)
         self._digests = DigestCache()
+        self._durable_load = 0, 0
         self._remotes: dict[str, RemoteRun] = {}
         self._capacity, self._load, self._expire_claims_after = 0, (0, 0), 0.0
 
@@ -54,10 +69,13 @@ class FrontEnd(RunRegistry):
         with trio.move_on_at(self._store.shutdown_deadline):
             while waiting := [m for m in self._remotes.values() if m.attached and not m.finished.is_set()]:
                 await waiting[0].finished.wait()
+            for handle in [handle for handle in self.durable.handles if handle.attached]:
+                await handle.finished.wait()
 
     def close(self) -> None:
         super().close()
         self._store.begin_shutdown()
+        self.durable.close()
         for remote in self._remotes.values():
             if remote.attached:
                 remote.stop()
@@ -69,6 +87,9 @@ class FrontEnd(RunRegistry):
             return await super().submit(run, chosen_id, detached)
         if not self.runtime.accepting:
             raise ClosingError("lcdata is shutting down, and takes no more runs")
+        self.runtime.durable.prepare(run)
+        if run.journal is not None:
+            return await self._submit_to_journal(run, detached)
         links, ticket = run.services.clips, uuid.uuid4().hex
         job = Job(
             **msgspec.structs.asdict(run.spec),
@@ -83,7 +104,8 @@ class FrontEnd(RunRegistry):
             stored, encoded = encode_run(run), msgspec.json.encode(job)
         # A client that leaves now must not leave half a run. Each call here has its own time limit.
         with trio.CancelScope(shield=True):
-            await self._accept(stored, ticket, run.node.idempotent)
+            execute = partial(self._store.execute, timeout=_ACCEPT_TIMEOUT)
+            await self._within_limit(partial(claims.accept, execute, stored, ticket, run.node.idempotent, ""))
             remote = self._get_or_add_remote(stored, fresh=True)
             remote.attached = not detached
             try:
@@ -98,14 +120,42 @@ class FrontEnd(RunRegistry):
             remote.stop()
         return remote
 
+    async def _submit_to_journal(self, run: Run, detached: bool) -> RunHandle:
+        with trio.CancelScope(shield=True):
+            handle = await self._within_limit(partial(self.durable.accept, run))
+        handle.attached = not detached
+        if handle.attached and trio.current_effective_deadline() == -float("inf"):
+            handle.stop()
+        return handle
+
+    async def resume(
+        self, id: str, request: ResumeRequest, by: str, may_answer: Callable[[Waiting], bool]
+    ) -> None:
+        await super().resume(id, request, by, may_answer)
+        await self.durable.announce(id)
+
+    async def wake(self, id: str, cancel: bool = False) -> RunHandle | None:
+        """Leave the run to the workers. Only a cancel is carried out here, since no worker may be free."""
+        if not cancel:
+            return None
+        if (run := await super().wake(id, cancel)) is None:
+            await self.durable.hasten_cancel(id)
+        return run
+
     async def _commit(self, run: Run) -> None:
         await self._store.track(run).claimed.wait()
         if await self.history.get(run.id) is None:
             raise not_committed(self.history.fault)
 
     async def record(self, id: str, may_see: VisibilityCheck) -> bytes:
-        remote = await self._find_remote(id, may_see)
-        return await (remote.refresh() if remote else super().record(id, may_see))
+        if remote := await self._find_remote(id, may_see):
+            return await remote.refresh()
+        record = await super().record(id, may_see)
+        if id in self.runtime.active or status_in(record) not in ("running", "suspended"):
+            return record
+        live = await self.durable.live_record(id)
+        # A worker that is giving the run up shows a state that is not stored yet.
+        return live if live and status_in(live) == "running" else await super().record(id, may_see)
 
     async def events(self, id: str, may_see: VisibilityCheck) -> EventLog:
         if remote := await self._find_remote(id, may_see):
@@ -115,7 +165,7 @@ class FrontEnd(RunRegistry):
         try:
             return await super().events(id, may_see)
         except EventsLostError:
-            if (stored := await self.history.get(id)) is None:
+            if (stored := await self.history.get(id)) is None or durable_rows.is_durable(stored):
                 raise
             await (remote := RemoteRun(stored, self._store, self._nursery)).catch_up()
             if remote.finished.is_set():
@@ -127,6 +177,10 @@ class FrontEnd(RunRegistry):
 
     async def cancel(self, id: str, path: str | None, may_see: VisibilityCheck) -> bytes:
         if (remote := await self._find_remote(id, may_see)) is None:
+            if path is not None and id not in self.runtime.active:
+                await super().record(id, may_see)
+                if record := await self.durable.cancel_step(id, path):
+                    return record
             return await super().cancel(id, path, may_see)
         if path is None:
             remote.stop()
@@ -139,6 +193,8 @@ class FrontEnd(RunRegistry):
         if update.id in self._remotes:
             with (remote := self._remotes[update.id]).fault_barrier():
                 remote.receive(update)
+        elif isinstance(update, Reply):
+            self.durable.receive(update)
 
     def catch_up(self) -> None:
         for remote in self._remotes.values():
@@ -152,6 +208,8 @@ class FrontEnd(RunRegistry):
                 self._capacity = await self._broker.capacity(lease)
             try:
                 await self._sweep()
+                if await (journal := self.runtime.durable.store).exists():
+                    self._durable_load = await journal.read(partial(durable_rows.load, now=time.time()))
             except StoreError:
                 if self._store.fault:
                     self._postpone_expiry()
@@ -175,7 +233,7 @@ class FrontEnd(RunRegistry):
             self._postpone_expiry()
         may_expire = began > self._expire_claims_after
         running = sum(bool(claim.owner) for claim in found.values())
-        self._load = running, len(found) - running
+        self._load = running + self._durable_load[0], len(found) - running + self._durable_load[1]
         for remote in (remote for remote in remotes if remote.id not in found):
             remote.mark_overdue()
             if remote.overdue > _MAX_OVERDUE_SWEEPS and not remote.finished.is_set():
@@ -190,27 +248,26 @@ class FrontEnd(RunRegistry):
         for ticket in await self._broker.lost_tickets(list(waiting)) if waiting else ():
             await self._store.finalize(waiting[ticket], finalization.JOB_LOST, lease)
 
-    async def _accept(self, stored: StoredRun, ticket: str, idempotent: bool) -> None:
-        execute = partial(self._store.execute, timeout=_ACCEPT_TIMEOUT)
-        for is_retry in (False, True):
-            max_jobs = self._capacity + self.runtime.settings.max_queued_runs
-            try:
-                await claims.accept(execute, stored, ticket, idempotent, "", max_jobs)
-                return
-            except BusyError:  # a worker may just have started
-                known, self._capacity = self._capacity, await self._broker.capacity(self._store.lease)
-                if is_retry or self._capacity <= known:
-                    raise
+    async def _within_limit(self, accept: Callable[[int], Awaitable[T]]) -> T:
+        """Call `accept` with the number of runs that the cluster may have going or waiting."""
+        max_queued = self.runtime.settings.max_queued_runs
+        try:
+            return await accept(self._capacity + max_queued)
+        except BusyError:  # a worker may just have started
+            known, self._capacity = self._capacity, await self._broker.capacity(self._store.lease)
+            if self._capacity <= known:
+                raise
+        return await accept(self._capacity + max_queued)
 
     async def _find_remote(self, id: str, may_see: VisibilityCheck) -> RemoteRun | None:
-        """Return the run if it is active in another process and the caller may see it."""
+        """Return the run if it is active in another process, is not durable, and the caller may see it."""
         if id in self.runtime.active:
             return None
         if id not in self._remotes:
             stored = await self.history.get(id)
             if stored is None or stored.ended or not may_see(RunOrigin.of(stored)):
                 return None
-            return await self._follow(stored)
+            return None if durable_rows.is_durable(stored) else await self._follow(stored)
         return self._remotes[id] if may_see(self._remotes[id].origin) else None
 
     async def _follow(self, stored: StoredRun) -> RemoteRun:
@@ -245,4 +302,5 @@ async def open_front(files: ProjectFiles) -> AsyncIterator[tuple[RunRegistry, Au
         )
         member.nursery.start_soon(member.read_inbox, front, front.receive, front.catch_up)
         member.nursery.start_soon(front.sweep_forever)
+        member.nursery.start_soon(front.durable.watch_forever)
         yield front, member.audio_store

@@ -6,6 +6,7 @@ import secrets
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import NamedTuple
 
 import trio
@@ -19,6 +20,7 @@ from lcdata.cluster.run_store import RETRY_DELAY, ClusterRunStore
 from lcdata.config.settings import is_postgres
 from lcdata.errors import ConfigError, LcdataError, StoreError
 from lcdata.runtime import ProjectFiles, Runtime, open_runtime
+from lcdata.runtime.audio_store import AudioLinks
 from lcdata.runtime.mailboxes import Mail
 from lcdata.runtime.registry import RunRegistry
 from lcdata.store import open_database
@@ -96,8 +98,10 @@ async def open_member(files: ProjectFiles, capacity: int) -> AsyncIterator[Membe
         store = ClusterRunStore(database, broker, settings, nursery)
         store.start_background_tasks(maintain=not capacity)  # a front end has no capacity
         async with open_runtime(files) as runtime:
+            audio_store = ClusterAudioStore(database, settings)
+            runtime.durable.owner, runtime.durable.clips_for = name, partial(AudioLinks, audio_store)
             try:
-                yield Member(runtime, store, ClusterAudioStore(database, settings), nursery)
+                yield Member(runtime, store, audio_store, nursery)
             finally:
                 store.begin_shutdown()
         with trio.move_on_at(store.shutdown_deadline):

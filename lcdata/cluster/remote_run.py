@@ -18,7 +18,12 @@ from lcdata.errors import ConflictError, NotFoundError, StoreError
 from lcdata.runtime.registry import RunOrigin, status_in
 from lcdata.store import StoredRun
 
-_request_numbers = itertools.count(1)
+request_numbers = itertools.count(1)
+
+
+def raise_refusal(reply: Reply) -> None:
+    if reply.error:
+        raise {"not_found": NotFoundError, "conflict": ConflictError}.get(reply.code, StoreError)(reply.error)
 
 
 class RemoteRun:
@@ -127,9 +132,8 @@ class RemoteRun:
             raise NotFoundError(f'the run has not started, so it has no step "{path:.200}"')
         if reply is None and not self.finished.is_set():
             raise StoreError("the run's worker does not answer")
-        if reply is not None and reply.error:
-            errors = {"not_found": NotFoundError, "conflict": ConflictError}
-            raise errors.get(reply.code, StoreError)(reply.error)
+        if reply is not None:
+            raise_refusal(reply)
 
     async def refresh(self) -> bytes:
         """Return the worker's current record, or the last known one if the worker does not reply."""
@@ -138,7 +142,7 @@ class RemoteRun:
         return self._record
 
     async def _request(self, what: Any, path: str, timeout: float) -> Reply | None:
-        broker, number = self._store.broker, next(_request_numbers)
+        broker, number = self._store.broker, next(request_numbers)
         if not self.owner and (claim := await self._store.write(partial(claims.find, self.id))):
             self.owner = claim.owner
         if not self.owner or self.finished.is_set():

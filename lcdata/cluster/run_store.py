@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from lcdata._core.faults import report_fault
 from lcdata._core.scopes import FaultBarrier
-from lcdata.cluster import claims, finalization
+from lcdata.cluster import claims, durable_rows, finalization
 from lcdata.cluster.broker import Broker, JobEntry
 from lcdata.cluster.claims import Claim
 from lcdata.cluster.messages import Command, Events
@@ -51,6 +51,7 @@ class ClusterRunStore(History):
         self.broker, self.lease = broker, float(settings.cluster_lease)
         self.tracked: dict[str, _TrackedRun] = {}
         self.shutdown_deadline = math.inf
+        self._durable_writes: dict[str, trio.Event] = {}  # each is set when that write of progress is over
         self._writes: set[trio.CancelScope] = set()
         self._nursery, self._log_bytes = nursery, int(settings.event_buffer_mb * MB)
 
@@ -97,16 +98,47 @@ class ClusterRunStore(History):
         return self.tracked[run.id]
 
     def schedule_write(self, run: Run) -> None:
-        self.track(run)
+        if run.journal is None:
+            self.track(run)
+        elif run.id not in self._durable_writes:
+            self._durable_writes[run.id] = trio.Event()
+            self._nursery.start_soon(self._write_progress, run)
+
+    async def _write_progress(self, run: Run) -> None:
+        try:
+            with FaultBarrier("store", mask=run.mask, run_id=run.id), suppress(StoreError):
+                statement = durable_rows.put_statement(await encode_for_store(run), self.broker.name)
+                await self.execute(*statement, _CLAIM_TIMEOUT)
+        finally:
+            self._durable_writes.pop(run.id).set()
+
+    async def _save_durable(self, run: Run) -> None:
+        """Store a suspension or an end, before the run is released. Raises StoreError only at shutdown."""
+        if run.id in self._durable_writes:
+            await self._durable_writes[run.id].wait()
+        statement = durable_rows.put_statement(await encode_for_store(run), self.broker.name)
+        while True:
+            try:
+                await self.execute(*statement)
+                return
+            except StoreError:
+                if trio.current_time() > self.shutdown_deadline:
+                    raise
+                await trio.sleep(RETRY_DELAY)
 
     async def flush(self) -> None:
         """Wait until the runs that began here are stored, or that has failed. A job is stored already."""
         with trio.move_on_after(_CLAIM_TIMEOUT):
             for tracked in [tracked for tracked in self.tracked.values() if not tracked.claimed.is_set()]:
                 await tracked.claimed.wait()
+            for written in list(self._durable_writes.values()):
+                await written.wait()
 
     async def save(self, run: Run) -> None:
         """Store the end of a run. After an unexpected fault, its outline is stored instead if that can be."""
+        if run.journal is not None and run.journal.storage is not None:
+            await self._save_durable(run)
+            return
         tracked, ended = self.track(run), None
         with FaultBarrier("store", mask=run.mask, run_id=run.id) as barrier:
             await self._finish(tracked, ended := await encode_for_store(run))

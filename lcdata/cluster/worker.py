@@ -1,9 +1,11 @@
 """A process that executes the runs which front ends queue."""
 
 import logging
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 
 import msgspec
 import trio
@@ -20,8 +22,11 @@ from lcdata.engine import Run, encode
 from lcdata.errors import LcdataError, StepError, StoreError
 from lcdata.runtime import ProjectFiles
 from lcdata.runtime.audio_store import AudioLinks
+from lcdata.runtime.durable.ownership import POLL_SECONDS
 from lcdata.runtime.registry import RunRegistry
 from lcdata.runtime.reload import watch
+from lcdata.runtime.resuming import resume
+from lcdata.store import journal
 from lcdata.store.records import encode_run
 
 _STREAMED = ("chunk", "answer", "thought")
@@ -37,15 +42,22 @@ class Worker:
         self._slots = trio.Semaphore(self.runtime.settings.max_concurrent_runs)
 
     def stop_taking_jobs(self) -> None:
+        """Take no more runs, and hand the durable ones on to other workers."""
         self._leaving = True
+        for run in self.runtime.active.values():
+            if run.journal is not None:
+                run.journal.hand_over()
 
     async def work(self) -> None:
         """Take and execute jobs. Returns once it was told to take no more, and its runs have ended."""
         next_reclaim = 0.0
         async with trio.open_nursery() as nursery:
+            if await self.runtime.durable.store.exists():
+                nursery.start_soon(self._take_due_runs, nursery)
             while True:
                 await self._slots.acquire()
                 if self._leaving:
+                    self._slots.release()
                     return
                 entry = None
                 with FaultBarrier("job") as barrier:
@@ -70,10 +82,43 @@ class Worker:
             with FaultBarrier("job", run_id=entry.id), suppress(StoreError):
                 if self._leaving:
                     await self._broker.requeue(entry)
+                elif not entry.ticket:
+                    await self._broker.ack(entry)
+                    if run := await self._take_durable(entry.id):
+                        await run.finished.wait()
                 elif entry.id not in self.runtime.active and (run := await self._start(entry)):
                     await run.finished.wait()
         finally:
             self._slots.release()
+
+    async def _take_due_runs(self, nursery: trio.Nursery) -> None:
+        """Take the durable runs that no front end has announced: those that slept, or lost their worker."""
+        store, batch = self.runtime.durable.store, self.runtime.settings.max_concurrent_runs
+        while not self._leaving:
+            pause = POLL_SECONDS
+            with FaultBarrier("store"):
+                try:
+                    for id in await store.read(partial(journal.due_runs, now=time.time(), limit=batch)):
+                        if await nursery.start(self._run_due, id):
+                            pause = 0
+                except StoreError:
+                    pause = self._store.lease / 2  # after an outage, owners get time to renew their leases
+            await trio.sleep(pause)
+
+    async def _run_due(self, id: str, task_status: trio.TaskStatus[bool]) -> None:
+        async with self._slots:
+            run = await self._take_durable(id)
+            task_status.started(run is not None)
+            if run is not None:
+                await run.finished.wait()
+
+    async def _take_durable(self, id: str) -> Run | None:
+        if self._leaving or not await self.runtime.durable.store.exists():
+            return None
+        run = await resume(self.runtime, id, only_if_due=True)
+        if self._leaving:  # it was told to stop while it took the run
+            self.stop_taking_jobs()
+        return run
 
     async def _start(self, entry: JobEntry) -> Run | None:
         store, name = self._store, self._broker.name
