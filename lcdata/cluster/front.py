@@ -20,10 +20,11 @@ from lcdata.cluster.messages import Events, Job, Reply
 from lcdata.cluster.remote_run import RemoteRun
 from lcdata.config.documents import encode_json, is_large
 from lcdata.engine import EventLog, Run, Waiting
-from lcdata.errors import BusyError, ClosingError, EventsLostError, StoreError
+from lcdata.errors import BusyError, ClosingError, ConflictError, EventsLostError, StoreError
 from lcdata.runtime import ProjectFiles
 from lcdata.runtime.audio_store import AudioLinks, AudioStore
 from lcdata.runtime.durable.answering import ResumeRequest
+from lcdata.runtime.durable.upkeep import keep_up_forever
 from lcdata.runtime.mailboxes import Mailboxes
 from lcdata.runtime.registry import (
     RunHandle,
@@ -87,6 +88,8 @@ class FrontEnd(RunRegistry):
             return await super().submit(run, chosen_id, detached)
         if not self.runtime.accepting:
             raise ClosingError("lcdata is shutting down, and takes no more runs")
+        if chosen_id and await self.runtime.durable.store.find(run.id) is not None:
+            raise ConflictError(f'the run id "{run.id}" is already in use')
         self.runtime.durable.prepare(run)
         if run.journal is not None:
             return await self._submit_to_journal(run, detached)
@@ -151,7 +154,7 @@ class FrontEnd(RunRegistry):
         if remote := await self._find_remote(id, may_see):
             return await remote.refresh()
         record = await super().record(id, may_see)
-        if id in self.runtime.active or status_in(record) not in ("running", "suspended"):
+        if id in self.runtime.active or status_in(record) != "running":
             return record
         live = await self.durable.live_record(id)
         # A worker that is giving the run up shows a state that is not stored yet.
@@ -303,4 +306,5 @@ async def open_front(files: ProjectFiles) -> AsyncIterator[tuple[RunRegistry, Au
         member.nursery.start_soon(member.read_inbox, front, front.receive, front.catch_up)
         member.nursery.start_soon(front.sweep_forever)
         member.nursery.start_soon(front.durable.watch_forever)
+        member.nursery.start_soon(keep_up_forever, member.runtime.durable.store, member.store, files.settings)
         yield front, member.audio_store

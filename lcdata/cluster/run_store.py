@@ -52,6 +52,7 @@ class ClusterRunStore(History):
         self.tracked: dict[str, _TrackedRun] = {}
         self.shutdown_deadline = math.inf
         self._durable_writes: dict[str, trio.Event] = {}  # each is set when that write of progress is over
+        self._unwritten_ids: set[str] = set()  # of durable runs, whose records the journal then keeps
         self._writes: set[trio.CancelScope] = set()
         self._nursery, self._log_bytes = nursery, int(settings.event_buffer_mb * MB)
 
@@ -113,7 +114,7 @@ class ClusterRunStore(History):
             self._durable_writes.pop(run.id).set()
 
     async def _save_durable(self, run: Run) -> None:
-        """Store a suspension or an end, before the run is released. Raises StoreError only at shutdown."""
+        """Store a suspension or an end, before the run is released. It gives up only at shutdown."""
         if run.id in self._durable_writes:
             await self._durable_writes[run.id].wait()
         statement = durable_rows.put_statement(await encode_for_store(run), self.broker.name)
@@ -123,8 +124,12 @@ class ClusterRunStore(History):
                 return
             except StoreError:
                 if trio.current_time() > self.shutdown_deadline:
-                    raise
+                    self._unwritten_ids.add(run.id)
+                    return
                 await trio.sleep(RETRY_DELAY)
+
+    def is_unwritten(self, id: str) -> bool:
+        return id in self._unwritten_ids
 
     async def flush(self) -> None:
         """Wait until the runs that began here are stored, or that has failed. A job is stored already."""
