@@ -174,6 +174,8 @@ def test_a_conversations_on_end_waits_and_a_worker_goes_on_with_it(cluster, node
     async def talk():
         async with talking(Sockets(a), "talk", speak=False) as talker:
             await reply_to(talker, "Hi")
+            await talker.send("stop")
+            await talker.next("conversation_ended")
 
     trio.run(talk)
     [run] = until(lambda: b.get("/api/runs?status=suspended").json()["runs"])
