@@ -10,7 +10,8 @@ from lcdata.engine.globals import preparing_call, render_outside_run
 from lcdata.engine.journal import Answer, Batch, Journal, JournalStorage
 from lcdata.engine.live import TextReader
 from lcdata.engine.records import Record, Status, StepRecord, Waiting
+from lcdata.engine.reuse_plan import EndedRun, plan_reuse
 from lcdata.engine.run import Frame, OnInterrupt, Run
-from lcdata.engine.spec import Conversation, ConversationControl, RunSpec, Services
+from lcdata.engine.spec import Conversation, ConversationControl, Reuse, RunSpec, Services
 from lcdata.engine.usage import Usage, add_costs
 from lcdata.engine.writes import Writes

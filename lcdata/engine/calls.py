@@ -8,13 +8,14 @@ from lcdata.engine.context import Context
 from lcdata.engine.durable_steps import before_node
 from lcdata.engine.encoding import DEEPEST, check_nesting, encode
 from lcdata.engine.globals import StepGlobals, evaluate, providing
+from lcdata.engine.reuse import EarlierResults
 from lcdata.engine.run import Frame
 from lcdata.engine.sequences import sequence
 from lcdata.engine.writes import Scope, Writes
 from lcdata.errors import LcdataError, StepError
 
 
-async def call(frame: Frame, step: Call, scope: Scope) -> Any:
+async def call(frame: Frame, step: Call, scope: Scope, earlier: EarlierResults | None = None) -> Any:
     run = frame.run
     node = step.inline or frame.catalog.nodes[step.node]
     if step.input.renders or is_large(input := step.input.get(scope)):
@@ -36,6 +37,8 @@ async def call(frame: Frame, step: Call, scope: Scope) -> Any:
         if frame.writes is not None and frame.writes.completed:
             frame.writes.reusable = True
             return frame.writes.output
+    if earlier is not None and (reused := await earlier.output_of(frame, node, input)) is not None:
+        return reused
     if frame.writes is not None:
         frame.writes.enter_again()
     body = node.body

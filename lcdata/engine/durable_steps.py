@@ -197,6 +197,7 @@ async def remember(journal: Journal, frame: Frame, work: Callable[[], Awaitable[
     """Return what `work` gave at this point before, or else await it and journal that."""
     outer = journal_step_of(frame)
     name, own = await journal.find(outer, "value")
+    earlier = outer.earlier_values[outer.counts["value"] - 1 :] if outer.attempt == 1 else []
     if own is not None and own.ended is not None:
         ended = await journal.result_of(own)
         await _pass_on_failure(journal, own, ended)
@@ -209,7 +210,7 @@ async def remember(journal: Journal, frame: Frame, work: Callable[[], Awaitable[
             await journal.wait_for_replay(own)
             _announce_restart(frame, outer)
         await journal.commit()
-        value = await work()
+        value = msgspec.convert(earlier[0], kind) if earlier else await work()
         ended.value, ended.interrupted = msgspec.to_builtins(value), False
         return value
     except LcdataError as error:

@@ -20,8 +20,9 @@ from lcdata.engine.activation import activation
 from lcdata.engine.calls import call_pipeline
 from lcdata.engine.durable_steps import attach
 from lcdata.engine.encoding import encode
-from lcdata.engine.flow import STEP_BODIES
+from lcdata.engine.flow import STEP_BODIES, bodies_of_retry
 from lcdata.engine.live import LiveText, OutputSubscription
+from lcdata.engine.reuse import EarlierResults
 from lcdata.engine.run import Frame, Run
 from lcdata.engine.steps import as_step_error, run_unhandled, run_with_retries
 from lcdata.errors import StepError, encodable
@@ -97,7 +98,8 @@ def _mark_failed(run: Run, error: BaseException) -> None:
 
 async def _run_root(run: Run) -> Any:
     subscriptions = (OutputSubscription(("response",), _AnswerEvents(run)),) if run.spec.answering else ()
-    frame = Frame(run, None, "", subscriptions, STEP_BODIES, run.catalog)
+    bodies = STEP_BODIES if run.spec.reuse is None else bodies_of_retry(EarlierResults(run, run.spec.reuse))
+    frame = Frame(run, None, "", subscriptions, bodies, run.catalog)
     if run.journal is not None:
         attach(frame, run.journal.root)
     node, input = run.node, run.record.input

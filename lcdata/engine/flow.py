@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import trio
@@ -13,6 +14,7 @@ from lcdata.engine.calls import call
 from lcdata.engine.choices import satisfied
 from lcdata.engine.globals import getter
 from lcdata.engine.live import subscriptions_under
+from lcdata.engine.reuse import EarlierResults
 from lcdata.engine.run import Frame, StepBody
 from lcdata.engine.sequences import run_steps, sequence
 from lcdata.engine.steps import exported, run_step, run_unhandled
@@ -163,3 +165,19 @@ STEP_BODIES: dict[type[Step], StepBody] = {
     Wait: wait,
     Sleep: sleep,
 }
+
+
+def bodies_of_retry(earlier: EarlierResults) -> dict[type[Step], StepBody]:
+    """Return what each kind of step does in a retry."""
+    bodies = STEP_BODIES | {
+        Call: partial(call, earlier=earlier),
+        Wait: partial(wait, earlier=earlier),
+        Sleep: partial(sleep, earlier=earlier),
+        Race: lambda frame, step, scope: race(frame, earlier.with_winner_only(frame, step), scope),
+    }
+
+    async def run_body(frame: Frame, step: Step, scope: Scope) -> Any:
+        earlier.repeat_handled_failure(frame, step)
+        return await bodies[type(step)](frame, step, scope)
+
+    return dict.fromkeys(bodies, run_body)

@@ -147,7 +147,11 @@ def _step_key(frame: Frame, path: str) -> str:
             outer.call_key = outer.call_key or call_key(caller, outer.record.id, outer.record.input)
             start, path = outer.call_key, path[len(outer.path) :]
             break
-    return _uuid(start, _REPEAT_MARK.sub("", path))
+    return _uuid(start, without_repeats(path))
+
+
+def without_repeats(path: str) -> str:
+    return _REPEAT_MARK.sub("", path)
 
 
 def _calling_step(frame: Frame) -> Frame | None:

@@ -42,6 +42,7 @@ class StepRecord(Struct, omit_defaults=True, gc=False):
     provider: str | None = None  # the last that answered this very step
     model: str | None = None
     answered_by: str | None = None  # the client who answered its wait
+    reused_from: str | None = None  # in a retry: the earlier run's id, "/", and the path of the step there
 
 
 class Record(Struct, kw_only=True):
@@ -68,6 +69,7 @@ class Record(Struct, kw_only=True):
     durable: bool = False
     waiting: list[Waiting] = []
     retry_of: str | None = None
+    node_digests: dict[str, str] | UnsetType = UNSET  # if it may be retried: of the files of its nodes
 
     def __post_init__(self) -> None:
         if (self.input_tokens or self.output_tokens) and self.usage == Usage():  # an earlier release's record

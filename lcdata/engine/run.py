@@ -24,6 +24,7 @@ from lcdata.catalog import Catalog, Node, Step, misspelt_inputs
 from lcdata.config.credentials import Environment
 from lcdata.config.documents import TooLargeError, encode_json, is_large
 from lcdata.config.settings import MB
+from lcdata.engine.digests import node_digests
 from lcdata.engine.encoding import (
     DEEPEST,
     SMALL_STEP_BYTES,
@@ -252,6 +253,8 @@ class Run:
         self.journal: Journal | None = None  # only a durable run has one
         self.active_seconds = 0.0  # before it was last suspended
         self._journalled_secrets: set[str] = set()
+        if spec.reuse is not None:
+            self.mask.add(spec.reuse.secrets)
         self.register_secrets(spec.input, self.node.secret_inputs)
         self.record = Record(
             run_id=spec.id,
@@ -271,7 +274,7 @@ class Run:
         self.spending = Spending(services.settings.max_cost)
         self.cancel_durations: list[tuple[str, float]] = []  # of the "run" or a "step", in seconds
         self.slice_end = 0.0
-        self.allows_immediate_steps = mock is None  # see `immediate.py`
+        self.allows_immediate_steps = mock is None and spec.reuse is None  # see `immediate.py`
         self.on_held: Callable[[], None] | None = None  # a provisional run has begun to wait
         self._state: RunState = "prepared"
         self._confirmation: trio.Event | None = None
@@ -611,6 +614,9 @@ class Run:
             self._move_to("concluded")
         if status != "completed":
             self._encoded_output = None
+            if record.conversation_id is None:
+                names = [record.node, *(step.node for step in record.steps)]
+                record.node_digests = node_digests(self.catalog, names)
         record.status, record.output, record.ended_at = status, output, datetime.now(UTC)
         record.duration_ms = self.elapsed_ms()
         if self._cancel_requested_at is not None:

@@ -19,6 +19,32 @@ from lcdata.config.settings import Settings
 Drafts = Mapping[str, dict[str, bytes] | None]
 
 
+class Reusable(Struct, omit_defaults=True):
+    """A step of an earlier try that had ended. Part of the journal's stored format."""
+
+    source: str  # that run's id, "/", and the step's path
+    path: str  # without the marks of repeats
+    node: str | None
+    input: str = ""  # a digest
+    output: dict[str, Any] | None = None  # None if the step is to be entered again
+    error: tuple[str, str] | None = None  # the message and the code of a failure that was handled
+    completed: bool = True  # by itself or by its handler
+    fixed: bool = False  # the step at this path takes it, whatever its input
+    write: bool = False
+    movable: bool = False  # a call of the node with this input takes it at any path
+    digest: str = ""  # of a write's node
+    answered_by: str | None = None
+    call_key: str = ""  # of the nearest call that a node type made
+    remembered: list[Any] = []  # by an unfinished node type, up to its last write or approval
+
+
+class Reuse(Struct):
+    """What a retry takes from earlier tries. The values are real, so it is never shown."""
+
+    steps: list[Reusable]
+    secrets: list[Any]
+
+
 class RunSpec(Struct, frozen=True, kw_only=True):
     """A checked request for a run. It holds only JSON values, so a cluster can send it to a worker."""
 
@@ -35,6 +61,7 @@ class RunSpec(Struct, frozen=True, kw_only=True):
     conversation_id: str | None = None
     retry_of: str | None = None
     first_id: str = ""  # in a retry, the run that was first tried, whose `.step.key` values it keeps
+    reuse: Reuse | None = None
 
 
 class NodeEditor(Protocol):

@@ -9,6 +9,7 @@ from lcdata.config.durations import parse_duration
 from lcdata.engine.globals import getter
 from lcdata.engine.journal import Journal, JournalStep
 from lcdata.engine.records import Waiting
+from lcdata.engine.reuse import EarlierResults
 from lcdata.engine.run import Frame
 from lcdata.engine.writes import Scope
 from lcdata.errors import StepError
@@ -17,13 +18,20 @@ from lcdata.templates import to_text
 MAX_PROMPT_CHARS = 20_000
 
 
-async def wait(frame: Frame, step: Wait, scope: Scope) -> dict[str, Any]:
+async def wait(
+    frame: Frame, step: Wait, scope: Scope, earlier: EarlierResults | None = None
+) -> dict[str, Any]:
     run = frame.run
     prompt = await compute(lambda: run.mask.text(to_text(getter(step.prompt, frame)(scope))))
     if run.mock is not None:
         if (mocked := run.mock(frame.path)) is None:
             raise StepError(f'the step waits for a person; give "{frame.path}" a mock', "not_durable")
         return mocked
+    question: dict[str, Any] = {"prompt": prompt[:MAX_PROMPT_CHARS], "approvers": step.approvers}
+    run.record_input(frame, question, len(question["prompt"]), frozenset())
+    if earlier is not None and (reused := earlier.answer_to(frame, step, question)) is not None:
+        run.register_secrets(reused, secret_names(step.fields))
+        return reused
     journal, own = _journal_of(frame)
     waiting = Waiting(frame.path, step.reason, prompt[:MAX_PROMPT_CHARS], step.fields, None, step.approvers)
     answer = await journal.wait(own, waiting)
@@ -33,12 +41,16 @@ async def wait(frame: Frame, step: Wait, scope: Scope) -> dict[str, Any]:
     return answer.output
 
 
-async def sleep(frame: Frame, step: Sleep, scope: Scope) -> dict[str, Any]:
+async def sleep(
+    frame: Frame, step: Sleep, scope: Scope, earlier: EarlierResults | None = None
+) -> dict[str, Any]:
     written = await compute(getter(step.duration, frame), scope)
     try:
         seconds = float(parse_duration(written))
     except ValueError as error:
         raise StepError(f'in "sleep": {error}', "input") from None
+    if earlier is not None and earlier.slept(frame, seconds):
+        return {"seconds": seconds}
     if frame.run.mock is None:  # a test case does not wait
         journal, own = _journal_of(frame)
         await journal.wait(own, Waiting(frame.path, "sleep"), min(own.attempt_at, time.time()) + seconds)

@@ -17,7 +17,17 @@ from lcdata.server.auth.rights import authorize
 from lcdata.server.auth.tokens import Caller
 from lcdata.server.openai import chat
 from lcdata.server.phone import routes as phone
-from lcdata.server.rest import audio, conversations, discovery, editing, knowledge, runs, tokens, waits
+from lcdata.server.rest import (
+    audio,
+    conversations,
+    discovery,
+    editing,
+    knowledge,
+    retries,
+    runs,
+    tokens,
+    waits,
+)
 from lcdata.server.routing import add_route, routes_of
 from lcdata.server.state import RequestContext, ServerState, json_response
 from lcdata.server.streams import FAULT_MESSAGE
@@ -63,6 +73,7 @@ def create_app(server: ServerState) -> QuartTrio:
         discovery,
         runs,
         waits,
+        retries,
         chat,
         run_sockets,
         voice,

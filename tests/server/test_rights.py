@@ -103,6 +103,7 @@ ROWS = [
     Row("POST /api/runs/<id>/cancel", RUN, 200, 404, "/api/runs/going/cancel", {"json": {"path": "pay"}}),
     Row("POST /api/runs/<id>/cancel", RUN, 200, 404, "/api/runs/going/cancel"),
     Row("POST /api/runs/<id>/resume", RUN, 409, 404, "/api/runs/ended/resume"),
+    Row("POST /api/runs/<id>/retry", RUN, 409, 404, "/api/runs/ended/retry"),
     Row("GET /api/waits", VALID),
     Row("GET /api/conversations", RUN, '"stop"'),
     Row("GET /api/conversations", RUN, '"stop"', path="/api/conversations?client=ada"),

@@ -7,6 +7,7 @@ a race or an agent's schedule, comes out as before.
 
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from typing import Any
 
 import trio
 from msgspec import Struct
@@ -36,6 +37,7 @@ class JournalStep(Struct, eq=False):
     meters: list[Metered] = []  # of the steps under it too
     # While it runs.
     counts: dict[str, int] = {}  # how often this attempt has started a child of each name
+    earlier_values: list[Any] = []  # in a retry: what its first attempt remembers, without doing the work
     deadline: float | None = None
     open_children: int = 0
     blocked: int = 0  # how many of its tasks wait for the replay or for an answer
