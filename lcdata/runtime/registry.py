@@ -96,8 +96,8 @@ def not_committed(fault: str) -> StoreError:
 def suspension_message(id: str) -> str:
     """Return the error for a protocol that has no way to wait for a suspended run."""
     return (
-        f'run "{id}" is suspended, and has no result yet; GET /api/runs/{id} shows what it waits for, '
-        "and later its result"
+        f'run "{id}" is suspended, and has no result yet: its record shows what it waits for, '
+        "and `lcdata resume` or POST /api/runs/{id}/resume answers a wait"
     )
 
 
