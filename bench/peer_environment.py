@@ -30,7 +30,9 @@ COMMON = Environment(
     HERE / "constraints.txt",
     [
         "burr",
+        "dbos",
         "langgraph",
+        "langgraph-checkpoint-sqlite",
         "pydantic-graph",
         "pipecat-ai[openai,elevenlabs,deepgram,websocket]",
         "uvicorn",

@@ -33,6 +33,7 @@ _PEERS = (
     "LOGFIRE_",
     "OTEL_",
     "BURR_",
+    "DBOS_",
     "PIPECAT_",
     "LIVEKIT_",
     "LK_",

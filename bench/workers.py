@@ -10,6 +10,7 @@ from results import Options
 HERE = Path(__file__).parent
 _PEERS = {
     "Burr": "burr_work.py",
+    "DBOS": "dbos_work.py",
     "LangGraph": "langgraph_work.py",
     "pydantic-graph": "pydantic_graph_work.py",
 }

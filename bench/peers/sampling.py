@@ -8,6 +8,7 @@ import json
 import sys
 import time
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 WORK, SIZE, SECONDS = sys.argv[1], int(sys.argv[2]), float(sys.argv[3])
 ITEMS = [str(n) for n in range(SIZE)]
@@ -29,3 +30,13 @@ async def sample(work: Callable[[], Awaitable[object]], expected: object, **more
             break
     first = len(wall) > _LEAST
     print(json.dumps({"wall": wall[first:], "cpu": sum(cpu[first:]), **more}))
+
+
+def check_stored(connection: Any, rows_of_each_run: str) -> None:
+    """Exit unless the connection has the flush setting that is compared, and each run has a row a step."""
+    found = [connection.execute(f"PRAGMA {name}").fetchall() for name in ("journal_mode", "synchronous")]
+    if found != [[("wal",)], [(1,)]]:
+        sys.exit(f"the store is not in WAL with synchronous=NORMAL: {found}")
+    rows = [count for (count,) in connection.execute(rows_of_each_run).fetchall()]
+    if len(rows) < _LEAST or min(rows) < SIZE:
+        sys.exit(f"not every step was stored: {rows!r:.200}")

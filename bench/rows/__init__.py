@@ -2,6 +2,7 @@
 
 ROWS = [
     "chain",
+    "durable",
     "map",
     "scaling",
     "http",
