@@ -18,13 +18,13 @@ from lcdata.sql.pool import SIZE
 from lcdata.store.opening import history_file
 from tests.databases import Postgres, serving
 from tests.projects import write_project
-from tests.soak import audit, calls, kills, world
+from tests.soak import audit, calls, durable, kills, world
 from tests.soak.client import Connection
 from tests.soak.host import hosting
 from tests.soak.visits import ACTS, NODES, Clients
 from tests.voice.talking import SPEECH, silence
 
-PHASES = ("runs", "calls", "kills")
+PHASES = ("runs", "calls", "kills", "durable")
 CLIENTS = 24
 # Small buffers fill early, so that any later growth is a leak. History keeps every run, for the audit.
 SETTINGS = {
@@ -130,6 +130,8 @@ def main():
     parser.add_argument("--runs", type=int, default=100_000)
     parser.add_argument("--conversations", type=int, default=1000, help="at least 4")
     parser.add_argument("--kills", type=int, default=20, help="how often a loaded server gets SIGKILL")
+    parser.add_argument("--durable-runs", type=int, default=10_000)
+    parser.add_argument("--durable-kills", type=int, default=50, help="how often their server gets SIGKILL")
     parser.add_argument("--minutes", type=float, default=30, help="of audio in each long call")
     parser.add_argument("--real-time", action="store_true", help="send that audio no faster than it plays")
     parser.add_argument("--only", choices=PHASES, help="run this phase alone")
@@ -144,6 +146,7 @@ def main():
     if options.quick:
         options.runs, options.conversations, options.kills, options.rest = 500, 4, 1, 0
         options.keep_alive, options.minutes = "3s", 0
+        options.durable_runs, options.durable_kills = 150, 2
     phases, faults = [options.only] if options.only else PHASES, []
     if "runs" in phases:
         with tempfile.TemporaryDirectory() as folder, serving(Postgres) as postgres:
@@ -155,6 +158,10 @@ def main():
     if "kills" in phases:
         with tempfile.TemporaryDirectory() as folder:
             faults += kills.survive(Path(folder).resolve(), options.kills, Random(options.seed))
+    if "durable" in phases:
+        with tempfile.TemporaryDirectory() as folder:
+            sizes = options.durable_runs, options.durable_kills
+            faults += trio.run(durable.soak, Path(folder).resolve(), *sizes, Random(options.seed))
     if options.quick:  # it runs beside other tests, where a collection's CPU time says little
         faults = [fault for fault in faults if not fault.endswith("(full GC)")]
     print(*faults[:30], f"{len(faults)} faults" if faults else "Nothing was lost or leaked.", sep="\n")

@@ -20,7 +20,8 @@ def websocket(port, path):
 class Connection:
     """It connects when it must, and again after `drop`."""
 
-    def __init__(self, port):
+    def __init__(self, port, token=_TOKEN):
+        self._token = token
         self.port, self._stream, self._buffer, self._used = port, None, bytearray(), 0
 
     def __enter__(self):
@@ -43,7 +44,7 @@ class Connection:
             self._stream = await trio.open_tcp_stream("127.0.0.1", self.port)
         data = b"" if body is None else body if isinstance(body, bytes) else msgspec.json.encode(body)
         head = f"{'GET' if body is None else 'POST'} {path} HTTP/1.1\r\nHost: localhost\r\n"
-        head += f"Authorization: {_TOKEN}\r\nContent-Length: {len(data)}\r\n\r\n"
+        head += f"Authorization: {self._token}\r\nContent-Length: {len(data)}\r\n\r\n"
         await self._stream.send_all(head.encode() + data)
 
     async def head(self):

@@ -11,7 +11,7 @@ import trio
 
 from lcdata.voice.recording import wav_header
 from tests.programs import program
-from tests.soak import audit, fuzz, limits
+from tests.soak import audit, durable, fuzz, limits
 from tests.soak.caller import ROOM, checksum
 from tests.soak.host import ROOT, hosting
 
@@ -29,7 +29,7 @@ def script(module, *arguments):
 
 @pytest.mark.slow
 @on_linux
-@pytest.mark.parametrize("phase", ["runs", "calls", "kills"])
+@pytest.mark.parametrize("phase", ["runs", "calls", "kills", "durable"])
 def test_a_quick_soak_loses_and_leaks_nothing(phase):
     if phase == "runs":
         program("postgres")
@@ -67,6 +67,28 @@ def test_a_stall_without_cpu_is_no_fault():
 )
 def test_an_acknowledged_run_must_outlive_a_kill(ends, record, faults):
     assert len([*audit.after_a_kill({"a": ends}, {"a": record})]) == faults
+
+
+@pytest.mark.parametrize(
+    ("record", "payments", "fault"),
+    [
+        ({}, [{}], None),
+        (None, [{}], "lost"),
+        ({"status": "suspended", "waiting": []}, [{}], "suspended"),
+        ({}, [{}, {}], "once"),
+        ({}, [], "once"),
+        ({}, [{"receipt": 3}], "the ledger has"),
+        ({}, [{"after": 3}], "the ledger has"),
+    ],
+)
+def test_a_durable_run_must_complete_and_write_once(record, payments, fault):
+    right = {"status": "completed", "error": None, "output": {"reserve": 1, "pay": 2}}
+    entries = {
+        ("a", "reserve"): [{"receipt": 1}],
+        ("a", "pay"): [{"receipt": 2, "after": 1} | payment for payment in payments],
+    }
+    found = durable.audit_orders(["a"], {} if record is None else {"a": right | record}, entries)
+    assert [fault in line for line in found] == ([True] if fault else [])
 
 
 @pytest.mark.parametrize("target", fuzz.TARGETS.values())
