@@ -9,7 +9,7 @@ import trio
 from lcdata.config.settings import MB, Settings
 from lcdata.errors import StoreError
 from lcdata.runtime.audio_store import PIN_OVERDRAFT, new_name, require_room
-from lcdata.store import Connection, Database
+from lcdata.store import Connection, Database, journal, journal_clips, open_database
 
 # The format "audio_pins". A pin holds while its run has a claim, so one whose process dies holds nothing.
 # Until an upload's run is accepted there is no claim, and `pending_until` holds the clip instead.
@@ -24,7 +24,8 @@ MIGRATIONS = [
 
 _CLEANUP_TIMEOUT = 10
 _PENDING = "SELECT name FROM audio_pins WHERE pending_until > now()"
-_PINNED = f"{_PENDING} OR run_id IN (SELECT id FROM claims)"
+_PINNED = f"""{_PENDING} OR run_id IN (SELECT id FROM claims)
+    OR run_id IN (SELECT id FROM durable_runs WHERE owner <> '') UNION {journal_clips.ALL_HELD}"""
 _PINNED_SIZE = f"SELECT coalesce(sum(length(audio)), 0) FROM clips WHERE name IN ({_PINNED})"
 _EXPIRED = f"(extract(epoch FROM now() - made)::float > ? AND name NOT IN ({_PINNED}))"
 # The pinned clips are counted first, and then the others from the newest.
@@ -39,6 +40,12 @@ _OVER_CAPACITY = f"""SELECT name FROM (
 _INSERT = "INSERT INTO clips VALUES (?, now(), ?)"
 _PIN = """INSERT INTO audio_pins SELECT name, ?, NULL FROM clips WHERE name = ANY(?) FOR KEY SHARE
 ON CONFLICT DO NOTHING"""
+
+
+async def create_tables(store_path: str) -> None:
+    """Create the pins' table, and the journal's, which say what durable runs hold."""
+    await (await open_database(store_path, "audio_pins", MIGRATIONS)).aclose()
+    await (await open_database(store_path, journal.FORMAT, journal.MIGRATIONS)).aclose()
 
 
 class ClusterAudioStore:
@@ -60,7 +67,9 @@ class ClusterAudioStore:
         return name
 
     @asynccontextmanager
-    async def upload(self, name: str, audio: bytes, run_id: str) -> AsyncIterator[None]:
+    async def upload(
+        self, name: str, audio: bytes, run_id: str, durable: bool = False
+    ) -> AsyncIterator[None]:
         def insert(db: Connection) -> None:
             db.execute("SELECT pg_advisory_xact_lock(hashtext('lcdata uploads'))")  # one front end at a time
             require_room(len(audio), db.execute(_PINNED_SIZE).fetchone()[0], self._settings)

@@ -34,7 +34,7 @@ from lcdata.runtime.registry import (
     not_committed,
     status_in,
 )
-from lcdata.store import Connection, StoredRun, open_database, runs
+from lcdata.store import Connection, StoredRun, runs
 from lcdata.store.records import encode_run
 
 T = TypeVar("T")
@@ -297,7 +297,7 @@ class FrontEnd(RunRegistry):
 @asynccontextmanager
 async def open_front(files: ProjectFiles) -> AsyncIterator[tuple[RunRegistry, AudioStore]]:
     async with open_member(files, 0) as member:
-        await (await open_database(files.settings.store_path, "audio_pins", audio_store.MIGRATIONS)).aclose()
+        await audio_store.create_tables(files.settings.store_path)
         front = FrontEnd(member)
         # A server that had this store alone may have died with runs active.
         await member.store.write(

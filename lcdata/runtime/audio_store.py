@@ -1,14 +1,16 @@
-"""Audio behind unguessable links.
+"""Audio and uploaded files behind unguessable links.
 
 A clip is deleted when it expires, or sooner if space runs out, unless it is pinned. A run pins the clips that
-it was given and those that it makes, until it ends.
+it was given and those that it makes, until it ends. A durable run also holds them in its journal's
+database, which outlasts the process.
 """
 
+import os
 import re
 import secrets
 import time
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -17,7 +19,7 @@ import trio
 
 from lcdata._core.faults import CURRENT_RUN
 from lcdata.config.settings import MB, Settings, state_folder
-from lcdata.errors import BusyError, StepError
+from lcdata.errors import BusyError, StepError, StoreError
 
 ROUTE = "/api/audio/"
 NAME = re.compile(r"[\w-]{32}\.(wav|bin)")
@@ -41,7 +43,7 @@ def require_room(size: int, pinned: int, settings: Settings) -> None:
     """Raise BusyError unless an upload fits beside the pinned clips. One that is alone always fits."""
     if pinned and pinned + size > settings.audio_store_mb * MB:
         raise BusyError(
-            f"the upload cannot be kept: runs that have not ended hold {pinned / MB:.3g} MB of audio, and "
+            f"the upload cannot be kept: runs that have not ended hold {pinned / MB:.3g} MB of files, and "
             f"the store takes {settings.audio_store_mb:g} MB (audio_store_mb); try again shortly"
         )
 
@@ -58,10 +60,13 @@ class AudioStore(Protocol):
     async def put(self, audio: bytes, suffix: str, run_id: str = "") -> str:
         """Store a clip, pinned for the run that made it, and return its name."""
 
-    def upload(self, name: str, audio: bytes, run_id: str) -> AbstractAsyncContextManager[None]:
+    def upload(
+        self, name: str, audio: bytes, run_id: str, durable: bool = False
+    ) -> AbstractAsyncContextManager[None]:
         """Store a clip for a run that the block submits. Raises BusyError if pinned clips leave no room.
 
         If the block raises, the clip is deleted and no other has been evicted. Otherwise it stays pinned.
+        For a `durable` run it must reach the disk, or this raises StoreError.
         """
 
     async def pin(self, names: list[str], run_id: str) -> None:
@@ -77,15 +82,24 @@ class AudioStore(Protocol):
 
 
 class FileAudioStore:
-    def __init__(self, settings: Settings, is_active: Callable[[str], bool]) -> None:
-        """Index the clips that an earlier server left. Blocks. `is_active` tells if a run is unfinished."""
+    def __init__(
+        self,
+        settings: Settings,
+        is_active: Callable[[str], bool],
+        held_among: Callable[[list[str]], Awaitable[set[str]]],
+    ) -> None:
+        """Index the clips that an earlier server left. Blocks.
+
+        `is_active` tells if a run is going here, and `held_among` which of some clips durable runs hold.
+        """
         self.fault = ""
         self._settings, self._folder = settings, Path(settings.state_path, "audio")
         found = [(file.name, file.stat()) for file in self._folder.glob("*") if NAME.fullmatch(file.name)]
         found.sort(key=lambda entry: entry[1].st_mtime)
         self._clips = OrderedDict((name, Clip(stat.st_size, stat.st_mtime)) for name, stat in found)
         self._size = sum(clip.size for clip in self._clips.values())  # without the pending uploads
-        self._is_active = is_active
+        self._is_active, self._held_among = is_active, held_among
+        self._held: set[str] = set()  # by durable runs, as of the last look; the others are looked up
         self._pins: dict[str, set[str]] = {}  # the ids of the runs that pinned each clip
         self._pending: dict[str, int] = {}  # the size of each upload whose run is not yet accepted
 
@@ -99,11 +113,17 @@ class FileAudioStore:
         return name
 
     @asynccontextmanager
-    async def upload(self, name: str, audio: bytes, run_id: str) -> AsyncIterator[None]:
+    async def upload(
+        self, name: str, audio: bytes, run_id: str, durable: bool = False
+    ) -> AsyncIterator[None]:
+        if self._size + sum(self._pending.values()) + len(audio) > self._settings.audio_store_mb * MB:
+            self._held = await self._held_among(list(self._clips))
         require_room(len(audio), self._pinned_size(), self._settings)
         self._pending[name] = len(audio)
         try:
-            self._clips[name] = await trio.to_thread.run_sync(self._write, name, audio)
+            self._clips[name] = await trio.to_thread.run_sync(self._write, name, audio, durable)
+            if durable and self._clips[name].held is not None:
+                raise StoreError(f"the upload cannot be stored: {self.fault}")
             yield
         except BaseException:
             self._clips.pop(name, None)
@@ -117,15 +137,21 @@ class FileAudioStore:
         await self.sweep()
 
     async def pin(self, names: list[str], run_id: str) -> None:
-        for name in filter(self._find, names):
-            self._pins.setdefault(name, set()).add(run_id)
+        for name in names:
+            if await self._find(name):
+                self._pins.setdefault(name, set()).add(run_id)
 
     async def size(self, name: str) -> int | None:
-        return clip.size if (clip := self._find(name)) else None
+        return clip.size if (clip := await self._find(name)) else None
 
-    def _find(self, name: str) -> Clip | None:
-        clip = self._clips.get(name)
-        return None if clip is None or (self._has_expired(clip) and not self._is_pinned(name)) else clip
+    async def _find(self, name: str) -> Clip | None:
+        if name not in self._clips and await self._held_among([name]):  # `FolderLinks` has written it
+            with suppress(OSError):
+                stat = await trio.Path(self._folder, name).stat()
+                self._size += stat.st_size * (name not in self._clips)
+                self._clips[name] = Clip(stat.st_size, stat.st_mtime)
+        expired = name in self._clips and self._has_expired(self._clips[name]) and not self._is_pinned(name)
+        return None if expired and not await self._held_among([name]) else self._clips.get(name)
 
     async def read(self, name: str, start: int = 0, stop: int | None = None) -> bytes | None:
         def from_disk() -> bytes | None:
@@ -134,7 +160,7 @@ class FileAudioStore:
                 return file.read(-1 if stop is None else stop - start)
             return None
 
-        if (clip := self._find(name)) is None:
+        if (clip := await self._find(name)) is None:
             return None
         return await trio.to_thread.run_sync(from_disk) if clip.held is None else clip.held[start:stop]
 
@@ -146,23 +172,27 @@ class FileAudioStore:
             await trio.to_thread.run_sync(self._delete, names)
 
     async def sweep(self) -> None:
-        gone, newest = [], next(reversed(self._clips), None)
+        # While the journal cannot be read, any clip may be needed.
+        with trio.CancelScope(shield=True), suppress(StoreError):
+            while names := self._to_evict():
+                held = await self._held_among(names)
+                self._held |= held
+                await self.delete([name for name in names if name not in held and not self._is_pinned(name)])
+
+    def _to_evict(self) -> list[str]:
+        names, size, newest = [], self._size, next(reversed(self._clips), None)
         for name, clip in self._clips.items():
-            crowded = self._size > self._settings.audio_store_mb * MB and name != newest
+            crowded = size > self._settings.audio_store_mb * MB and name != newest
             if not crowded and not self._has_expired(clip):
                 break
-            if not self._is_pinned(name):
-                self._size -= clip.size
-                gone.append(name)
-        for name in gone:
-            del self._clips[name]
-            self._pins.pop(name, None)
-        if gone:
-            with trio.CancelScope(shield=True):
-                await trio.to_thread.run_sync(self._delete, gone)
+            if name not in self._held and not self._is_pinned(name):
+                size -= clip.size
+                names.append(name)
+        return names
 
     async def sweep_forever(self) -> None:
         while True:
+            self._held.clear()
             await self.sweep()
             await trio.sleep(min(60, self._settings.audio_ttl or 60))
 
@@ -171,13 +201,18 @@ class FileAudioStore:
 
     def _pinned_size(self) -> int:
         self._pins = {name: ids for name, ids in self._pins.items() if any(map(self._is_active, ids))}
-        stored = sum(self._clips[name].size for name in self._pins if name not in self._pending)
+        names = (self._held | self._pins.keys()) - self._pending.keys()
+        stored = sum(self._clips[name].size for name in names if name in self._clips)
         return stored + sum(self._pending.values())
 
-    def _write(self, name: str, audio: bytes) -> Clip:
+    def _write(self, name: str, audio: bytes, flush: bool = False) -> Clip:
         try:
             (state_folder(self._settings) / "audio").mkdir(exist_ok=True)
-            (self._folder / name).write_bytes(audio)
+            with (self._folder / name).open("wb") as file:
+                file.write(audio)
+                if flush:
+                    file.flush()
+                    os.fsync(file.fileno())
         except OSError as error:
             self._delete([name])
             self.fault = error.strerror or str(error)
@@ -211,5 +246,24 @@ class AudioLinks(NamedTuple):
         origin, _, name = url.rpartition(ROUTE)
         audio = await self.store.read(name) if NAME.fullmatch(name) else None
         if audio is None and origin == self.origin:
-            raise StepError("the audio link has expired (audio_ttl, audio_store_mb)", "input")
+            raise StepError("the link has expired (audio_ttl, audio_store_mb)", "input")
         return audio
+
+
+class FolderLinks(NamedTuple):
+    """The `ClipStore` of a server's durable run that goes on outside it, as under `lcdata resume`."""
+
+    settings: Settings
+    origin: str
+
+    async def save(self, wav: bytes) -> str:
+        folder, name = await trio.to_thread.run_sync(state_folder, self.settings), new_name("wav")
+        await trio.Path(folder, "audio").mkdir(exist_ok=True)
+        await trio.Path(folder, "audio", name).write_bytes(wav)
+        return f"{self.origin}{ROUTE}{name}"
+
+    async def load(self, url: str) -> bytes | None:
+        for name in names_in([url]):
+            with suppress(FileNotFoundError):
+                return await trio.Path(self.settings.state_path, "audio", name).read_bytes()
+        return None

@@ -1,17 +1,15 @@
 """Reads and validates request bodies within their size limits, and starts the runs they ask for."""
 
 import codecs
-import io
 import re
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Annotated, Any, TypeVar, TypeVarTuple
 
 import trio
 from msgspec import Struct
 from quart import request
+from werkzeug.datastructures import MultiDict
 from werkzeug.exceptions import RequestEntityTooLarge, RequestTimeout
-from werkzeug.formparser import FormDataParser
 
 from lcdata._core.offload import compute
 from lcdata.catalog import Catalog, about
@@ -19,10 +17,11 @@ from lcdata.config.documents import MAX_DEPTH, check_depth, decode_json, is_larg
 from lcdata.config.durations import Duration
 from lcdata.config.settings import MB
 from lcdata.errors import InputError, TooLargeError
-from lcdata.runtime.audio_store import names_in, new_name
+from lcdata.runtime.audio_store import names_in
 from lcdata.runtime.registry import RunHandle
 from lcdata.server.auth.rights import authorize
 from lcdata.server.state import RequestContext
+from lcdata.server.uploads import MULTIPART, Uploads, parse_form
 
 S = TypeVar("S", bound=Struct)
 T = TypeVar("T")
@@ -30,7 +29,6 @@ Args = TypeVarTuple("Args")
 
 _BODY_TIMEOUT = 300
 LARGE_BODY_BYTES = 50_000  # a larger body is rejected unparsed if the queue has no room for it
-_MAX_PARTS = 32
 
 
 class RunRequest(Struct, kw_only=True):
@@ -53,18 +51,20 @@ async def start_run(
     *,
     answering: bool = False,
     audio: bytes | None = None,
+    uploads: Uploads | None = None,
 ) -> RunHandle:
     """Check a request and start its run. A detached run has been committed when this returns.
 
     With `answering`, the run also sends its `response` as `answer` events. `audio` is an upload, which
-    becomes the input `audio_url`. Raises an LcdataError if it is rejected, and then stores nothing.
+    becomes the input `audio_url`, and `uploads` are files that the input already links to. Raises an
+    LcdataError if it is rejected, and then stores nothing.
     """
-    runtime, audio_store, upload = context.runtime, context.server.audio_store, new_name("bin")
+    runtime, uploads = context.runtime, uploads or Uploads(context.links)
     env, max_timeout = run_request.env or runtime.settings.env, runtime.settings.run_timeout
     authorize(context.caller, node=name, env=env)
     run_request.input = context.caller.with_pinned(run_request.input)
     if audio is not None:
-        run_request.input["audio_url"] = context.links.url_of(upload)
+        run_request.input["audio_url"] = uploads.add(audio)
     catalog = draft or runtime.workspace.catalog_for(name)
     if large := is_large(run_request.input):
         await trio.to_thread.run_sync(runtime.checked, name, run_request.input, catalog)
@@ -82,13 +82,13 @@ async def start_run(
         answering=answering,
         traceparent=context.request.headers.get("traceparent", "")[:200],
     )
-    async with nullcontext() if audio is None else audio_store.upload(upload, audio, run.id):
+    async with uploads.stored_for(run):
         handle = await context.server.run_registry.submit(
             run, bool(run_request.run_id), run_request.detach, here=draft is not None
         )
     if linked:
         with trio.CancelScope(shield=True):  # the caller must get the run, to stop it if its client has left
-            await audio_store.pin(linked, run.id)
+            await context.server.audio_store.pin(linked, run.id)
     return handle
 
 
@@ -143,27 +143,54 @@ def require_queue_room(context: RequestContext, size: int) -> None:
 
 async def read_audio_upload(context: RequestContext) -> tuple[bytes, RunRequest]:
     """Return the form's `audio` file, and the run request in its other fields. Raises InputError."""
-    if request.mimetype != "multipart/form-data":
+    if request.mimetype != MULTIPART:
         raise InputError('send multipart/form-data, with the clip as the file "audio"')
-    body = await read_body(context.runtime.settings.max_upload_mb, "max_upload_mb")
-    if len(body) > LARGE_BODY_BYTES:
-        context.server.run_registry.require_room(0)  # the clip itself does not wait in the queue
-    parser = FormDataParser(lambda *_, **__: io.BytesIO(), silent=False, max_form_parts=_MAX_PARTS)
-    try:
-        _, form, files = await trio.to_thread.run_sync(
-            parser.parse, io.BytesIO(body), request.mimetype, len(body), dict(request.mimetype_params)
-        )
-    except (ValueError, LookupError, RequestEntityTooLarge):
-        raise InputError(f"the body is no valid form of up to {_MAX_PARTS} parts") from None
-    if "audio" not in files or not (audio := files["audio"].read()):
+    form, files = await _read_form(context)
+    if not (audio := files.get("audio")):
         raise InputError('the form needs a file "audio" that is not empty')
     fields: dict[str, Any] = {name: text for name, text in form.items() if text}
     # A browser sends a Blob of JSON as a file.
-    fields |= {name: file.read().decode(errors="replace") for name, file in files.items() if name != "audio"}
+    fields |= {name: file.decode(errors="replace") for name, file in files.items() if name != "audio"}
     fields["input"] = await parse_json_object(fields.get("input", ""), '"input"')
     if "history" in fields:
         fields["input"]["history"] = await parse_json(fields.pop("history"), '"history"')
     return audio, await read_fields(read_request, fields, RunRequest)
+
+
+async def read_run_form(context: RequestContext, name: str) -> tuple[RunRequest, Uploads]:
+    """Return the run request in a form. Each part that is no key of a request is an input of that name."""
+    form, files = await _read_form(context)
+    # A browser sends a Blob of JSON as a file.
+    form.update({"input": [file.decode(errors="replace") for file in files.poplist("input")]})
+    size, megabytes = (
+        sum(len(text) for _, text in form.items(multi=True)),
+        context.runtime.settings.max_body_mb,
+    )
+    if size > megabytes * MB:
+        raise TooLargeError(f"the form's text is larger than {megabytes:g} MB (max_body_mb)")
+    require_queue_room(context, size)
+    fields: dict[str, Any] = {
+        key: text for key in RunRequest.__struct_fields__ if (text := form.pop(key, ""))
+    }
+    input = fields["input"] = await parse_json_object(fields.get("input", ""), '"input"')
+    parts = MultiDict((key, text) for key, text in form.items(multi=True) if text)
+    uploads = Uploads(context.links)
+    for key, file in files.items(multi=True):
+        parts.add(key, uploads.add(file))
+    declared = context.runtime.workspace.catalog_for(name).node(name).inputs
+    for key, values in parts.lists():
+        if key in input:
+            raise InputError(f'the form gives "{key}" twice: as a part of its own, and inside "input"')
+        is_list = key in declared and declared[key].type.startswith(("[]", "array"))
+        input[key] = values if is_list or len(values) > 1 else values[0]
+    return await read_fields(read_request, fields, RunRequest), uploads
+
+
+async def _read_form(context: RequestContext) -> tuple[MultiDict[str, str], MultiDict[str, bytes]]:
+    body = await read_body(context.runtime.settings.max_upload_mb, "max_upload_mb")
+    if len(body) > LARGE_BODY_BYTES:
+        context.server.run_registry.require_room(0)  # the files themselves do not wait in the queue
+    return await parse_form(body)
 
 
 def parse_whole_number(name: str, text: str | None, default: int, maximum: int = 2**53) -> int:

@@ -107,7 +107,9 @@ async def _open_standalone(files: ProjectFiles) -> AsyncIterator[tuple[RunRegist
         open_history(settings.store_path, settings.run_history, settings.run_history_mb) as history,
         open_runtime(files) as runtime,
     ):
-        audio_store = await trio.to_thread.run_sync(FileAudioStore, settings, lambda id: id in runtime.active)
+        audio_store = await trio.to_thread.run_sync(
+            FileAudioStore, settings, lambda id: id in runtime.active, runtime.durable.store.clips_held_among
+        )
         registry, durable = RunRegistry(runtime, history), runtime.durable
         durable.owner, durable.clips_for = f"server/{durable.owner}", partial(AudioLinks, audio_store)
         if await durable.store.exists():  # this server has the store's lock, so any earlier one is dead

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from lcdata.config.settings import is_postgres
 from lcdata.errors import ConflictError, StoreError
+from lcdata.store import journal_clips
 from lcdata.store.database import Connection, chunks, param_list
 
 FORMAT = "journal"
@@ -45,6 +46,7 @@ MIGRATIONS = [
         """CREATE TABLE node_snapshots (
             digest TEXT PRIMARY KEY, used_at REAL NOT NULL, snapshot BLOB NOT NULL
         )""",
+        *journal_clips.TABLES,
     ]
 ]
 
@@ -238,6 +240,7 @@ def finish(db: Connection, id: str, owner: str, now: float, record: bytes, repor
         WHERE id = ? AND owner = ? RETURNING 1"""
     if db.execute(update, [now, record, int(reported), id, owner]).fetchall():
         db.execute("DELETE FROM waits WHERE run_id = ?", [id])
+        journal_clips.release(db, id)
 
 
 def unreported(db: Connection, limit: int) -> list[DurableRow]:

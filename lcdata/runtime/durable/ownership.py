@@ -17,10 +17,10 @@ from lcdata.audio.clips import ClipStore
 from lcdata.config.credentials import Credentials
 from lcdata.engine import Run, Services, encode, make_durable
 from lcdata.errors import StoreError
-from lcdata.runtime.audio_store import AudioLinks
+from lcdata.runtime.audio_store import AudioLinks, FolderLinks
 from lcdata.runtime.durable.storage import Header, JournalStore, RunStorage
 from lcdata.runtime.durable.upkeep import PRUNE_INTERVAL, prune
-from lcdata.store import Connection, journal
+from lcdata.store import Connection, journal, journal_clips
 from lcdata.store.journal import DurableRow
 from lcdata.store.records import encode_for_store, timestamp
 
@@ -34,7 +34,9 @@ class DurableRuns:
         self.owner = f"process/{secrets.token_hex(8)}"
         self.owned: dict[str, Run] = {}
         # Where a resumed run keeps its audio, given the base URL of its links. A server replaces it.
-        self.clips_for: Callable[[str], ClipStore] = lambda origin: services.clips
+        self.clips_for: Callable[[str], ClipStore] = lambda origin: (
+            FolderLinks(services.settings, origin) if origin else services.clips
+        )
         self._lease = float(services.settings.cluster_lease)
         self._has_runs = trio.Event()
         self._next_pruning = -math.inf
@@ -62,10 +64,11 @@ class DurableRuns:
                 also(db)
             owner, due = (self.owner, time.time() + self._lease) if owned else ("", time.time())
             origin = stored.id, stored.client, stored.node, stored.env, timestamp(run.spec.accepted_at)
-            sealed = sealer.seal(encode(header), run.id)
+            sealed = sealer.seal(encoded := encode(header), run.id)
             journal.create(
                 db, DurableRow(*origin, owner, due, None, int(owned), digest, sealed, stored.record), snapshot
             )
+            journal_clips.hold(db, run.id, encoded)
 
         with trio.CancelScope(shield=True):  # or it might be stored without anyone knowing
             await self.store.write(write)

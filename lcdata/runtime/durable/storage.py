@@ -18,7 +18,7 @@ from lcdata.catalog import Catalog, NodeTypes, Snapshot, compile_snapshot, take_
 from lcdata.config.settings import MB, Settings, is_postgres
 from lcdata.engine import Answer, Batch, Journal, RunSpec, Waiting, encode
 from lcdata.errors import StoreError
-from lcdata.store import Connection, Database, journal, open_database
+from lcdata.store import Connection, Database, journal, journal_clips, open_database
 from lcdata.store.journal import DurableRow
 
 if TYPE_CHECKING:
@@ -136,6 +136,11 @@ class JournalStore:
     async def find(self, id: str) -> DurableRow | None:
         return await self.read(partial(journal.find, id=id)) if await self.exists() else None
 
+    async def clips_held_among(self, names: list[str]) -> set[str]:
+        return (
+            await self.read(partial(journal_clips.held_among, names=names)) if await self.exists() else set()
+        )
+
     async def batches_from(self, id: str, first: int) -> tuple[DurableRow | None, list[Batch]]:
         """Return the run's row, and its batches from that number on, as of one moment."""
         _, sealer = await self.open()
@@ -178,9 +183,11 @@ class RunStorage:
 
         def write(db: Connection) -> bool:
             nonlocal sealed  # another try must send the same bytes
-            sealed = sealed or self._sealer.seal(encode(batch), f"{id} {number}")
+            encoded = encode(batch)
+            sealed = sealed or self._sealer.seal(encoded, f"{id} {number}")
             if not journal.append(db, id, self._owner, number, sealed):
                 return False
+            journal_clips.hold(db, id, encoded)
             for wait_id, waiting in waits.items():
                 if waiting is None:
                     journal.close_wait(db, id, wait_id)

@@ -53,7 +53,7 @@ def openapi_document(routes: Iterable[Route], nodes: list[Json], require_jwt: bo
     )
     for node in nodes:
         for route, template in templates:
-            if route.form is None or "audio_url" in node["input_schema"]["properties"]:
+            if route.body is not None or "audio_url" in node["input_schema"]["properties"]:
                 operation = _node_operation(route, template, node, schemas)
                 paths[route.path.replace("<name>", node["name"])] = {route.method.lower(): operation}
     return {
@@ -114,7 +114,10 @@ def _node_operation(route: Route, template: Json, node: Json, schemas: Json) -> 
         body = {"type": "object", "properties": properties}
         if required := bool(inputs["required"]):
             body["required"] = ["input"]
-        operation["requestBody"] = {"required": required, "content": _content({"application/json": body})}
+        content = _content({"application/json": body})
+        if route.form is not None:
+            content |= _content({"multipart/form-data": route.form})
+        operation["requestBody"] = {"required": required, "content": content}
     if record := template["responses"]["200"]["content"].get("application/json"):
         # Any output may be null, as that of a skipped step is.
         outputs = {

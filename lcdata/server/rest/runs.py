@@ -18,12 +18,14 @@ from lcdata.server.requests import (
     read_fields,
     read_json_body,
     read_run_body,
+    read_run_form,
     start_run,
 )
 from lcdata.server.rest.run_queries import QUERY_PARAMETERS, read_query
 from lcdata.server.routing import COUNT, STRING, Reply, Router, array_of, json_reply, object_of
 from lcdata.server.state import RequestContext, accepted_response, json_response, result_response
 from lcdata.server.streams import event_stream
+from lcdata.server.uploads import MULTIPART
 from lcdata.store import Retention
 from lcdata.store.records import Summary
 
@@ -43,6 +45,9 @@ _UPLOAD = object_of(
     dict.fromkeys(("env", "history", "input", "run_id", "timeout", "detach"), STRING),
     audio=STRING | {"format": "binary"},
 )
+_FORM = object_of(dict.fromkeys(RunRequest.__struct_fields__, STRING)) | {
+    "additionalProperties": STRING | {"format": "binary", "description": "A file or text for that input"}
+}
 _PAGE = object_of(
     {
         "total": COUNT,
@@ -55,12 +60,14 @@ _PAGE = object_of(
 )
 
 
-@routes.post("/api/nodes/<name>/run", "run", body=RunRequest, replies=_RESULTS, **_PER_NODE)
+@routes.post("/api/nodes/<name>/run", "run", body=RunRequest, form=_FORM, replies=_RESULTS, **_PER_NODE)
 async def run_node(context: RequestContext, name: str) -> Response:
     return await _record_response(*await _start(context, name, upload=False))
 
 
-@routes.post("/api/nodes/<name>/stream", "stream", body=RunRequest, replies={200: _SSE}, **_PER_NODE)
+@routes.post(
+    "/api/nodes/<name>/stream", "stream", body=RunRequest, form=_FORM, replies={200: _SSE}, **_PER_NODE
+)
 async def stream_node(context: RequestContext, name: str) -> Response:
     run, _ = await _start(context, name, upload=False)
     return event_stream(run.log, run.id)
@@ -81,11 +88,14 @@ async def stream_on_audio(context: RequestContext, name: str) -> Response:
 
 async def _start(context: RequestContext, name: str, upload: bool) -> tuple[RunHandle, bool]:
     context.require_node(name)  # no body is read for a node that cannot run
+    audio = uploads = None
     if upload:
         audio, run_request = await read_audio_upload(context)
+    elif request.mimetype == MULTIPART:
+        run_request, uploads = await read_run_form(context, name)
     else:
-        audio, run_request = None, await read_fields(read_request, await read_run_body(context), RunRequest)
-    run = await start_run(context, name, run_request, audio=audio)
+        run_request = await read_fields(read_request, await read_run_body(context), RunRequest)
+    run = await start_run(context, name, run_request, audio=audio, uploads=uploads)
     if not run_request.detach:
         on_close(request.scope, run.stop)
     return run, run_request.detach
