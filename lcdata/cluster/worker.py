@@ -25,7 +25,7 @@ from lcdata.runtime.audio_store import AudioLinks
 from lcdata.runtime.durable.ownership import POLL_SECONDS
 from lcdata.runtime.registry import RunRegistry
 from lcdata.runtime.reload import watch
-from lcdata.runtime.resuming import resume
+from lcdata.runtime.resuming import UNREADABLE_RETRY_SECONDS, resume
 from lcdata.store import journal
 from lcdata.store.records import encode_run
 
@@ -46,7 +46,7 @@ class Worker:
         self._leaving = True
         for run in self.runtime.active.values():
             if run.journal is not None:
-                run.journal.hand_over()
+                run.journal.hand_over(outwait_writes=True)  # until the runtime is closed
 
     async def work(self) -> None:
         """Take and execute jobs. Returns once it was told to take no more, and its runs have ended."""
@@ -94,6 +94,10 @@ class Worker:
     async def _take_due_runs(self, nursery: trio.Nursery) -> None:
         """Take the durable runs that no front end has announced: those that slept, or lost their worker."""
         store, batch = self.runtime.durable.store, self.runtime.settings.max_concurrent_runs
+        with FaultBarrier("store"), suppress(StoreError):  # it may have the key or plugin that others lack
+            await store.write(
+                partial(journal.retry_unreadable, due_by=time.time() + UNREADABLE_RETRY_SECONDS)
+            )
         while not self._leaving:
             pause = POLL_SECONDS
             with FaultBarrier("store"):
@@ -113,11 +117,14 @@ class Worker:
                 await run.finished.wait()
 
     async def _take_durable(self, id: str) -> Run | None:
-        if self._leaving or not await self.runtime.durable.store.exists():
+        if not self.runtime.settings.journal_key:
+            logger.error("this worker has no journal_key, so it leaves durable runs to the others")
+            return None
+        if self._leaving:
             return None
         run = await resume(self.runtime, id, only_if_due=True)
-        if self._leaving:  # it was told to stop while it took the run
-            self.stop_taking_jobs()
+        if self._leaving and run is not None and run.journal is not None:  # it was told to stop meanwhile
+            run.journal.hand_over()
         return run
 
     async def _start(self, entry: JobEntry) -> Run | None:

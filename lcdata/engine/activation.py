@@ -113,6 +113,9 @@ async def _wait_until_suspendable(journal: Journal) -> None:
         # No event tells that a thread has finished, or that a task has only passed a skipped step.
         with trio.move_on_after(0.1 if journal.waits else inf):
             await journal.changed.wait()
+    while journal.writing and journal.outwaits_writes:
+        journal.changed = trio.Event()
+        await journal.changed.wait()
     with trio.move_on_after(WRITE_GRACE):
         while journal.writing:
             journal.changed = trio.Event()

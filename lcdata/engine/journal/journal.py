@@ -44,6 +44,7 @@ class Journal:
         self.storage: JournalStorage | None = None  # set once the run is stored
         self.is_replaying = bool(self.steps)
         self.is_handing_over = self.is_lost = False
+        self.outwaits_writes = False  # the hand-over has no time limit yet
         self.final_event = b""  # `run_suspended`, which is committed before it is sent
         self.waits: dict[str, Waiting] = {}
         self.writing: set[JournalStep] = set()
@@ -230,9 +231,12 @@ class Journal:
             self._answered[id].set()
             self.progress += 1
 
-    def hand_over(self) -> None:
-        """Have the run suspended as soon as it has no write under way, for any process to go on with."""
-        self.is_handing_over = True
+    def hand_over(self, outwait_writes: bool = False) -> None:
+        """Have the run suspended as soon as it has no write under way, for any process to go on with.
+
+        A write gets `WRITE_GRACE`. With `outwait_writes`, that begins only with a later call without it.
+        """
+        self.is_handing_over, self.outwaits_writes = True, outwait_writes
         self._note_change()
 
     async def is_idle(self) -> bool:
