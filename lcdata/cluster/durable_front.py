@@ -121,6 +121,7 @@ class DurableFront:
         """Stop waiting for the runs, which go on."""
         while self.handles:
             (handle := self.handles.pop()).finish(handle.record_json())
+            handle.log.closed = True
 
     async def watch_forever(self) -> None:
         """Finish the handles whose runs have come to rest. One query covers them all."""

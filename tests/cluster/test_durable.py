@@ -1,13 +1,14 @@
 """Durable runs, with two front ends and several workers."""
 
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import trio
 
 from tests.cli.test_conversations import Sockets
-from tests.cluster.conftest import checked, until
+from tests.cluster.conftest import LEASE, checked, until
 from tests.cluster.test_cluster import SLOW, marking, starts
 from tests.projects import call, pipeline
 from tests.servers import bearer, sse
@@ -78,7 +79,7 @@ def test_a_run_outlives_killed_and_frozen_workers_and_the_brokers_data(cluster, 
     worker_at_gate(cluster, 1).kill()
     cluster.valkey.ask("FLUSHALL")
     (frozen := worker_at_gate(cluster, 2)).send_signal(signal.SIGSTOP)
-    worker_at_gate(cluster, 3)
+    last = worker_at_gate(cluster, 3)
     (cluster.root / "go").touch()
     record = waiting.result().json()
     assert (record["status"], [step["status"] for step in record["steps"]]) == (
@@ -86,9 +87,11 @@ def test_a_run_outlives_killed_and_frozen_workers_and_the_brokers_data(cluster, 
         ["completed"] * 3,
     )
     frozen.send_signal(signal.SIGCONT)
+    last.kill()
+    assert a.run("note", {"text": "thawed"}).status_code == 200  # by now it has seen its gate open
     frozen.terminate()
     assert frozen.wait(60) == 0
-    assert (notes(cluster), b.record("r")) == (["before", "after"], record)
+    assert (notes(cluster), b.record("r")) == (["before", "after", "thawed"], record)
     assert reading.result() == a.events("r")
     assert [event["event"] for event in a.events("r")].count("run_resumed") == 3
 
@@ -158,14 +161,23 @@ def test_running_and_queued_runs_are_shown_limited_and_cancelled_from_any_front_
     reaches(b, "left", "cancelled")
 
 
-def test_a_front_end_that_stops_leaves_its_clients_run_going(cluster, nodes, pool):
-    a, b = cluster.start(nodes, workers=1, shutdown_grace=0.1, **KEY)
+def test_runs_go_on_after_their_front_end_stops_and_after_an_outage_of_the_store(cluster, nodes, pool):
+    a, b = cluster.start(nodes, shutdown_grace=0.1, **KEY)
     waiting = pool.submit(a.run, "unsafe", run_id="r")
-    worker_at_gate(cluster, 0)
+    streaming = pool.submit(b.post, "/api/nodes/unsafe/stream", json={})
+    worker_at_gate(cluster, 1)
     a.process.terminate()
     assert (waiting.result().status_code, a.process.wait(60)) == (202, 0)
-    (cluster.root / "go").touch()
+    cluster.postgres.stop()
+    try:
+        (cluster.root / "go").touch()
+        time.sleep(LEASE)
+        assert notes(cluster) == []
+    finally:
+        cluster.postgres.start()
+    assert checked(sse(streaming.result().text))[-1]["event"] == "run_completed"
     reaches(b, "r", "completed")
+    assert (len(starts(cluster.root)), notes(cluster)) == (2, ["after", "after"])
 
 
 def test_a_conversations_on_end_waits_and_a_worker_goes_on_with_it(cluster, nodes):

@@ -7,7 +7,9 @@ import msgspec
 import trio
 
 from lcdata.engine import Event, EventLog, Record, encode
+from lcdata.errors import StoreError
 from lcdata.runtime.durable.storage import JournalStore
+from lcdata.store.journal import UnreadableError
 
 FOLLOW_SECONDS = 0.1
 
@@ -41,7 +43,12 @@ class StoredLog(EventLog):
     async def wait(self, after: int) -> None:
         while after >= self.count and not self.closed:
             await trio.sleep(FOLLOW_SECONDS)
-            await self.refresh()
+            try:
+                await self.refresh()
+            except UnreadableError:
+                raise
+            except StoreError:  # the run outlasts an outage, and a stream that ended would cancel it
+                continue
 
 
 def _final_event(record: Record, seq: int) -> bytes:

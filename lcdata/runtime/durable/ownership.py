@@ -121,7 +121,12 @@ class DurableRuns:
                 "reported": reported,
             }
             if run.status == "suspended":
-                deadlines = (wait.deadline.timestamp() for wait in run.record.waiting if wait.deadline)
+                # A run that is handed over is due by any machine's clock.
+                deadlines = (
+                    0 if wait.reason == "restart" else wait.deadline.timestamp()
+                    for wait in run.record.waiting
+                    if wait.deadline
+                )
                 await self.store.write_until_done(
                     partial(journal.suspend, due=min(deadlines, default=None), **common)
                 )
