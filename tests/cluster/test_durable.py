@@ -7,10 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import trio
 
+from lcdata.cluster.worker import open_worker
 from tests.cli.test_conversations import Sockets
 from tests.cluster.conftest import LEASE, checked, until
 from tests.cluster.test_cluster import SLOW, marking, starts
-from tests.projects import call, pipeline
+from tests.projects import PROBES, call, load, pipeline, write_project
 from tests.servers import bearer, sse
 from tests.voice.talking import talking
 from tests.voice.test_record import parrot, reply_to
@@ -203,3 +204,27 @@ def test_without_a_journal_key_only_durable_runs_are_refused(cluster, nodes):
     assert a.get("/api/runs/r").status_code == 404
     assert a.run("echo", {"text": "fine"}, run_id="r").status_code == 200
     assert cluster.sql("SELECT to_regclass('lcdata.durable_runs')") == [(None,)]
+
+
+def test_a_worker_with_another_key_loses_no_run(cluster, nodes):
+    (a,) = cluster.start(nodes, fronts=1, workers=0, **KEY)
+    other = write_project(cluster.root / "other", PROBES, cluster.settings | {"journal_key": "another" * 5})
+    wrong = cluster.add_worker(root=other)
+    record = a.run("pay", run_id="r").json()
+    assert ([wait["reason"] for wait in record["waiting"]], notes(cluster)) == (["unreadable"], [])
+    wrong.kill()
+    cluster.add_worker()
+    until(lambda: [wait["reason"] for wait in a.record("r").get("waiting", ())] == ["wait"])
+
+
+async def test_a_stopping_worker_limits_a_write_only_once_its_grace_period_is_over(
+    cluster, nodes, monkeypatch
+):
+    monkeypatch.setattr("lcdata.engine.activation.WRITE_GRACE", 0)
+    async with open_worker(load(cluster.root, nodes, cluster.settings | KEY)) as worker:
+        run = worker.runtime.start("unsafe", {})
+        await trio.to_thread.run_sync(until, lambda: starts(cluster.root))
+        worker.stop_taking_jobs()
+        await trio.sleep(0.1)
+        assert not run.journal.is_frozen
+    assert [wait.reason for wait in run.record.waiting] == ["restart"]
