@@ -28,4 +28,5 @@ from lcdata.catalog.steps import (
     Wait,
     combine,
 )
+from lcdata.catalog.triggers import Schedule, Trigger, Webhook
 from lcdata.catalog.values import Value, checked_template, compile_value

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct, field
 
 from lcdata.catalog.conversation import ConversationKeys
 from lcdata.catalog.fields import Field
+from lcdata.catalog.triggers import TriggerKeys
 from lcdata.config.durations import Duration
 
 
@@ -87,6 +88,7 @@ class CommonKeys(LimitKeys, kw_only=True):
     idempotent: Annotated[bool, about("Running it twice does no harm")] = False
     input: dict[str, str | Field] = {}
     conversation: Annotated[ConversationKeys | None, about("Makes the node a voice agent")] = None
+    triggers: Annotated[list[TriggerKeys], about("Webhooks and schedules that start it")] = []
 
 
 class NodeKeys(CommonKeys, kw_only=True):

@@ -19,6 +19,7 @@ from lcdata.catalog.pipelines import compile_pipeline, read_limits
 from lcdata.catalog.secrets import PROMPT_TYPES
 from lcdata.catalog.source import Source
 from lcdata.catalog.steps import Sequence
+from lcdata.catalog.triggers import TriggerKeys, compile_triggers
 from lcdata.config.documents import Place, Problem, read_json, read_struct
 from lcdata.errors import ConfigError, LcdataError, did_you_mean
 
@@ -151,9 +152,11 @@ def _compile(
         declared = (keys.output or {}) if body.output is None else {}  # or else they are templates
         secret_outputs = frozenset(key for key, field in declared.items() if field.get("secret"))
     conversation = None
-    # A plugin's type may have a key of its own by this name.
+    # A plugin's type may have keys of its own by these names.
     if isinstance(keys.conversation, ConversationKeys):
         conversation = compile_conversation(keys.conversation, place / "conversation", binder)
+    listed = keys.triggers if isinstance(keys.triggers, list) else []
+    triggers = [trigger for trigger in listed if isinstance(trigger, TriggerKeys)]
     return Node(
         name=name,
         type=kind,
@@ -171,6 +174,7 @@ def _compile(
         body=body,
         uses=binder.uses,
         conversation=conversation,
+        triggers=compile_triggers(triggers, inputs, place / "triggers"),
         durable=keys.durable
         if isinstance(keys, PipelineKeys)
         else isinstance(body, NodeType) and body.durable,

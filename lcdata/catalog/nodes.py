@@ -15,6 +15,7 @@ from lcdata.catalog.formats import NodeKeys
 from lcdata.catalog.shapes import Shape
 from lcdata.catalog.source import Source
 from lcdata.catalog.steps import Limits, Sequence, Sleep, Wait
+from lcdata.catalog.triggers import Trigger
 from lcdata.config.credentials import Environment
 from lcdata.config.documents import Place, Problem
 from lcdata.errors import BrokenNodeError, Need, NotFoundError, did_you_mean
@@ -103,6 +104,7 @@ class Node(Struct, frozen=True, kw_only=True, eq=False):
     body: Sequence | NodeType
     uses: Uses = field(default_factory=Uses)
     conversation: ConversationConfig | None = None
+    triggers: tuple[Trigger, ...] = ()
     durable: bool = False  # declared in the file; see also `Catalog.durable`
 
     @property

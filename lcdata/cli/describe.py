@@ -1,25 +1,33 @@
 """`lcdata show`, `lcdata list`, `lcdata graph` and `lcdata schema`"""
 
+from collections.abc import Iterable
+from functools import partial
 from typing import Any, Literal
 
-from lcdata.catalog import detail, node_file_schema, summary
+import trio
+
+from lcdata.catalog import Node, detail, node_file_schema, summary
 from lcdata.cli import output
 from lcdata.cli.mermaid import flowchart
 from lcdata.cli.options import CURRENT_FOLDER, NodeName, PrintJson, ProjectFolder, load_project
 from lcdata.cli.tree import step_lines
-from lcdata.runtime import NODE_TYPES
+from lcdata.runtime import NODE_TYPES, ProjectFiles
+from lcdata.store.triggers import read_states
+from lcdata.triggers.listing import describe_triggers
 
 
 def show(name: NodeName, /, *, json: PrintJson = False, project: ProjectFolder = CURRENT_FOLDER) -> None:
     """Show a node's fields, its resolved steps and its file, without secrets."""
     files = load_project(project)
     node = detail(files.catalog, name, files.mask())
+    node["triggers"] = _triggers(files, [files.catalog.nodes[name]]).get(name, [])
     if json:
         output.json_result(node)
         return
     sections = {
         "Input": _fields(node["input"]),
         "Output": _fields(node["output"]),
+        "Triggers": output.columns([_trigger_row(trigger) for trigger in node["triggers"]]),
         "Steps": list(step_lines(node, described=True)),
         "File": output.json_text(node["config"], indent=2).split("\n"),
     }
@@ -43,19 +51,35 @@ def _rules(field: dict[str, Any]) -> str:
     return ", ".join(rules)
 
 
+def _triggers(files: ProjectFiles, nodes: Iterable[Node]) -> dict[str, list[dict[str, Any]]]:
+    read = partial(read_states, files.settings.store_path)
+    return trio.run(describe_triggers, nodes, read, files.credentials, files.settings.env)
+
+
+def _trigger_row(trigger: dict[str, Any]) -> tuple[str, ...]:
+    if trigger["kind"] == "schedule":
+        when, following = f"{trigger['schedule']} ({trigger['timezone']})", f"next {trigger['next_firing']}"
+    else:
+        when, following = f"POST {trigger['path']} ({trigger['scheme']})", ""
+    return when, f"last {trigger['last_firing'] or '-'}", following, trigger["problem"] or ""
+
+
 def list_nodes(*, json: bool = False, project: ProjectFolder = CURRENT_FOLDER) -> None:
-    """List the nodes that can run.
+    """List the nodes that can run, and their triggers.
 
     Args:
         json: Print JSON, with each node's inputs and outputs.
     """
     files = load_project(project)
     catalog, mask = files.catalog, files.mask()
-    nodes = [summary(catalog, name, mask) for name in catalog.nodes]
+    triggers = _triggers(files, catalog.nodes.values())
+    nodes = [summary(catalog, name, mask) | {"triggers": triggers.get(name, [])} for name in catalog.nodes]
     if json:
         output.json_result({"count": len(nodes), "nodes": nodes})
     else:
         output.result(*output.columns([(node["name"], node["type"], node["description"]) for node in nodes]))
+        if rows := [(name, *_trigger_row(trigger)) for name, own in triggers.items() for trigger in own]:
+            output.result("", "Triggers, which fire under `lcdata serve`", *output.columns(rows, "  "))
     if catalog.broken:
         output.note(
             f"Broken, so not listed: {', '.join(sorted(catalog.broken))}. `lcdata validate` says why."

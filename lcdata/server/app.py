@@ -12,7 +12,7 @@ from werkzeug.exceptions import HTTPException
 from lcdata._core.faults import report_fault
 from lcdata.config.settings import MB
 from lcdata.errors import BusyError, LcdataError
-from lcdata.server import console
+from lcdata.server import console, hooks
 from lcdata.server.auth.rights import authorize
 from lcdata.server.auth.tokens import Caller
 from lcdata.server.openai import chat
@@ -45,6 +45,7 @@ STATUS_BY_ERROR_CODE = {
     "broken_node": 422,
     "busy": 429,
     "missing_extra": 501,
+    "missing_secret": 503,
     "shutting_down": 503,
     "store": 503,
 }
@@ -78,6 +79,7 @@ def create_app(server: ServerState) -> QuartTrio:
         run_sockets,
         voice,
         phone,
+        hooks,
         conversations,
         audio,
         knowledge,

@@ -38,6 +38,8 @@ from lcdata.server.phone.routes import taking_calls
 from lcdata.server.state import ServerState
 from lcdata.store import journal, open_history
 from lcdata.store.conversations import open_conversation_history
+from lcdata.triggers.firing import Launcher
+from lcdata.triggers.scheduler import Scheduler
 
 _FINAL_EVENTS_TIMEOUT = 1.0  # how long clients get to read their final events
 
@@ -96,7 +98,9 @@ async def open_server_state(files: ProjectFiles, freeze: bool = False) -> AsyncI
         await background.start(watch, runtime.workspace, freeze)
         background.start_soon(audio_store.sweep_forever)
         access = AccessControl(settings, secret)
-        yield ServerState(runtime, run_registry, audio_store, conversations, access, trio.Event())
+        yield ServerState(
+            runtime, run_registry, audio_store, conversations, access, Launcher(runtime), trio.Event()
+        )
         background.cancel_scope.cancel()
 
 
@@ -122,7 +126,7 @@ async def _open_standalone(files: ProjectFiles) -> AsyncIterator[tuple[RunRegist
 
 
 @asynccontextmanager
-async def listening(server: ServerState, warm_up: bool = False) -> AsyncIterator[str]:
+async def listening(server: ServerState, warm_up: bool = False, schedules: bool = True) -> AsyncIterator[str]:
     """Serve HTTP and yield the server's URL. On exit, cancel the runs and send their final events."""
     settings, stopped = server.runtime.settings, trio.Event()
     with listen(settings) as listener:
@@ -137,11 +141,17 @@ async def listening(server: ServerState, warm_up: bool = False) -> AsyncIterator
             await hypercorn.trio.serve(served, config, shutdown_trigger=server.drained.wait)
         stopped.set()
 
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     async with unwrapping_nursery() as nursery:
         nursery.start_soon(run)
         try:
-            host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-            yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+            async with unwrapping_nursery() as background:
+                if schedules:
+                    links = AudioLinks(server.audio_store, settings.public_url.rstrip("/") or url)
+                    background.start_soon(Scheduler(server.launcher, links).run_forever)
+                yield url
+                background.cancel_scope.cancel()
             server.run_registry.close()
             await server.run_registry.drain()
             server.drained.set()

@@ -74,7 +74,7 @@ async def simulate_call(
     async with unwrapping_nursery() as nursery, events:
         nursery.start_soon(report)
         EVENT_OBSERVER.set(observe)
-        async with _private_server(files, auth_token) as server, listening(server) as url:
+        async with _private_server(files, auth_token) as server, listening(server, schedules=False) as url:
             with talking:
                 await warm(server.runtime, env, call.node)
                 carrier = SimulatedCarrier(url, auth_token, call, device, events.send_nowait)

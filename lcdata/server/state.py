@@ -17,6 +17,7 @@ from lcdata.server.auth.access import AccessControl
 from lcdata.server.auth.rights import authorize, permits
 from lcdata.server.auth.tokens import Caller
 from lcdata.store.conversations import ConversationHistory
+from lcdata.triggers.firing import Launcher
 
 
 class ServerState(Struct, frozen=True):
@@ -25,6 +26,7 @@ class ServerState(Struct, frozen=True):
     audio_store: AudioStore
     conversation_history: ConversationHistory
     access: AccessControl
+    launcher: Launcher
     drained: trio.Event  # set once the server is stopping and every run has ended
     conversations: set[object] = set()
 

@@ -21,6 +21,7 @@ PAYROLL = pipeline(
     input={"message": "string", "audio_url": "string", "seconds": {"default": 0}},
     output={"response": "paid"},
     conversation={"record": True},
+    triggers=[{"webhook": {"scheme": "github", "secret": "hook"}}],
 )
 EXPIRED = jwt.encode({"iss": "lcdata", "client": "ada", "admin": True, "exp": 2}, SECRET)
 TOKENS = {
@@ -83,6 +84,7 @@ ROWS = [
     Row("POST /api/tokens", ADMIN),
     Row("POST /api/nodes/<name>/call", ADMIN & START, 400, request={"json": {"to": "", **LIVE}}),
     # Only a signature or a ticket admits these, and no token stands in for one.
+    Row("POST /hooks/<name>", TOKENS.keys(), 401),
     Row("POST /twilio/<name>", TOKENS.keys(), 403),
     Row("POST /twilio/<name>/<step>", TOKENS.keys(), 403, path="/twilio/payroll/next"),
     Row(
@@ -168,7 +170,7 @@ async def test_every_route_has_a_row(tmp_path):
 
 
 async def test_a_token_reaches_only_what_it_could_have_started(tmp_path, no_real_credentials):
-    no_real_credentials.write_text('{"environments": {"default": {}, "live": {}}}')
+    no_real_credentials.write_text('{"environments": {"default": {"secrets": {"hook": "x1y2"}}, "live": {}}}')
     async with serving(tmp_path, {"payroll": PAYROLL}) as server:
         await server.run("payroll", run_id="ended", **LIVE)
         await server.detach("payroll", {"seconds": 999}, run_id="going", **LIVE)

@@ -1,5 +1,6 @@
 """Routes for health, Prometheus metrics, server information, the node list and the OpenAPI document."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from quart_trio.wrappers import TrioResponse
 
 import lcdata
 from lcdata._core.offload import compute, compute_in_thread
-from lcdata.catalog import detail, summary
+from lcdata.catalog import Node, detail, summary
 from lcdata.config.documents import Problem, encode_json
 from lcdata.providers import PROVIDERS
 from lcdata.server.auth.rights import authorize, permits
@@ -26,6 +27,8 @@ from lcdata.server.routing import (
     routes_of,
 )
 from lcdata.server.state import RequestContext, json_response
+from lcdata.store import triggers
+from lcdata.triggers.listing import describe_triggers
 
 routes = Router()
 
@@ -47,6 +50,7 @@ CAPABILITIES = [
     "openai",
     "mcp",
     "metrics",
+    "triggers",
 ]
 
 
@@ -94,7 +98,8 @@ async def info(context: RequestContext) -> Response:
 
 @routes.get("/api/nodes", "list_nodes", "The nodes", returns=listing_of("nodes"))
 async def list_nodes(context: RequestContext) -> Response:
-    nodes = await _node_summaries(context)
+    found = await _triggers(context, [catalog.nodes[name] for name, catalog in context.permitted_nodes()])
+    nodes = [node | {"triggers": found.get(node["name"], [])} for node in await _node_summaries(context)]
     problems = [_problem_json(context, problem) for problem in context.runtime.workspace.newest.problems]
     shown = [problem for problem in problems if permits(context.caller, node=problem["node"])]
     return json_response(await compute(encode_json, {"count": len(nodes), "nodes": nodes, "problems": shown}))
@@ -103,8 +108,10 @@ async def list_nodes(context: RequestContext) -> Response:
 @routes.get("/api/nodes/<name>", "get_node", "A node, with its steps", errors=(422,))
 async def get_node(context: RequestContext, name: str) -> Response:
     authorize(context.caller, node=name)
-    runtime = context.runtime
-    return json_response(detail(runtime.workspace.catalog_for(name), name, runtime.services.mask))
+    catalog = context.runtime.workspace.catalog_for(name)
+    node = detail(catalog, name, context.runtime.services.mask)
+    found = await _triggers(context, [catalog.nodes[name]])
+    return json_response(node | {"triggers": found.get(name, [])})
 
 
 @routes.get("/api/openapi.json")
@@ -118,6 +125,11 @@ async def openapi(context: RequestContext) -> Response:
 async def _node_summaries(context: RequestContext) -> list[dict[str, Any]]:
     nodes, mask = context.permitted_nodes(), context.runtime.services.mask
     return await compute_in_thread(lambda: [summary(catalog, name, mask) for name, catalog in nodes])
+
+
+async def _triggers(context: RequestContext, nodes: list[Node]) -> dict[str, list[dict[str, Any]]]:
+    runtime, read = context.runtime, partial(context.server.launcher.read, triggers.states)
+    return await describe_triggers(nodes, read, runtime.credentials, runtime.settings.env)
 
 
 def _problem_json(context: RequestContext, problem: Problem) -> dict[str, str]:

@@ -1,0 +1,1 @@
+"""Starts runs from webhooks and schedules, under a server."""
