@@ -12,6 +12,8 @@ from lcdata.errors import InputError
 COMMANDS = {
     "init": ("init:init", "Start a project, or add a node to one."),
     "run": ("run:run", "Run a node."),
+    "resume": ("resume:resume", "Answer a suspended run, or go on with one that crashed."),
+    "retry": ("resume:retry", "Start a failed run again, from the step that failed."),
     "talk": ("talk:talk", "Talk to a voice pipeline."),
     "call": ("call:call", "Have a server call a phone number."),
     "wizard": ("wizard:wizard", "Ask the Wizard to build or question a graph, or to draft an agent."),
@@ -23,7 +25,7 @@ COMMANDS = {
     "generate-jwt": ("serve:generate_jwt", "Print a token for a client of the server."),
     "runs": ("runs:list_runs", "List a server's runs, or show one."),
     "conversations": ("conversations:conversations", "List a server's conversations, or show one."),
-    "cancel": ("runs:cancel", "Cancel a run, or one step, on a server."),
+    "cancel": ("runs:cancel", "Cancel a run, or one step."),
     "list": ("describe:list_nodes", "List the nodes."),
     "show": ("describe:show", "Show a node's fields, steps and file."),
     "graph": ("describe:graph", "Draw a node's flow."),

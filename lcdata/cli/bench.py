@@ -14,6 +14,7 @@ from lcdata.cli.options import CURRENT_FOLDER, EnvName, NodeName, ProjectFolder,
 from lcdata.engine import Run
 from lcdata.errors import InputError
 from lcdata.runtime import open_runtime
+from lcdata.runtime.stored_runs import cancel_stored
 from lcdata.testing.load import PERCENTILES, LoadTest
 
 _MAX_CONCURRENCY = 10_000
@@ -54,16 +55,22 @@ def bench(
     files.catalog.node(name)  # a wrong name should not have to wait for standard input
     values = read_input(input_json, input or [], files.settings.max_upload_mb)
     settings = msgspec.structs.replace(files.settings, max_concurrent_runs=concurrency)
-    load = LoadTest()
+    load, durable = LoadTest(), list[str]()
 
     async def main() -> None:
         replaced = msgspec.structs.replace(files, settings=settings)
         async with on_interrupt(load.stop), open_runtime(replaced) as runtime:
 
             def start(clips: ClipStore) -> Run:
-                return runtime.start(name, values, trusted=True, clips=clips, env=env, timeout=seconds)
+                run = runtime.start(name, values, trusted=True, clips=clips, env=env, timeout=seconds)
+                if run.journal is not None:
+                    durable.append(run.id)
+                return run
 
             await load.run(start, warmup=warmup, runs=runs, concurrency=concurrency)
+            for id in durable:  # or a server would go on with them one day
+                if (row := await runtime.durable.store.find(id)) is not None and row.ended_at is None:
+                    await cancel_stored(runtime, id)
 
     trio.run(main)
     if load.warmup_error is not None:

@@ -13,11 +13,12 @@ import trio
 from lcdata.cli.options import project_root
 from lcdata.config.settings import load_settings
 from lcdata.engine import Event, Record
-from lcdata.errors import InputError, LcdataError, StepError
+from lcdata.errors import ConflictError, ForbiddenError, InputError, LcdataError, StepError
 from lcdata.net import Http, Response
 from lcdata.server.auth.tokens import issue, signing_secret
 
 _NO_LIMIT = sys.maxsize
+_ERRORS = {400: InputError, 403: ForbiddenError, 404: InputError, 409: ConflictError}
 
 
 class ServerClient:
@@ -56,7 +57,7 @@ class ServerClient:
             async with self._http.stream(
                 method, url, headers=self._headers, params=params, content=content
             ) as reply:
-                if reply.status not in (200, 202):
+                if reply.status not in (200, 202, 204):
                     raise self._error_for(reply.status, await reply.read(_NO_LIMIT))
                 yield reply
         except StepError as error:
@@ -68,6 +69,11 @@ class ServerClient:
         body = {"input": input, **options}
         async with aclosing(self), self.stream("POST", "nodes", name, "stream", body=body) as response:
             yield RemoteRun(self, response), self.load_audio
+
+    @asynccontextmanager
+    async def following(self, id: str, after: int) -> AsyncIterator["RemoteRun"]:
+        async with self.stream("GET", "runs", id, "events", after=after) as response:
+            yield RemoteRun(self, response, id)
 
     async def load_audio(self, url: str) -> bytes | None:
         """Fetch the audio behind an `audio_url`, ignoring its host. Returns None for any other URL."""
@@ -84,16 +90,17 @@ class ServerClient:
             return LcdataError(f"{self.url} answered HTTP {status}; is it an lcdata server?")
         if status == 401:
             return LcdataError(f"{message}. Give it with --token or LCDATA_TOKEN")
-        return InputError(message) if status in (400, 404) else LcdataError(message)
+        return _ERRORS.get(status, LcdataError)(message)
 
 
 class RemoteRun:
-    """A run whose events are arriving. If they stop being read, the server cancels it."""
+    """A run whose events are arriving. If the request that started it is closed, it is cancelled."""
 
-    def __init__(self, client: ServerClient, response: Response) -> None:
+    def __init__(self, client: ServerClient, response: Response, id: str = "") -> None:
         self._client, self._lines = client, response.lines(_NO_LIMIT)
-        self._id = response.headers.get("x-run-id", "")
+        self._id = id or response.headers.get("x-run-id", "")
         self._final: Event | None = None
+        self._may_end = response.status == 204
 
     def events(self) -> "RemoteRun":
         return self
@@ -111,7 +118,10 @@ class RemoteRun:
                 event = msgspec.json.decode(line[6:], type=Event)
                 if event.event in ("run_completed", "run_failed", "run_cancelled"):
                     self._final = event
+                self._may_end = event.event == "run_suspended"  # an earlier one is followed by more
                 return event
+        if self._may_end:
+            raise StopAsyncIteration
         raise LcdataError("the server closed the stream before the run had ended")
 
     async def cancel(self) -> None:
@@ -121,8 +131,8 @@ class RemoteRun:
     async def wait(self) -> Record:
         async for _ in self:
             pass
-        final = self._final
-        assert final is not None
+        if (final := self._final) is None:
+            return msgspec.convert(await self._client.request("GET", "runs", self._id), Record)
         try:
             stored = await self._client.request("GET", "runs", self._id)
         except InputError:  # the server has already pruned it from history

@@ -37,7 +37,7 @@ def read_input(document: str | None, pairs: list[str], max_mb: float) -> dict[st
     given = [_split_pair(pair) for pair in pairs]
     if [document, *(value for _, value in given)].count("-") > 1:
         raise InputError('only one input can be "-", because standard input is read once')
-    values = {} if document is None else _read_object(document, max_mb)
+    values = {} if document is None else read_object("--input-json", document, max_mb)
     for key, value in given:
         values[key] = _read_value(key, value, max_mb)
     return values
@@ -51,16 +51,16 @@ def _split_pair(pair: str) -> tuple[str, str]:
     return key, value
 
 
-def _read_object(document: str, max_mb: float) -> dict[str, Any]:
+def read_object(option: str, document: str, max_mb: float) -> dict[str, Any]:
     from_file = document == "-" or document.startswith("@")
-    content = _read("--input-json", document, max_mb) if from_file else os.fsencode(document)
+    content = _read(option, document, max_mb) if from_file else os.fsencode(document)
     source = _source_name(document) if from_file else "its value"
     try:
         value = _parse(content)
     except ValueError as error:
-        raise InputError(f"--input-json takes a JSON object, @file or -, but {source} {error}") from None
+        raise InputError(f"{option} takes a JSON object, @file or -, but {source} {error}") from None
     if not isinstance(value, dict):
-        raise InputError('--input-json takes one object, such as {"topic": "rain"}')
+        raise InputError(f'{option} takes one object, such as {{"topic": "rain"}}')
     return value
 
 

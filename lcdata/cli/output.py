@@ -15,7 +15,7 @@ from typing import Any
 from lcdata.errors import LcdataError
 
 STDOUT, STDERR = 1, 2
-FAILED, USAGE, INTERRUPTED = 1, 2, 130
+FAILED, USAGE, SUSPENDED, INTERRUPTED = 1, 2, 3, 130
 
 # All controls but tab and line feed, and the marks that reorder a line.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

@@ -1,6 +1,8 @@
 """`lcdata runs` and `lcdata cancel`"""
 
+import os
 from contextlib import aclosing
+from pathlib import Path
 from typing import Annotated, Any
 
 import trio
@@ -8,7 +10,10 @@ from cyclopts import Parameter
 
 from lcdata.cli import output
 from lcdata.cli.client import ServerClient
-from lcdata.cli.options import CURRENT_FOLDER, ProjectFolder, ServerUrl, Token
+from lcdata.cli.options import CURRENT_FOLDER, ProjectFolder, ServerUrl, Token, load_project, project_root
+from lcdata.config.settings import is_postgres, load_settings
+from lcdata.errors import ConflictError, ForbiddenError, LcdataError
+from lcdata.store.journal import journal_path
 
 _HEADINGS = ("RUN", "NODE", "STATUS", "STARTED (UTC)", "TOOK", "COST")
 
@@ -35,7 +40,7 @@ def list_runs(
     Args:
         id: Print this run's record instead.
         node: Only the runs of this node.
-        status: Only those that are pending, running, completed, failed or cancelled.
+        status: Only those that are pending, running, suspended, completed, failed or cancelled.
         client: Only the runs of this client.
         since: Only those that started at this date or time, or later. It is in UTC unless it has an offset.
         until: Only those that started before this date or time.
@@ -76,9 +81,35 @@ def cancel(
     token: Token = None,
     project: ProjectFolder = CURRENT_FOLDER,
 ) -> None:
-    """Cancel a run on a server, and wait until its work has stopped."""
-    _request(ServerClient(server, token, project), "POST", "runs", id, "cancel", body={"path": path})
+    """Cancel a run, and wait until its work has stopped. A durable run needs no server for this."""
+    try:
+        _request(ServerClient(server, token, project), "POST", "runs", id, "cancel", body={"path": path})
+    except LcdataError as error:
+        is_final = server is not None or path is not None or isinstance(error, ConflictError | ForbiddenError)
+        if is_final or not _cancel_durable(id, project):
+            raise
     output.result(f"cancelled {id}" if path is None else f"cancelled {path} in {id}")
+
+
+def _cancel_durable(id: str, project: Path) -> bool:
+    """Cancel the run through this project's journal. Returns False if that does not have it."""
+    store_path = load_settings(project_root(project)).store_path
+    if not is_postgres(store_path) and not os.path.exists(journal_path(store_path)):
+        return False
+    from lcdata.runtime import open_runtime  # the other commands here have no use for the runtime
+    from lcdata.runtime.stored_runs import cancel_stored
+
+    files = load_project(project)
+
+    async def main() -> bool:
+        async with open_runtime(files) as runtime:
+            if await runtime.durable.store.find(id) is None:
+                return False
+            if (status := (await cancel_stored(runtime, id)).status) != "cancelled":
+                raise ConflictError(f'run "{id}" had already {status}')
+            return True
+
+    return trio.run(main)
 
 
 def _request(connection: ServerClient, *parts: str, **options: Any) -> Any:

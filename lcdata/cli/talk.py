@@ -153,6 +153,8 @@ class _OnEndWatcher:
     async def save(self, run: Run) -> None:
         if run.node.name == self._name and run.record.error:
             self.error = f"on_end, {self._name}: {run.record.error}"
+        elif run.status == "suspended":
+            output.note(f"on_end, {run.node.name}, is suspended; to go on: lcdata resume {run.id}")
 
 
 class _Transcript:

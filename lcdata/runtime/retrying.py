@@ -42,7 +42,9 @@ async def read_earlier_try(runtime: Runtime, id: str, find: FindStored) -> Earli
         raise ConflictError(f'run "{id}" has not ended; resume it or cancel it')
     stored = None if row is not None and row.record else await find(id)
     if (holder := stored or row) is None or not holder.record:
-        raise NotFoundError(f'there is no run "{id:.128}" in the journal or in history')
+        raise NotFoundError(
+            f'there is no run "{id:.128}"; the store has only durable runs, and a server\'s newest runs'
+        )
     record = await trio.to_thread.run_sync(lambda: msgspec.json.decode(holder.record, type=Record))
     if record.status not in ("failed", "cancelled"):
         raise ConflictError(f'run "{id}" is {record.status}; only a failed or cancelled run can be retried')

@@ -90,7 +90,7 @@ class Runtime:
 
     def start(self, name: str, input: Mapping[str, Any], **options: Any) -> Run:
         """Check the request and start the run. Whatever is wrong with it raises here, before any work."""
-        return self.launch(self.prepare(name, _as_json(input), **options))
+        return self.launch(self.prepare(name, as_json(input), **options))
 
     def prepare(
         self,
@@ -353,7 +353,7 @@ def _start_tracing(variable: str) -> "Tracing":
         raise ConfigError(f"tracing cannot start; check the OTEL_ variables: {error}") from None
 
 
-def _as_json(input: Mapping[str, Any]) -> dict[str, Any]:
+def as_json(input: Mapping[str, Any]) -> dict[str, Any]:
     """Return a private copy of the input that holds only JSON values."""
     try:
         copied: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(dict(input), enc_hook=os.fspath))

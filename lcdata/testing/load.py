@@ -108,4 +108,6 @@ def percentiles(times: Sequence[float]) -> dict[str, float]:
 
 
 def _error(run: Run) -> str | None:
+    if run.status == "suspended":
+        return "the run was suspended, to wait or sleep, so it cannot be timed"
     return run.mask.text(run.record.error or "") if run.record.status == "failed" else None
