@@ -25,7 +25,7 @@ def port(cli):
     ready, paid = str(cli.root / "ready"), str(cli.root / "notes.txt")
     nodes = {
         "note": shell('echo "$0" >> "$1"', "{{.input.text}}", paid),
-        "check": shell('test -e "$0"', ready, idempotent=True),
+        "check": shell('test -e "$0"', ready, idempotent=True, fail_on_error=True),
         "crash": shell('test -e "$0" || { touch "$0"; kill -9 $PPID; }', ready),
         "pay": pipeline(note("before"), ASK, note("after", **{"if": "{{.ok.approved}}"})),
         "both": pipeline({"id": "all", "parallel": [ASK | {"id": "a"}, ASK | {"id": "b"}]}),

@@ -13,7 +13,7 @@ from tests.projects import call, pipeline, write_project
 def root(tmp_path):
     nodes = {
         "note": shell('echo "$0" >> "$1"', "{{.input.text}}", str(tmp_path / "notes.txt")),
-        "check": shell('test -e "$0"', str(tmp_path / "ready"), idempotent=True),
+        "check": shell('test -e "$0"', str(tmp_path / "ready"), idempotent=True, fail_on_error=True),
         "pay": pipeline(ASK | {"on_cancel": {"node": "note", "input": {"text": "released"}}}, note("paid")),
         "shaky": pipeline(note("paid"), call("check", "check")),
     }
