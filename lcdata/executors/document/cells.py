@@ -35,7 +35,7 @@ _PLAIN_DATES = (
     "%d-%b-%Y",
     "%d-%b-%y",
 )
-_ORDERED_DATES = {
+_ORDERED_DATES: dict[str, tuple[str, ...]] = {
     "%d/%m/%Y": ("%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", *_PLAIN_DATES),
     "%m/%d/%Y": ("%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y", *_PLAIN_DATES),
 }

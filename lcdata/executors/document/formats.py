@@ -5,7 +5,7 @@ import csv
 import io
 import re
 from collections import Counter
-from itertools import islice
+from itertools import dropwhile, islice
 from zipfile import ZipFile
 
 from lcdata.errors import StepError
@@ -25,6 +25,7 @@ _PDF = re.compile(rb"(\xef\xbb\xbf)?\s*%PDF-")
 _HTML = re.compile(
     r"\s*(<\?xml[^>]*>\s*)?<(!doctype html|!--|html|head|body|meta|title|div|table|p|h1)(?![\w:@])", re.I
 )
+_MARKDOWN_RULE = re.compile(r"\| ?:?---")
 _UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _SAMPLE_CHARACTERS, _SAMPLE_ROWS = 100_000, 200
 
@@ -85,8 +86,23 @@ def _text_format(data: bytes, options: Options) -> Format:
         return _SUFFIXES[options.suffix]
     if options.suffix == ".txt" or head.lstrip().startswith(("{", "[", "<")):
         return "text"
-    _, agreeing, rows = guess_delimiter(head)
+    delimiter, agreeing, rows = guess_delimiter(head)
+    if (delimiter == "|" and _MARKDOWN_RULE.search(head)) or _is_prose(head, delimiter):
+        return "text"
     return "csv" if agreeing >= max(2, rows / 2) else "text"
+
+
+def _is_prose(text: str, delimiter: str) -> bool:
+    """A space follows each delimiter, and the lines after the first that has one are not all alike."""
+    lines = list(dropwhile(lambda line: delimiter not in line, filter(str.strip, text.splitlines())))
+    if re.search(rf"{re.escape(delimiter)}\S", text) or delimiter == "\t":
+        return False
+    return (
+        len(
+            {len(row) for row in csv.reader(lines[:_SAMPLE_ROWS], delimiter=delimiter, skipinitialspace=True)}
+        )
+        > 1
+    )
 
 
 def guess_delimiter(text: str) -> tuple[str, int, int]:

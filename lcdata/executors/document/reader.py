@@ -24,15 +24,22 @@ _READERS = {
 
 def read(data: bytes, options: Options) -> Content:
     """Return what the file holds. Raises StepError."""
+    format = None
     try:
-        return _READERS[format_of(data, options)](data, options)
-    except StepError:
+        return _READERS[format := format_of(data, options)](data, options)
+    except StepError as error:
+        if format == "csv" and not (options.format or options.expects_rows or options.suffix == ".csv"):
+            raise StepError(
+                f'{error}. If the document is no table, set "format" to "text"', error.code
+            ) from None
         raise
     except ModuleNotFoundError:
         raise missing_extra("documents", "a document node") from None
     except MemoryError:
         raise StepError(f"the document needs more than {MEMORY_LIMIT_MB} MB of memory", "limit") from None
     except Exception as error:  # the libraries raise many kinds for a damaged file
+        if "limit exceeded" in str(error):
+            raise StepError(f"the workbook is too large: {error}", "limit") from None
         raise StepError(f"the document is damaged or incomplete: {error!s:.200}", "input") from None
 
 

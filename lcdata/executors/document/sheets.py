@@ -6,7 +6,7 @@ import io
 import re
 import sys
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from lcdata.errors import StepError, did_you_mean
@@ -81,10 +81,10 @@ def _only_table(sheets: dict[str, list[Row]], options: Options) -> list[Row]:
     return sheets[tables[0]] if tables else max(sheets.values(), key=len, default=[])
 
 
-def _filled_rows(lines: Iterable[Iterable[object]], options: Options) -> list[Row]:
+def _filled_rows(lines: Iterable[Sequence[object]], options: Options) -> list[Row]:
     rows = []
     for number, line in enumerate(lines, 1):
-        if (row := Row(number, [_cell(value) for value in line])).filled:
+        if line.count("") < len(line) and (row := Row(number, [_cell(value) for value in line])).filled:
             rows.append(row)
             if len(rows) > options.max_rows + HEADER_SEARCH_ROWS:
                 raise too_many_rows(options)

@@ -1,6 +1,7 @@
 """Finds the header among a sheet's rows, and makes a record of each row below it."""
 
 import re
+from collections import Counter
 from typing import NamedTuple
 
 from lcdata.errors import StepError
@@ -124,12 +125,13 @@ def _reject_second_header(columns: list[Column]) -> None:
 def _positions(header: Row, body: list[Row]) -> dict[str, int]:
     """Give each column a name of its own, and leave out those with neither a name nor a value."""
     positions: dict[str, int] = {}
+    repeats: Counter[str] = Counter()
     for index, cell in enumerate(header.cells):
         if cell is not None or any(row.at(index) is not None for row in body):
             name = written = " ".join(text_of(cell).split()) or f"column_{index + 1}"
-            count = 1
             while name in positions:
-                name = f"{written}_{(count := count + 1)}"
+                repeats[written] += 1
+                name = f"{written}_{repeats[written] + 1}"
             positions[name] = index
     return positions
 

@@ -50,6 +50,8 @@ def test_word_gives_what_a_reader_sees_in_order(read):
         ("\ufeffone\r\ntwo\fé", "text", ["one\ntwo", "é"]),
         ("Dear all,\n\nThe rent, as agreed, is due.\nThank you\n", "text", None),
         ('{"a": 1,\n"b": 2,\n"c": 3}', "text", None),
+        ("Hi Bob, thanks\nYes, fine, ok\nBye, Al", "text", None),
+        ("| a | b |\n|---|---|\n| 1 | 2 |", "text", None),
         ("A PDF starts with %PDF-1.4", "text", None),
     ],
 )
@@ -75,6 +77,8 @@ def test_the_content_tells_the_format(read, content, format, pages):
         (b"\xff\xd8\xff\xe0", {}, "is an image"),
         (b"RIFF\0\0\0\0WAVE", {}, "is not PDF, Word"),
         (b"", {}, "is empty"),
+        ("10:00:00,123 up\n10:00:01,124 down\n1,2,3", {}, 'If the document is no table, set "format"'),
+        (excel(a=[[1], *[[]] * 9000, {"XFD": 1}]), {}, "the workbook is too large: Cell limit"),
         (
             b"ok\ncaf\xe9",
             {},
