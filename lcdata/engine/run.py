@@ -344,6 +344,8 @@ class Run:
 
     async def wait_while_paused(self, frame: Frame) -> None:
         while self._effects_resumed is not None and self._writing.keys().isdisjoint(frame.lineage()):
+            if any(outer.is_cleaning_up for outer in frame.lineage()):  # an interrupted turn never resumes
+                break
             await self._effects_resumed.wait()
         await trio.lowlevel.checkpoint_if_cancelled()
 
