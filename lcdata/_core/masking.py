@@ -165,7 +165,11 @@ class Mask:
 
     def update(self, other: "Mask") -> None:
         """Add the secrets of another mask."""
-        self.add(list(other._whole - self._whole))
+        self.add(other.beyond(self))
+
+    def beyond(self, other: "Mask") -> list[str]:
+        """Return the secrets that this mask has and the other lacks."""
+        return list(self._whole - other._whole)
 
     def _add_spellings(self, secret: str, spellings: Iterable[Callable[[str], str]]) -> None:
         self._longest = max(self._longest, len(secret) * _MAX_GROWTH)

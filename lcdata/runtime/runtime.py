@@ -159,16 +159,17 @@ class Runtime:
         """Start a run at once: `max_conversations` limits these, so that other runs never delay a caller.
 
         Raises `ClosingError`, except for an apology during `drain`, and for `on_end`, which gets a few
-        seconds even after `close`.
+        seconds even after `close`, or is stored for the next process if it is durable.
         """
         if purpose == "on_end":
             self._on_end_runs.add(run.id)
-            if self._closed:
+            self.durable.prepare(run)
+            if self._closed and run.journal is not None:
+                run.journal.hand_over()
+            elif self._closed:
                 run.scope.relative_deadline = _LAST_RUN_TIMEOUT
         elif purpose == "turn" or self._closed:
             self.require_accepting()
-        if purpose == "on_end":
-            self.durable.prepare(run)
         return self._launch(run, None, has_place=False)
 
     def start_conversation(self, conversation: LiveConversation) -> None:

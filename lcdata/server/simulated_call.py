@@ -125,4 +125,6 @@ async def _on_end_error(server: ServerState, conversation_id: str) -> str | None
     match msgspec.json.decode(await server.conversation_history.record(conversation_id) or b"null"):
         case {"on_end": {"node": node, "error": str(error)}}:
             return f"on_end, {node}: {error}"
+        case {"on_end": {"node": node, "status": "suspended"}}:
+            return f"on_end, {node}: it waits, and a simulated call keeps no run to go on with"
     return None

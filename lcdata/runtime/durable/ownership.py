@@ -18,6 +18,7 @@ from lcdata.config.credentials import Credentials
 from lcdata.engine import Run, Services, encode, make_durable
 from lcdata.errors import StoreError
 from lcdata.runtime.audio_store import AudioLinks, FolderLinks
+from lcdata.runtime.durable.ended_conversation import EndedConversation
 from lcdata.runtime.durable.storage import Header, JournalStore, RunStorage
 from lcdata.runtime.durable.upkeep import PRUNE_INTERVAL, prune
 from lcdata.store import Connection, journal, journal_clips
@@ -57,6 +58,8 @@ class DurableRuns:
         (_, sealer), clips = await self.store.open(), run.services.clips
         digest, snapshot = await self.store.snapshot(run.catalog, run.spec.node)
         header = Header(run.spec, clips.origin if isinstance(clips, AudioLinks) else "")
+        if (conversation := run.services.conversation) is not None:
+            header.conversation = EndedConversation.of(conversation, run.mask.beyond(self._services.mask))
         stored = await encode_for_store(run)
 
         def write(db: Connection) -> None:
@@ -91,9 +94,11 @@ class DurableRuns:
             spec,
             catalog,
             self._credentials.environment(spec.env),
-            replace(self._services, clips=self.clips_for(header.origin)),
+            replace(self._services, conversation=header.conversation, clips=self.clips_for(header.origin)),
             waited=max(0, (datetime.now(UTC) - spec.accepted_at).total_seconds()),
         )
+        if header.conversation is not None:
+            run.mask.add(header.conversation.secrets)
         for _, wait_id, answer in await self.store.answers([row.id]):
             saved.answer(wait_id, answer)
         make_durable(run, saved)

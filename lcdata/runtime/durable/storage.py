@@ -18,6 +18,7 @@ from lcdata.catalog import Catalog, NodeTypes, Snapshot, compile_snapshot, take_
 from lcdata.config.settings import MB, Settings, is_postgres
 from lcdata.engine import Answer, Batch, Journal, RunSpec, Waiting, encode
 from lcdata.errors import StoreError
+from lcdata.runtime.durable.ended_conversation import EndedConversation
 from lcdata.store import Connection, Database, journal, journal_clips, open_database
 from lcdata.store.journal import DurableRow
 
@@ -37,6 +38,7 @@ class Header(Struct, omit_defaults=True):
 
     spec: RunSpec
     origin: str = ""  # the base URL of its audio links
+    conversation: EndedConversation | None = None  # for an `on_end`
 
 
 class SavedRun(NamedTuple):
