@@ -9,6 +9,7 @@ from lcdata.catalog.references import check_arguments
 from lcdata.catalog.secrets import refuse_secrets_in_prompts
 from lcdata.catalog.shapes import Shape
 from lcdata.catalog.state_checks import check_set_calls, check_state, warn_late_fields
+from lcdata.catalog.wait_checks import check_durable_on_end, check_turn
 from lcdata.config.documents import Place
 from lcdata.errors import did_you_mean
 
@@ -67,6 +68,7 @@ def _required(node: Node) -> list[str]:
 
 def _check_answering(node: Node, nodes: Nodes, output: Shape, place: Place) -> None:
     """Check that the node can take a turn's input, and has something to say."""
+    check_turn(node, nodes, place)
     steps = closure(nodes, [node], steps_of)
     if any(name not in nodes for step in steps for name, _ in steps_of(step)):
         return
@@ -143,3 +145,4 @@ def _check_on_end(config: ConversationConfig, nodes: Nodes) -> None:
     if (end := config.on_end) is not None and end.node in nodes:
         check_arguments(end, nodes[end.node], fix=f'write {{"node": "{end.node}", "input": {{...}}}} with it')
         refuse_secrets_in_prompts(end.input, end.node, nodes)
+        check_durable_on_end(end, nodes)

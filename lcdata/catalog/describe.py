@@ -14,7 +14,7 @@ from lcdata._core.masking import MASK, Mask
 from lcdata.catalog.dependencies import hand_offs_of
 from lcdata.catalog.fields import Field, object_schema, secret_names
 from lcdata.catalog.nodes import Catalog, Node
-from lcdata.catalog.steps import Branches, Call, Loop, Map, Race, Sequence, Step, Switch
+from lcdata.catalog.steps import Branches, Call, Loop, Map, Race, Sequence, Sleep, Step, Switch, Wait
 from lcdata.config.credentials import passwords_in
 
 # Pipelines that share pipelines can expand to exponentially many steps.
@@ -38,7 +38,7 @@ _REFERENCE = re.compile(
 def summary(catalog: Catalog, name: str, mask: Mask | None = None) -> dict[str, Any]:
     """Return a node's name, type, description, inputs, outputs, and whether it has a `conversation` key.
 
-    Raises as `Catalog.node` does.
+    `durable` says whether its runs are. Raises as `Catalog.node` does.
     """
     node, shape = catalog.node(name), catalog.outputs[name]
     redactor = _Redactor(catalog, node, mask or Mask())
@@ -49,6 +49,7 @@ def summary(catalog: Catalog, name: str, mask: Mask | None = None) -> dict[str, 
         "type": node.type,
         "description": redactor.text(node.description),
         "conversation": node.conversation is not None,
+        "durable": name in catalog.durable,
         "input": {key: _describe_field(field) for key, field in inputs.items()},
         "output": {key: _describe_field(field) for key, field in outputs.items()},
         "input_schema": object_schema(inputs),
@@ -101,8 +102,7 @@ class _Redactor:
         shown = {}
         for key, value in node.written.items():
             if key in declared and isinstance(value, dict):
-                secret = secret_names(declared[key])
-                shown[key] = {name: self._declaration(given, name in secret) for name, given in value.items()}
+                shown[key] = self._declarations(value, secret_names(declared[key]))
             else:
                 shown[key] = self.schema(value) if key == "structured_output" else self.value(value, key)
         if node.conversation and node.conversation.state:
@@ -138,6 +138,8 @@ class _Redactor:
             for name, item in value.items():
                 if name == "input" and isinstance(item, dict) and isinstance(value.get("node"), str):
                     shown[name] = self.arguments(value["node"], item)
+                elif (key, name) == ("wait", "input") and isinstance(item, dict):
+                    shown[name] = self._declarations(item, secret_names(_declared_fields(item)))
                 elif (key, name) == ("agentConfig", "outputSchema"):
                     shown[name] = self.schema(item)
                 elif key == "env" or (key == "headers" and _SECRET_HEADER.search(name)):
@@ -167,6 +169,9 @@ class _Redactor:
             text = pattern.sub(lambda found: found[1] + self._secret(found[2]), text)
         return text
 
+    def _declarations(self, written: dict[str, Any], secret: frozenset[str]) -> dict[str, Any]:
+        return {name: self._declaration(given, name in secret) for name, given in written.items()}
+
     def _declaration(self, given: Any, secret: bool) -> Any:
         if not isinstance(given, dict):
             return given
@@ -177,6 +182,11 @@ class _Redactor:
         if value is None or isinstance(value, bool):
             return value
         return self._mask.text(value) if isinstance(value, str) and _REFERENCE.fullmatch(value) else MASK
+
+
+def _declared_fields(written: dict[str, Any]) -> dict[str, Field]:
+    """Return enough of a wait's fields, as its file has them, to tell which are secret."""
+    return {name: Field(secret=f.get("secret")) for name, f in written.items() if isinstance(f, dict)}
 
 
 def _without_password(address: str) -> str:
@@ -242,6 +252,12 @@ class _StepExpander:
             shown |= {"kind": "map", "over": redactor.value(step.over.written), "as": step.name}
             shown |= {"collect_as": step.collect_as, "concurrency": step.concurrency}
             shown["steps"] = [inner(step.body)]
+        elif isinstance(step, Wait):
+            fields = {name: _describe_field(field) for name, field in redactor.fields(step.fields).items()}
+            shown |= {"kind": "wait", "prompt": redactor.value(step.prompt.written), "input": fields}
+            shown["approvers"] = redactor.value(step.approvers)
+        elif isinstance(step, Sleep):
+            shown |= {"kind": "sleep", "sleep": redactor.value(step.duration.written)}
         else:
             shown |= {"kind": "steps", "steps": [*map(inner, step.parts())]}
         if step.when is not None:
@@ -251,6 +267,8 @@ class _StepExpander:
             shown |= {k: float(v) if isinstance(v, float) else v for k, v in limits.items() if v is not None}
         if step.on_error is not None:
             shown["on_error"] = inner(step.on_error)
+        if step.on_cancel is not None:
+            shown["on_cancel"] = inner(step.on_cancel)
         return shown
 
     def _call(self, step: Call, redactor: _Redactor, callers: tuple[str, ...], depth: int) -> dict[str, Any]:

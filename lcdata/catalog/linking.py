@@ -9,6 +9,7 @@ from lcdata.catalog.overlap import OverlapAnalysis
 from lcdata.catalog.references import check_pipeline
 from lcdata.catalog.shapes import Shape, having
 from lcdata.catalog.steps import Call, Map, Step, Switch
+from lcdata.catalog.wait_checks import check_on_cancel
 from lcdata.config.documents import Place, Problem
 from lcdata.errors import did_you_mean
 
@@ -37,6 +38,7 @@ def link(nodes: dict[str, Node], places: dict[str, Place], skipped: list[Problem
             outputs[name] = having({**body.outputs, **node.declared_outputs}, body.open_outputs)
         else:
             outputs[name] = check_pipeline(node, body, nodes, outputs)
+            check_on_cancel(node, nodes)
     check_conversations(nodes, places, outputs)
 
     unconditional = {

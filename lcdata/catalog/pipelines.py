@@ -164,7 +164,7 @@ def _wait(keys: WaitKeys, common: dict[str, Any], place: Place, binder: Binder) 
     # A field that is given by its type alone must be answered.
     declared = {k: Field(type=f, required=True) if isinstance(f, str) else f for k, f in keys.input.items()}
     prompt, fields = (
-        compile_value(keys.prompt, place / "prompt", binder),
+        compile_value(keys.prompt, place / "prompt", msgspec.structs.replace(binder, allows_secrets=False)),
         read_fields(declared, place / "input"),
     )
     return Wait(**common, prompt=prompt, fields=fields, approvers=keys.approvers)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from lcdata.catalog.binding import SECRET_IN_PROMPT
 from lcdata.catalog.nodes import Node
-from lcdata.catalog.steps import Call, Step
+from lcdata.catalog.steps import Call, Step, Wait
 from lcdata.catalog.values import Value
 from lcdata.config.credentials import Environment
 from lcdata.errors import Need
@@ -34,7 +34,9 @@ def _reaches_prompt(callee: str, input: str, nodes: Mapping[str, Node]) -> bool:
             continue
         if node.type in PROMPT_TYPES or node.conversation_operation:
             return True
-        steps = node.body.walk() if isinstance(node.body, Step) else ()
+        steps = [*node.body.walk()] if isinstance(node.body, Step) else []
+        if any(isinstance(step, Wait) and step.prompt.touches([("input", key)]) for step in steps):
+            return True
         passed = {
             (step.node, member)
             for step in steps

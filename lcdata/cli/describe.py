@@ -10,7 +10,7 @@ from lcdata.catalog import Node, detail, node_file_schema, summary
 from lcdata.cli import output
 from lcdata.cli.mermaid import flowchart
 from lcdata.cli.options import CURRENT_FOLDER, NodeName, PrintJson, ProjectFolder, load_project
-from lcdata.cli.tree import step_lines
+from lcdata.cli.tree import heading, step_lines
 from lcdata.runtime import NODE_TYPES, ProjectFiles
 from lcdata.store.triggers import read_states
 from lcdata.triggers.listing import describe_triggers
@@ -31,7 +31,7 @@ def show(name: NodeName, /, *, json: PrintJson = False, project: ProjectFolder =
         "Steps": list(step_lines(node, described=True)),
         "File": output.json_text(node["config"], indent=2).split("\n"),
     }
-    lines = [f"{name} ({node['type']})", *node["description"].splitlines()]
+    lines = [heading(node), *node["description"].splitlines()]
     for title, body in sections.items():
         if body:
             lines += ["", title, *(f"  {line}" for line in body)]
@@ -98,9 +98,7 @@ def graph(
     """
     files = load_project(project)
     node = detail(files.catalog, name, files.mask())
-    output.result(
-        *(flowchart(node) if format == "mermaid" else [f"{name} ({node['type']})", *step_lines(node)])
-    )
+    output.result(*(flowchart(node) if format == "mermaid" else [heading(node), *step_lines(node)]))
 
 
 def schema(*, project: ProjectFolder = CURRENT_FOLDER) -> None:

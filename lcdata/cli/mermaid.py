@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from lcdata.cli.output import one_line
-from lcdata.cli.tree import Step, caption, edge_caption, member_caption
+from lcdata.cli.tree import Step, caption, edge_caption, heading, member_caption
 
 # The boxes that the next step's arrows start from, each with its arrow's label.
 Exits = list[tuple[str, str]]
@@ -12,7 +12,7 @@ Exits = list[tuple[str, str]]
 
 def flowchart(node: dict[str, Any]) -> list[str]:
     chart = _Chart()
-    start = chart.add_box(f"{node['name']} ({node['type']})", [], "([", "])")
+    start = chart.add_box(heading(node), [], "([", "])")
     chart.add_callees(node, start)
     for key, named in node.get("conversation_nodes", {}).items():
         chart.add_box(caption(named), [(start, key)])
@@ -76,6 +76,8 @@ class _Chart:
             self._add("end")
         if "on_error" in step:
             exits = exits + self._step(step["on_error"], [(head, "fails")])
+        if "on_cancel" in step:  # nothing follows it
+            self._step(step["on_cancel"], [(head, "cancelled")])
         return exits
 
     def _add(self, line: str) -> None:

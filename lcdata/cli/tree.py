@@ -11,6 +11,10 @@ Step = dict[str, Any]
 _TRUNCATION_LABELS = {"recursion": "recursive", "size": "not expanded"}
 
 
+def heading(node: dict[str, Any]) -> str:
+    return f"{node['name']} ({node['type']}{', durable' * node['durable']})"
+
+
 def caption(step: Step) -> str:
     """Describe what the step does, in one line."""
     kind = step["kind"]
@@ -25,6 +29,11 @@ def caption(step: Step) -> str:
             text += f", until {to_text(step['until'])}"
     elif kind == "map":
         text = f"map {to_text(step['over'])} as {step['as']}, {step['concurrency']} at a time"
+    elif kind == "wait":
+        text = f"wait for {', '.join(step['input']) or 'an answer'}"
+        text += f" from {', '.join(step['approvers'])}" * bool(step["approvers"])
+    elif kind == "sleep":
+        text = f"sleep {to_text(step['sleep'])}"
     else:
         text = kind
     if "cut" in step:
@@ -58,18 +67,17 @@ def _branches(items: list[Any]) -> Iterator[tuple[Any, str, str]]:
 
 
 def step_lines(parent: Step, *, described: bool = False) -> Iterator[str]:
-    in_key = list(parent.get("conversation_nodes", {}).items())
+    beside = [(key, parent[key]) for key in ("on_error", "on_cancel") if key in parent]
+    beside += parent.get("conversation_nodes", {}).items()
     if "graph" in parent:
         yield from _member_lines(parent["graph"])
-        yield from (f"{key}: {caption(step)}" for key, step in in_key)
+        yield from (f"{key}: {caption(step)}" for key, step in beside)
         return
     each = parent.get("kind") == "map"
     children = [("each" if each else step["id"], step) for step in parent.get("steps", [])]
     children += [(f"case {label}", step) for label, step in parent.get("cases", {}).items()]
     children += [("may call", step) for step in parent.get("calls", [])]
-    if "on_error" in parent:
-        children.append(("on_error", parent["on_error"]))
-    children += in_key
+    children += beside
     for (label, step), branch, indent in _branches(children):
         about = f" - {step['description']}" if described and step.get("description") else ""
         yield branch + one_line(f"{label}: {caption(step)}{about}")

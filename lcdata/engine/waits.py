@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from lcdata._core.offload import compute
-from lcdata.catalog import Sleep, Wait, secret_names
+from lcdata.catalog import Sleep, Wait, input_checker, secret_names
 from lcdata.config.durations import parse_duration
 from lcdata.engine.globals import getter
 from lcdata.engine.journal import Journal, JournalStep
@@ -26,7 +26,7 @@ async def wait(
     if run.mock is not None:
         if (mocked := run.mock(frame.path)) is None:
             raise StepError(f'the step waits for a person; give "{frame.path}" a mock', "not_durable")
-        return mocked
+        return input_checker(frame.path, step.fields)(mocked, False)
     question: dict[str, Any] = {"prompt": prompt[:MAX_PROMPT_CHARS], "approvers": step.approvers}
     run.record_input(frame, question, len(question["prompt"]), frozenset())
     if earlier is not None and (reused := earlier.answer_to(frame, step, question)) is not None:

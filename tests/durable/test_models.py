@@ -4,10 +4,11 @@ import pytest
 import trio
 
 from lcdata.agents.druid.mind import introspect
+from lcdata.engine import activation
 from lcdata.knowledge.graphs import Graphs, open_graphs
 from lcdata.runtime.resuming import resume
-from tests.agents.test_druid import thinks
-from tests.doubles.chat import Call, Thought, serve_chat
+from tests.agents.test_druid import CASE, thinks
+from tests.doubles.chat import Call, Pause, Thought, serve_chat
 from tests.durable.test_waits import ASK, answered, ended, events, notes, started
 from tests.projects import call, load, pipeline
 
@@ -147,14 +148,13 @@ async def test_a_replayed_druid_has_the_tokens_that_it_had_then(tmp_path, no_rea
     assert {step.status for step in record.steps} == {"completed"}
 
 
-async def cut_short(tmp_path, nodes, reached):
+async def cut_short(runtime, reached):
     """Run "d" until `reached` is set, hand it over, and return its next activation, ended."""
-    async with started(tmp_path, nodes) as runtime:
-        run = runtime.start("d", GO, run_id="r")
-        await reached.wait()
-        run.journal.hand_over()
-        assert (await ended(run)).status == "suspended"
-        return await ended(await resume(runtime, "r")), await mind_of(runtime)
+    run = runtime.start("d", GO, run_id="r")
+    await reached.wait()
+    run.journal.hand_over()
+    assert (await ended(run)).status == "suspended"
+    return await ended(await resume(runtime, "r"))
 
 
 async def test_a_cycle_that_was_stored_but_not_journalled_counts_once(
@@ -172,7 +172,8 @@ async def test_a_cycle_that_was_stored_but_not_journalled_counts_once(
     monkeypatch.setattr(Graphs, "apply", apply_and_hang)
     async with serve_chat(thinks(It_rains=True), "Noted.") as model:
         model.use(no_real_credentials, "openai")
-        record, mind = await cut_short(tmp_path, {"d": DRUID | {"tools": [], "durable": True}}, stored)
+        async with started(tmp_path, {"d": DRUID | {"tools": [], "durable": True}}) as runtime:
+            record, mind = await cut_short(runtime, stored), await mind_of(runtime)
     assert (record.output["revision"], mind["revision"], len(model.asked)) == (1, 1, 2)
     assert round(mind["beliefs"][0]["confidence"], 2) == 0.73
 
@@ -193,3 +194,40 @@ def test_approval_and_the_durable_key_make_a_node_and_its_callers_durable(tmp_pa
     catalog = load(tmp_path, nodes).catalog
     assert catalog.durable == {"ask", "d", "says_so", "asking", "caller"}
     assert '"approve": true' in str(catalog.broken["nobody"][0])
+
+
+async def test_an_edit_of_itself_that_was_cut_short_is_in_doubt(tmp_path, no_real_credentials, monkeypatch):
+    monkeypatch.setattr(activation, "WRITE_GRACE", 0)
+    testing = trio.Event()
+
+    def reply(asked):
+        if "Think about" in asked.system:
+            return thinks() if testing.is_set() else thinks("edit_self", {"system_prompt": "Be kind."})
+        if "kind" in asked.system:  # the edit's test case
+            testing.set()
+            return Pause()
+        return "Hello."
+
+    nodes = {"d": DRUID | {"self_edit": True}, "d/tests.json": {"cases": [CASE]}}
+    async with serve_chat(reply) as model:
+        model.use(no_real_credentials, "openai")
+        async with started(tmp_path, nodes) as runtime:
+            record = await cut_short(runtime, testing)
+    assert [(wait.path, wait.reason) for wait in record.waiting] == [("d/edit_self", "in_doubt")]
+
+
+async def test_a_step_that_reads_live_text_gets_the_replayed_part_too(tmp_path, no_real_credentials):
+    asked_again = trio.Event()
+
+    def second(asked):
+        asked_again.set()
+        return Pause()
+
+    steps = call("ask", "ask", GO), call("read", "reader", {"text": "{{.ask.response}}"})
+    nodes = {"ask": LLM | {"tools": ["echo"]}, "d": pipeline(*steps, durable=True)}
+    async with serve_chat(["Looking.", Call("echo", {"text": "a"})], second, "Found.") as model:
+        model.use(no_real_credentials, "openai")
+        async with started(tmp_path, nodes) as runtime:
+            record = await cut_short(runtime, asked_again)
+    assert record.output["read"]["heard"] == record.output["ask"]["response"] == "Looking.\n\nFound."
+    assert len(model.asked) == 3
