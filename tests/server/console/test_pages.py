@@ -186,3 +186,23 @@ def test_a_run_and_its_steps_show_their_cost(console, monkeypatch):
     expect(page.locator("[data-path=priced] .inside")).to_contain_text('"provider": "openai"')
     page.locator("#list a").last.click()
     expect(page.locator("#run .figures")).to_contain_text("Costunknown")
+
+
+def test_a_suspended_run_shows_its_wait_and_is_followed_when_it_goes_on(console):
+    ask = {"id": "ok", "wait": {"prompt": MARKUP, "input": {"approved": "bool"}}, "on_cancel": "echo"}
+    console.serve({"pay": pipeline(ask, {"id": "nap", "sleep": "2h"})})
+    console.open("/?node=pay")
+    page = console.page
+    expect(page.locator(".box .name")).to_have_text(["ok", "on_cancel", "nap"])
+    expect(page.locator("#node .badge")).to_have_text(["pipeline", "durable"])
+    id = console.api("POST", "/api/nodes/pay/run", {}).json()["run_id"]
+    console.open("/runs")
+    page.get_by_label("Status").select_option("suspended")
+    expect(page.locator("#list .badge")).to_have_text("suspended")
+    expect(page.locator("[data-path=ok]")).to_have_attribute("data-is", "suspended")
+    expect(page.locator("#run .warning")).to_have_text(f"ok wait: {MARKUP}")
+    console.api("POST", f"/api/runs/{id}/resume", {"input": {"approved": True}})
+    expect(page.locator("#run .warning")).to_contain_text("nap sleep, until")
+    expect(page.locator("[data-path=ok]")).to_have_attribute("data-is", "completed")
+    console.click("Cancel run")
+    expect(page.locator("#run .badge")).to_have_text("cancelled")

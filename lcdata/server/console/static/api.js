@@ -48,6 +48,7 @@ export async function runNode(node, request, onEvent = () => {}, signal = undefi
     onEvent(event);
     if (event.event === "run_completed") return event.output;
     if (event.event === "run_failed" || event.event === "error") throw new Error(event.error);
+    if (event.event === "run_suspended") throw new Error(`The run ${event.run_id} is suspended; see the Runs page.`);
   }
   throw new Error("The run was cancelled.");
 }

@@ -24,14 +24,15 @@ function pipelineGraph(node) {
   const sequence = (steps, tails) => steps.reduce((before, next) => step(next, before), tails);
   function step(it, tails) {
     const guard = "if" in it ? ", if…" : "";
-    if (it.kind === "steps") return sequence(it.steps, tails);
-    const about = { node: it.node, loop: `loop, up to ${it.max_iterations}`, map: `map, ${it.concurrency} at a time` }[it.kind] ?? it.kind;
+    if (it.kind === "steps" && !it.on_error && !it.on_cancel) return sequence(it.steps, tails);
+    const about = { node: it.node, loop: `loop, up to ${it.max_iterations}`, map: `map, ${it.concurrency} at a time`, sleep: `sleep ${it.sleep}` }[it.kind] ?? it.kind;
     const head = add(it.id, about + guard, it.kind === "node" ? "node" : "router", tails, it.node);
     tails = [[head]];
     if (it.kind === "switch") tails = Object.entries(it.cases).flatMap(([label, chosen]) => step(chosen, [[head, label]]));
     else if (it.kind === "parallel" || it.kind === "race") tails = it.steps.flatMap((branch) => step(branch, [[head]]));
-    else if (it.kind !== "node") tails = sequence(it.steps, [[head, it.kind === "map" ? `each ${it.as}` : ""]]);
+    else if (it.kind !== "node" && it.steps) tails = sequence(it.steps, [[head, it.kind === "map" ? `each ${it.as}` : ""]]);
     if (it.kind === "loop") edges.push(...tails.map(([source]) => ({ source, target: head, label: "again", type: "Reports To" })));
+    if (it.on_cancel) step(it.on_cancel, [[head, "cancelled", "Fallback To"]]);
     return it.on_error ? [...tails, ...step(it.on_error, [[head, "fails", "Fallback To"]])] : tails;
   }
   if (node.steps.length) sequence(node.steps, []);

@@ -41,7 +41,7 @@ async function showNode(name) {
   });
   const diagram = flowDiagram(node, showNode);
   setChildren($("#node"),
-    h("div.row", {}, h("h1", {}, name), badge(node.type), h("span.gap"),
+    h("div.row", {}, h("h1", {}, name), badge(node.type), node.durable && badge("durable"), h("span.gap"),
       "audio_url" in node.input && node.type === "pipeline" && h("a.button", { href: route`/talk?node=${name}` }, "Talk to it"),
       node.type === "agent" && info.admin && h("a.button", { href: route`/builder?node=${name}` }, "Edit in the builder")),
     node.description && h("p.muted", {}, node.description), problems,

@@ -6,12 +6,18 @@ import { PcmPlayer } from "./pcm-player.js";
 
 const MAX_ROWS = 400;
 const MAX_STREAMED_CHARS = 4000;
+const POLL_MS = 2000; // while the run is suspended
 const isActive = (it) => it.status === "running" || it.status === "pending";
 
 // Plays only this server's audio links. It uses only their path, since `public_url` may name another host.
 function audioPlayer(output) {
   const path = typeof output?.audio_url === "string" && output.audio_url.match(/\/api\/audio\/[\w-]+\.wav$/)?.[0];
   return path && h("audio", { controls: true, src: path, "aria-label": "The audio" });
+}
+
+function waitNotice({ path, reason, prompt, deadline }) {
+  const until = deadline && reason !== "restart" ? `, until ${new Date(deadline).toLocaleString()}` : "";
+  return h("p.warning", {}, path && h("code", {}, path), ` ${reason.replace("_", " ")}${until}${prompt ? `: ${prompt}` : ""}`);
 }
 
 export class Waterfall {
@@ -30,25 +36,39 @@ export class Waterfall {
   async follow(id) {
     this.stop();
     const { signal } = (this.#subscription = new AbortController());
-    const record = await get(route`/api/runs/${id}`, signal);
+    let record = await get(route`/api/runs/${id}`, signal);
     Object.assign(this, { steps: new Map(), rows: new Map(), drawnStatus: null, head: h("div.stack"), list: h("div.steps"), foot: h("div.stack") });
     setChildren(this.container, this.head, this.list, this.foot);
     this.#load(record);
-    if (!isActive(record)) return;
+    while (isActive(record) || record.status === "suspended") {
+      if (isActive(record)) await this.#stream(record, signal);
+      else await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+      if (signal.aborted) return;
+      const wasActive = isActive(record);
+      this.#load((record = await get(route`/api/runs/${id}`, signal)));
+      if (wasActive && isActive(record)) await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+    }
+  }
+
+  // Returns when the run ends or is suspended. The events come from the first on.
+  async #stream(record, signal) {
+    for (const step of this.steps.values()) step.text = "";
     // The server's clock may differ from ours.
     this.clockSkewMs = Date.parse(record.steps.at(-1)?.started_at ?? record.started_at) - Date.now();
     const timer = setInterval(() => signal.aborted || this.#draw(), 100);
     try {
-      for await (const event of streamEvents(route`/api/runs/${id}/events`, undefined, signal)) this.#applyEvent(event);
+      for await (const event of streamEvents(route`/api/runs/${record.run_id}/events`, undefined, signal)) this.#applyEvent(event);
     } finally {
       clearInterval(timer);
     }
-    this.#load(await get(route`/api/runs/${id}`, signal));
   }
 
   #load(record) {
     this.record = record;
-    for (const step of record.steps) this.steps.set(step.path, { ...this.steps.get(step.path), ...step });
+    for (const step of record.steps) {
+      const status = record.status === "suspended" && isActive(step) ? "suspended" : step.status;
+      this.steps.set(step.path, { ...this.steps.get(step.path), ...step, status });
+    }
     this.#draw();
   }
 
@@ -83,7 +103,7 @@ export class Waterfall {
     const { record } = this;
     const start = Date.parse(record.started_at);
     const total = Math.max(record.duration_ms ?? Date.now() + (this.clockSkewMs ?? 0) - start, 0.001);
-    if (this.drawnStatus !== (this.drawnStatus = record.status)) this.#drawHeaderAndFooter();
+    if (this.drawnStatus !== (this.drawnStatus = JSON.stringify([record.status, record.waiting]))) this.#drawHeaderAndFooter();
     this.clock.textContent = formatDuration(total);
     for (const step of this.steps.values()) {
       if (!this.rows.has(step.path)) {
@@ -105,7 +125,7 @@ export class Waterfall {
     setChildren(this.head,
       h("div.row", {}, h("h2", {}, record.node), badge(record.status), h("span.gap"),
         isActive(record) && h("label.check", {}, h("input", { type: "checkbox", checked: this.playSpeech, onchange: toggleSpeech }), "Play speech"),
-        isActive(record) && h("button.danger", { onclick: () => this.#cancel() }, "Cancel run")),
+        (isActive(record) || record.status === "suspended") && h("button.danger", { onclick: () => this.#cancel() }, "Cancel run")),
       h("div.figures", {}, figure("Time", (this.clock = h("span"))),
         Object.entries(record.first_chunk_ms).map(([kind, ms]) => figure(`First ${kind}`, formatDuration(ms))),
         figure("Tokens", record.input_tokens > 0 && `${record.input_tokens} in, ${record.output_tokens} out`),
@@ -115,6 +135,7 @@ export class Waterfall {
     const spoken = typeof output?.response === "string" && output.response;
     setChildren(this.foot,
       this.steps.size > MAX_ROWS && h("p.muted", {}, `The first ${MAX_ROWS} of ${this.steps.size} steps are shown.`),
+      (record.waiting ?? []).map(waitNotice),
       record.error && h("p.fault", { role: "alert" }, record.error),
       spoken && h("p.answer", {}, spoken), audioPlayer(output),
       output && section("Output", output, !spoken), section("Input", record.input));
