@@ -15,20 +15,20 @@ from prometheus_client import CollectorRegistry
 
 from lcdata._core.offload import compute
 from lcdata.config.settings import MB
-from lcdata.engine import EventLog, Run, Status, Waiting
+from lcdata.engine import EventLog, Record, Run, Status, Waiting
 from lcdata.errors import ConflictError, EventsLostError, NotFoundError, StepError, StoreError
 from lcdata.runtime.admission import memory_of
 from lcdata.runtime.durable.answering import ResumeRequest, answer_wait
 from lcdata.runtime.durable.following import FOLLOW_SECONDS, StoredLog
 from lcdata.runtime.durable.upkeep import report
 from lcdata.runtime.mailboxes import Mailboxes
-from lcdata.runtime.resuming import resume
+from lcdata.runtime.resuming import cancelled_unread, resume
 from lcdata.runtime.runtime import Runtime
 from lcdata.runtime.telemetry.metrics import Metrics
 from lcdata.store import History, RunPage, RunQuery, StoredRun, journal, summary_of
 from lcdata.store.conversations import ConversationHistory
 from lcdata.store.journal import DurableRow
-from lcdata.store.records import has_large_record
+from lcdata.store.records import has_large_record, summarized
 from lcdata.store.records import status_in as status_in
 
 REPLAY_SECONDS = 300
@@ -90,6 +90,12 @@ def not_committed(fault: str) -> StoreError:
     cause = fault or "the server's log has the fault"  # one run's own fault is not a fault of the store
     return StoreError(
         f"the run cannot be stored, so it was not accepted: {cause}; try again later, or without detach"
+    )
+
+
+def no_such_run(id: str) -> NotFoundError:
+    return NotFoundError(
+        f'there is no run "{id:.128}"; history keeps the newest (run_history, run_history_mb)'
     )
 
 
@@ -297,9 +303,7 @@ class RunRegistry:
                 elif stored is None or stored.status == "suspended" or not row.owner:
                     return _as_it_stands(row)
         if stored is None or not may_see(RunOrigin.of(stored)):
-            raise NotFoundError(
-                f'there is no run "{id:.128}"; history keeps the newest (run_history, run_history_mb)'
-            )
+            raise no_such_run(id)
         return stored.record
 
     async def events(self, id: str, may_see: VisibilityCheck) -> EventLog:
@@ -345,6 +349,18 @@ class RunRegistry:
             await self.wake(id, cancel=True)
         if status_in(record := await self.settled(id)) in ("pending", "running", "suspended"):
             self.runtime.require_accepting()
+            return await self._cancel_orphan(id) or record
+        return record
+
+    async def _cancel_orphan(self, id: str) -> bytes | None:
+        """End a durable run that only history has, as after the journal was lost. Nothing else ever would."""
+        if await self.runtime.durable.store.find(id) is not None:
+            return None
+        stored = await self.history.get(id)
+        if stored is None or stored.ended or not msgspec.json.decode(stored.record, type=Record).durable:
+            return None
+        record = cancelled_unread(stored.record, "the journal no longer has it")
+        await self.history.merge([summarized(replace(stored, status="cancelled", ended=1, record=record))])
         return record
 
     async def delete(self, ids: list[str]) -> None:

@@ -62,15 +62,19 @@ async def _set_aside(runtime: Runtime, row: DurableRow, cause: str) -> None:
     runtime.durable.changed.set()
 
 
-async def _cancel_unread(runtime: Runtime, row: DurableRow, cause: str) -> None:
-    """End a run that cannot be replayed, and so cannot release what its steps held."""
-    record = msgspec.json.decode(row.record, type=Record)
+def cancelled_unread(encoded: bytes, cause: str) -> bytes:
+    """Return the final record of a run that cannot be replayed, and so cannot release what its steps held."""
+    record = msgspec.json.decode(encoded, type=Record)
     record.status, record.waiting, record.ended_at = "cancelled", [], datetime.now(UTC)
     record.duration_ms = round((record.ended_at - record.started_at).total_seconds() * 1000, 3)
     record.warnings.append(f"the run was cancelled unread, so no on_cancel has run: {cause}")
     for step in record.steps:
         step.status = "cancelled" if step.status == "running" else step.status
-    durable, encoded = runtime.durable, encode(record)
+    return encode(record)
+
+
+async def _cancel_unread(runtime: Runtime, row: DurableRow, cause: str) -> None:
+    durable, encoded = runtime.durable, cancelled_unread(row.record, cause)
     await durable.store.write(
         lambda db: journal.finish(db, row.id, durable.owner, time.time(), encoded, False)
     )

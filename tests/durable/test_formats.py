@@ -1,5 +1,7 @@
 """What earlier releases stored opens, and its durable runs go on."""
 
+import json
+
 import pytest
 
 from lcdata.store import journal
@@ -19,6 +21,11 @@ async def test_a_store_of_the_first_release_takes_a_durable_run(tmp_path, store)
         assert (await resume(server)).json()["status"] == "completed"
         assert (await statuses(server)).keys() == {*released, "going", "r"}
         assert {id: await record(server, id) for id in released} == released
+
+
+def test_a_formats_statements_are_those_that_wrote_its_fixture():
+    saved = json.loads(journal_fixture.file_of(len(journal.MIGRATIONS)).read_text())
+    assert saved["migrations"] == journal.MIGRATIONS, "add a migration, and run tests.durable.journal_fixture"
 
 
 @pytest.mark.parametrize("version", range(1, len(journal.MIGRATIONS) + 1))

@@ -211,6 +211,17 @@ async def test_an_unreadable_run_says_why_and_goes_on_once_the_key_is_back(tmp_p
         await reaches(server, "r", "completed")
 
 
+async def test_a_run_whose_journal_is_lost_can_still_be_cancelled(tmp_path):
+    async with serving(tmp_path, NODES) as server:
+        await server.run("pay", run_id="r")
+    for file in tmp_path.glob("lcdata.db-durable*"):
+        file.unlink()
+    async with serving(tmp_path, NODES) as server:
+        assert (await resume(server)).status_code == 409
+        assert "no longer has it" in (await server.post("/api/runs/r/cancel")).json()["warnings"][0]
+        assert await statuses(server) == {"r": "cancelled"}
+
+
 async def test_sleeps_and_deadlines_wake_the_server_without_a_poll(tmp_path, monkeypatch):
     monkeypatch.setattr("lcdata.runtime.resuming._ALONE_POLL_SECONDS", 999)
     nodes = {"nap": pipeline({"id": "z", "sleep": "300ms"}, ask() | {"timeout": "300ms"})}

@@ -10,11 +10,10 @@ from msgspec import Struct
 from quart import Response, request
 
 from lcdata.catalog import Field, about
-from lcdata.engine import Record, Waiting
-from lcdata.engine.records import WaitReason
+from lcdata.engine import Record, Waiting, WaitReason
 from lcdata.errors import InputError
 from lcdata.runtime.durable.answering import ResumeRequest
-from lcdata.runtime.registry import RunOrigin
+from lcdata.runtime.registry import RunOrigin, no_such_run
 from lcdata.server.auth.rights import may_answer, permits
 from lcdata.server.auth.tokens import Caller
 from lcdata.server.requests import parse_whole_number, read_json_body
@@ -71,15 +70,13 @@ async def resume_run(context: RequestContext, id: str) -> Response:
     answer = await read_json_body(AnswerRequest, context)
     caller, registry, store = context.caller, context.server.run_registry, context.runtime.durable.store
     await context.runtime.durable.flush(id)
-    row = await store.find(id)
-    is_guest = (
-        row is not None
-        and not context.can_access_run(RunOrigin.of(row))
-        and permits(caller, node=row.node, env=row.env)
-        and await store.read(partial(waits.is_approver, id=id, client=caller.name))
-    )
-    if not is_guest and (row is None or not context.can_access_run(RunOrigin.of(row))):
-        await registry.record(id, context.can_access_run)  # raises NotFoundError
+    row, is_guest = await store.find(id), False
+    if row is None:
+        await registry.record(id, context.can_access_run)  # raises NotFoundError, unless it is not durable
+    elif is_guest := not context.can_access_run(RunOrigin.of(row)):
+        is_named = await store.read(partial(waits.is_approver, id=id, client=caller.name))
+        if not (is_named and permits(caller, node=row.node, env=row.env)):
+            raise no_such_run(id)
     await registry.resume(id, answer, caller.name, partial(may_answer, caller))
     record = await (registry.record(id, lambda _: True) if answer.detach else registry.settled(id))
     if is_guest:
