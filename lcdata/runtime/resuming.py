@@ -37,15 +37,16 @@ async def resume(runtime: Runtime, id: str, cancel: bool = False, only_if_due: b
             return None
         if (row := await durable.claim(id, only_if_due)) is None:
             return None
+        cancel = cancel or bool(row.cancelled)
         try:
             run = await durable.restore(row)
         except LcdataError as error:
             if isinstance(error, StoreError) and not isinstance(error, UnreadableError):
                 raise
-            give_up = _cancel_unread if cancel or row.cancelled else _set_aside
+            give_up = _cancel_unread if cancel else _set_aside
             await give_up(runtime, row, runtime.services.mask.text(str(error)))
             return None
-    if cancel or row.cancelled:
+    if cancel:
         run.stop()
     return runtime.launch_stored(run)
 

@@ -182,15 +182,17 @@ def test_runs_go_on_after_their_front_end_stops_and_after_an_outage_of_the_store
 
 
 def test_a_conversations_on_end_waits_and_a_worker_goes_on_with_it(cluster, nodes):
-    a, b = cluster.start(nodes | {"talk": parrot(on_end="pay")}, workers=1, **KEY)
+    # Never called; without them, each process would load the default speech models.
+    nodes |= {kind: {"type": kind, "provider": "openai"} for kind in ("stt", "tts")}
+    a, b = cluster.start(nodes | {"talk": parrot(on_end="pay", stt="stt", tts="tts")}, workers=1, **KEY)
 
-    async def talk():
+    async def converse():
         async with talking(Sockets(a), "talk", speak=False) as talker:
             await reply_to(talker, "Hi")
             await talker.send("stop")
             await talker.next("conversation_ended")
 
-    trio.run(talk)
+    trio.run(converse)
     [run] = until(lambda: b.get("/api/runs?status=suspended").json()["runs"])
     a.process.kill()
     assert resume(b, run["run_id"]).json()["status"] == "completed"
