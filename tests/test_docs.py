@@ -33,7 +33,8 @@ def manual(tmp_path):
     shipped = {
         str(p.relative_to(ROOT / "nodes")): p.read_text() for p in ROOT.glob("nodes/*/*") if is_text(p)
     }
-    write_project(tmp_path, shipped)
+    [logic] = blocks("python", [ROOT / "docs/node-types.md"])
+    write_project(tmp_path, shipped | {"add_tax/logic.py": logic})
     return write_project(tmp_path, {n["name"]: n for n in documents() if {"name", "type"} <= n.keys()})
 
 

@@ -51,7 +51,7 @@ def _start_project(project: Path, nodes: Path) -> list[str]:
 
 
 def _add_nodes(project: Path, nodes: Path, wanted: dict[str, dict[str, Any]]) -> list[str]:
-    created = [f"Created {file}" for file in scaffolding.create_nodes(nodes, wanted)]
+    created = [f"Created {file}" for file in scaffolding.create_nodes(nodes, wanted, NODE_TYPES)]
     name, node = next(iter(wanted.items()))
     fields = node.get("input", {}).items()
     needed = {key: key.upper() for key, field in fields if isinstance(field, dict) and field.get("required")}

@@ -10,10 +10,12 @@ import shlex
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from lcdata.catalog import NodeType, NodeTypes
+from lcdata.catalog import Node, NodeType, NodeTypes
 from lcdata.config.documents import Place, read_struct
 from lcdata.executors.classify import Classify
+from lcdata.executors.document.node import Document
 from lcdata.executors.http.multipart import sends_files
+from lcdata.executors.python.node import Python
 from lcdata.packages.formats import NodeFiles
 from lcdata.packages.packing import compile_standalone
 from lcdata.templates import to_text
@@ -31,24 +33,38 @@ def permissions(nodes: NodeFiles, types: NodeTypes) -> list[str]:
         found.update(f'use your secret "{secret}" in {name}' for secret, _ in node.uses.secrets)
         if node.conversation and node.conversation.record:
             found.add(f"record the audio of conversations with {name}")
+        found.update(_triggers(node))
         if not isinstance(node.body, NodeType) or node.type in _NO_SIDE_EFFECTS:
             continue
         if type(node.body) is Classify:  # not by its name, which a plugin may have
             continue
         keys: Any = read_struct(node.written, node.body.Keys, Place(""))
+        own = {path: data for path, data in nodes[name].items() if path not in (f"{name}.json", "tests.json")}
         if node.conversation_operation:
             if node.conversation_operation == "transfer":
                 found.add(f"transfer calls to {'any number' if '{{' in keys.to else keys.to}")
         elif node.type in ("command", "mcp") and keys.command:
-            own = {
-                path: data for path, data in nodes[name].items() if path not in (f"{name}.json", "tests.json")
-            }
             found.add(_command(keys, keys.stdin if node.type == "command" else "", own))
+        elif type(node.body) is Document:
+            found.add("read documents from any file or host")
+        elif type(node.body) is Python:
+            found.add(f"run Python code: {keys.function} of {name}, with {', '.join(own)} ({_digest(own)})")
         elif node.type in _DESCRIBE_EFFECT:
             found.add(_DESCRIBE_EFFECT[node.type](keys))
         else:
             found.add(f'do whatever the plugin type "{node.type}" does with {name} ({_digest(nodes[name])})')
     return sorted(found)
+
+
+def _triggers(node: Node) -> Iterator[str]:
+    # A plugin's type may have a key of its own by this name, which starts nothing.
+    for written in node.written["triggers"] if node.triggers else ():
+        if hook := written.get("webhook"):
+            when = f'on each {hook["scheme"]} webhook that is signed with your secret "{hook["secret"]}"'
+        else:
+            when = f'on the schedule "{written["schedule"]}" ({written.get("timezone") or "UTC"})'
+        input = written.get("input")
+        yield f"start {node.name} by itself, {when}" + f", with the input {to_text(input)}" * bool(input)
 
 
 def _command(keys: Any, stdin: str, files: Files) -> str:

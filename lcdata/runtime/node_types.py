@@ -25,5 +25,6 @@ REPLACEABLE = {
     "classify": "lcdata.executors.classify:Classify",
     "conversation": "lcdata.executors.conversation:ConversationNode",
     "document": "lcdata.executors.document.node:Document",
+    "python": "lcdata.executors.python.node:Python",
 }
 NODE_TYPES: NodeTypes = PluginRegistry("lcdata.node_types", OWN, REPLACEABLE)

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from lcdata.catalog import Catalog, dependencies_of
+from lcdata.catalog import Catalog, NodeType, dependencies_of
 from lcdata.config.settings import Settings
 from lcdata.errors import ConflictError, ForbiddenError
 from lcdata.workspace.editing import node_file
@@ -13,13 +13,18 @@ AUTHORABLE_TYPES = ("llm", "transform", "pipeline", "agent")
 
 
 def require_authorable(catalog: Catalog, name: str, settings: Settings) -> None:
-    """Raise ForbiddenError if the node or one that it names has forbidden side effects or secrets."""
+    """Raise ForbiddenError if the node or one that it names has forbidden side effects or secrets.
+
+    So it does for a node with triggers, which would lose them if it were replaced.
+    """
     allowed = settings.authoring_allow
     allowed = allowed.replace(",", " ").split() if isinstance(allowed, str) else allowed
     if "*" in allowed or (name not in catalog.nodes and name not in catalog.broken):
         return
     if name in catalog.broken:
         raise ForbiddenError(f'"{name}" has errors, so what it does is unknown, and a model may not touch it')
+    if catalog.nodes[name].triggers:
+        raise ForbiddenError(f'"{name}" has triggers, so a model may not touch it')
     _require_no_secrets_in_reach(catalog, name, allowed)
     queue, seen = [name], {name}
     for current in queue:
@@ -39,8 +44,22 @@ def require_authorable(catalog: Catalog, name: str, settings: Settings) -> None:
 
 
 def require_model_written(catalog: Catalog, name: str, settings: Settings) -> None:
-    """As `require_authorable`, for a node that a model wrote. No setting lets such a node use `secret`."""
-    if name in catalog.nodes and catalog.nodes[name].uses.secrets:
+    """As `require_authorable`, for a node that a model wrote.
+
+    No setting lets such a node be Python code, have triggers or use `secret`.
+    """
+    node = catalog.nodes.get(name)
+    if node and isinstance(node.body, NodeType) and node.body.runs_code:
+        raise ForbiddenError(
+            f'"{name}" is of type {node.type}, which a model may never write; '
+            "call a node of that type, and permit that one in authoring_allow"
+        )
+    if node and node.triggers:
+        raise ForbiddenError(
+            f'"{name}" has triggers, which a node that a model writes may not; '
+            'leave "triggers" out, for a person to add'
+        )
+    if node and node.uses.secrets:
         raise ForbiddenError(
             f'"{name}" uses secret, which a node that a model writes may not; '
             "call a node that uses it, and permit that one in authoring_allow"

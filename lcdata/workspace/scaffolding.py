@@ -69,15 +69,19 @@ def example_nodes(name: str, kind: str | None, types: NodeTypes) -> dict[str, di
     return {name: pipeline, **example_nodes(callee, "transform", types)}
 
 
-def create_nodes(nodes: Path, configs: dict[str, dict[str, Any]]) -> list[Path]:
-    """Write the nodes' files, and return their paths. Raises ConflictError first if one of them exists."""
-    files = {name: nodes / name / f"{name}.json" for name in configs}
-    for file in files.values():
+def create_nodes(nodes: Path, configs: dict[str, dict[str, Any]], types: NodeTypes) -> list[Path]:
+    """Write the example nodes' files, and return their paths. Raises ConflictError first if one exists."""
+    files = {}
+    for name, config in configs.items():
+        files[nodes / name / f"{name}.json"] = node_file(config)
+        others = {} if config["type"] == "pipeline" else types[config["type"]].example_files
+        files |= {nodes / name / path: text.encode() for path, text in others.items()}
+    for file in files:
         if os.path.lexists(file):
             raise ConflictError(f"{file} exists; choose another name, or delete it first")
-    for name, file in files.items():
-        create_file(file, node_file(configs[name]))
-    return list(files.values())
+    for file, content in files.items():
+        create_file(file, content)
+    return list(files)
 
 
 def create_file(file: Path, content: bytes) -> None:

@@ -142,6 +142,8 @@ CASE = {
         (True, [CASE], {"system_prompt": "{{.nope"}, "system_prompt"),
         (True, [CASE], {"tools": ["echo", "work"]}, "never add a tool"),
         (True, [CASE], {"max_cycles": 999}, "unknown field"),
+        (True, [CASE], {"triggers": [{"schedule": "* * * * *"}]}, "unknown field"),
+        (True, [CASE], {"type": "python", "function": "logic.py:run"}, "unknown field"),
     ],
 )
 async def test_an_edit_of_itself_is_guarded(tmp_path, no_real_credentials, allowed, cases, edit, outcome):

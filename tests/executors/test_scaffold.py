@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from lcdata.errors import ForbiddenError
+from lcdata.workspace.authoring import save_new_node
 from tests.projects import call, opened, pipeline
 
 NODES = {
@@ -53,6 +55,7 @@ async def test_a_system_prompt_is_written_beside_its_node_and_secrets_are_not_re
         ("create", {"name": "x", "config": pipeline(call("a", "shell"))}, "authoring_allow"),
         ("create", {"name": "x", "config": pipeline(call("a", "wrapper"))}, "authoring_allow"),
         ("create", {"name": "x", "config": pipeline(call("a", "echo", on_error="create"))}, "create"),
+        ("create", {"name": "x", "config": pipeline(call("a", "echo", on_cancel="shell"))}, 'calls "shell"'),
         ("create", {"name": "shell", "config": SHOUT}, "a model may only write"),
         ("create", {"name": "wrapper", "config": SHOUT}, "authoring_allow"),
         ("delete", {"name": "wrapper"}, "authoring_allow"),
@@ -77,3 +80,30 @@ async def test_authoring_allow(tmp_path, allowed, config):
     async with opened(tmp_path, NODES, {"authoring_allow": allowed}) as project:
         assert (await project.run("create", {"name": "x", "config": config})).output["created"]
         assert "ran" in str((await project.run("run", {"name": "x"})).output)
+
+
+DAILY = SHOUT | {"triggers": [{"schedule": "0 7 * * *"}]}
+CODE = {"config": {"type": "python", "function": "logic.py:run"}, "scripts": {"logic.py": "def run(i): ..."}}
+
+
+@pytest.mark.parametrize("allowed", [[], "*"])
+@pytest.mark.parametrize(("input", "cause"), [(CODE, "may never write"), ({"config": DAILY}, "has triggers")])
+async def test_no_setting_lets_a_model_write_python_or_triggers(tmp_path, allowed, input, cause):
+    async with opened(tmp_path, NODES, {"authoring_allow": allowed}) as project:
+        assert cause in (await project.run("create", {"name": "x"} | input)).error
+    assert not (tmp_path / "nodes/x").exists()
+
+
+async def test_the_wizards_draft_may_not_have_triggers(tmp_path):
+    async with opened(tmp_path, {"check": {"type": "scaffold", "operation": "check"}}) as project:
+        assert "has triggers" in (await project.run("check", {"name": "x", "config": DAILY})).output["reason"]
+        with pytest.raises(ForbiddenError, match="has triggers"):
+            await save_new_node(project._runtime.workspace, {"name": "x"} | DAILY)
+    assert not (tmp_path / "nodes/x").exists()
+
+
+@pytest.mark.parametrize("operation", ["create", "delete"])
+async def test_a_model_cannot_take_a_nodes_triggers_away(tmp_path, operation):
+    async with opened(tmp_path, NODES | {"daily": DAILY}) as project:
+        assert "has triggers" in (await project.run(operation, {"name": "daily", "config": SHOUT})).error
+    assert json.loads((tmp_path / "nodes/daily/daily.json").read_text()) == DAILY

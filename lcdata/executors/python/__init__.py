@@ -1,0 +1,1 @@
+"""The `python` node type: calls a function in the node's folder."""
