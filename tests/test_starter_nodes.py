@@ -1,6 +1,7 @@
 """The nodes that lcdata ships."""
 
 import json
+import logging
 import shutil
 
 import pytest
@@ -9,8 +10,11 @@ import lcdata
 from lcdata.runtime import read_project
 from tests.doubles.chat import Status, serve_chat
 from tests.models import ROOT, small_models  # noqa: F401
+from tests.servers import serving
+from tests.triggers.conftest import signed, stored_runs
 
 FILES = sorted(file for file in ROOT.glob("nodes/*/*.json") if file.stem == file.parent.name)
+INVOICE_FIELDS = ("vendor", "number", "total", "currency")
 TEXT = "The ferry to the island was cancelled this morning because of high winds, and will sail tomorrow."
 
 
@@ -66,6 +70,20 @@ async def test_a_model_that_refuses_a_temperature_answers(
                 record = await project.run(node, {"message": "I was charged twice"})
                 assert record.output["response"] == "We will look."
     assert sum(asked.temperature is not None for asked in model.asked) == has_temperature
+
+
+@pytest.mark.parametrize("key", ["", "invoiceHook"])
+async def test_the_shipped_webhook_takes_nothing_until_its_secret_is_set(tmp_path, caplog, key):
+    for folder in ROOT.glob("nodes/invoice_*"):
+        shutil.copytree(folder, tmp_path / "nodes" / folder.name)
+    # The local model would be loaded, or reported as missing.
+    fields = {"type": "transform", "template": "{}", "output": dict.fromkeys(INVOICE_FIELDS, "any")}
+    delivery = signed((ROOT / "nodes/invoice_approval/sample.pdf").read_bytes(), "application/pdf", key)
+    async with serving(tmp_path, {"invoice_fields": fields}) as server:
+        assert [record.message for record in caplog.records if record.levelno >= logging.WARNING] == []
+        reply = await server.post("/hooks/invoice_approval", **delivery)
+        assert (reply.status_code, reply.json()["code"]) == (503, "missing_secret")
+        assert await stored_runs(server) == []
 
 
 async def test_the_map_example():

@@ -5,6 +5,7 @@ import re
 import ssl
 import wave
 from contextlib import contextmanager
+from datetime import datetime
 from functools import partial
 
 import httpx
@@ -12,10 +13,15 @@ import pytest
 import trio
 from trio_websocket import open_websocket_url
 
+from lcdata.server.serving import listening, open_server_state
+from lcdata.triggers.scheduler import Scheduler
 from tests.doubles import twilio
+from tests.doubles.chat import serve_chat
 from tests.manual.walkthrough import DOCS, Walkthrough
 from tests.models import ROOT, small_models  # noqa: F401
 from tests.programs import free_port, program, running
+from tests.projects import load, write_project
+from tests.servers import until
 
 RECIPES = DOCS / "recipes"
 
@@ -67,6 +73,39 @@ def test_building_a_receptionist(reader):
     # The page has written its files over the starter's.
     for shipped in ROOT.glob("nodes/*/*.*"):
         assert (reader.folder / shipped.relative_to(ROOT)).read_text() == shipped.read_text()
+
+
+async def test_approving_an_invoice(monkeypatch, tmp_path, tmp_path_factory):
+    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.delenv("LCDATA_CREDENTIALS_PATH")
+    # `lcdata init` keeps this copy, which asks a scripted model.
+    fields = json.loads((ROOT / "nodes/invoice_fields/invoice_fields.json").read_text())
+    write_project(tmp_path, {"invoice_fields": fields | {"provider": "openai", "model": "scripted"}})
+
+    def follow():
+        with Walkthrough(tmp_path) as reader:
+            reader.follow(RECIPES / "approve-an-invoice.md")
+        return (tmp_path / f"{reader.port}.log").read_text()
+
+    bill = {"vendor": "Example Paper Ltd", "number": "EP-2041", "total": 1284, "currency": "EUR"}
+    async with serve_chat(bill) as model:
+        monkeypatch.setenv("OPENAI_API_KEY", model.key)
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{model.server.url}/v1")
+        log = await trio.to_thread.run_sync(follow)
+    [asked] = model.asked
+    assert "Total due 1,284.00 EUR" in str(asked.messages)
+    assert log.count("lcdata is serving") == 2
+
+
+async def test_scheduling_a_digest(reader):
+    reader.follow(RECIPES / "schedule-a-digest.md")
+    files = load(reader.folder, {}, {"port": 0})
+    async with open_server_state(files) as state, listening(state, schedules=False):
+        scheduler = Scheduler(state.launcher, state.runtime.services.clips)
+        for moment in ("2099-06-06T12:00+02:00", "2099-06-08T07:00+02:00"):  # a Saturday, and the Monday
+            await scheduler.tick(datetime.fromisoformat(moment).timestamp())
+        await until((digest := reader.folder / "digests/2099-06-08.md").exists)
+    assert digest.read_text().startswith("Open tickets on Monday, 08 June\n- The printer is offline")
 
 
 def test_testing_a_node(reader):

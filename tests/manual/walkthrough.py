@@ -3,7 +3,7 @@
 | A fenced block | What is done with it |
 |---|---|
 | `console` | Each `$` command must succeed and print what is shown; `…` matches any text |
-| `sh`, after "in another terminal" | It starts a server, which runs until the page ends |
+| `sh`, after "in another terminal" | It starts a server, which runs until the page ends or starts it again |
 | `sh`, all of whose lines start with `sudo` | It would change the machine, so only its syntax is checked |
 | Any other, after "… `path`:" | It is saved at that path |
 
@@ -43,6 +43,7 @@ class Walkthrough(ExitStack):
         self.folder = folder
         self.port, self.api_port = free_port(), free_port()  # in place of 8080 and 8000
         self._serving = False
+        self._servers = {port: self.enter_context(ExitStack()) for port in (self.port, self.api_port)}
         self._env = os.environ | {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "LCDATA_PORT": str(self.port),
@@ -113,7 +114,10 @@ class Walkthrough(ExitStack):
         is_lcdata = command.startswith("lcdata serve")
         port = self.port if is_lcdata else self.api_port
         shell = ["sh", "-ec", "\n".join([*setup, f"exec {command}"])]
-        self.enter_context(running(shell, port, self.folder / f"{port}.log", cwd=self.folder, env=self._env))
+        self._servers[port].close()
+        self._servers[port].enter_context(
+            running(shell, port, self.folder / f"{port}.log", cwd=self.folder, env=self._env)
+        )
         self._serving |= is_lcdata
 
     def _stop_shell(self):
