@@ -79,7 +79,10 @@ class Context:
     def emit(self, kind: ChunkKind, data: Any, **details: Any) -> None:
         """Send a chunk. From then on the step is not retried. A large one leaves at the next `breathe`."""
         frame, run = self._frame, self._frame.run
-        if run.cancel_requested or frame.muted or self.is_replaying:
+        if run.cancel_requested or frame.muted:
+            return
+        if self.is_replaying:  # it was sent before, so a retry would send it twice
+            frame.mark_streamed()
             return
         if frame.record.first_chunk_ms is None:
             frame.record.first_chunk_ms = round((trio.current_time() - frame.started) * 1000, 3)

@@ -119,6 +119,8 @@ class _AnswerEvents(LiveText):
         self._run, self._mask = run, StreamMask(run.mask)
 
     def write(self, text: str) -> None:
-        if not self.ended and not self._run.cancel_requested and (shown := self._mask.feed(text)):
-            self._run.emit("answer", data=shown)
+        run = self._run
+        shown = "" if self.ended or run.cancel_requested else self._mask.feed(text)
+        if shown and not (run.journal is not None and run.journal.is_replaying):
+            run.emit("answer", data=shown)
         super().write(text)

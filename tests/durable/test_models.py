@@ -8,7 +8,7 @@ from lcdata.engine import activation
 from lcdata.knowledge.graphs import Graphs, open_graphs
 from lcdata.runtime.resuming import resume
 from tests.agents.test_druid import CASE, thinks
-from tests.doubles.chat import Call, Pause, Thought, serve_chat
+from tests.doubles.chat import Call, Pause, Status, Thought, serve_chat
 from tests.durable.test_waits import ASK, answered, ended, events, notes, started
 from tests.projects import call, load, pipeline
 
@@ -62,6 +62,16 @@ async def test_each_call_is_approved_by_itself_and_a_refusal_goes_to_the_model(t
     assert results[1] == "A person refused this call, so it was not made. The reason: Too much"
     assert sum("refused" in result for result in results) == 2
     assert (notes(tmp_path), len(model.asked)) == (["one"], 2)
+
+
+async def test_text_from_before_a_wait_is_never_sent_again(tmp_path, no_real_credentials):
+    async with serve_chat(["Writing.", Call("note", {"text": "paid"})], Status(503)) as model:
+        model.use(no_real_credentials, "ollama")
+        async with started(tmp_path, {"ask": LLM | {"retry_count": 1, "retry_delay": 0.01}}) as runtime:
+            await ended(runtime.start("ask", GO, run_id="r", answering=True))
+            record = await ended(run := await answered(runtime, approved=False))
+    assert record.status == "failed" and "retry" not in [event["event"] for event in events(run)]
+    assert [e["data"] for e in events(run) if e["event"] == "answer"] == [chunks(run)] == ["Writing."]
 
 
 async def test_the_prompt_is_masked_and_nobody_is_asked_about_bad_arguments(tmp_path, no_real_credentials):

@@ -150,11 +150,12 @@ class AnswerBuilder:
         self.has_streamed, self.usage, self.size = turn.has_streamed, dict(turn.usage), turn.size
         if turn.response:
             self.response.append(turn.response)
-        if self.stream:  # a step that reads the live text starts again, and needs all of it
+        if turn.response and self.stream:  # a step that reads the live text starts again, and needs all of it
             self.context.publish("response", turn.response)
+            self.context.emit("text", turn.response)  # a replay sends nothing, but rules out a retry
         while self.shrinks < turn.shrinks:
-            self.window = await self.context.compute(self.window.smaller) or self.window
-            self.shrinks += 1
+            smaller = await self.context.compute(self.window.smaller)
+            self.window, self.shrinks = smaller or self.window, self.shrinks + 1
 
     async def _request_until_it_fits(self, request: ChatRequest) -> tuple[Message, ChatReply]:
         whole = self.window
