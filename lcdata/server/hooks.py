@@ -73,7 +73,6 @@ async def deliver(context: RequestContext, name: str) -> Response:
                 await store_delivery(launcher, run, webhook, id)
     except RepeatedDeliveryError as repeated:
         return json_response({"run_id": repeated.run_id, "duplicate": True})
-    await launcher.start(run.id)
     return json_response({"run_id": run.id, "duplicate": False}, 202, {"Location": f"/api/runs/{run.id}"})
 
 

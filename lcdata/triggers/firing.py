@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any, TypeVar
 
 import trio
@@ -11,9 +10,8 @@ from lcdata._core.offload import compute, compute_in_thread
 from lcdata.audio.clips import ClipStore
 from lcdata.catalog import Catalog, Trigger
 from lcdata.engine import Run, make_durable
-from lcdata.errors import InputError, LcdataError, StoreError
+from lcdata.errors import InputError, LcdataError
 from lcdata.runtime import Runtime
-from lcdata.runtime.resuming import resume
 from lcdata.store import Connection, triggers
 
 T = TypeVar("T")
@@ -22,7 +20,7 @@ logger = logging.getLogger("lcdata")
 
 
 class Launcher:
-    """Starts a server's triggered runs. Until its first use, it opens and creates nothing."""
+    """Stores a server's triggered runs. Until its first use, it opens and creates nothing."""
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
@@ -58,12 +56,6 @@ class Launcher:
         await self._migrate()
         await self.runtime.durable.create(run, also, owned=False)
         logger.info("trigger fired", extra={"fields": {"run_id": run.id, "node": run.spec.node}})
-
-    async def start(self, id: str) -> None:
-        """Start a stored run here, if there is room. Otherwise it stays due, for the first that has room."""
-        if not self.runtime.settings.cluster_url and not self.runtime.admission.is_saturated:
-            with suppress(StoreError):
-                await resume(self.runtime, id)
 
     async def _migrate(self) -> None:
         if not self._is_migrated:

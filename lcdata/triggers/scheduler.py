@@ -107,5 +107,3 @@ class Scheduler:
             await skip(str(error))
         except _FiredElsewhereError:
             pass
-        else:
-            await launcher.start(run.id)

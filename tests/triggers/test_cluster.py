@@ -10,7 +10,9 @@ ROUNDS = 4
 
 def test_three_servers_fire_a_schedule_once_and_take_a_delivery_once(cluster):  # noqa: F811
     nodes = {"timed": triggered({"schedule": "@yearly"}), "hooked": triggered(webhook())}
-    fronts = cluster.start(nodes, fronts=3, workers=1)
+    fronts = cluster.start(
+        nodes, fronts=3, workers=1, journal_key="a journal key that is only for these tests"
+    )
     for front in fronts:
         front.headers.update(bearer("root", admin=True))
 
@@ -19,7 +21,7 @@ def test_three_servers_fire_a_schedule_once_and_take_a_delivery_once(cluster):  
         query = f"SELECT ended_at IS NOT NULL FROM lcdata.durable_runs WHERE node = '{node}'"
         return [row[0] for row in cluster.sql(query)]
 
-    until(lambda: all(front.get("/api/nodes/timed").json()["triggers"] for front in fronts))
+    assert [front.get("/api/nodes/timed").json()["triggers"][0]["problem"] for front in fronts] == [None] * 3
     until(lambda: cluster.sql("SELECT due FROM lcdata.trigger_states"))
     blocked = "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE 'UPDATE trigger%'"
     for count in range(1, ROUNDS + 1):

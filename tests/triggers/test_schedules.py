@@ -27,7 +27,7 @@ def scheduled(line="0 7 * * *", tag="{{.schedule.time}}", **keys):
 @asynccontextmanager
 async def ticking(root, nodes):
     """A server whose schedules see only the times that are given to `server.tick`."""
-    files = load(root, nodes, {"port": 0, "jwt_secret": SECRET})
+    files = load(root, nodes, {"port": 0, "jwt_secret": SECRET, "shutdown_grace": 0})
     async with (
         open_server_state(files) as state,
         listening(state, schedules=False) as url,

@@ -6,7 +6,8 @@ import httpx
 import trio
 
 from lcdata.store import triggers
-from tests.servers import bearer, serving
+from tests.projects import call, pipeline
+from tests.servers import bearer, serving, until
 from tests.triggers.conftest import record_when, signed, stored_runs, triggered, triggers_of, webhook
 from tests.triggers.test_signatures import standard_headers
 
@@ -19,7 +20,7 @@ def as_admin(server):
 
 async def test_a_delivery_starts_an_untrusted_durable_run_of_the_triggers_client(tmp_path):
     nodes = {"job": triggered(webhook(input={"tag": "{{.request.json.tag}}", "seconds": 999}))}
-    async with serving(tmp_path, nodes) as server:
+    async with serving(tmp_path, nodes, shutdown_grace=0) as server:
         assert (await triggers_of(server, "job"))[0]["last_firing"] is None
         reply = await server.post("/hooks/job", **signed({"tag": "a"}))
         id = reply.json()["run_id"]
@@ -27,6 +28,7 @@ async def test_a_delivery_starts_an_untrusted_durable_run_of_the_triggers_client
         assert (await server.get(reply.headers["Location"])).status_code == 404
         own = await server.get(reply.headers["Location"], headers=bearer("trigger:job"))
         assert own.json()["input"] == {"tag": "a", "seconds": 999}
+        await until(lambda: id in server.runtime.active)
         spec = server.runtime.active[id].spec
         assert (spec.client, spec.trusted, await stored_runs(server)) == ("trigger:job", False, [id])
         listed = {node["name"]: node["triggers"] for node in (await server.get("/api/nodes")).json()["nodes"]}
@@ -151,3 +153,26 @@ async def test_the_backlog_is_bounded_and_outlives_a_restart(tmp_path):
         as_admin(server)
         assert [(await record_when(server, id))["input"]["tag"] for id in ids] == list(range(len(ids)))
         assert (await server.post("/hooks/job", **signed({"tag": tag}))).status_code == 202
+
+
+async def test_a_delivery_whose_run_cannot_be_stored_may_come_again(tmp_path):
+    refuse = "CREATE TRIGGER full BEFORE INSERT ON durable_runs BEGIN SELECT RAISE(ABORT, 'disk full'); END"
+    async with serving(tmp_path, NODES) as server:
+        await server.state.launcher.write(lambda db: db.execute(refuse))
+        reply = await server.post("/hooks/job", **signed({"tag": "a"}))
+        assert (reply.status_code, (await triggers_of(server, "job"))[0]["last_firing"]) == (503, None)
+        await server.state.launcher.write(lambda db: db.execute("DROP TRIGGER full"))
+        assert (await server.post("/hooks/job", **signed({"tag": "a"}))).status_code == 202
+
+
+async def test_a_file_is_kept_for_its_run_across_a_restart(tmp_path):
+    hook = webhook(input={"file": "{{.request.files.body}}"})
+    nodes = {"job": pipeline(call("read", "read", {"file": "{{.input.file}}"}), triggers=[hook])}
+    nodes["read"] = {"type": "document"}
+    async with serving(tmp_path, nodes, max_concurrent_runs=1, audio_ttl=0.001) as server:
+        await server.detach("work", {"seconds": 999})
+        reply = await server.post("/hooks/job", **signed(b"Pay 12 euros.", "text/plain"))
+    async with serving(tmp_path, nodes, audio_ttl=0.001) as server:
+        as_admin(server)
+        record = await record_when(server, reply.json()["run_id"])
+    assert record["output"]["read"]["text"] == "Pay 12 euros."
