@@ -73,7 +73,9 @@ def list_nodes(*, json: bool = False, project: ProjectFolder = CURRENT_FOLDER) -
     files = load_project(project)
     catalog, mask = files.catalog, files.mask()
     triggers = _triggers(files, catalog.nodes.values())
-    nodes = [summary(catalog, name, mask) | {"triggers": triggers.get(name, [])} for name in catalog.nodes]
+    nodes: list[dict[str, Any]] = [
+        summary(catalog, name, mask) | {"triggers": triggers.get(name, [])} for name in catalog.nodes
+    ]
     if json:
         output.json_result({"count": len(nodes), "nodes": nodes})
     else:

@@ -94,7 +94,7 @@ def advance(db: Connection, key: TriggerKey, due: float, following: float, skipp
     return bool(db.execute(update, [following, skipped, *key, due]).fetchall())
 
 
-def is_unfinished(db: Connection, run_id: str) -> bool:
+def is_unfinished(db: Connection, run_id: str | None) -> bool:
     query = "SELECT 1 FROM durable_runs WHERE id = ? AND ended_at IS NULL"
     return bool(db.execute(query, [run_id]).fetchall())
 

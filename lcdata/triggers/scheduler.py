@@ -97,7 +97,7 @@ class Scheduler:
                 raise _FiredElsewhereError
             triggers.note_firing(db, key, now, run.id)
 
-        if last_run and await launcher.read(partial(triggers.is_unfinished, run_id=last_run)):
+        if await launcher.read(partial(triggers.is_unfinished, run_id=last_run)):
             return await skip(f"the run {last_run} had not ended")
         data = {"schedule": {"time": moment.isoformat(), "date": moment.date().isoformat()}}
         try:

@@ -27,7 +27,7 @@ def scheduled(line="0 7 * * *", tag="{{.schedule.time}}", **keys):
 @asynccontextmanager
 async def ticking(root, nodes):
     """A server whose schedules see only the times that are given to `server.tick`."""
-    files = load(root, nodes, {"port": 0, "jwt_secret": SECRET, "shutdown_grace": 0})
+    files = load(root, nodes, {"port": 0, "jwt_secret": SECRET})
     async with (
         open_server_state(files) as state,
         listening(state, schedules=False) as url,
@@ -112,7 +112,9 @@ async def test_a_schedule_does_not_overlap_its_own_run(tmp_path, step, status):
         await record_when(server, id, "cancelled")
         assert await server.tick("2026-06-02T08:00+02:00") == []
         assert len(await server.tick("2026-06-03T07:00+02:00", status)) == 1
-        assert (await triggers_of(server, "job"))[0]["problem"] is None
+        [shown] = await triggers_of(server, "job")
+        assert shown["problem"] is None
+        await server.post(f"/api/runs/{shown['last_run_id']}/cancel")
 
 
 async def test_a_schedule_follows_edits_and_makes_up_nothing_for_the_time_without_it(tmp_path):

@@ -20,7 +20,7 @@ def as_admin(server):
 
 async def test_a_delivery_starts_an_untrusted_durable_run_of_the_triggers_client(tmp_path):
     nodes = {"job": triggered(webhook(input={"tag": "{{.request.json.tag}}", "seconds": 999}))}
-    async with serving(tmp_path, nodes, shutdown_grace=0) as server:
+    async with serving(tmp_path, nodes) as server:
         assert (await triggers_of(server, "job"))[0]["last_firing"] is None
         reply = await server.post("/hooks/job", **signed({"tag": "a"}))
         id = reply.json()["run_id"]
@@ -35,6 +35,7 @@ async def test_a_delivery_starts_an_untrusted_durable_run_of_the_triggers_client
         [shown] = listed["job"]
         assert (shown["path"], shown["last_run_id"], listed["echo"]) == ("/hooks/job", id, [])
         assert shown["last_firing"].startswith("20") and shown["problem"] is None
+        await server.post(f"/api/runs/{id}/cancel", headers=bearer("trigger:job"))
 
 
 async def test_a_repeated_delivery_starts_nothing_also_after_a_restart(tmp_path):
