@@ -182,6 +182,10 @@ def _switch(
         for label, case in cases.items()
     }
     for step in steps.values():
+        if step.on_cancel and common["on_cancel"]:
+            step.on_cancel.place.error(
+                'the switch has an "on_cancel" too; keep one, or put the switch in "steps"'
+            )
         step.on_cancel = step.on_cancel or common["on_cancel"]
     common["limits"] = common["on_cancel"] = None
     return Switch(**common, selector=compile_value(selector, place / "switch", binder), cases=steps)

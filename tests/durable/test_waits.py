@@ -191,3 +191,10 @@ async def test_a_cancel_of_the_whole_runtime_hands_the_run_over_and_cleans_nothi
     assert (run.status, notes(tmp_path)) == ("suspended", [])
     async with started(tmp_path, nodes) as runtime:
         assert (await ended(await resume(runtime, "r"))).output == {"a": {"response": "x"}}
+
+
+def test_a_switch_and_its_case_cannot_both_have_on_cancel(tmp_path):
+    case = {"node": "echo", "on_cancel": "work"}
+    step = {"id": "pick", "switch": "{{.input.kind}}", "cases": {"a": case}, "on_cancel": "work"}
+    [problem] = load(tmp_path, {"both": pipeline(step)}).catalog.broken["both"]
+    assert "keep one" in problem.message
