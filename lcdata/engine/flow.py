@@ -169,7 +169,8 @@ STEP_BODIES: dict[type[Step], StepBody] = {
 
 def bodies_of_retry(earlier: EarlierResults) -> dict[type[Step], StepBody]:
     """Return what each kind of step does in a retry."""
-    bodies = STEP_BODIES | {
+    bodies: dict[type[Step], StepBody] = {
+        **STEP_BODIES,
         Call: partial(call, earlier=earlier),
         Wait: partial(wait, earlier=earlier),
         Sleep: partial(sleep, earlier=earlier),

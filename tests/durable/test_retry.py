@@ -250,3 +250,25 @@ async def test_of_two_retries_at_once_one_counts_and_the_run_stays_its_clients(t
                 nursery.start_soon(send)
         assert (await server.get("/api/runs", headers=ada)).json()["count"] == 2
     assert (sorted(statuses), notes(tmp_path)) == ([200, 409, 409, 409], ["paid"])
+
+
+@both
+async def test_an_agent_reuses_its_finished_members_and_their_writes(tmp_path, no_real_credentials, durable):
+    failures = [Status(400)]
+
+    def reply(asked):
+        if "closer" in asked.system:
+            return failures.pop() if failures else "Closed."
+        return "Paid." if len(asked.messages) > 1 else Call("note", {"text": "paid"})
+
+    members = [{"id": id, "description": id} for id in ("payer", "closer")]
+    members[0]["agentConfig"] = {"tools": ["note"]}
+    edges = [{"source": "payer", "target": "closer", "type": "Delegates To"}]
+    team = {"type": "agent", "nodes": members, "edges": edges, "durable": durable}
+    async with serve_chat(reply) as model:
+        model.use(no_real_credentials, "openai")
+        async with serving(tmp_path, base(tmp_path) | {"main": team}) as server:
+            await failed(server, {"message": "Go"})
+            record = await retry(server)
+    assert (record["output"]["response"], reused(record)) == ("Closed.", ["main/payer"])
+    assert (notes(tmp_path), len(model.asked)) == (["paid"], 4)
