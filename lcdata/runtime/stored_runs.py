@@ -10,6 +10,7 @@ import trio
 from lcdata.config.settings import Settings, is_postgres
 from lcdata.engine import Record, Run, encode, make_durable
 from lcdata.errors import ConflictError, NotFoundError
+from lcdata.runtime.audio_store import ROUTE, names_in
 from lcdata.runtime.resuming import resume
 from lcdata.runtime.retrying import prepare_retry, read_earlier_try
 from lcdata.runtime.runtime import Runtime
@@ -112,7 +113,9 @@ async def start_retry(
 
     earlier = await read_earlier_try(runtime, id, find)
     trusted = trusted and (earlier.trusted or (record is not None and not record.durable))
-    run = await prepare_retry(runtime, earlier, start, find, timeout=timeout, trusted=trusted)
+    uploads = (value for value in earlier.input.values() if isinstance(value, str) and names_in([value]))
+    clips = runtime.durable.clips_for(next(uploads, "").rpartition(ROUTE)[0])
+    run = await prepare_retry(runtime, earlier, start, find, timeout=timeout, trusted=trusted, clips=clips)
     runtime.require_accepting()
     make_durable(run, runtime.durable.store.new_journal())
     try:

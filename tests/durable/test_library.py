@@ -4,9 +4,11 @@ import pytest
 
 import lcdata
 from lcdata.errors import ConflictError, InputError, NotFoundError
+from tests.databases import postgres, store  # noqa: F401
 from tests.durable.test_commands import shell
 from tests.durable.test_waits import ASK, note, notes
 from tests.projects import call, pipeline, write_project
+from tests.servers import serving
 
 
 @pytest.fixture
@@ -54,3 +56,17 @@ async def test_a_run_that_was_not_durable_is_retried_by_its_record(root):
             await project.retry(first)
         (root / "ready").touch()
         assert ((await project.retry(second.run_id)).status, notes(root)) == ("completed", ["paid"])
+
+
+async def test_a_servers_run_is_retried_beside_it_with_its_upload(root, store):  # noqa: F811
+    steps = note("paid"), call("check", "check"), call("read", "read", {"file": "{{.input.file}}"})
+    async with serving(
+        root, {"read": {"type": "document"}, "main": pipeline(*steps)}, store_path=store
+    ) as server:
+        form = {"data": {"run_id": "r"}, "files": {"file": ("bill.txt", b"Forty euros")}}
+        assert (await server.post("/api/nodes/main/run", **form)).status_code == 500
+        (root / "ready").touch()
+        async with lcdata.open(root) as project:
+            record = await project.retry("r")
+    assert (record.error, notes(root)) == (None, ["paid"])
+    assert record.output["read"]["text"] == "Forty euros"

@@ -57,7 +57,7 @@ class DurableRuns:
         """
         (_, sealer), clips = await self.store.open(), run.services.clips
         digest, snapshot = await self.store.snapshot(run.catalog, run.spec.node)
-        header = Header(run.spec, clips.origin if isinstance(clips, AudioLinks) else "")
+        header = Header(run.spec, clips.origin if isinstance(clips, AudioLinks | FolderLinks) else "")
         if (conversation := run.services.conversation) is not None:
             header.conversation = EndedConversation.of(conversation, run.mask.beyond(self._services.mask))
         stored = await encode_for_store(run)
