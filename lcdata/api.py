@@ -16,8 +16,7 @@ from lcdata.config.documents import read_request
 from lcdata.config.durations import parse_duration
 from lcdata.engine import Event, Record
 from lcdata.errors import InputError
-from lcdata.runtime import Runtime, open_runtime, read_project, stored_runs
-from lcdata.runtime.durable.answering import ResumeRequest, answer_wait
+from lcdata.runtime import Runtime, open_runtime, read_project
 from lcdata.runtime.runtime import as_json
 
 _decode_event = msgspec.json.Decoder(Event).decode
@@ -60,6 +59,8 @@ class Run:
         self._run.stop()
         if (record := await self.wait()).status != "suspended" or not self._runtime.accepting:
             return record
+        from lcdata.runtime import stored_runs  # imported on use, so that `lcdata run` starts sooner
+
         return await stored_runs.cancel_stored(self._runtime, self.id)
 
 
@@ -115,6 +116,9 @@ class Project:
         `action` or `output` settles a step that is in doubt. With no answer, this goes on with a run that
         crashed or is due. If the caller is cancelled, the run goes on.
         """
+        from lcdata.runtime import stored_runs
+        from lcdata.runtime.durable.answering import ResumeRequest, answer_wait
+
         await stored_runs.find_durable(self._runtime, run_id)
         if (input, action, output) != (None, None, None):
             fields = {"input": dict(input or {}), "path": path, "action": action}
@@ -130,6 +134,8 @@ class Project:
 
         Give an id, or the record of a run that was not durable, since no store has that one.
         """
+        from lcdata.runtime import stored_runs
+
         id = run if isinstance(run, str) else run.run_id
         record = None if isinstance(run, str) else run
         started = await stored_runs.start_retry(
