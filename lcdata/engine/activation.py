@@ -24,7 +24,7 @@ _LAST_COMMIT_TIMEOUT = 5.0
 def make_durable(run: Run, journal: Journal) -> None:
     """Give a prepared run its journal, and the record that the journal describes."""
     stop = None
-    for entry in journal.restored:
+    for entry in journal.run_entries:
         if isinstance(entry, Metered):
             run.add_usage(entry.usage, entry.cost, entry.source)
         elif isinstance(entry, Secret):
@@ -37,7 +37,7 @@ def make_durable(run: Run, journal: Journal) -> None:
             stop = entry
     if any(step.ended is None and step.record is None and step.number for step in journal.steps.values()):
         run.record.cost = None  # a model's answer was cut short, and what it cost was lost with it
-    run.use_journal(journal, [step.record for step in journal.steps.values() if step.record is not None])
+    run.use_journal(journal)
     journal.restored, journal.steps = [], {}
     if stop is not None and stop.failure is not None:
         run.abort(stop.failure.error())

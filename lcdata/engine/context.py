@@ -17,7 +17,7 @@ from lcdata.config.settings import Settings
 from lcdata.engine.chunks import ChunkWriter
 from lcdata.engine.durable_steps import journal_step_of, remember
 from lcdata.engine.globals import call_key
-from lcdata.engine.journal.entries import Metered, Warned
+from lcdata.engine.journal.entries import Metered
 from lcdata.engine.run import Arguments, Frame, OnInterrupt, T
 from lcdata.engine.spec import Services
 from lcdata.engine.steps import describe_call, run_unhandled
@@ -174,10 +174,8 @@ class Context:
         """Add a warning to the run's record, unless it has that one already, or a hundred."""
         run = self._frame.run
         message = MASK if self._frame.concealed else self.masked(encodable(message))
-        if len(run.record.warnings) < _MAX_WARNINGS and message not in run.record.warnings:
-            run.record.warnings.append(message)
-            if run.journal is not None:
-                run.journal.add(Warned(message))
+        if len(run.record.warnings) < _MAX_WARNINGS:
+            run.warn(message)
 
     def check_size(self, size: int) -> None:
         """Fail the step if its output has grown past the limit."""

@@ -1,7 +1,8 @@
 """What a durable run does around each step: it journals the step, or replays it from the journal."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import msgspec
@@ -16,7 +17,7 @@ from lcdata.engine.live import Subscriptions
 from lcdata.engine.records import Waiting
 from lcdata.engine.run import Frame, Run
 from lcdata.engine.usage import add_costs
-from lcdata.engine.writes import Scope, Writes
+from lcdata.engine.writes import Recovery, Scope, Writes
 from lcdata.errors import LcdataError, StepError
 from lcdata.templates import NOW
 
@@ -47,6 +48,10 @@ async def start_or_find(
     if found is None:
         optional = is_early or parent.is_cleaning_up or not parent.replays
         found = journal.start(outer, name, (step.id, node, frame.path), optional)
+    if (awaited := parent.awaited) is not None:
+        found.awaits_text = lambda: not awaited.ended
+    if parent.is_cleaning_up and found.is_restored:
+        found.attempt_at = max(found.attempt_at, time.time())  # it gets its whole timeout again
     attach(frame, found)
     journal.enter(found)
     return frame
@@ -70,12 +75,16 @@ def attach(frame: Frame, step: JournalStep) -> None:
         record.cost = add_costs(0.0 if record.cost is UNSET else record.cost, spent.cost)
 
 
-async def replay(journal: Journal, parent: Frame, found: JournalStep, key: object, scope: Scope) -> Any:
+async def replay(
+    journal: Journal, parent: Frame, found: JournalStep, key: object, scope: Scope, recovery: Recovery | None
+) -> Any:
     """Give the parent what the step gave it before, with no event."""
     ended = await journal.result_of(found)
     scope.update(ended.exports)
     if ended.writes is not None:
-        parent.add_writes(key, ended.writes.restored())
+        parent.add_writes(key, writes := ended.writes.restored())
+        if (recovery := recovery or parent.recovery) is not None:
+            recovery.claim_again(writes)
     parent.restreams |= ended.restreams
     await _pass_on_failure(journal, found, ended)
     return ended.value if ended.record is None else ended.record.output
@@ -151,13 +160,16 @@ async def resolve_doubt(
         if not any(child.ended is None and child.record for child in own.unclaimed.values()):
             own.attempt_at = max(own.attempt_at, time.time())  # it was cut short, and was not waiting
         return None
-    await journal.wait_for_replay(own)
+    # The doubt is recorded before any checkpoint, since the replay itself may cancel the step.
     if own.intents or (not node.idempotent and any(child.has_written for child in own.unclaimed.values())):
         earlier, frame.record.write = frame.writes, "begun"
         frame.writes = Writes(frame.path, node.name, in_doubt=True)
         # By its input a person tells which write it was, and a handler that it makes the same one.
         frame.writes.input = input = await frame.compute(_checked_input, frame, node, step, scope)
         frame.run.record_input(frame, input, len(frame.run.encode_input(input)), node.secret_inputs)
+        if any(outer.is_cleaning_up for outer in frame.lineage()):  # an `on_cancel` cannot wait
+            await journal.wait_for_replay(own)
+            raise StepError(f'step "{frame.path}" may have done its write: {_CUT_SHORT}', "in_doubt")
         prompt = f'{_CUT_SHORT} while "{node.name}" was writing. Repeat the step, or give its output'
         answer = await journal.wait(own, Waiting(frame.path, "in_doubt", prompt))
         assert answer is not None
@@ -168,6 +180,7 @@ async def resolve_doubt(
             frame.run.register_secrets(answer.output, node.secret_outputs)
             return answer.output
         frame.writes, frame.record.write = earlier, None
+    await journal.wait_for_replay(own)
     own.attempt_at = max(own.attempt_at, time.time())  # it gets its whole timeout again
     _announce_restart(frame, own)
     return None
@@ -180,6 +193,21 @@ def _checked_input(frame: Frame, node: Node, step: Call, scope: Scope) -> dict[s
 def _announce_restart(frame: Frame, own: JournalStep) -> None:
     run = frame.run
     run.emit("retry", frame, attempt=own.attempt + 1, delay_ms=0, error=_CUT_SHORT, error_code="interrupted")
+
+
+@contextmanager
+def cleaning_up(frame: Frame) -> Iterator[None]:
+    """Surrounds a step's `on_cancel`, which a hand-over lets finish as it does a write."""
+    journal, own = frame.run.journal, frame.journal_step
+    if journal is None or own is None:
+        yield
+        return
+    journal.writing.add(own)  # until the step ends, or is tried again
+    own.is_cleaning_up = True
+    try:
+        yield
+    finally:
+        own.is_cleaning_up = False
 
 
 async def before_node(journal: Journal, frame: Frame, node: Node, body: NodeType) -> None:

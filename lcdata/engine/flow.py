@@ -104,9 +104,11 @@ async def loop(frame: Frame, step: Loop, outer: Scope) -> dict[str, Any]:
     done, iterations = False, 0
     resume_at = frame.writes.resume_at if frame.writes is not None else None
     if resume_at is not None and resume_at.before is not None:
-        iterations, scope = resume_at.iteration, resume_at.before
+        iterations, scope = resume_at.iteration, scope | resume_at.before
     while not done and iterations < step.max_iterations:
         before, scope = scope, dict(scope)
+        if frame.run.journal is not None:  # which need not hold the values around the loop
+            before = {name: before[name] for name in step.names}
         if step.counts:
             scope["loop"] = {"index": iterations}
         frame.run.emit("loop_iteration", frame, index=iterations, iteration=iterations + 1)

@@ -36,7 +36,7 @@ from lcdata.engine.encoding import (
 )
 from lcdata.engine.events import Event, EventLog
 from lcdata.engine.journal import Journal, JournalStep
-from lcdata.engine.journal.entries import Failure, Secret, Stopping
+from lcdata.engine.journal.entries import Failure, Secret, Stopping, Warned
 from lcdata.engine.live import LiveText, Subscriptions
 from lcdata.engine.records import Record, Status, StepRecord, Waiting
 from lcdata.engine.spec import RunSpec, Services
@@ -399,13 +399,13 @@ class Run:
         if self._frames:
             self.record.cost = None  # what those steps spent was lost with them
 
-    def use_journal(self, journal: Journal, steps: list[StepRecord]) -> None:
-        """Make a prepared run durable. `steps` are those of its earlier activations."""
+    def use_journal(self, journal: Journal) -> None:
+        """Make a prepared run durable, with the steps of its earlier activations."""
         self.journal, self.log, self.allows_immediate_steps = journal, journal.log, False
         self.scope.shield = True  # a process that stops hands the run over, and does not cancel it
-        self.record.durable, self.record.steps = True, steps
-        self._frames = dict.fromkeys(step.path for step in steps)
-        self._large_steps = {step.path for step in steps if is_large([step.input, step.output])}
+        self.record.durable, self.record.steps = True, journal.records
+        self._frames = dict.fromkeys(step.path for step in journal.records)
+        self._large_steps = journal.large_paths
         self._record_room -= min(journal.log.size, self._record_room)
 
     def journal_secret(self, value: str) -> None:
@@ -413,6 +413,13 @@ class Run:
         if self.journal is not None and value not in self._journalled_secrets:
             self._journalled_secrets.add(value)
             self.journal.add_from_any_thread(Secret(value))
+
+    def warn(self, masked: str) -> None:
+        """Add a warning to the record, unless it has that one already."""
+        if masked not in self.record.warnings:
+            self.record.warnings.append(masked)
+            if self.journal is not None:
+                self.journal.add(Warned(masked))
 
     def add_usage(self, usage: Usage, cost: float | None, source: str) -> None:
         record = self.record

@@ -10,7 +10,7 @@ from lcdata.engine.durable_steps import keep_early_result
 from lcdata.engine.globals import evaluate
 from lcdata.engine.live import LiveText, OutputSubscription, Subscriptions, subscriptions_under
 from lcdata.engine.run import Frame
-from lcdata.engine.steps import exported, run_handler, run_step, run_unhandled
+from lcdata.engine.steps import run_handler, run_step, run_unhandled
 from lcdata.engine.writes import ResumePoint, Scope, Writes
 from lcdata.errors import StepError
 
@@ -55,7 +55,7 @@ async def run_steps(
     """Run the steps, writing each one's output into `scope`.
 
     A retry starts at the last step that holds a write. For that, a loop gives the number of its `iteration`,
-    and the scope as it was `before` that iteration.
+    and its values as they were `before` that iteration.
     """
     start = 0 if frame.writes is None else _resume(frame.writes, steps, scope, iteration)
     last = len(steps) - 1
@@ -77,7 +77,8 @@ async def run_steps(
                 scope[step.id] = await run_step(frame, step, scope, prefix + step.id, own)
         finally:
             if frame.writes is not None and frame.writes.additions != additions:
-                frame.writes.resume_at = ResumePoint(position, scope, iteration, before)
+                kept = scope if frame.run.journal is None else _values_of(steps[:position], scope)
+                frame.writes.resume_at = ResumePoint(position, kept, iteration, before)
             elif restreams:  # a retry would run the earlier steps again
                 frame.restreams = True
         if position == 0 and frame.awaited is not None:
@@ -90,10 +91,13 @@ def _resume(writes: Writes, steps: list[Step], scope: Scope, iteration: int) -> 
     point = writes.resume_at
     if point is None or point.iteration != iteration:
         return 0
-    for step in steps[: point.position]:
-        scope[step.id] = point.scope[step.id]
-        scope.update(exported(step, point.scope))
+    scope.update(_values_of(steps[: point.position], point.scope))
     return point.position
+
+
+def _values_of(steps: list[Step], scope: Scope) -> Scope:
+    """What these steps have left in the scope. A journal holds only this, and not the values around them."""
+    return {name: scope[name] for step in steps for name in (step.id, *step.exports()) if name in scope}
 
 
 class _EarlyStart:

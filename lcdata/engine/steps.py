@@ -170,7 +170,7 @@ async def run_unhandled(
     ):
         frame = found
     else:
-        return await durable.replay(journal, parent, found, _key(parent, step, path), scope)
+        return await durable.replay(journal, parent, found, _key(parent, step, path), scope, recovery)
     if earlier is not None and frame.writes is None:
         frame.writes = earlier
     if recovery is not None:
@@ -252,12 +252,11 @@ async def _run_with_on_cancel(frame: Frame, step: Step, scope: Scope, work: Atte
         if handler and not (isinstance(error, Exception) or run.provisional or is_suspending):
             parent = frame.child(frame.path)
             parent.is_cleaning_up, parent.awaited = True, None
-            with trio.CancelScope(shield=True):
+            with trio.CancelScope(shield=True), durable.cleaning_up(frame):
                 try:
                     await run_unhandled(parent, handler, scope, frame.below(handler.id))
                 except StepError as failure:
-                    warning = f'the on_cancel of "{frame.path}" failed: {failure}'
-                    run.record.warnings.append(run.mask.text(warning))
+                    run.warn(run.mask.text(f'the on_cancel of "{frame.path}" failed: {failure}'))
         raise
 
 

@@ -27,7 +27,7 @@ class ResumePoint(NamedTuple):
     position: int
     scope: Scope  # holds the outputs of the steps before `position`
     iteration: int = 0
-    before: Scope | None = None  # a loop's scope at the start of that iteration
+    before: Scope | None = None  # holds a loop's own values at the start of that iteration
 
 
 class Writes(Struct, eq=False):
@@ -111,6 +111,12 @@ class Recovery:
             return None if self._outer is None else self._outer.claim(node, input, is_handler)
         self._take(found)
         return found
+
+    def claim_again(self, replayed: Writes) -> None:
+        """Withdraw the records that a step had claimed, when a durable run replays it in one piece."""
+        if replayed.node is None or self.claim(replayed.node, replayed.input or {}) is None:
+            for part in replayed.parts.values():
+                self.claim_again(part)
 
     def _take(self, writes: Writes) -> None:
         """Withdraw a record that a new call has taken over, with the parts that it will reuse."""

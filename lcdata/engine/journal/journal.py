@@ -15,6 +15,7 @@ from math import inf
 import msgspec
 import trio
 
+from lcdata.config.documents import is_large
 from lcdata.engine.journal.entries import (
     Answer,
     Batch,
@@ -40,6 +41,10 @@ class Journal:
         """`batches` are those that earlier activations committed. With many, call this in a thread."""
         self.restored = [entry for batch in batches for entry in batch.entries]
         self.steps = read_steps(self.restored)  # the engine empties both once it has read them
+        # What the run's record needs is picked out here, so that the event loop need not.
+        self.run_entries = [e for e in self.restored if not isinstance(e, (Started, Ended, Intent))]
+        self.records = [step.record for step in self.steps.values() if step.record is not None]
+        self.large_paths = {step.path for step in self.records if is_large([step.input, step.output])}
         self.log = JournalLog(max_log_bytes, [bytes(e) for b in batches for e in b.events], self._add_event)
         self.storage: JournalStorage | None = None  # set once the run is stored
         self.is_replaying = bool(self.steps)
@@ -124,7 +129,8 @@ class Journal:
                 self._batches += 1
                 self.log.release(events)
             else:
-                self.is_lost = self.log.is_frozen = True
+                self.is_lost, self.final_event = True, b""
+                self.log.abandon()
                 self._committed.set()
             self._in_flight = None
             committed.set()
@@ -145,7 +151,7 @@ class Journal:
         self._count += 1
         now = time.time()
         self.add(Started(self._count, parent.number, name, now, label, optional))
-        return JournalStep(self._count, parent, now, now, optional)
+        return JournalStep(self._count, parent, now, now, optional, awaits_text=parent.awaits_text)
 
     def enter(self, step: JournalStep) -> None:
         assert step.parent is not None
@@ -168,7 +174,7 @@ class Journal:
         self._note_change()
 
     async def intend_to_write(self, step: JournalStep) -> None:
-        if self.is_handing_over:
+        if self.is_handing_over and not any(outer.is_cleaning_up for outer in step.lineage()):
             await trio.sleep_forever()
         step.intents += 1
         self.writing.add(step)

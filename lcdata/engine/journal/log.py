@@ -32,6 +32,11 @@ class JournalLog(EventLog):
             self._appended.set()
             self._appended = None
 
+    def abandon(self) -> None:
+        """Freeze the log, and drop what is not committed: the run's next owner has other events there."""
+        del self._events[max(0, self._released - self.dropped) :]
+        self.count, self.size, self.is_frozen = self._released, sum(map(len, self._events)), True
+
     async def wait(self, after: int) -> None:
         while after >= self._released and not self.closed:
             self._appended = self._appended or trio.Event()

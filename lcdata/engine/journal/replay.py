@@ -5,7 +5,7 @@ is entered again. Results are handed out in the journal's order, so that whateve
 a race or an agent's schedule, comes out as before.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -41,6 +41,8 @@ class JournalStep(Struct, eq=False):
     deadline: float | None = None
     open_children: int = 0
     blocked: int = 0  # how many of its tasks wait for the replay or for an answer
+    awaits_text: Callable[[], bool] | None = None  # if it started early: whether its text is unfinished
+    is_cleaning_up: bool = False  # its `on_cancel` is running
 
     def lineage(self) -> "Iterator[JournalStep]":
         step: JournalStep | None = self
@@ -61,7 +63,7 @@ class JournalStep(Struct, eq=False):
 
     @property
     def is_idle(self) -> bool:
-        return self.blocked > 0 or self.open_children > 0
+        return self.blocked > 0 or self.open_children > 0 or bool(self.awaits_text and self.awaits_text())
 
 
 def read_steps(entries: Iterable[Entry]) -> dict[int, JournalStep]:
