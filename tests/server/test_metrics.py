@@ -13,6 +13,7 @@ from tests.test_docs import ROOT
 
 NODES = {
     "chat": {"type": "llm"},
+    "nap": pipeline({"id": "a", "sleep": "1h"}),
     "many": pipeline({"id": "each", "map": {"over": "{{.input.items}}", "as": "item", "node": "echo"}}),
     "slow": pipeline(call("a", "work", {"seconds": 100, "cleanup": 2})),
 }
@@ -29,6 +30,7 @@ async def test_a_scrape_shows_runs_steps_tokens_and_the_queue(tmp_path, no_real_
         async with serving(tmp_path, NODES, max_concurrent_runs=1) as server:
             await server.run("chat", {"message": "Hi"})
             await server.run("work", {"fail": 1})
+            await server.run("nap")
             async with server.socket("/ws/voice/echo") as socket:
                 await socket.send_message('{"type": "start"}')
                 await socket.send_message('{"type": "stop"}')
@@ -43,6 +45,7 @@ async def test_a_scrape_shows_runs_steps_tokens_and_the_queue(tmp_path, no_real_
         ("lcdata_runs_total", "work", "failed"): 1,
         ("lcdata_runs_total", "work", "cancelled"): 1,
         ("lcdata_conversations_total", "echo", "stop"): 1,
+        ("lcdata_suspensions_total", "nap"): 1,
         ("lcdata_runs_running",): 1,
         ("lcdata_queue_depth",): 2,
         ("lcdata_tokens_total", "input", "chat"): 7,
