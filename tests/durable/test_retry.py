@@ -272,3 +272,13 @@ async def test_an_agent_reuses_its_finished_members_and_their_writes(tmp_path, n
             record = await retry(server)
     assert (record["output"]["response"], reused(record)) == ("Closed.", ["main/payer"])
     assert (notes(tmp_path), len(model.asked)) == (["paid"], 4)
+
+
+async def test_only_an_admin_retries_a_run_that_was_cancelled_after_an_approval(tmp_path):
+    main = pipeline(ASK, {"id": "grace", "sleep": "1h"}, note("paid"))
+    async with serving(tmp_path, base(tmp_path) | {"main": main}) as server:
+        await server.run("main", {}, run_id="r")
+        await server.post("/api/runs/r/resume", json={"input": {"approved": True}}, headers=ADMIN)
+        await server.post("/api/runs/r/cancel", headers=ADMIN)
+        await retry(server, status=403)
+        assert reused(await retry(server, status=202, headers=ADMIN)) == ["ok"]

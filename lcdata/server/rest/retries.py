@@ -13,6 +13,7 @@ from lcdata.errors import ForbiddenError
 from lcdata.runtime.audio_store import names_in
 from lcdata.runtime.registry import committed_record
 from lcdata.runtime.retrying import prepare_retry, read_earlier_try
+from lcdata.server.auth.rights import authorize
 from lcdata.server.connections import on_close
 from lcdata.server.requests import read_json_body
 from lcdata.server.routing import Router, json_reply
@@ -47,6 +48,9 @@ async def retry_run(context: RequestContext, id: str) -> Response:
     await registry.record(id, context.can_access_run)  # raises NotFoundError
     earlier = await read_earlier_try(runtime, id, registry.history.get)
     context.require_node(earlier.record.node)
+    was_answered = any(step.answered_by is not None for step in earlier.record.steps)
+    if earlier.record.status == "cancelled" and was_answered:  # the cancel may have taken an approval back
+        authorize(context.caller, admin_for="retrying a run that was cancelled after an answer")
     if context.caller.with_pinned(earlier.input) != earlier.input:
         raise ForbiddenError("this token pins inputs, and the run had other values for them")
     prepared = await prepare_retry(
