@@ -1,6 +1,7 @@
 """The manual's examples work, and its links and tables match the product."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -75,6 +76,13 @@ def test_the_case_in_the_manual_passes(manual):
         [sys.executable, "-m", "lcdata", "test", "help_desk"], cwd=manual, text=True
     )
     assert "1 of 1 passed" in printed
+
+
+def test_the_refund_in_the_manual_waits_and_goes_on(manual):
+    start, answer = blocks("sh", [ROOT / "docs/durable.md"])[0].splitlines()
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    assert subprocess.run(start, shell=True, cwd=manual, env=env, capture_output=True).returncode == 3
+    assert json.loads(subprocess.check_output(answer, shell=True, cwd=manual, env=env)) == {"refunded": True}
 
 
 def test_the_python_example_runs(manual):
