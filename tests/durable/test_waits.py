@@ -198,3 +198,20 @@ def test_a_switch_and_its_case_cannot_both_have_on_cancel(tmp_path):
     step = {"id": "pick", "switch": "{{.input.kind}}", "cases": {"a": case}, "on_cancel": "work"}
     [problem] = load(tmp_path, {"both": pipeline(step)}).catalog.broken["both"]
     assert "keep one" in problem.message
+
+
+@pytest.mark.parametrize("answer_after, winner", [(None, "short"), (0, "ok"), (9000, "short")])
+async def test_a_race_that_goes_on_late_is_won_by_what_came_first(
+    tmp_path, monkeypatch, answer_after, winner
+):
+    naps = [{"id": f"long{hours}", "sleep": f"{hours}h"} for hours in range(3, 9)]
+    race = {"id": "first", "race": [*naps[:3], {"id": "short", "sleep": "2h"}, ASK, *naps[3:]]}
+    async with started(tmp_path, {"pay": pipeline(race)}) as runtime:
+        await ended(runtime.start("pay", {}, run_id="r"))
+        began = time.time()
+        if answer_after is not None:
+            monkeypatch.setattr(time, "time", lambda: began + answer_after)
+            await answer_wait(runtime.durable, "r", ResumeRequest(input={"approved": True}), "owner")
+        monkeypatch.setattr(time, "time", lambda: began + 86_400)
+        record = await ended(await resume(runtime, "r"))
+    assert record.output["first"] == {"short": {"seconds": 7200}, "ok": {"approved": True}}[winner]

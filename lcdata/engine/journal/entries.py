@@ -148,6 +148,7 @@ class Answer(Struct, omit_defaults=True):
 
     output: dict[str, Any] | None = None  # None asks for a step that is in doubt to be repeated
     by: str = ""
+    at: float = 0
 
 
 class JournalStorage(Protocol):

@@ -6,7 +6,7 @@
 """
 
 import time
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -65,6 +65,7 @@ class Journal:
         self._answers: dict[str, Answer] = {}
         self._answered: dict[str, trio.Event] = {}
         self._replayed = trio.Event()
+        self._overdue: OrderedDict[str, tuple[float, trio.Event]] = OrderedDict()  # when each came due
         self._after_replay: list[Callable[[], None]] = []
         self._count = max(self.steps, default=0)
         self.root = self.steps.get(0) or JournalStep(0, None, now := time.time(), now)
@@ -202,15 +203,15 @@ class Journal:
         self.is_replaying = False
         while self._after_replay:
             self._after_replay.pop()()
+        self._overdue = OrderedDict(sorted(self._overdue.items(), key=lambda item: item[1][0]))
         self._replayed.set()
 
     async def wait(self, step: JournalStep, waiting: Waiting, until: float = inf) -> Answer | None:
         """Return the step's answer, or None at the time `until`. The run may be suspended meanwhile."""
         id = step.wait_id
         try:
-            # An answer that came in time counts, even if a timeout has passed since.
-            with trio.CancelScope(shield=id in self._answers):
-                await self.wait_for_replay(step)
+            if self.is_replaying:
+                await self._catch_up(step, until)
             if id not in self._answers and until > time.time():
                 deadline = min([until, *(s.deadline for s in step.lineage() if s.deadline is not None)])
                 waiting.deadline = None if deadline == inf else datetime.fromtimestamp(deadline, UTC)
@@ -223,6 +224,24 @@ class Journal:
             return self._answers.get(id)
         finally:
             self.close_wait(id)
+
+    async def _catch_up(self, step: JournalStep, until: float) -> None:
+        """Wait for the replay, and then for the waits that came due earlier, since they may be in a race."""
+        answer = self._answers.get(id := step.wait_id)
+        if (due := until if answer is None else answer.at) > time.time() and answer is None:
+            return await self.wait_for_replay(step)
+        self._overdue[id] = due, (turn := trio.Event())
+        try:
+            # An answer that came in time counts, even if a timeout has passed since.
+            with trio.CancelScope(shield=answer is not None):
+                await self.wait_for_replay(step)
+            if next(iter(self._overdue)) != id:
+                with trio.CancelScope(shield=True):
+                    await turn.wait()
+        finally:
+            del self._overdue[id]
+            if self._overdue and not self.is_replaying:
+                next(iter(self._overdue.values()))[1].set()
 
     def close_wait(self, id: str) -> None:
         if not self.is_frozen:

@@ -41,7 +41,7 @@ async def answer_wait(
     wait_id, waiting = _choose(id, answerable, request.path, may_answer)
     if waiting.deadline is not None and waiting.deadline.timestamp() < time.time():
         raise ConflictError(f'the time to answer step "{waiting.path}" has run out')
-    answer = Answer(await compute(_checked, waiting, request), by)
+    answer = Answer(await compute(_checked, waiting, request), by, time.time())
     _, sealer = await store.open()
 
     def write(db: Connection) -> bool:
