@@ -76,6 +76,7 @@ async def activation(run: Run, journal: Journal) -> AsyncIterator[None]:
                 await _last_commit(run, journal)
                 writing.cancel()
     finally:
+        journal.drop_uncommitted()
         if journal.is_frozen:
             run.suspend([_restart()] if journal.is_lost else _waiting(journal))
 

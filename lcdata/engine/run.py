@@ -644,8 +644,11 @@ class Run:
     def announce(self) -> None:
         """Close the log with the final event."""
         record = self.record
-        if self.journal is not None and self.journal.final_event and record.status == "suspended":
-            self.log.close(self.journal.final_event)
+        if self.journal is not None and record.status == "suspended":
+            if self.journal.final_event:
+                self.log.close(self.journal.final_event)
+            else:  # it is not committed, and the next `seq` is the next owner's
+                self.journal.log.close_without_event()
             return
         event = self.log.next_event(self.id, f"run_{record.status}", node=record.node, output=record.output)
         event.duration_ms, event.error, event.error_code = record.duration_ms, record.error, record.error_code

@@ -184,7 +184,19 @@ async def test_a_lost_run_sends_no_event_that_was_not_committed(tmp_path, autoju
         runs.storage.dies_after = "pay"
         run = await runs.next()
     events = [(event.seq, event.event) for event in run.log.decoded()]
-    assert events == [(1, "run_started"), (2, "step_started"), (3, "run_suspended")]
+    assert (events, await run.log.read(2)) == ([(1, "run_started"), (2, "step_started")], [])
+
+
+@pytest.mark.parametrize("cancel", [False, True])
+async def test_a_run_that_gives_up_on_its_store_sends_only_committed_events(tmp_path, autojump_clock, cancel):
+    async with activations(tmp_path, SLOW) as runs:
+        run = runs.start()
+        await trio.sleep(1)
+        runs.storage.append = lambda *arguments: trio.Event().wait()
+        run.stop() if cancel else run.journal.hand_over()
+        await run.finished.wait()
+    names = ["run_started", "step_started", *["run_cancelled"] * cancel]
+    assert [(event.seq, event.event) for event in run.log.decoded()] == list(enumerate(names, 1))
 
 
 async def test_a_loop_that_is_tried_again_after_a_suspension_keeps_its_values(tmp_path, autojump_clock):

@@ -99,6 +99,12 @@ class Journal:
         self._add_event(final_event)
         self.final_event, self.log.is_frozen = final_event, True
 
+    def drop_uncommitted(self) -> None:
+        """Keep from readers the events that the store lacks, since others may get their `seq`."""
+        if self.is_lost or self._batch.events or self._in_flight is not None:
+            self.final_event = b""
+            self.log.drop_uncommitted()
+
     async def flush(self) -> None:
         """Wait until all that has been added is committed, or the run is lost."""
         if self.is_lost:
@@ -130,8 +136,7 @@ class Journal:
                 self._batches += 1
                 self.log.release(events)
             else:
-                self.is_lost, self.final_event = True, b""
-                self.log.abandon()
+                self.is_lost = self.log.is_frozen = True
                 self._committed.set()
             self._in_flight = None
             committed.set()

@@ -32,10 +32,13 @@ class JournalLog(EventLog):
             self._appended.set()
             self._appended = None
 
-    def abandon(self) -> None:
-        """Freeze the log, and drop what is not committed: the run's next owner has other events there."""
+    def drop_uncommitted(self) -> None:
         del self._events[max(0, self._released - self.dropped) :]
-        self.count, self.size, self.is_frozen = self._released, sum(map(len, self._events)), True
+        self.count, self.size = self._released, sum(map(len, self._events))
+
+    def close_without_event(self) -> None:
+        self.closed = True
+        self.release(self.count)
 
     async def wait(self, after: int) -> None:
         while after >= self._released and not self.closed:
