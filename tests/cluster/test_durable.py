@@ -205,7 +205,7 @@ def test_without_a_journal_key_only_durable_runs_are_refused(cluster, nodes):
     assert (refused.status_code, "journal_key" in refused.text) == (503, True)
     assert a.get("/api/runs/r").status_code == 404
     assert a.run("echo", {"text": "fine"}, run_id="r").status_code == 200
-    assert cluster.sql("SELECT to_regclass('lcdata.durable_runs')") == [(None,)]
+    assert cluster.sql("SELECT count(*) FROM lcdata.durable_runs") == [(0,)]
 
 
 def test_a_worker_with_another_key_loses_no_run(cluster, nodes):
