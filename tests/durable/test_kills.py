@@ -69,7 +69,8 @@ def where(request):
 
 @pytest.fixture
 def settings(where, tmp_path, database_server):
-    common = {"journal_key": "a key for this test", "cluster_lease": "10m"}
+    # A run that waited for a slot would never come to the boundary at which the others are held.
+    common = {"journal_key": "a key for this test", "cluster_lease": "10m", "max_concurrent_runs": 1000}
     if where == "sqlite":
         yield common
         return

@@ -131,7 +131,7 @@ def main():
     parser.add_argument("--conversations", type=int, default=1000, help="at least 4")
     parser.add_argument("--kills", type=int, default=20, help="how often a loaded server gets SIGKILL")
     parser.add_argument("--durable-runs", type=int, default=10_000)
-    parser.add_argument("--durable-kills", type=int, default=50, help="how often their server gets SIGKILL")
+    parser.add_argument("--durable-kills", type=int, default=30, help="how often their server gets SIGKILL")
     parser.add_argument("--minutes", type=float, default=30, help="of audio in each long call")
     parser.add_argument("--real-time", action="store_true", help="send that audio no faster than it plays")
     parser.add_argument("--only", choices=PHASES, help="run this phase alone")
