@@ -17,6 +17,7 @@ from lcdata._core.scopes import FaultBarrier
 from lcdata.catalog import Call, Limits, Sequence, Value
 from lcdata.config.documents import Place
 from lcdata.engine.activation import activation
+from lcdata.engine.attempts import as_step_error, run_with_retries
 from lcdata.engine.calls import call_pipeline
 from lcdata.engine.durable_steps import attach
 from lcdata.engine.encoding import encode
@@ -24,7 +25,7 @@ from lcdata.engine.flow import STEP_BODIES, bodies_of_retry
 from lcdata.engine.live import LiveText, OutputSubscription
 from lcdata.engine.reuse import EarlierResults
 from lcdata.engine.run import Frame, Run
-from lcdata.engine.steps import as_step_error, run_unhandled, run_with_retries
+from lcdata.engine.steps import run_unhandled
 from lcdata.errors import StepError, encodable
 
 
