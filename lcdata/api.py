@@ -25,7 +25,7 @@ _decode_event = msgspec.json.Decoder(Event).decode
 class Run:
     """A run that has been started. `Project.start` makes it."""
 
-    def __init__(self, run: engine.Run, runtime: Runtime) -> None:
+    def __init__(self, run: engine.Run, runtime: Runtime | None = None) -> None:
         self._run, self._runtime = run, runtime
 
     @property
@@ -57,7 +57,8 @@ class Run:
             await self._run.cancel_step(path)
             return self.record
         self._run.stop()
-        if (record := await self.wait()).status != "suspended" or not self._runtime.accepting:
+        record = await self.wait()
+        if record.status != "suspended" or self._runtime is None or not self._runtime.accepting:
             return record
         from lcdata.runtime import stored_runs  # imported on use, so that `lcdata run` starts sooner
 

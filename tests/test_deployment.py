@@ -41,8 +41,8 @@ async def test_streams_and_sockets_pass_through_the_proxy(tmp_path):
 
 
 def test_the_clusters_settings_load_and_their_passwords_are_secrets(tmp_path):
-    [written] = blocks("json", PAGE)
-    (tmp_path / "lcdata.json").write_text(written)
+    cluster, key = map(json.loads, blocks("json", PAGE))
+    (tmp_path / "lcdata.json").write_text(json.dumps(cluster | key))
     settings = load_settings(tmp_path)
-    assert settings.store_path == json.loads(written)["store_path"]
-    assert "PASSWORD" in settings.secrets()
+    assert settings.store_path == cluster["store_path"]
+    assert {"PASSWORD", key["journal_key"]} <= set(settings.secrets())

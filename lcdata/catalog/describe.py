@@ -28,6 +28,8 @@ _SECRET_HEADER = re.compile(r"auth|cookie|key|token|secret|passw|credential|sign
 _HEADER = re.compile(r"((?:authorization|api[-_]?key): *)((?:\{\{.*?\}\}|[^\"'\n])+)", re.I)
 _MEMBER = re.compile(rf'({_SECRET_WORD}" *: *")((?:\{{\{{.*?\}}\}}|\\.|[^"\\])+)', re.I)
 _PARAMETER = re.compile(rf"({_SECRET_WORD}=|[?&]key=)('[^']*'|(?:\{{\{{.*?\}}\}}|[^&\s\"'])+)", re.I)
+# A webhook names its secret. Anything with more digits may be the secret itself, put there by mistake.
+_SECRETS_NAME = re.compile(r"(?!whsec)[A-Za-z_.-]{1,40}[0-9]{0,2}")
 _URL = re.compile(r"(?<![\w+])\w[\w+]*://\S+")
 # Matches a reference to a secret, such as a template or $VARIABLE, which is safe to show.
 _REFERENCE = re.compile(
@@ -140,6 +142,8 @@ class _Redactor:
                     shown[name] = self.arguments(value["node"], item)
                 elif (key, name) == ("wait", "input") and isinstance(item, dict):
                     shown[name] = self._declarations(item, secret_names(_declared_fields(item)))
+                elif (key, name) == ("webhook", "secret") and _SECRETS_NAME.fullmatch(str(item)):
+                    shown[name] = self._mask.clean(item)
                 elif (key, name) == ("agentConfig", "outputSchema"):
                     shown[name] = self.schema(item)
                 elif key == "env" or (key == "headers" and _SECRET_HEADER.search(name)):

@@ -39,6 +39,8 @@ def find_secrets(catalog: Catalog, nodes: NodeFiles, known: Mask) -> list[str]:
                 pairs = enumerate(zip(text.split("\n"), masked.split("\n"), strict=False), 1)
                 line = next((number for number, (original, redacted) in pairs if original != redacted), 1)
                 found.append(f"{name}/{path}, line {line}: one of your credentials")
+            if path == f"{name}.json":
+                text = _without_webhooks_secret_names(text, shown)
             for what, pattern in _SECRET_PATTERNS.items():
                 if match := pattern.search(text):
                     line = text.count("\n", 0, match.start()) + 1
@@ -59,3 +61,12 @@ def _masked_places(written: Any, shown: Any, place: Place) -> Iterator[Place]:
             yield from _masked_places(*pair, place / index)
     elif written != shown:
         yield place
+
+
+def _without_webhooks_secret_names(text: str, shown: dict[str, Any]) -> str:
+    """A webhook's `secret` is only a name, but a long one looks like a literal key."""
+    for trigger in triggers if isinstance(triggers := shown.get("triggers"), list) else ():
+        match trigger:
+            case {"webhook": {"secret": str(name)}}:
+                text = re.sub(rf'("secret" ?: ?)"{re.escape(name)}"', r'\1""', text)
+    return text

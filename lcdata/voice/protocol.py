@@ -23,6 +23,8 @@ RunEventName = Literal[
     "run_completed",
     "run_failed",
     "run_cancelled",
+    "run_suspended",
+    "run_resumed",
     "step_started",
     "step_completed",
     "step_failed",

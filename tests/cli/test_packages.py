@@ -7,7 +7,7 @@ import re
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -151,6 +151,17 @@ def test_a_secret_stops_the_export_and_is_not_quoted(tmp_path, files, place):
     with pytest.raises(ForbiddenError, match=re.escape(place)) as caught:
         packing.collect_files(catalog, "a", NODE_TYPES, Mask(["swordfish"]))
     assert not re.search("hunter|swordfish", str(caught.value))
+
+
+@pytest.mark.parametrize(
+    ("secret", "is_refused"),
+    [("stripeSigningKey", False), ("whsec_abcdefghijklmnop", True), ("9f3a7c1e5b2d", True)],
+)
+def test_a_webhook_may_name_its_secret_in_a_package_but_not_hold_it(tmp_path, secret, is_refused):
+    hooked = ECHO | {"triggers": [{"webhook": {"scheme": "stripe", "secret": secret}}]}
+    catalog = read_project(write_project(tmp_path, {"a": hooked})).catalog
+    with pytest.raises(LcdataError, match="secret") if is_refused else nullcontext():
+        assert "a" in packing.collect_files(catalog, "a", NODE_TYPES, Mask())[0]
 
 
 def test_every_shipped_node_and_a_plain_variable_can_be_packaged(tmp_path):

@@ -32,7 +32,7 @@ NO_TOKEN = {"Authorization": ""}
     ],
     ids=range(10),
 )
-async def test_only_health_and_audio_answer_without_a_valid_token(tmp_path, token):
+async def test_only_health_audio_and_webhooks_answer_without_a_valid_token(tmp_path, token):
     async with serving(tmp_path) as server:
         headers = {"Authorization": f"Bearer {token}".strip()}
         paths = (await server.get("/api/openapi.json")).json()["paths"] | {"/api/openapi.json": {"get": {}}}
@@ -41,7 +41,7 @@ async def test_only_health_and_audio_answer_without_a_valid_token(tmp_path, toke
             for method in methods.keys() - {"parameters"}:
                 if (await server.request(method, path, headers=headers)).status_code != 401:
                     answered.add(path)
-        assert answered == {"/api/health", "/api/audio/{name}"}
+        assert answered == {"/api/health", "/api/audio/{name}", "/hooks/{name}"}
         with pytest.raises(ConnectionRejected) as rejected:
             async with server.socket("/ws/nodes/echo", headers):
                 pass
