@@ -56,7 +56,7 @@ async def execute(run: Run) -> None:
 
 def ensure_result(run: Run, barrier: FaultBarrier) -> None:
     """Conclude a run that was cancelled, or whose execution raised into `barrier`, and end its open steps."""
-    if run.status == "suspended":
+    if run.status == "suspended" or (run.status == "completed" and barrier.error is None):
         return
     message = "an unexpected exception ended the step; see the log"
     for step in reversed(run.record.steps):

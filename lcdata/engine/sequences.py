@@ -24,7 +24,9 @@ async def sequence(frame: Frame, step: Sequence, outer: Scope) -> Any:
             return await compute(evaluate, step.output, scope, frame, frame.path)
         return await compute(step.output.get, scope)
     if step.gives_all:
-        return {name: output for name, output in scope.items() if name != "input"}
+        outputs = dict(scope)
+        del outputs["input"]
+        return outputs
     return scope[step.steps[-1].id]
 
 

@@ -127,17 +127,19 @@ async def run_unhandled(
     if perf_counter() > run.slice_end:
         await run.breathe()
     await checkpoint_if_cancelled()
-    if (journal := run.journal) is not None:
-        journal.progress += 1
 
     earlier = None if parent.writes is None else parent.writes.parts.get(_key(parent, step, path))
     if earlier is not None and earlier.reusable:
+        if run.journal is not None:
+            run.journal.progress += 1
         scope.update(earlier.exports or ())
         return earlier.output
 
     fault = case = None
     try:
         if step.when is not None and not await compute(_holds, step.when, scope, parent, path):
+            if run.journal is not None:
+                run.journal.progress += 1
             return None
         if type(step) is Switch:  # here and below, because a failing `isinstance` is slow
             case = step.cases[await compute(_choose, step, scope, parent, path)]
@@ -153,12 +155,11 @@ async def run_unhandled(
         instant = isinstance(node.body, NodeType) and node.body.instant
         if node.limits is not None:
             limits = combine(limits, node.limits)
-        instant = instant and journal is None and step.on_cancel is None
         if instant and not (limits or fault or earlier or recovery or subscriptions):
             output: Any = run_immediately(parent, step, node, scope, path)
             if output is not None:
                 return output
-    if journal is None:
+    if (journal := run.journal) is None:
         frame = run.start_step(parent, step.id, name, path, subscriptions)
     elif isinstance(
         found := await durable.start_or_find(journal, parent, step, name, path, subscriptions), Frame
@@ -173,10 +174,11 @@ async def run_unhandled(
     try:
         if fault is not None:
             raise fault
-        body = frame.bodies[type(step)] if step.on_cancel is None else _run_with_on_cancel
-        if instant and limits is None:  # it waits only in `frame.compute`, which makes a scope if needed
-            output = await body(frame, step, scope)
+        # An instant step waits only in `frame.compute`, which makes a scope if needed.
+        if instant and limits is None and journal is None and step.on_cancel is None:
+            output = await frame.bodies[Call](frame, step, scope)
         else:
+            body = frame.bodies[type(step)] if step.on_cancel is None else _run_with_on_cancel
             frame.scope = trio.CancelScope()
             with frame.scope:
                 if journal is not None:
