@@ -40,7 +40,7 @@ def from_space(space: Space, name: str | None, unnamed: str) -> dict[str, Json]:
     for id in ids:
         ids += (inner := [other for other in space.nested(id) if other not in known])
         known.update(inner)
-    space.refuse_cycles(ids)
+    recursive = space.back_edges(ids)
     wanted = [_valid_name(space.graphs[id].name or unnamed, NODE_NAME, "agent") for id in ids]
     unique = make_unique([name or wanted[0], *wanted[1:]], 100, "_{}", str.casefold)
     names = dict(zip(ids, unique, strict=True))
@@ -49,7 +49,7 @@ def from_space(space: Space, name: str | None, unnamed: str) -> dict[str, Json]:
             space.notes.append(f'dropped the graph "{graph.name:.60}", which is no part of an agent')
         elif id in names and graph.name not in ("", names[id]):
             space.notes.append(f'renamed "{graph.name:.60}" to "{names[id]}"')
-    return {names[id]: _agent(space, id, names) for id in ids}
+    return {names[id]: _agent(space, id, names, recursive) for id in ids}
 
 
 def _valid_name(text: str, form: re.Pattern[str], otherwise: str) -> str:
@@ -62,7 +62,7 @@ def _slug(text: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", text.lower()))[:100]
 
 
-def _agent(space: Space, id: str, agents: dict[str, str]) -> Json:
+def _agent(space: Space, id: str, agents: dict[str, str], recursive: set[tuple[str, str]]) -> Json:
     graph, name = space.graphs[id], agents[id]
     if len(graph.instances) > MAX_MEMBERS or len(graph.links) > 2 * MAX_EDGES:  # routes are drawn too
         limit = f"an agent has up to {MAX_MEMBERS} members and {MAX_EDGES} edges"
@@ -84,7 +84,13 @@ def _agent(space: Space, id: str, agents: dict[str, str]) -> Json:
         routed |= {(member["id"], target) for target in targets}
         if sum(map(space.has_content, prototypes[at].definitions)) > 1:
             note(f'"{member["id"]}" keeps only the first of its definitions')
-        if (inner := space.definition(prototypes[at])) is not None:
+        if (inner := space.definition(prototypes[at])) is None:
+            continue
+        if (id, inner) in recursive:
+            note(
+                f'dropped the definition of "{member["id"]}", because "{agents[inner]}" would contain itself'
+            )
+        else:
             (member["agentConfig"] if member["agentConfig"].get("node") else member)["node"] = agents[inner]
     validators = {at for at, member in members.items() if _is_validator(member, prototypes[at].config)}
     edges = [
@@ -97,6 +103,10 @@ def _agent(space: Space, id: str, agents: dict[str, str]) -> Json:
     meta = get(own, name, dict, "agentMeta") or {}
     if (entry := get(meta, name, str, "entryPoint")) in ids:
         own["agentMeta"] = meta | {"entryPoint": (entry := ids[entry])}
+    elif entry:
+        note(f'dropped the entry point "{entry:.60}", which is no member')
+        own["agentMeta"] = meta = omit(meta, "entryPoint")
+        entry = None
     linked = {end for pair in [*routed, *((e["source"], e["target"]) for e in edges)] for end in pair}
     linked |= {m["id"] for at, m in members.items() if "filled" in prototypes[at].extras or m["id"] == entry}
     for member in members.values():
@@ -149,21 +159,22 @@ def _members(graph: Graph, prototypes: dict[str, Prototype], note: Note) -> dict
 def _retarget_routes(
     member: Json, at: str, prototype: Prototype, graph: Graph, ids: dict[str, str], note: Note
 ) -> list[str]:
-    """Point the member's routes at member ids, and return those. Drop a route whose edge was deleted."""
+    """Point the member's routes at member ids, and return those. Drop a route that leads nowhere."""
     config, where = member["agentConfig"], f'"{member["id"]}"'
     removed = set(get(prototype.extras, where, list[str], "drawn") or ())
     removed -= {link.target for link in graph.links if link.source == at and link.kind == DELEGATES}
     routes = get(config, where, dict[str, str], "routes") or {}
     default = get(config, where, str, "defaultRoute")
+    removed |= {to for to in (*routes.values(), routes.get(default, default)) if to and to not in ids}
     for label, target in routes.items():
         if target in removed:
-            note(f'dropped the route "{label:.60}" of {where}, whose edge is gone')
+            note(f'dropped the route "{label:.60}" of {where}, whose edge or target is gone')
     if routes:
         config["routes"] = {label: ids.get(to, to) for label, to in routes.items() if to not in removed}
     targets = list(config["routes"].values()) if routes else []
     if routes.get(default, default) in removed:
         del config["defaultRoute"]
-        note(f"dropped the default route of {where}, whose edge is gone")
+        note(f"dropped the default route of {where}, whose edge or target is gone")
     elif default and default not in routes:
         config["defaultRoute"] = ids.get(default, default)
         targets.append(config["defaultRoute"])

@@ -65,8 +65,6 @@ def from_space(space: Space, name: str | None, unnamed: str) -> dict[str, Batch]
     """Return a batch of operations by graph name, the main one first. Losses are noted in `space.notes`."""
     if not (ids := [id for id in space.graphs if space.has_content(id)]):
         raise InputError("the file has no graph with a node in it")
-    # The store allows cycles, so graphs that were exported from it may have one.
-    space.refuse_cycles(id for id in ids if "graph" not in space.graphs[id].extras)
     marked = (id for id in ids if space.graphs[id].extras.get("graph") == "main")
     main = next(marked, space.outermost(ids)[0])
     ids.sort(key=lambda id: id != main)

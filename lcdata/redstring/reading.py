@@ -85,8 +85,11 @@ def _read_native(document: Json) -> Space:
     space = Space(active=get(interface, "userInterface", str, "activeGraphId") or "")
     for id, obj in prototypes.items():
         space.prototypes[id] = prototype = _prototype(obj, f'prototype "{id:.60}"', names)
-        if lost := [graph for graph in prototype.definitions if graph not in graphs]:
-            raise InputError(f'prototype "{id:.60}": its definition graph "{lost[0]:.60}" is not in the file')
+        for lost in [graph for graph in prototype.definitions if graph not in graphs]:
+            prototype.definitions.remove(lost)
+            space.notes.append(
+                f'dropped a definition of "{prototype.name:.60}": the graph "{lost:.60}" is not in the file'
+            )
     for what, key in _UNSUPPORTED.items():
         objs = (
             obj | (get(obj, "a prototype", dict, "visualProperties") or {}) for obj in prototypes.values()
@@ -101,7 +104,10 @@ def _read_native(document: Json) -> Space:
         own = get(obj, where, _OBJECTS, "edges") or {}
         for edge in dict.fromkeys([*(get(obj, where, list[str], "edgeIds") or ()), *own]):
             if edge not in own and edge not in shared:
-                raise InputError(f'{where}: it lists the edge "{edge:.60}", which is not in the file')
+                space.notes.append(
+                    f'"{graph.name:.60}": dropped the edge "{edge:.60}", which is not in the file'
+                )
+                continue
             unlisted.pop(edge, None)
             _add_link(own[edge] if edge in own else shared[edge], f'edge "{edge:.60}"', graph, names, space)
     graph_of = {id: graph for graph in space.graphs.values() for id in graph.instances}
@@ -146,7 +152,10 @@ def _graph(obj: Json, where: str, space: Space) -> Graph:
     for id, instance in (get(obj, where, _OBJECTS, "instances") or {}).items():
         at = f'instance "{id:.60}"'
         if (prototype := get(instance, at, str, "prototypeId") or "") not in space.prototypes:
-            raise InputError(f'{at}: its prototype "{prototype:.60}" is not in the file')
+            space.notes.append(
+                f'"{graph.name:.60}": dropped the {at}, whose prototype "{prototype:.60}" is not in the file'
+            )
+            continue
         graph.instances[id] = _instance(prototype, get(instance, at, dict, "spatialContext") or instance, at)
     if groups := get(obj, where, dict, "groups"):
         space.notes.append(f'"{graph.name:.60}": dropped its groups ({len(groups)}); their nodes are kept')
@@ -164,10 +173,11 @@ def _endpoints(obj: Json, where: str) -> list[str]:
     ]
 
 
-def _require_endpoints(ends: list[str], graph: Graph, where: str) -> None:
-    for end in ends:
-        if end not in graph.instances:
-            raise InputError(f'{where}: its end "{end:.60}" is no node of its graph')
+def _keeps_edge(ends: list[str], graph: Graph, where: str, space: Space) -> bool:
+    """Return whether both ends are in the graph. If not, note that the edge is dropped."""
+    if lost := [end for end in ends if end not in graph.instances]:
+        space.notes.append(f'dropped the {where}, whose end "{lost[0]:.60}" is no node of its graph')
+    return not lost
 
 
 def _add_link(obj: Json, where: str, graph: Graph, names: dict[str, str], space: Space) -> None:
@@ -175,7 +185,8 @@ def _add_link(obj: Json, where: str, graph: Graph, names: dict[str, str], space:
     if get(obj, where, list, "sourceVia") or get(obj, where, list, "destinationVia"):
         space.notes.append(f"dropped the {where}, which leads into another graph")
         return
-    _require_endpoints(ends, graph, where)
+    if not _keeps_edge(ends, graph, where, space):
+        return
     arrows = get(get(obj, where, dict, "directionality") or {}, where, list[str] | dict, "arrowsToward") or ()
     extras, (back, forth) = _extras(obj, where), (end in arrows for end in ends)
     direction: Direction = "both" if back and forth else "forward" if back or forth else "none"
@@ -220,7 +231,8 @@ def _read_plain(document: Json) -> Space:
     for index, obj in enumerate(get(document, "the file", list[Json], "edges") or ()):
         where = f"edges[{index}]"
         ends = [end if end in graph.instances else ids.get(end, end) for end in _endpoints(obj, where)]
-        _require_endpoints(ends, graph, where)
+        if not _keeps_edge(ends, graph, f"edge at {where}", space):
+            continue
         type, name = get(obj, where, str, "type", "typeNodeId") or "", get(obj, where, str, "name") or ""
         kind = edge_type(type) or edge_type(name)
         label = name or ("" if kind or type in _DEFAULT_TYPES else type)

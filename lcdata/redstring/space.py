@@ -1,7 +1,6 @@
 """The contents of a Redstring file, in any of its formats. Every id in a `Space` is defined in it."""
 
-from collections.abc import Callable, Iterable, Sequence
-from graphlib import CycleError, TopologicalSorter
+from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any
 
@@ -72,15 +71,23 @@ class Space(Struct, kw_only=True):
 
     def outermost(self, ids: Sequence[str]) -> list[str]:
         """Return the graphs not nested in the others (or all, in a cycle), the active one first."""
-        inner = {nested for id in ids for nested in self.nested(id)}
+        inner = {nested for id in ids for nested in self.nested(id) if nested != id}
         return sorted([id for id in ids if id not in inner] or ids, key=lambda id: id != self.active)
 
-    def refuse_cycles(self, ids: Iterable[str]) -> None:
-        try:
-            TopologicalSorter({id: self.nested(id) for id in ids}).prepare()
-        except CycleError as error:
-            names = " → ".join(f'"{self.graphs[id].name:.60}"' for id in error.args[1][::-1][:10])
-            raise InputError(f"the definition graphs form a cycle: {names}; take one out") from None
+    def back_edges(self, ids: Sequence[str]) -> set[tuple[str, str]]:
+        """Return the (outer, inner) pairs of graphs that close a cycle, searching depth first from `ids`."""
+        found, seen = set[tuple[str, str]](), set[str]()
+        for root in ids:
+            path = {} if root in seen else {root: iter(self.nested(root))}
+            while path:
+                seen.add(outer := next(reversed(path)))
+                if (inner := next(path[outer], None)) is None:
+                    path.popitem()
+                elif inner in path:
+                    found.add((outer, inner))
+                elif inner not in seen:
+                    path[inner] = iter(self.nested(inner))
+        return found
 
 
 def get(obj: Json, where: str, kind: Any, *keys: str) -> Any:

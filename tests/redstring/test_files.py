@@ -314,16 +314,64 @@ def one_web(*edges, **keys):
         ({"format": "redstring-v5.0.0"}, "newer than 4.x"),
         ({"spatialGraphs": {"graphs": []}}, '"graphs": expected object, got array'),
         (universe({}), "no graph with a node"),
-        (universe({}, g=web("g", {"a": placed("lost")})), 'prototype "lost" is not in the file'),
-        (one_web(edge("a", "lost")), '"lost" is no node'),
-        (one_web(definitionGraphIds=["lost"]), 'graph "lost" is not in the file'),
-        (one_web(definitionGraphIds=["g"]), 'cycle: "g" → "g"'),
         ({"nodes": [{"id": "a"}, {"id": "a"}]}, r"nodes\[1\]"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(convert, document, cause):
     with pytest.raises(InputError, match=cause):
         convert(document)
+
+
+@pytest.mark.parametrize(
+    ("damage", "note"),
+    [
+        (
+            lambda p, g: g["redstring:instances"].update(x=placed("lost")),
+            'prototype "lost" is not in the file',
+        ),
+        (lambda p, g: g["redstring:edges"].update(x=edge("a", "lost")), '"lost" is no node'),
+        (lambda p, g: g["redstring:edges"].update(x=edge("a", "far")), '"far" is no node'),
+        (lambda p, g: g["redstring:edgeIds"].append("lost"), 'edge "lost", which is not in the file'),
+        (lambda p, g: p.update(definitionGraphIds=["lost", "lost"]), 'graph "lost" is not in the file'),
+    ],
+)
+@pytest.mark.parametrize("convert", [as_agents, as_graphs])
+def test_a_broken_reference_is_dropped_and_the_rest_is_kept(convert, damage, note):
+    things = {"p": thing("P", "Help."), "q": thing("Q", "Check.")}
+    graph = web("g", {"a": placed("p"), "b": placed("q")}, edge("a", "b"))
+    document = universe(things, g=graph, other=web("other", {"far": placed("q")}))
+    whole, _ = convert(document)
+    damage(things["p"], graph)
+    found, notes = convert(document)
+    assert found == whole and note in notes
+
+
+def test_an_agent_loses_what_leads_to_a_deleted_member():
+    document = copy.deepcopy(PLAIN) | {"agentMeta": {"entryPoint": "lost"}}
+    document["nodes"][0]["agentConfig"] |= {"routes": {"ask": "reply", "pay": "lost"}, "defaultRoute": "lost"}
+    document["edges"].append({"source": "sort", "target": "lost"})
+    agents, notes = as_agents(document)
+    assert agents["help_desk"]["nodes"] == as_agents(PLAIN)[0]["help_desk"]["nodes"]
+    assert errors(agents["help_desk"]) == []
+    assert all(what in notes for what in ('route "pay"', "default route", "entry point", "edges[2]"))
+
+
+def test_a_definition_may_hold_its_own_node():
+    document = one_web(definitionGraphIds=["g"])
+    [node] = as_graphs(document)[0]["g"][0]
+    assert (node[0], node[4]) == ("P", "g")
+    agents, notes = as_agents(document)
+    assert "node" not in agents["g"]["nodes"][0] and '"g" would contain itself' in notes
+    assert errors(agents["g"]) == []
+
+
+def test_only_the_definition_that_closes_a_cycle_is_dropped_from_an_agent():
+    things = {id: thing(id, "Help.", definitionGraphIds=[id]) for id in "ab"}
+    document = universe(things, a=web("a", {"x": placed("b")}), b=web("b", {"y": placed("a")}))
+    assert {name: nodes[0][4] for name, (nodes, _) in as_graphs(document)[0].items()} == {"a": "b", "b": "a"}
+    agents, notes = as_agents(document)
+    assert {name: agent["nodes"][0].get("node") for name, agent in agents.items()} == {"a": "b", "b": None}
+    assert 'b: dropped the definition of "a"' in notes
 
 
 def slots(value):
