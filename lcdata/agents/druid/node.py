@@ -16,6 +16,7 @@ from msgspec import Meta, Struct
 
 from lcdata import providers
 from lcdata.agents.druid.mind import RECALLED_TYPES, Cycle, as_memory, cycle_operations, stored_revision
+from lcdata.agents.druid.questions import only_asks
 from lcdata.agents.druid.self_edit import SelfEdit
 from lcdata.agents.members import UNREADABLE_CODES
 from lcdata.agents.models import MODEL_KEYS, NodeWithModels, inline_model, inner_node
@@ -214,6 +215,9 @@ class Druid(NodeWithModels):
             cycle.action = REPLY
         if cycle.thought:
             context.tell_thought("reasoning", cycle.thought, number)
+        # A question is no evidence, whatever the model says. A tool's result is, however it is worded.
+        if answer.beliefs and number == 1 and await context.compute(lambda: only_asks(cycle.observation)):
+            answer.beliefs = []
         for belief in answer.beliefs[:_MAX_BELIEFS]:
             statement, holds = context.masked(belief.statement), belief.holds
             cycle.beliefs[statement] = holds
