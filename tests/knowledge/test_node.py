@@ -75,7 +75,7 @@ async def test_duplicates_merge_by_name(graph):
     done = await graph("apply", operations=[*batch, link("earth", "ORBITS", "SUN")])
     assert (done["merged"], done["changes"]["nodes_added"], done["changes"]["edges_added"]) == (2, 4, 0)
     [moon] = (await graph("get", name="moon"))["nodes"]
-    assert (moon["name"], moon["type"], moon["description"]) == ("Moon", "satellite", "It raises the tides")
+    assert (moon["name"], moon["type"], moon["description"]) == ("Moon", "Satellite", "It raises the tides")
 
 
 async def test_a_merge_keeps_the_edges_of_both(graph):

@@ -243,7 +243,7 @@ def test_a_drawn_graph_keeps_every_instance_and_arrow(older):
     found, notes = as_graphs(document)
     assert list(found) == ["Pond life", "Frog"]
     nodes, edges = found["Pond life"]
-    assert nodes[0] == ("Frog", "animal", "Eats flies.", None, "Frog", 1.5, -2, {})
+    assert nodes[0] == ("Frog", "Animal", "Eats flies.", None, "Frog", 1.5, -2, {})
     assert [node[:2] for node in nodes[1:]] == [("frog (2)", ""), ("Fly / 蝿", ""), ("Fly / 蝿 (2)", "")]
     assert [edge[:4] for edge in edges] == [
         ("Frog", "Fly / 蝿", "Eats", "forward"),

@@ -116,3 +116,15 @@ async def test_a_large_upsert_counts_each_new_id_once_and_keeps_its_last_vector(
         assert await database.write(lambda db: vectors.upsert(db, "i", entries[:10])) == 5
         assert await database.write(lambda db: vectors.upsert(db, "i", entries)) == 395
         assert (await database.read(lambda db: vectors.get(db, "i", "0"))).vector == [1, 801]
+
+
+async def test_a_type_is_stored_as_written_and_matches_in_any_case(database):
+    # Earlier releases stored every type in lower case, as the first one is here.
+    types = {"old gene": "dna sequence", "new gene": "DNA Sequence", "map a gene": "Goal"}
+    batch = [AddNode(name=name, type=type) for name, type in types.items()]
+    await database.write(lambda db: writer.apply(db, "g", batch, ""))
+    nodes, _ = await database.read(contents)
+    assert [node.type for node in nodes] == ["dna sequence", "DNA Sequence", "goal"]
+    for type in ("DNA Sequence", "dna sequence"):
+        found = await database.read(lambda db, t=type: recall.search(Rows(db, "g"), "gene", None, 5, [t]))
+        assert {node.name for node, _ in found} == {"old gene", "new gene"}

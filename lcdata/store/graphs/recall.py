@@ -73,8 +73,8 @@ def search(
     if (exact := rows.find(query[:400])) is not None:
         scores[exact.id] = 1.0
     best = heapq.nlargest(max(limit, _CANDIDATES * bool(types)), scores, key=lambda id: (scores[id], id))
-    nodes = rows.by_id(best)
-    wanted = [nodes[id] for id in best if id in nodes and (not types or nodes[id].type in types)]
+    nodes, folded = rows.by_id(best), {type.casefold() for type in types}
+    wanted = [nodes[id] for id in best if id in nodes and (not types or nodes[id].type.casefold() in folded)]
     return [(node, round(scores[node.id], 4)) for node in wanted[:limit]]
 
 

@@ -182,7 +182,7 @@ class _Revision(Draft):
         self, node: Node, op: operations.AddNode | operations.UpdateNode, allow_blank: bool
     ) -> Node:
         given = {
-            "type": op.type and _single_line(op.type).casefold(),
+            "type": op.type and _stored_type(op.type),
             "description": op.description and op.description.replace("\0", "\ufffd").strip(),
             "definition": op.definition and _single_line(op.definition),
             "confidence": op.confidence,
@@ -240,6 +240,12 @@ def _names_in(op: Operation) -> list[str]:
         case operations.UpdateNode(new_name=str(new_name)):
             return [op.name, new_name]
     return [op.name]
+
+
+def _stored_type(text: str) -> str:
+    """Return a type as written, except that the Druid finds its own types by their lower-case spelling."""
+    folded = (text := _single_line(text)).casefold()
+    return folded if folded in ("goal", "belief", "observation", "thought", "action") else text
 
 
 def _single_line(text: str) -> str:
