@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from lcdata.agents.execution import AgentExecution
 from lcdata.agents.formats import AgentKeys
 from lcdata.agents.graph import AgentGraph
+from lcdata.agents.mistakes import warn_of_mistakes
 from lcdata.agents.models import NodeWithModels
 from lcdata.agents.scheduling import Schedule
 from lcdata.agents.tasks import text_of
@@ -48,6 +49,7 @@ class Agent(NodeWithModels):
         self.calls = {name: place for model in self.models for name, place in model.calls.items()} | calls
         if self._graph.entry:
             self._schedule = Schedule(self._graph)
+            warn_of_mistakes(self._graph, self._schedule)
             if name := members[self._graph.entry].node:
                 self.always_calls = {name: calls[name]}
 

@@ -72,7 +72,7 @@ class MemberKeys(LimitKeys, kw_only=True):
     agent_prompt: str = field(default="", name="agentPrompt")
     agent_type: Kind | None = field(default=None, name="agentType")
     config: ConfigKeys = field(default_factory=ConfigKeys, name="agentConfig")
-    node: Annotated[str, about("A node that does this member's work")] = ""
+    node: Annotated[str | None, about("A node that does this member's work")] = None  # "": yet to be chosen
     input: Annotated[dict[str, Any] | None, about("That node's input; strings are templates")] = None
     color: str = ""
     x: float | None = None

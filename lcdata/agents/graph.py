@@ -138,10 +138,8 @@ class AgentGraph:
             otherwise = Condition("no route fits", labels=labels)
             tried.append(Edge(router.id, default, DELEGATES, at / "defaultRoute", otherwise))
         for edge in tried:
-            target = self.members[edge.target].keys
             for label in edge.condition.labels:
-                purpose = target.description if target.config.prompt or target.node else ""
-                router.labels.setdefault(label, " ".join(purpose.split())[:200])
+                router.labels.setdefault(label, self.members[edge.target].purpose)
         if config.examples and not router.node:
             for label in dict.fromkeys(
                 label for e in tried if e.target != default for label in e.condition.labels

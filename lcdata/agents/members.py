@@ -1,6 +1,7 @@
 """One member of an agent: how it is compiled and activated. Each activation is a step of the run."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
@@ -98,8 +99,9 @@ class Member:
             or self._compile_value(how, self.config_place / "fieldMapping" / name, self._binder)
             for name, how in (config.field_mapping or {}).items()
         }
-        prompted = config.prompt or config.agent_prompt or keys.agent_prompt
-        self._mode = config.mode or ("synthesize" if prompted else "list")
+        self._own_prompt = config.prompt or config.agent_prompt or keys.agent_prompt
+        self.written_prompt = self._own_prompt or keys.description
+        self._mode = config.mode or ("synthesize" if self._own_prompt else "list")
         self._check_keys(written is not None)
 
     @property
@@ -110,6 +112,14 @@ class Member:
         if self.model is None or not isinstance(self.model.body, NodeType) or self.model.body.open_outputs:
             return None
         return set(answer_only(self.model.body.outputs))
+
+    @property
+    def purpose(self) -> str:
+        """What a router is told that the member does. Empty if its description serves as its prompt."""
+        if not (self._own_prompt or self.node):
+            return ""
+        text = self.keys.description or re.sub(r"\{\{[^{}]*\}\}", " ", self._own_prompt)
+        return " ".join(text.split())[:200]
 
     def add_model(self, agent: AgentKeys) -> None:
         """Compile the member's `llm` node, if it needs one. A router's labels must be set first."""
