@@ -51,7 +51,8 @@ def _check_branches(graph: AgentGraph, member: Member) -> None:
         listed = ", ".join(f'"{name:.60}"' for name in list(names)[:8])
         member.place.warn(
             f"the branches {listed} will all run, because the name of an edge is not a condition; to choose "
-            f'one, make "{member.id}" a router or give each edge a condition; to run all, remove the names'
+            f'one, make "{member.id}" a router or give each edge a condition; to run all, '
+            'give each the condition "true"'
         )
 
 

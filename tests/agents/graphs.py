@@ -32,7 +32,8 @@ def by_prompt(**replies):
     left = {id: list(given) if isinstance(given, tuple) else [given] for id, given in replies.items()}
 
     def reply(asked):
-        [own] = [own for id, own in left.items() if f"You are {id}." in asked.system]
+        prompt = asked.system.partition('one "intent":')[0]  # a router's routes quote other prompts
+        [own] = [own for id, own in left.items() if f"You are {id}." in prompt]
         return own.pop(0) if len(own) > 1 else own[0]
 
     return reply

@@ -44,6 +44,7 @@ def test_a_mistake_is_one_warning_at_its_member_or_edge(tmp_path, graph, path, m
         agent(A, B, C, edges=drawn("a > b, a > c")),
         agent(asks("a", type="router"), B, C, edges=NAMED),
         agent(A, B, C, edges=[named | {"condition": named["name"]} for named in NAMED]),
+        agent(A, B, C, edges=[named | {"condition": "true"} for named in NAMED]),
         agent(A, B, C, edges=[named | {"name": "Delegates To"} for named in NAMED]),
         agent(A, B, edges=[edge("a", "b"), edge("b", "a", condition="again")], **ENTRY),
         agent(A, B, edges=drawn("a > b, b r a")),

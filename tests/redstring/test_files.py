@@ -231,7 +231,8 @@ def test_descriptions_alone_make_an_agent():
         ("writer", "Writer ✍"),
         ("writer_2", "Writer ✍ (2)"),
     ]
-    assert errors(agent) == []
+    [problem] = errors(agent)
+    assert 'warning: the edge from "writer_2" to "writer" closes a cycle' in problem
 
 
 @pytest.mark.parametrize("older", [False, True])
@@ -362,7 +363,8 @@ def test_a_definition_may_hold_its_own_node():
     assert (node[0], node[4]) == ("P", "g")
     agents, notes = as_agents(document)
     assert "node" not in agents["g"]["nodes"][0] and '"g" would contain itself' in notes
-    assert errors(agents["g"]) == []
+    [problem] = errors(agents["g"])
+    assert 'warning: "p" has an empty prompt' in problem
 
 
 def test_only_the_definition_that_closes_a_cycle_is_dropped_from_an_agent():
