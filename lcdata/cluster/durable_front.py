@@ -17,9 +17,9 @@ from lcdata.config.settings import MB
 from lcdata.engine import EventLog, Run, Status
 from lcdata.errors import NotFoundError, StoreError
 from lcdata.runtime.durable.following import StoredLog
-from lcdata.runtime.registry import RunRegistry, status_in
+from lcdata.runtime.registry import RunRegistry
 from lcdata.store import StoredRun
-from lcdata.store.records import encode_for_store
+from lcdata.store.records import encode_for_store, status_in
 
 _WATCH_SECONDS = 0.025
 _BROKER_TIMEOUT = 1  # a durable run goes on without the broker

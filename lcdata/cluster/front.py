@@ -32,10 +32,9 @@ from lcdata.runtime.registry import (
     RunRegistry,
     VisibilityCheck,
     not_committed,
-    status_in,
 )
 from lcdata.store import Connection, StoredRun, runs
-from lcdata.store.records import encode_run
+from lcdata.store.records import encode_run, status_in
 
 T = TypeVar("T")
 

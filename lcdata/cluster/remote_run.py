@@ -15,8 +15,9 @@ from lcdata.cluster.messages import Command, Events, Reply
 from lcdata.cluster.run_store import RETRY_DELAY, ClusterRunStore
 from lcdata.engine import Record, Status, encode
 from lcdata.errors import ConflictError, NotFoundError, StoreError
-from lcdata.runtime.registry import RunOrigin, status_in
+from lcdata.runtime.registry import RunOrigin
 from lcdata.store import StoredRun
+from lcdata.store.records import status_in
 
 request_numbers = itertools.count(1)
 

@@ -28,10 +28,10 @@ from lcdata.runtime.telemetry.metrics import Metrics
 from lcdata.store import History, RunPage, RunQuery, StoredRun, journal, summary_of
 from lcdata.store.conversations import ConversationHistory
 from lcdata.store.journal import DurableRow
-from lcdata.store.records import has_large_record, summarized
-from lcdata.store.records import status_in as status_in
+from lcdata.store.records import has_large_record, status_in, summarized
 
 REPLAY_SECONDS = 300
+_NOT_ENDED = ("pending", "running", "suspended")
 _NOT_ACCEPTED = "not_accepted"
 _EVENT_OVERHEAD_BYTES = 80  # bytes that Python adds to each event
 
@@ -324,7 +324,7 @@ class RunRegistry:
         run = self._active(id, may_see)
         if run is None or (path is None and run.journal is not None):
             record = await self.record(id, may_see)
-            if status_in(record) in ("pending", "running", "suspended"):
+            if status_in(record) in _NOT_ENDED:
                 if path is not None:
                     raise ConflictError(
                         f'run "{id}" is not running here, so only the whole run can be cancelled'
@@ -347,7 +347,7 @@ class RunRegistry:
             run.stop()  # at once, even if the store does not answer
         if await store.exists() and await store.write(partial(journal.request_cancel, id=id)):
             await self.wake(id, cancel=True)
-        if status_in(record := await self.settled(id)) in ("pending", "running", "suspended"):
+        if status_in(record := await self.settled(id)) in _NOT_ENDED:
             self.runtime.require_accepting()
             return await self._cancel_orphan(id) or record
         return record

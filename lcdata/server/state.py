@@ -12,11 +12,12 @@ from quart_trio.wrappers import TrioResponse
 from lcdata.catalog import Catalog
 from lcdata.runtime import Runtime
 from lcdata.runtime.audio_store import AudioLinks, AudioStore
-from lcdata.runtime.registry import RunHandle, RunOrigin, RunRegistry, committed_record, status_in
+from lcdata.runtime.registry import RunHandle, RunOrigin, RunRegistry, committed_record
 from lcdata.server.auth.access import AccessControl
 from lcdata.server.auth.rights import authorize, permits
 from lcdata.server.auth.tokens import Caller
 from lcdata.store.conversations import ConversationHistory
+from lcdata.store.records import status_in
 from lcdata.triggers.firing import Launcher
 
 

@@ -8,7 +8,7 @@ from quart import Response, request
 from lcdata.config.documents import read_request
 from lcdata.engine import Record
 from lcdata.errors import ConflictError, InputError
-from lcdata.runtime.registry import RunHandle, committed_record, status_in
+from lcdata.runtime.registry import RunHandle, committed_record
 from lcdata.server.connections import on_close
 from lcdata.server.requests import (
     CancelRequest,
@@ -27,7 +27,7 @@ from lcdata.server.state import RequestContext, accepted_response, json_response
 from lcdata.server.streams import event_stream
 from lcdata.server.uploads import MULTIPART
 from lcdata.store import Retention
-from lcdata.store.records import Summary
+from lcdata.store.records import Summary, status_in
 
 routes = Router()
 
