@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from clips import RATE, Clip, clip_of
-from turn_taking import corpus, recordings
+from turn_taking import corpus, recordings, tuning_varied
 
 from lcdata.providers.local.decode import decode
 from lcdata.voice.completeness import last_sentence
@@ -29,9 +29,8 @@ def _spoken(case: corpus.Case) -> Clip:
 
 
 def sentences() -> list[Clip]:
-    """The held-out sentences. Only those that open a call, since this agent asks no question."""
-    _, held_out = corpus.halves()
-    cases = [case for case in held_out if case.kind == "sentence"]
+    """Only sentences that open a call, since this agent asks no question."""
+    cases = [case for case in corpus.cases_of(tuning_varied) if case.kind == "sentence"]
     cases = [case for case in cases if is_invitation(last_sentence(case.question))]
     random.Random(0).shuffle(cases)
     return [_spoken(case) for case in cases]

@@ -6,11 +6,12 @@ A line is "what the agent said > what the caller says", and | is a pause in mid-
 from dataclasses import dataclass
 from types import ModuleType
 
-from turn_taking import held_out, tuning_dental, tuning_general, tuning_mixed
+from turn_taking import held_out, tuning_dental, tuning_general, tuning_mixed, tuning_services, tuning_varied
 
 VOICES = ("en_US-ljspeech-medium", "en_US-john-medium", "en_GB-cori-high")
 OPENING = "How can I help?"
 REPLY = "We are open from eight until five on weekdays, and the car park is behind the building."
+_PARTS = (tuning_dental, tuning_general, tuning_mixed, tuning_varied, tuning_services, held_out)
 
 
 @dataclass(frozen=True)
@@ -27,17 +28,14 @@ class Case:
 
 def halves() -> tuple[list[Case], list[Case]]:
     """Return the cases for tuning, and those that are reported."""
-    tuning = [
-        _cases(part, 1000 * at) for at, part in enumerate((tuning_dental, tuning_general, tuning_mixed))
-    ]
-    return [case for part in tuning for case in part], _cases(held_out, first_seed=3000)
+    return [case for part in _PARTS[:-1] for case in cases_of(part)], cases_of(held_out)
 
 
-def _cases(half: ModuleType, first_seed: int) -> list[Case]:
+def cases_of(half: ModuleType) -> list[Case]:
     lines = (line.rpartition(" > ") for line in half.SENTENCES.strip().splitlines())
     rows = [("sentence", text, question or OPENING) for question, _, text in lines]
     rows += [("answer", f"{word}.", asked) for asked, words in half.ANSWERS.items() for word in words.split()]
     rows += [("backchannel", f"{text}.", "") for text in half.BACKCHANNELS]
     rows += [("interruption", f"{text}.", "") for text in half.INTERRUPTIONS]
     rows += [("cough", "", "")] * half.COUGHS
-    return [Case(*row, seed) for seed, row in enumerate(rows, first_seed)]
+    return [Case(*row, seed) for seed, row in enumerate(rows, 1000 * _PARTS.index(half))]

@@ -4,9 +4,12 @@ The detector, the state machine and the rules are the real ones. The agent is a 
 gives the real local model's transcript of the audio so far, always `HEARING` seconds after it is asked.
 """
 
+import hashlib
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
 from types import SimpleNamespace
 
 import msgspec
@@ -19,6 +22,8 @@ from lcdata.audio.pcm import to_wav
 from lcdata.audio.session import Utterance
 from lcdata.config.credentials import Environment
 from lcdata.config.settings import Settings
+from lcdata.providers.local import intonation
+from lcdata.providers.local.moonshine import is_moonshine
 from lcdata.providers.local.silero import new_detector
 from lcdata.providers.local.transcription import LocalTranscriber
 from lcdata.providers.protocols import TranscribeRequest, Transcript
@@ -40,9 +45,16 @@ class Outcome:
     transcripts: list[str] = field(default_factory=list)
 
 
+@cache
+def _version_of(model: str) -> tuple[bytes, ...]:
+    """What else a cached transcript depends on."""
+    weights = Path(intonation.__file__).with_suffix(".json")
+    return (hashlib.sha256(weights.read_bytes()).digest(),) if is_moonshine(model) else ()
+
+
 def transcript_of(pcm: bytes, model: str) -> Transcript:
     """Blocks, so the virtual clock stands still meanwhile."""
-    if not (file := cached("transcript", model, pcm)).exists():
+    if not (file := cached("transcript", model, pcm, *_version_of(model))).exists():
         local = LocalTranscriber(Environment(), ResourceCache())
         request = TranscribeRequest(audio=to_wav(pcm, RATE), model=model, language="en")
         with ThreadPoolExecutor() as thread:
@@ -99,8 +111,11 @@ class _Agent:
         self.outcome.ended_reply |= self.turn is not None
         self.turn = None
 
-    def note(self, text: str) -> None:
+    def note(self, utterance: Utterance) -> None:
         pass
+
+    def clock_ms(self) -> int:
+        return round(1000 * trio.current_time())
 
     def caller_stopped(self, was_ignored: bool) -> None:
         pass

@@ -27,6 +27,7 @@ class Utterance:
 
     pcm: bytes = b""
     text: str | None = None  # at once if it was typed; else set by the step that transcribes it
+    ended_ms: int | None = None  # where `pcm` ends, on the conversation's clock
     heard_by: str = ""  # the node whose provider has been hearing it live
     early: Callable[[], Awaitable[Any]] | None = None  # gives that provider's transcript, or None
     # By node: a turn that starts again does not transcribe again.

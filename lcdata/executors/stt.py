@@ -69,6 +69,7 @@ class Stt(ProviderNode):
         else:
             transcript = await self._transcribe_utterance(utterance, context)
         output: dict[str, Any] = msgspec.to_builtins(transcript)
+        del output["intonation"]  # only turn taking reads it
         return output
 
     async def live(

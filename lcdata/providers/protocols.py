@@ -123,6 +123,7 @@ class Transcript(Struct, frozen=True, kw_only=True):
     duration: float | None = None
     confidence: float | None = None
     words: list[Word] = []
+    intonation: float | None = None  # from 0, if the voice sounds as if it will go on, to 1 if finished
 
 
 class Transcriber(Protocol):

@@ -1,8 +1,8 @@
-"""Judges from a transcript alone whether the speaker has finished.
+"""Judges from a transcript whether the speaker has finished.
 
 Recognisers put a full stop on almost anything, so the words count for more than the punctuation. Rules
 settle the clear cases, such as a last "the" or half a phone number, and `end_model` the rest. Both know only
-English, and give no verdict on another language.
+English, and give no verdict on another language. If the recogniser has rated the intonation, that counts too.
 """
 
 import re
@@ -29,6 +29,8 @@ FINISHED_ABOVE = 0.8
 _ASKED_ABOVE = 0.6  # for a question that begins with "what" or the like
 _CERTAIN_ABOVE = 0.92  # after a trailing comma, or with a low confidence
 _SHORT_ANSWER_ABOVE = 0.15  # for a day or the like, since the model rates any short turn low
+_GOES_ON_BELOW = 0.2  # an intonation that makes any words doubtful
+_QUESTION_AT_LEAST = 0.3  # a voice often rises at the end of a question, as it does before a pause
 
 _NEVER_LAST = (
     HESITATIONS | DETERMINERS | CONJUNCTIONS | SUBJECTS | CONTRACTIONS
@@ -92,11 +94,15 @@ _ASSENT = word_set("yes yeah yep sure okay ok right alright")
 
 
 def is_complete(
-    transcript: str, question: str = "", confidence: float | None = None, language: str | None = None
+    transcript: str,
+    question: str = "",
+    confidence: float | None = None,
+    language: str | None = None,
+    intonation: float | None = None,
 ) -> Verdict:
     """Return whether the speaker has finished, or "doubtful", or None if there is no telling.
 
-    `question` is what they are answering. `confidence` and `language` are the recogniser's, if it gives them.
+    `question` is what they are answering. The rest is from the recogniser's Transcript.
     """
     text = without_annotations(transcript[-_LAST_CHARS:]).rstrip("\"'\u201d ")
     words, asked = words_of(text), last_sentence(question)
@@ -105,7 +111,12 @@ def is_complete(
     if text.endswith(("...", "…", "-", "\u2013", "\u2014", "\uff0c", "、")):
         return False
     is_suspect = text.endswith(",") or (confidence is not None and confidence < _MISHEARD_BELOW)
-    verdict = _by_words(text, words, asked, is_suspect, (language or "").lower().startswith("en"))
+    intonation = 0.5 if intonation is None else intonation
+    if is_question(text):
+        intonation = max(intonation, _QUESTION_AT_LEAST)
+    verdict = _by_words(text, words, asked, is_suspect, (language or "").lower().startswith("en"), intonation)
+    if verdict is not False and intonation < _GOES_ON_BELOW:
+        return "doubtful"
     # Some recognisers end a lone word with a comma, and are never sure of one.
     if len(words) == 1:
         return None if text.endswith(",") and verdict is True else verdict
@@ -116,7 +127,9 @@ def last_sentence(reply: str) -> list[str]:
     return words_of(re.split(r"[.!] ", reply[-_LAST_CHARS:].strip())[-1])
 
 
-def _by_words(text: str, words: list[str], asked: list[str], is_suspect: bool, in_english: bool) -> Verdict:
+def _by_words(
+    text: str, words: list[str], asked: list[str], is_suspect: bool, in_english: bool, intonation: float
+) -> Verdict:
     if (digits := _final_digits(words)) and not _ONE_AS_PRONOUN.search(" ".join(words)):
         context = " ".join([*asked, *words])
         if _OTHER_NUMBER.search(context):
@@ -150,7 +163,9 @@ def _by_words(text: str, words: list[str], asked: list[str], is_suspect: bool, i
         threshold = _CERTAIN_ABOVE
     else:
         threshold = _ASKED_ABOVE if is_question(text) and sentence[0] in QUESTION_WORDS else FINISHED_ABOVE
-    return True if probability_of_end(words, asked) > threshold else "doubtful"
+    by_words = probability_of_end(words, asked)
+    ended, goes_on = by_words * intonation, (1 - by_words) * (1 - intonation)  # the two odds multiply
+    return True if ended > threshold * (ended + goes_on) else "doubtful"
 
 
 def _is_opener(words: list[str], asked: list[str]) -> bool:

@@ -14,6 +14,7 @@ from lcdata.engine import Services
 from lcdata.errors import LcdataError
 from lcdata.providers.protocols import TurnDetector
 from lcdata.voice.completeness import is_complete
+from lcdata.voice.sounds import Evidence
 from lcdata.voice.turn_taking import Verdict
 
 MODEL_TIMEOUT = 0.3  # after this, the words decide alone
@@ -41,16 +42,11 @@ class EndOfTurn:
                 self._model = model
             await trio.sleep_forever()
 
-    async def is_finished(
-        self,
-        transcript: str,
-        pcm: bytes,
-        question: str,
-        confidence: float | None = None,
-        language: str | None = None,
-    ) -> Verdict:
-        """`question` is the reply that the caller is answering, and the rest is the recogniser's."""
-        by_words = is_complete(transcript, question, confidence, language)
+    async def is_finished(self, transcript: str, pcm: bytes, question: str, evidence: Evidence) -> Verdict:
+        """`question` is the reply that the caller is answering."""
+        by_words = is_complete(
+            transcript, question, evidence.confidence, evidence.language, evidence.intonation
+        )
         if by_words is False or (probability := await self._ask_model(pcm)) is None:
             return by_words
         if probability < _UNFINISHED_BELOW:

@@ -51,7 +51,7 @@ class Responder(Protocol):
 
     def answer(self, utterance: Utterance, speculation: Speculation | None, speech_ended: float) -> None: ...
 
-    def note(self, text: str) -> None: ...
+    def note(self, utterance: Utterance) -> None: ...
 
     def interrupt(self) -> None: ...
 
@@ -70,7 +70,7 @@ class _Candidate:
     @property
     def evidence(self) -> Evidence:
         for transcript in self.utterance.transcripts.values():
-            return Evidence(self.speech_ms, transcript.confidence, transcript.language)
+            return Evidence(self.speech_ms, transcript.confidence, transcript.language, transcript.intonation)
         return Evidence(self.speech_ms)
 
 
@@ -156,13 +156,13 @@ class Listener:
             return
         self._closed = True
         if digits := self._take_digits():
-            self._responder.note(digits)
+            self._responder.note(Utterance(text=digits))
         if (last := self._responder.turn) is not None and last.is_busy:
             self._cut_turn = last.utterance
         self._cut_candidate, detector = self._candidate, self.detector
         if self._candidate is None and detector.in_utterance and self._uses_vad:
             speech_ms = self._joined_ms + detector.speech_ms
-            self._cut_candidate = _Candidate(Utterance(pcm=bytes(detector.audio)), None, speech_ms)
+            self._cut_candidate = _Candidate(self._utterance_so_far(), None, speech_ms)
         self._discard_candidate()
         detector.reset()
 
@@ -176,7 +176,7 @@ class Listener:
         if candidate is None or not (text := candidate.utterance.text):
             return
         if (candidate.kind or self._classify(text, candidate.evidence)) == "words":
-            self._responder.note(text)
+            self._responder.note(candidate.utterance)
 
     def _await_more_digits(self, digits: str) -> None:
         self._digits, self._digit_timer = digits, trio.CancelScope()
@@ -196,8 +196,8 @@ class Listener:
     def _note_candidate(self) -> None:
         """Keep the words so far in the transcript, although they start no turn."""
         candidate = self._candidate
-        if candidate is not None and candidate.kind == "words" and candidate.utterance.text:
-            self._responder.note(candidate.utterance.text)
+        if candidate is not None and candidate.kind == "words":
+            self._responder.note(candidate.utterance)
         self._discard_candidate()
 
     def _abandon_utterance(self) -> None:
@@ -289,8 +289,11 @@ class Listener:
             self._discard_candidate()  # a last word came late
             self._begin_candidate()
 
+    def _utterance_so_far(self) -> Utterance:
+        return Utterance(pcm=bytes(self.detector.audio), ended_ms=self._output.clock_ms())
+
     def _begin_candidate(self) -> _Candidate:
-        utterance = Utterance(pcm=bytes(self.detector.audio))
+        utterance = self._utterance_so_far()
         if self.detector.live is not None and self._runs.live_stt is not None:
             utterance.heard_by = self._runs.live_stt[0]
             utterance.early = self.detector.live.settle(self.detector.quiet_seconds)
@@ -321,7 +324,7 @@ class Listener:
             elif utterance.text is not None and self.detector.is_adaptive:
                 question = self._responder.last_reply()
                 is_finished = await self._end_of_turn.is_finished(
-                    utterance.text, utterance.pcm, question, evidence.confidence, evidence.language
+                    utterance.text, utterance.pcm, question, evidence
                 )
         if not candidate.judging.cancel_called:
             self.detector.judge(is_finished)
@@ -350,7 +353,7 @@ class Listener:
             candidate.judging.cancel()
             self._candidate = None
             if digits := self._take_digits():
-                self._responder.note(digits)
+                self._responder.note(Utterance(text=digits))
             self._interrupt()
             self._responder.answer(candidate.utterance, candidate.speculation, candidate.ended_at)
             return

@@ -66,6 +66,7 @@ class Evidence(NamedTuple):
     speech_ms: float
     confidence: float | None = None
     language: str | None = None
+    intonation: float | None = None
 
     @property
     def is_unsure(self) -> bool:
@@ -114,7 +115,7 @@ def classify_sound(
 
 def _takes_the_floor(transcript: str, words: list[str], listed: set[str], evidence: Evidence) -> bool:
     """A long sound is believed unless its words are unlikely. A short one needs a reason to be."""
-    speech_ms, confidence, language = evidence
+    speech_ms, confidence, language = evidence.speech_ms, evidence.confidence, evidence.language
     if evidence.is_unsure:
         return False
     if language and not language.lower().startswith("en"):

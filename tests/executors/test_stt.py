@@ -43,6 +43,7 @@ async def test_a_file_gives_every_output(run_node):
     assert "".join(event.data for event in chunks(events, "transcript")) == output["transcript"]
     assert (output["language"], output["duration"]) == ("en", pytest.approx(2, abs=0.1))
     assert 0 < output["confidence"] <= 1
+    assert "intonation" not in output
     assert words(" ".join(word["word"] for word in output["words"])) == ASKED
     assert all(0 <= word["start"] <= word["end"] <= output["duration"] for word in output["words"])
 

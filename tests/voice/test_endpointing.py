@@ -15,6 +15,7 @@ from lcdata.config.credentials import Environment
 from lcdata.errors import ConfigError, StepError
 from lcdata.plugin import Provider
 from lcdata.voice.endpointing import MODEL_TIMEOUT, EndOfTurn
+from lcdata.voice.sounds import Evidence
 
 WORDS = {"Why is the sky blue?": True, "Ich möchte.": None, "My name is.": False}
 
@@ -36,7 +37,7 @@ async def judging(monkeypatch, end_of_turn, warm=trio.lowlevel.checkpoint, provi
     judge = EndOfTurn(SimpleNamespace(shared=ResourceCache(), mask=Mask([])), env)
 
     async def verdicts():
-        return [await judge.is_finished(text, b"", "") for text in WORDS]
+        return [await judge.is_finished(text, b"", "", Evidence(1000)) for text in WORDS]
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(judge.run)

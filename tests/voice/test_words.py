@@ -252,6 +252,19 @@ def test_a_comma_or_a_low_confidence_asks_more_of_the_model(
     assert is_complete(said, "How can I help?", confidence) == verdict
 
 
+@pytest.mark.parametrize(
+    ("text", "verdicts"),
+    [
+        ("I need to cancel my appointment.", ["doubtful", True, True]),
+        ("I lost my card.", ["doubtful", "doubtful", True]),
+        ("Why is the sky blue?", [True, True, True]),
+        ("My name is.", [False, False, False]),
+    ],
+)
+def test_the_intonation_counts_unless_the_words_break_off(text, verdicts):
+    assert [is_complete(text, "How can I help?", intonation=odds) for odds in (0.1, None, 0.95)] == verdicts
+
+
 def test_the_recognisers_language_makes_a_few_rare_words_english():
     assert is_complete("Two paracetamol at.", "Any painkillers?") is None
     assert is_complete("Two paracetamol at.", "Any painkillers?", language="en-GB") is False

@@ -39,14 +39,15 @@ class MoonshineTranscriber(CachedModelProvider):
         model = await _models.get(request.model or DEFAULT_MODEL)
         pieces: list[str] = []
         weighted = 0.0  # the sum of each piece's confidence times its length
-        position = 0
+        position, intonation = 0, None
         while position < len(samples):
-            text, confidence, position = await trio.to_thread.run_sync(
+            window, position = await trio.to_thread.run_sync(
                 model.read_window, samples, position, limiter=_inference.limiter()
             )
-            if text:
+            if text := window.transcript:
                 pieces.append(f" {text}" if pieces else text)
-                weighted += len(pieces[-1]) * confidence
+                weighted += len(pieces[-1]) * (window.confidence or 0)
+                intonation = window.intonation
                 on_text(pieces[-1])
         text = "".join(pieces)
         return Transcript(
@@ -54,6 +55,7 @@ class MoonshineTranscriber(CachedModelProvider):
             language="en",
             duration=len(samples) / model.rate,
             confidence=round(weighted / len(text), 3) if text else None,
+            intonation=intonation,
         )
 
     async def warm(self, model: str = "", voice: str = "") -> None:

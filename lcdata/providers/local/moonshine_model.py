@@ -8,9 +8,11 @@ import trio
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
+from lcdata.providers.local import intonation
 from lcdata.providers.local.decode import RATE
 from lcdata.providers.local.threads import open_session, thread_count
 from lcdata.providers.local.windows import as_floats, next_speech
+from lcdata.providers.protocols import Transcript
 
 START, END = 1, 2  # tokens
 WINDOW = 15 * RATE  # the encoder cannot be stopped, and its cost grows faster than the window
@@ -26,6 +28,7 @@ class Moonshine:
         # Nothing else in a turn can start before the transcript, so Moonshine gets every core.
         self._encoder = open_session(encoder, thread_count(1))
         self._decoder = open_session(decoder, thread_count(1))
+        self._intonation = intonation.model_for(encoder)
         # The attention cache's inputs, in the order of the outputs that follow the logits.
         self._cache_names = [
             output.name.replace("present", "past_key_values") for output in self._decoder.get_outputs()[1:]
@@ -40,12 +43,12 @@ class Moonshine:
         next_speech(silence, 0, WINDOW)
         self._recognize(silence)
 
-    def read_window(self, samples: NDArray[np.int16], start: int) -> tuple[str, float, int]:
-        """Return the text of the window at `start`, the confidence in it, and the next window's start."""
+    def read_window(self, samples: NDArray[np.int16], start: int) -> tuple[Transcript, int]:
+        """Return the transcript of the window at `start`, and the next window's start."""
         speech, end = next_speech(samples, start, WINDOW)
-        return ("", 0, end) if speech is None else (*self._recognize(samples[speech]), end)
+        return Transcript(transcript="") if speech is None else self._recognize(samples[speech]), end
 
-    def _recognize(self, samples: NDArray[np.int16]) -> tuple[str, float]:
+    def _recognize(self, samples: NDArray[np.int16]) -> Transcript:
         """Decode greedily. The confidence is the geometric mean of the tokens' probabilities."""
         trio.from_thread.check_cancelled()
         audio = np.pad(as_floats(samples), (0, max(SHORTEST - len(samples), 0)))
@@ -67,4 +70,8 @@ class Moonshine:
             scores = logits[0, -1]
             tokens.append(int(scores.argmax()))
             log_probability -= math.log(np.exp(scores - scores[tokens[-1]]).sum())
-        return self._tokenizer.decode(tokens).strip(), math.exp(log_probability / (len(tokens) - 1))
+        return Transcript(
+            transcript=self._tokenizer.decode(tokens).strip(),
+            confidence=math.exp(log_probability / (len(tokens) - 1)),
+            intonation=self._intonation.probability_of_end(encoded[0]) if self._intonation else None,
+        )

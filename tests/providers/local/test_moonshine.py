@@ -7,8 +7,9 @@ import trio
 from lcdata.errors import StepError
 from lcdata.providers.local import cache
 from lcdata.providers.local.moonshine import is_moonshine
+from lcdata.providers.local.piper import PiperSpeaker
 from lcdata.providers.local.transcription import LocalTranscriber
-from lcdata.providers.protocols import TranscribeRequest
+from lcdata.providers.protocols import SpeakRequest, TranscribeRequest
 from tests.providers.local.test_whisper import QUESTION, RATE, SPEECH, TEXT, encode, np
 
 MODEL = "moonshine-base"
@@ -36,6 +37,29 @@ async def test_noise_over_the_speech_lowers_the_confidence():
     clear, noisy = await transcribe(QUESTION), await transcribe(encode(SPEECH / 4 + noise(1200, len(SPEECH))))
     assert 0 < noisy.confidence < clear.confidence <= 1
     assert clear.confidence > 0.7
+
+
+async def test_the_same_words_sound_more_finished_before_a_full_stop_than_before_a_comma():
+    async def intonation(text):
+        frames = []
+        await PiperSpeaker(None, None).speak(SpeakRequest(text=text), lambda pcm, rate: frames.append(pcm))
+        speech = np.frombuffer(b"".join(frames), np.int16).astype(float)
+        end = np.flatnonzero(abs(speech) > abs(speech).max() / 100)[-1]
+        return (await transcribe(encode(np.pad(speech[:end], RATE // 5)))).intonation
+
+    # Piper says a text differently each time, so several are compared.
+    texts = [
+        f"I can come in on {day}" for day in ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday")
+    ] * 2
+    going_on, finished = [[await intonation(text + mark) for text in texts] for mark in ",."]
+    assert 0 < np.mean(going_on) < np.mean(finished) < 1
+
+
+def test_the_intonation_of_another_encoder_is_not_rated(tmp_path):
+    from lcdata.providers.local.intonation import model_for
+
+    (other := tmp_path / "encoder_model.onnx").write_bytes(b"fine-tuned")
+    assert model_for(other) is None
 
 
 @pytest.mark.parametrize(("level", "seconds"), [(0, 3), (3000, 3), (0, 0.001)])
