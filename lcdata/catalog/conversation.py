@@ -52,6 +52,7 @@ class _OwnKeys(Struct, kw_only=True):
     public_inputs: Annotated[list[str], Meta(description="The inputs that a public token may set")] = []
     stt: Annotated[str, Meta(description="The node that hears; else the environment's default")] = ""
     tts: Annotated[str, Meta(description="The node that speaks; else the environment's default")] = ""
+    voice: Annotated[str, Meta(description="A voice of the default speech provider, in place of `tts`")] = ""
 
 
 # Each `voice_*` setting is a key too, without its prefix.
@@ -81,6 +82,7 @@ class ConversationConfig(Struct, frozen=True, kw_only=True):
     record: bool
     public_inputs: tuple[str, ...]
     speech_nodes: dict[str, str]  # by "stt" and "tts"
+    voice: str
     settings: dict[str, Any]  # the `voice_*` settings that it overrides
     named_nodes: dict[str, tuple[str, Place]]  # by "stt", "tts" and "on_end", with the name's place
 
@@ -107,6 +109,10 @@ def compile_conversation(keys: _OwnKeys, place: Place, binder: Binder) -> Conver
     if "voice_silence" in settings:  # whoever sets the silence keeps the fixed rule
         settings.setdefault("voice_max_silence", Duration(0))
     _check_durations(keys, place)
+    if keys.voice and keys.tts:
+        (place / "voice").error(
+            f'"tts" already chooses the voice; remove one, or set "voice_id" in "{keys.tts}"'
+        )
     speech_nodes = {kind: name for kind, name in (("stt", keys.stt), ("tts", keys.tts)) if name}
     named_nodes = {kind: (name, place / kind) for kind, name in speech_nodes.items()}
     if end is not None:
@@ -125,6 +131,7 @@ def compile_conversation(keys: _OwnKeys, place: Place, binder: Binder) -> Conver
         record=keys.record,
         public_inputs=tuple(keys.public_inputs),
         speech_nodes=speech_nodes,
+        voice=keys.voice,
         settings=settings,
         named_nodes=named_nodes,
     )

@@ -59,7 +59,8 @@ def _answering_nodes(first: Node, nodes: Nodes) -> list[Node]:
 
 def _targets_of_unused_hand_offs(nodes: Nodes) -> set[str]:
     called = {name for node in nodes.values() for name, _ in calls_of(node)}
-    return {name for node in nodes.values() if node.name not in called for name, _ in hand_offs_of(node)}
+    unused = (node for node in nodes.values() if node.conversation_operation and node.name not in called)
+    return {name for node in unused for name, _ in hand_offs_of(node)}
 
 
 def _required(node: Node) -> list[str]:
@@ -112,6 +113,11 @@ def _check_start_inputs(answering: list[Node], place: Place, is_target: bool) ->
 
 
 def _check_speech_nodes(node: Node, config: ConversationConfig, nodes: Nodes) -> None:
+    for step in closure(nodes, [node], steps_of) if config.voice else ():
+        if step.type == "tts":
+            (config.place / "voice").warn(
+                f'is not used, because the node has the tts step "{step.name}"; remove one'
+            )
     for kind, name in config.speech_nodes.items():
         place, given = config.place / kind, _SPEECH_INPUTS[kind]
         if (named := nodes.get(name)) is None:

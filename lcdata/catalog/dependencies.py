@@ -22,7 +22,8 @@ def steps_of(node: Node) -> Named:
 
 
 def hand_offs_of(node: Node) -> Named:
-    return list(node.body.hands_off_to.items()) if isinstance(node.body, NodeType) else []
+    bodies = (part.body for part in (node, *node.inline_tools))
+    return [named for body in bodies if isinstance(body, NodeType) for named in body.hands_off_to.items()]
 
 
 def dependencies_of(node: Node) -> Named:

@@ -86,7 +86,8 @@ def _hand_offs(node: Node) -> dict[str, Any]:
 
 def _describe_field(field: Field) -> dict[str, Any]:
     """Describe a field from `_Redactor.fields`, which has already settled `required`."""
-    return {key: getattr(field, key) for key in ("type", "required", "default", "enum", "description")}
+    described = {key: getattr(field, key) for key in ("type", "required", "default", "enum", "description")}
+    return described if field.secret is None else described | {"secret": field.secret}
 
 
 class _Redactor:

@@ -59,6 +59,7 @@ def link(nodes: dict[str, Node], places: dict[str, Place], skipped: list[Problem
 
     usable = {name: node for name, node in nodes.items() if name not in broken}
     impure = {name for name, n in usable.items() if isinstance(n.body, NodeType) and not n.body.pure}
+    impure |= {name for name, node in usable.items() if node.inline_tools}
     impure |= (waiting := {name for name, node in usable.items() if node.waits})
     durable = waiting | {name for name, node in usable.items() if node.durable}
     durable |= {caller for caller, _ in _callers(durable, calls)}

@@ -139,11 +139,13 @@ def _compile(
     outputs: dict[str, Field] = {}
     binder = Binder(allows_secrets=kind not in PROMPT_TYPES)
     body: Sequence | NodeType
+    inline_tools: list[Node] = []
     if isinstance(keys, NodeKeys):
         outputs = read_fields(keys.output, place / "output")
         implied = types[kind].inputs
         readable = {**implied, **inputs} if inputs else {}
-        body = types[kind](keys, Source(name, folder, place, readable, outputs, files_read, binder))
+        source = Source(name, folder, place, readable, outputs, files_read, binder, inline_tools)
+        body = types[kind](keys, source)
         inputs = merge_implied_inputs(inputs, body.inputs)
         secret_outputs = secret_names(outputs) & outputs.keys()
     else:
@@ -174,6 +176,7 @@ def _compile(
         body=body,
         uses=binder.uses,
         conversation=conversation,
+        inline_tools=tuple(inline_tools),
         triggers=compile_triggers(triggers, inputs, place / "triggers"),
         durable=keys.durable
         if isinstance(keys, PipelineKeys)

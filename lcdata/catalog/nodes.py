@@ -104,6 +104,7 @@ class Node(Struct, frozen=True, kw_only=True, eq=False):
     body: Sequence | NodeType
     uses: Uses = field(default_factory=Uses)
     conversation: ConversationConfig | None = None
+    inline_tools: "tuple[Node, ...]" = ()  # conversation operations in its `tools`; no catalog lists them
     triggers: tuple[Trigger, ...] = ()
     durable: bool = False  # declared in the file; see also `Catalog.durable`
 

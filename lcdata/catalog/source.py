@@ -24,6 +24,7 @@ class Source(Struct, frozen=True):
     outputs: dict[str, Field]
     files_read: dict[Path, bytes] = {}  # the contents of the files that `text` has read
     binder: Binder = field(default_factory=Binder)
+    inline_tools: list[Any] = []  # collects the nodes of `Node.inline_tools`
 
     def template(self, text: str, place: Place, escape: Escape = "none", file: str = "") -> Template:
         """Compile a template over `.input`. `file` names where the text is from; `.j2` means Jinja."""

@@ -99,6 +99,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     store_path: str = "./lcdata.db"
     run_history: Count = 10_000
     run_history_mb: Megabytes = 1000
+    keep_prompts: bool = True
     conversation_history: Count = 10_000
     conversation_history_mb: Megabytes = 5000
     state_path: str = "./.lcdata"

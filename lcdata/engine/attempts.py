@@ -51,8 +51,7 @@ async def run_with_retries(limits: Limits, frame: Frame, attempt: Attempt) -> An
         await checkpoint_if_cancelled()
         wait = max(delay * random.uniform(1, 1.25), failure.retry_after or 0)
         delay = min(delay * 2, longest)
-        reason: dict[str, Any] = {"error": str(failure), "error_code": failure.code}
-        frame.run.emit("retry", frame, attempt=attempts_made + 1, delay_ms=round(wait * 1000, 3), **reason)
+        frame.run.announce_retry(frame, attempts_made + 1, round(wait * 1000, 3), str(failure), failure.code)
         if journal is not None and own is not None:
             durable.retry(journal, frame, own, wait)
         await trio.sleep(wait)

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from time import perf_counter
 from typing import Any, Literal
 
@@ -18,6 +19,7 @@ from lcdata.engine.chunks import ChunkWriter
 from lcdata.engine.durable_steps import journal_step_of, remember
 from lcdata.engine.globals import call_key
 from lcdata.engine.journal.entries import Metered
+from lcdata.engine.notes import GivenUp, Note
 from lcdata.engine.run import Arguments, Frame, OnInterrupt, T
 from lcdata.engine.spec import Services
 from lcdata.engine.steps import describe_call, run_unhandled
@@ -49,6 +51,10 @@ class Context:
     @property
     def settings(self) -> Settings:
         return self._frame.run.services.settings
+
+    @property
+    def run_id(self) -> str:
+        return self._frame.run.id
 
     @property
     def catalog(self) -> Catalog:
@@ -170,12 +176,45 @@ class Context:
         text = MASK if self._frame.concealed else text
         self._frame.run.emit("thought", self._frame, kind=kind, text=text, iteration=cycle)
 
+    def tell_edge(self, source: str, target: str, type: str) -> None:
+        """Send an agent's `edge_followed` event."""
+        self._frame.run.emit(
+            "edge_followed", self._frame, masked=True, source=source, target=target, type=type
+        )
+
+    def tell_failure(self, member: str, error: StepError) -> None:
+        """Send an agent's `member_failed` event."""
+        text = MASK if self._frame.concealed else encodable(str(error))
+        self._frame.run.emit("member_failed", self._frame, member=member, error=text, error_code=error.code)
+
     def warn(self, message: str) -> None:
         """Add a warning to the run's record, unless it has that one already, or a hundred."""
         run = self._frame.run
         message = MASK if self._frame.concealed else self.masked(encodable(message))
         if len(run.record.warnings) < _MAX_WARNINGS:
             run.warn(message)
+
+    @property
+    def path(self) -> str:
+        return self._frame.path
+
+    @property
+    def recorded_input(self) -> dict[str, Any]:
+        """The input as the step's record has it."""
+        return self._frame.record.input or {}
+
+    @property
+    def may_note_prompt(self) -> bool:
+        """Whether the run has room for a prompt's text, and could mask it."""
+        notes = self._frame.run.notes
+        return not (self._frame.concealed or (notes is not None and notes.is_full))
+
+    def note(self, note: Note) -> None:
+        self._frame.run.note(self._frame, note)
+
+    def note_failover(self, provider: str, model: str, error: str, code: str, skipped: bool = False) -> None:
+        error = self._frame.run.noted_error(self._frame, error)
+        self.note(GivenUp(self.path, datetime.now(UTC), provider, model or None, error, code, skipped))
 
     def check_size(self, size: int) -> None:
         """Fail the step if its output has grown past the limit."""

@@ -191,8 +191,7 @@ def _checked_input(frame: Frame, node: Node, step: Call, scope: Scope) -> dict[s
 
 
 def _announce_restart(frame: Frame, own: JournalStep) -> None:
-    run = frame.run
-    run.emit("retry", frame, attempt=own.attempt + 1, delay_ms=0, error=_CUT_SHORT, error_code="interrupted")
+    frame.run.announce_retry(frame, own.attempt + 1, 0, _CUT_SHORT, "interrupted")
 
 
 @contextmanager

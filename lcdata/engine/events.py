@@ -46,6 +46,10 @@ class Event(Struct, omit_defaults=True, gc=False):
     usage: Usage | None = None
     cost: float | UnsetType | None = UNSET  # only in the final event, where None means unknown
     waiting: list[Waiting] | None = None
+    source: str | None = None
+    target: str | None = None
+    type: str | None = None
+    member: str | None = None
 
     @property
     def pcm(self) -> bytes:

@@ -38,11 +38,12 @@ from lcdata.engine.events import Event, EventLog
 from lcdata.engine.journal import Journal, JournalStep
 from lcdata.engine.journal.entries import Failure, Secret, Stopping, Warned
 from lcdata.engine.live import LiveText, Subscriptions
+from lcdata.engine.notes import MAX_ERROR_CHARS, FailedAttempt, Note, Notes
 from lcdata.engine.records import Record, Status, StepRecord, Waiting
 from lcdata.engine.spec import RunSpec, Services
 from lcdata.engine.usage import Spending, Usage, add_costs
 from lcdata.engine.writes import Recovery, Writes
-from lcdata.errors import ConflictError, InputError, NotFoundError, StepError, did_you_mean
+from lcdata.errors import ConflictError, InputError, NotFoundError, StepError, did_you_mean, encodable
 
 # How long a run may compute before it yields to other tasks, timers and cancels.
 TIME_SLICE = 0.0005
@@ -219,6 +220,7 @@ class Run:
         "mask",
         "mock",
         "node",
+        "notes",
         "now",
         "on_held",
         "output_size",
@@ -251,6 +253,7 @@ class Run:
         self.catalog, self.env, self.services, self.mock = catalog, env, services, mock
         self.mask = copy.copy(services.mask)
         self.journal: Journal | None = None  # only a durable run has one
+        self.notes: Notes | None = None  # until a step has one
         self.active_seconds = 0.0  # before it was last suspended
         self._journalled_secrets: set[str] = set()
         if spec.reuse is not None:
@@ -405,7 +408,7 @@ class Run:
         self.scope.shield = True  # a process that stops hands the run over, and does not cancel it
         self.record.durable, self.record.steps = True, journal.records
         self._frames = dict.fromkeys(step.path for step in journal.records)
-        self._large_steps = journal.large_paths
+        self._large_steps, self.notes = journal.large_paths, journal.notes
         self._record_room -= min(journal.log.size, self._record_room)
 
     def journal_secret(self, value: str) -> None:
@@ -420,6 +423,22 @@ class Run:
             self.record.warnings.append(masked)
             if self.journal is not None:
                 self.journal.add(Warned(masked))
+
+    def note(self, frame: Frame, note: Note) -> None:
+        self.notes = self.notes or Notes()
+        self.notes.add(note, frame.record and frame.record.input)
+        if self.journal is not None:
+            self.journal.note(note)
+
+    def noted_error(self, frame: Frame, message: str) -> str:
+        """Return an error's text as a note of this step has it."""
+        return MASK if frame.concealed else self.mask.text(encodable(message))[:MAX_ERROR_CHARS]
+
+    def announce_retry(self, frame: Frame, attempt: int, delay_ms: float, error: str, code: str) -> None:
+        """Send a `retry` event, and note the attempt before it."""
+        self.emit("retry", frame, attempt=attempt, delay_ms=delay_ms, error=error, error_code=code)
+        noted = self.noted_error(frame, error)
+        self.note(frame, FailedAttempt(frame.path, datetime.now(UTC), noted, code, delay_ms))
 
     def add_usage(self, usage: Usage, cost: float | None, source: str) -> None:
         record = self.record
@@ -673,6 +692,11 @@ class Run:
             self.record.waiting = [*self.journal.waits.values()]
         output = self._encoded_output if self.record.output is not None else None
         return masked_record(self.record, self.mask, self._large_steps, output)
+
+    def noted_record_json(self) -> bytes:
+        """Do as `record_json`, with the notes. Only the store and the routes of steps may have those."""
+        record = self.record_json()
+        return record if self.notes is None else self.notes.added_to(record, self.mask)
 
     def stop(self) -> None:
         """Ask the run to stop, without waiting for it."""

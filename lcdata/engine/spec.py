@@ -134,6 +134,8 @@ class Services(Struct, frozen=True):
     workspace: NodeEditor
     # Given a step's Context, raises unless its node's test cases pass with the drafts.
     test_draft: Callable[[Any, Mapping[str, dict[str, bytes]]], Awaitable[None]]
+    # Given a run's id, whether that run is durable and has not ended.
+    will_go_on: Callable[[str], Awaitable[bool]]
     session: Session | None = None
     utterance: Utterance | None = None
     conversation: ConversationControl | None = None

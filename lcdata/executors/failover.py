@@ -168,6 +168,7 @@ class Failover:
         self._failures: list[tuple[Candidate, StepError]] = []
         self._remaining = list(candidates)
         self._current: Candidate | None = None
+        self._default_models: dict[Candidate, str] = {}  # of those that have failed
 
     @property
     def preferred(self) -> Candidate:
@@ -204,6 +205,7 @@ class Failover:
             for skipped in self._remaining[: self._remaining.index(self._current)]:
                 cause = self._outages.reason_to_skip(skipped, self._context.env)
                 self._warn(f"{skipped} was skipped for {self._current}, as it has just failed ({cause})")
+                self._note(skipped, "it had just failed in another request", cause or "", skipped=True)
         return self._current
 
     async def _attempt(self, candidate: Candidate, send: Callable[[Attempt], Awaitable[T]]) -> T:
@@ -216,6 +218,7 @@ class Failover:
                     with on_progress(attempt.began, partial(setattr, attempt, "speech_tokens")):
                         return await send(attempt)
                 except BaseException as error:
+                    self._default_models[candidate] = attempt.model
                     await attempt.record_failure(error)
                     raise
             message = f"the answer did not begin within {timeout:g}s (first_chunk_timeout)"
@@ -228,8 +231,13 @@ class Failover:
         self._failures.append((candidate, error))
         self._current = None
         if self._remaining:
+            self._note(candidate, str(error), error.code)
             self._warn(message := f"{candidate} failed: {error}")
             logger.warning("%s: %s", self._context.node.name, self._context.masked(message))
+
+    def _note(self, candidate: Candidate, error: str, code: str, skipped: bool = False) -> None:
+        model = candidate.choice.model or self._default_models.get(candidate, "")
+        self._context.note_failover(candidate.choice.provider, model, error, code, skipped)
 
     def _warn(self, message: str) -> None:
         self._context.warn(f'"{self._context.node.name}": {message}')

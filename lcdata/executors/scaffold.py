@@ -53,7 +53,7 @@ class Scaffold(NodeType):
         if self._operation == "create":
             return await _create(context, check_name(input["name"]), input)
         if self._operation == "check":
-            return await _check(context, input["name"], {"name": input["name"]} | input["config"])
+            return await check_draft(context, input["name"], {"name": input["name"]} | input["config"])
         workspace, mask = context.services.workspace, context.services.mask
         catalog = await workspace.reload()
         if self._operation == "list":
@@ -74,7 +74,7 @@ class Scaffold(NodeType):
             return {"ok": False, "error": str(error)}
 
 
-async def _check(context: Context, name: str, config: dict[str, Any]) -> dict[str, Any]:
+async def check_draft(context: Context, name: str, config: dict[str, Any]) -> dict[str, Any]:
     """Report whether a model would be allowed to create this node. Nothing is written."""
     reason = ""
     try:

@@ -10,6 +10,7 @@ import shlex
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from lcdata.agents.wizard.node import Wizard
 from lcdata.catalog import Node, NodeType, NodeTypes
 from lcdata.config.documents import Place, read_struct
 from lcdata.executors.classify import Classify
@@ -34,9 +35,11 @@ def permissions(nodes: NodeFiles, types: NodeTypes) -> list[str]:
         if node.conversation and node.conversation.record:
             found.add(f"record the audio of conversations with {name}")
         found.update(_triggers(node))
+        transfers = (tool for tool in node.inline_tools if tool.conversation_operation == "transfer")
+        found.update(f"transfer calls to {tool.written['to']}" for tool in transfers)
         if not isinstance(node.body, NodeType) or node.type in _NO_SIDE_EFFECTS:
             continue
-        if type(node.body) is Classify:  # not by its name, which a plugin may have
+        if type(node.body) in (Classify, Wizard):  # not by its name, which a plugin may have
             continue
         keys: Any = read_struct(node.written, node.body.Keys, Place(""))
         own = {path: data for path, data in nodes[name].items() if path not in (f"{name}.json", "tests.json")}

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import msgspec
 from msgspec import Struct
 
+from lcdata.engine.notes import Note
 from lcdata.engine.records import StepRecord, Waiting
 from lcdata.engine.usage import Usage
 from lcdata.engine.writes import ResumePoint, Writes
@@ -141,6 +142,7 @@ class Batch(Struct, omit_defaults=True):
 
     entries: list[Entry] = []
     events: list[msgspec.Raw] = []
+    notes: list[Note] = []
 
 
 class Answer(Struct, omit_defaults=True):

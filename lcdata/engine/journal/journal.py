@@ -29,6 +29,7 @@ from lcdata.engine.journal.entries import (
 )
 from lcdata.engine.journal.log import JournalLog
 from lcdata.engine.journal.replay import JournalStep, ReplayOrder, read_steps
+from lcdata.engine.notes import Note, Notes
 from lcdata.engine.records import Waiting
 
 _COMMIT_DELAY = 0.005  # for what no node is waiting for, such as chunks
@@ -45,6 +46,8 @@ class Journal:
         self.run_entries = [e for e in self.restored if not isinstance(e, (Started, Ended, Intent))]
         self.records = [step.record for step in self.steps.values() if step.record is not None]
         self.large_paths = {step.path for step in self.records if is_large([step.input, step.output])}
+        notes = [note for batch in batches for note in batch.notes]
+        self.notes = Notes(notes) if notes else None
         self.log = JournalLog(max_log_bytes, [bytes(e) for b in batches for e in b.events], self._add_event)
         self.storage: JournalStorage | None = None  # set once the run is stored
         self.is_replaying = bool(self.steps)
@@ -82,6 +85,11 @@ class Journal:
         if not self.is_frozen:
             self._batch.entries.append(entry)
             self._commit_soon()
+
+    def note(self, note: Note) -> None:
+        """Add a note, which goes with the next commit."""
+        if not self.is_frozen:
+            self._batch.notes.append(note)
 
     def add_from_any_thread(self, entry: Entry) -> None:
         """Add an entry that may wait for the next commit."""

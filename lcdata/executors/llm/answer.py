@@ -11,6 +11,7 @@ from lcdata.config.choices import LlmFallback
 from lcdata.engine import Context
 from lcdata.errors import StepError
 from lcdata.executors.failover import Attempt, Candidate, Failover
+from lcdata.executors.llm.prompts import PromptRecorder
 from lcdata.executors.llm.structured import FieldScanner, Structure
 from lcdata.executors.llm.tools import Toolbox
 from lcdata.executors.llm.window import Window
@@ -49,6 +50,7 @@ class AnswerBuilder:
     ) -> None:
         self.context, self.failover, self.structure, self.stream = context, failover, structure, stream
         self.window, self.shrinks = window, 0
+        self.prompts = PromptRecorder(context)
         self.usage = {"input_tokens": 0, "output_tokens": 0}
         self.rounds: list[Message] = []  # the assistant's messages: each round of tool calls, then the answer
         self.response: list[str] = []  # of all turns
@@ -162,7 +164,7 @@ class AnswerBuilder:
         while True:
             messages = await self.context.compute(self.window.messages) + request.messages
             try:
-                answer = await self._request(replace(request, messages=messages))
+                answer = await self._request(replace(request, messages=messages), len(request.messages))
                 break
             except ContextOverflowError:
                 smaller = await self.context.compute(self.window.smaller)
@@ -173,20 +175,24 @@ class AnswerBuilder:
             self.context.warn(f'"{self.context.node.name}": {SHORTENED}')
         return answer
 
-    async def _request(self, request: ChatRequest) -> tuple[Message, ChatReply]:
+    async def _request(self, request: ChatRequest, own_messages: int) -> tuple[Message, ChatReply]:
         script = self.context.services.scripted_model
         if script is not None and (chat := script(self.context.node.name)) is not None:
             reply = await chat.chat(request, self._on_text)
             return Message("assistant", "".join(self.pieces)), reply
-        return await self.failover.request(partial(self._send, request), self._withdraw)
+        return await self.failover.request(partial(self._send, request, own_messages), self._withdraw)
 
-    async def _send(self, request: ChatRequest, attempt: Attempt) -> tuple[Message, ChatReply]:
+    async def _send(
+        self, request: ChatRequest, own_messages: int, attempt: Attempt
+    ) -> tuple[Message, ChatReply]:
         def on_text(piece: str) -> None:
             if piece:
                 attempt.began()
                 self._on_text(piece)
 
         chat: Chat = attempt.provider
+        origin = attempt.candidate.choice.provider
+        await self.prompts.record(request, own_messages, origin, attempt.model)
         try:
             reply = await chat.chat(request_for(attempt.candidate, request), on_text)
         except UnusableReplyError as error:
@@ -195,7 +201,6 @@ class AnswerBuilder:
         await attempt.record(usage_of(reply))
         self.usage["input_tokens"] += reply.input_tokens
         self.usage["output_tokens"] += reply.output_tokens
-        origin = attempt.candidate.choice.provider
         return Message("assistant", "".join(self.pieces), (), reply.verbatim, origin), reply
 
     def _withdraw(self) -> bool:

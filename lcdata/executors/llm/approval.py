@@ -15,9 +15,9 @@ _ANSWER = {
 
 async def refusal(context: Context, tool: ListedTool, arguments: dict[str, Any], shown: str) -> str | None:
     """Wait for the answer. Return None if the call may be made, and else what the model is told."""
-    prompt = f'Call "{tool.node}" with {shown}?'
+    prompt = f'Call "{tool.name}" with {shown}?'
     try:
-        answer = await context.ask(f"approve_{tool.node}", prompt, _ANSWER, tool.keys.approvers, arguments)
+        answer = await context.ask(f"approve_{tool.name}", prompt, _ANSWER, tool.keys.approvers, arguments)
     except StepError as error:
         if error.code == "not_durable":  # nobody could be asked, which no model can put right
             raise

@@ -63,10 +63,11 @@ class Toolbox:
         self._max_result, self._result_text = max_result, result_text
         self._tools: dict[str, ListedTool] = {}
         for index, entry in enumerate(written):
-            tool = ListedTool(entry, place / index, source)
-            if self._tools.setdefault(tool_name(tool.node), tool).keys != tool.keys:
-                tool.node_place.error(f'"{tool.node}" is listed twice, with different settings; keep one')
-        self.calls = {tool.node: tool.node_place for tool in self._tools.values()}
+            tool = ListedTool(entry, place / index, source, self._tools)
+            if self._tools.setdefault(tool_name(tool.name), tool).keys != tool.keys:
+                tool.name_place.error(f'"{tool.name}" is listed twice, with different settings; keep one')
+        self.calls = {tool.name: tool.name_place for tool in self._tools.values() if not tool.inline}
+        self.names = [tool.name for tool in self._tools.values()]
         self.waits = any(tool.keys.approve for tool in self._tools.values())
         self.reads_input = any(t.bound.reads or (t.say and t.say.references) for t in self._tools.values())
 
@@ -75,15 +76,12 @@ class Toolbox:
             tool.link(nodes)
 
     def describe(self, catalog: Catalog) -> tuple[Tool, ...]:
-        nodes = (catalog.nodes[name] for name in self.calls)
-        return tuple(Tool(tool_name(n.name), n.description or n.name, self.parameters(n)) for n in nodes)
+        return tuple(_offer(tool, catalog.nodes, name) for name, tool in self._tools.items())
 
-    def parameters(self, node: Node) -> dict[str, Any]:
-        """Return the JSON Schema of the arguments that the model may give to a tool."""
-        inputs = self._tools[tool_name(node.name)].unbound(node.inputs)
-        if provider_kind(node) == "llm" and "history" not in node.written.get("input", ()):
-            inputs.pop("history", None)
-        return object_schema(inputs)
+    def offers(self, nodes: Mapping[str, Node]) -> list[Tool]:
+        """As `describe`, but under `names`, and without the tools that `nodes` lacks."""
+        usable = (tool for tool in self._tools.values() if tool.inline or tool.name in nodes)
+        return [_offer(tool, nodes, tool.name) for tool in usable]
 
     def earlier_results(self, context: Context) -> tuple[ToolResult, ...]:
         """In an error handler or fallback, return the writes that the failed step made with these tools."""
@@ -118,7 +116,7 @@ class Toolbox:
         name, conversation = tool_name(call.name), context.services.conversation
         tool = self._tools.get(name)
         arguments = tool.unbound(call.arguments) if tool else call.arguments
-        may_write = tool is not None and tool.node not in context.catalog.pure
+        may_write = tool is not None and tool.callee(context.catalog.nodes).name not in context.catalog.pure
         entry = {"name": name, "arguments": arguments, "failed": True}
         entry["result"], filler = UNFINISHED if may_write else _UNFINISHED_READ, ""
         if conversation is not None:
@@ -143,7 +141,7 @@ class Toolbox:
             elif tool.keys.approve and (refused := await _ask_approval(context, tool, arguments)):
                 await record(partial(str, refused), True)
             else:
-                node, attempts = context.catalog.nodes[tool.node], list[Writes]()
+                node, attempts = tool.callee(context.catalog.nodes), list[Writes]()
                 try:
                     output = await _run_tool(context, tool, arguments, input, attempts)
                 except LcdataError as error:
@@ -163,10 +161,19 @@ class Toolbox:
         return ToolResult(made, str(entry["result"]), "failed" in entry)
 
 
+def _offer(tool: ListedTool, nodes: Mapping[str, Node], name: str) -> Tool:
+    """Return what a model is told of the tool: its description, and the arguments that it may give."""
+    node = tool.callee(nodes)
+    inputs = tool.unbound(node.inputs)
+    if provider_kind(node) == "llm" and "history" not in node.written.get("input", ()):
+        inputs.pop("history", None)
+    return Tool(name, tool.keys.description or node.description or node.name, object_schema(inputs))
+
+
 async def _ask_approval(context: Context, tool: ListedTool, arguments: dict[str, Any]) -> str | None:
     """Return why the call is not to be made, if it is not. Nobody is asked about a call that must fail."""
     try:
-        await context.compute(tool.check_arguments, context.catalog.nodes[tool.node], arguments)
+        await context.compute(tool.check_arguments, tool.callee(context.catalog.nodes), arguments)
     except InputError as error:
         return f"Error: {error}"
     shown = await context.compute(lambda: to_text(_shown(context, tool, arguments)))
@@ -183,15 +190,16 @@ async def _run_tool(
     bound = {}
     if tool.bound.members:
         try:
-            with preparing_call(tool.node, arguments):
+            with preparing_call(tool.name, arguments):
                 bound = await context.compute(tool.bound.get, {"input": input})
-            tool.check(context.catalog.nodes[tool.node], bound)
+            tool.check(tool.callee(context.catalog.nodes), bound)
         except LcdataError as error:  # its text may quote the value, and the model could not correct it
-            context.warn(f'"{context.node.name}": the "input" of its tool "{tool.node}" failed: {error}')
+            context.warn(f'"{context.node.name}": the "input" of its tool "{tool.name}" failed: {error}')
             raise StepError(_BAD_BINDING) from None
     return await context.call(
-        tool.node,
+        tool.callee(context.catalog.nodes),
         arguments | bound,
+        id=tool.name,
         limits=tool.limits,
         attempts=attempts,
         on_interrupt=tool.keys.on_interrupt,
@@ -205,7 +213,7 @@ async def _filler(context: Context, tool: ListedTool | None, input: dict[str, An
     try:
         return (await context.compute(tool.say.render, {"input": input})).strip()
     except LcdataError as error:  # the tool must go on
-        context.warn(f'"{context.node.name}": the "say" of its tool "{tool.node}" failed: {error}')
+        context.warn(f'"{context.node.name}": the "say" of its tool "{tool.name}" failed: {error}')
         return ""
 
 
@@ -218,7 +226,7 @@ def _has_unrecorded_effects(catalog: Catalog, tool: Node) -> bool:
 
 
 def _shown(context: Context, tool: ListedTool | None, arguments: dict[str, Any]) -> Any:
-    secrets = context.catalog.nodes[tool.node].secret_inputs if tool else ()
+    secrets = tool.callee(context.catalog.nodes).secret_inputs if tool else ()
     return _masked(context, {key: MASK if key in secrets else value for key, value in arguments.items()})
 
 
