@@ -14,7 +14,7 @@ from lcdata.cluster.messages import Command, Reply
 from lcdata.cluster.remote_run import raise_refusal, request_numbers
 from lcdata.cluster.run_store import RETRY_DELAY
 from lcdata.config.settings import MB
-from lcdata.engine import EventLog, Run, Status
+from lcdata.engine import EventLog, Run, Status, without_notes
 from lcdata.errors import NotFoundError, StoreError
 from lcdata.runtime.durable.following import StoredLog
 from lcdata.runtime.registry import RunRegistry
@@ -150,7 +150,7 @@ class DurableFront:
         handle.finish(record)
 
     async def _stored_record(self, id: str) -> bytes:
-        return await RunRegistry.record(self._registry, id, lambda _: True)
+        return without_notes(await RunRegistry.noted_record(self._registry, id, lambda _: True))
 
     async def _owner(self, id: str) -> str:
         row = await self._runtime.durable.store.find(id)

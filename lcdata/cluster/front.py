@@ -149,15 +149,15 @@ class FrontEnd(RunRegistry):
         if await self.history.get(run.id) is None:
             raise not_committed(self.history.fault)
 
-    async def record(self, id: str, may_see: VisibilityCheck) -> bytes:
+    async def noted_record(self, id: str, may_see: VisibilityCheck) -> bytes:
         if remote := await self._find_remote(id, may_see):
             return await remote.refresh()
-        record = await super().record(id, may_see)
+        record = await super().noted_record(id, may_see)
         if id in self.runtime.active or status_in(record) != "running":
             return record
         live = await self.durable.live_record(id)
         # A worker that is giving the run up shows a state that is not stored yet.
-        return live if live and status_in(live) == "running" else await super().record(id, may_see)
+        return live if live and status_in(live) == "running" else await super().noted_record(id, may_see)
 
     async def events(self, id: str, may_see: VisibilityCheck) -> EventLog:
         if remote := await self._find_remote(id, may_see):
@@ -180,7 +180,7 @@ class FrontEnd(RunRegistry):
     async def cancel(self, id: str, path: str | None, may_see: VisibilityCheck) -> bytes:
         if (remote := await self._find_remote(id, may_see)) is None:
             if path is not None and id not in self.runtime.active:
-                await super().record(id, may_see)
+                await super().noted_record(id, may_see)
                 if record := await self.durable.cancel_step(id, path):
                     return record
             return await super().cancel(id, path, may_see)

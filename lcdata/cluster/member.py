@@ -72,7 +72,7 @@ class Member(NamedTuple):
         try:
             # The front end that asks has checked who may see the run.
             if command.what == "record":
-                reply.record = await RunRegistry.record(registry, command.id, lambda _: True)
+                reply.record = await RunRegistry.noted_record(registry, command.id, lambda _: True)
             else:
                 reply.record = await RunRegistry.cancel(registry, command.id, command.path, lambda _: True)
         except LcdataError as error:

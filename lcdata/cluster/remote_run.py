@@ -13,7 +13,7 @@ from lcdata._core.faults import report_fault
 from lcdata.cluster import claims, finalization
 from lcdata.cluster.messages import Command, Events, Reply
 from lcdata.cluster.run_store import RETRY_DELAY, ClusterRunStore
-from lcdata.engine import Record, Status, encode
+from lcdata.engine import Record, Status, encode, without_notes
 from lcdata.errors import ConflictError, NotFoundError, StoreError
 from lcdata.runtime.registry import RunOrigin
 from lcdata.store import StoredRun
@@ -45,7 +45,7 @@ class RemoteRun:
         return status_in(self._record)
 
     def record_json(self) -> bytes:
-        return self._record
+        return without_notes(self._record)
 
     def receive(self, update: Events | Reply, in_order: bool = False) -> None:
         if isinstance(update, Reply):

@@ -210,6 +210,7 @@ class ClusterRunStore(History):
         self._nursery.start_soon(self._periodically, self._renew_jobs)
         if maintain:
             self._nursery.start_soon(partial(self._periodically, self._maintain, intervals=5))
+            self._nursery.start_soon(self.rollup.keep_up_forever)
 
     async def _maintain(self) -> None:
         """Keep history within its size, and summarize the runs that older processes have written."""

@@ -1,6 +1,5 @@
 """Async access to the knowledge graphs in the store."""
 
-import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -16,11 +15,10 @@ from lcdata.executors.embedding import embed_metered
 from lcdata.store import Database, open_database
 from lcdata.store.graphs import recall, writer
 from lcdata.store.graphs.operations import Operation
-from lcdata.store.graphs.rows import MIGRATIONS, Node, Rows, all_graphs
+from lcdata.store.graphs.rows import GRAPH_NAME, MIGRATIONS, Node, Rows, all_graphs
 
 T = TypeVar("T")
 
-GRAPH_NAME = re.compile(r"\w(?:[\w .:@()-]{0,198}[\w)])?")
 MAX_EMBEDDED = 512  # nodes that one search may embed, so that it does not wait for a whole import
 _EMBEDDING_BATCH = 32
 
@@ -33,7 +31,8 @@ async def open_graphs(services: Services) -> "Graphs":
 def check_graph_name(name: str) -> str:
     if not GRAPH_NAME.fullmatch(name):
         raise InputError(
-            f'"{name:.100}" cannot name a graph; use up to 200 letters, digits, spaces and "_.:@()-"'
+            f'"{name:.100}" cannot name a graph; use up to 200 letters, digits, spaces and '
+            "_.,:@&+'()-, with a letter or a digit at each end"
         )
     return name
 
@@ -56,6 +55,9 @@ class Graphs:
 
     async def undo(self, name: str) -> dict[str, Any]:
         return await self.database.write(partial(writer.undo, name=check_graph_name(name)))
+
+    async def redo(self, name: str) -> dict[str, Any]:
+        return await self.database.write(partial(writer.redo, name=check_graph_name(name)))
 
     async def delete(self, name: str) -> None:
         await self.database.write(partial(writer.delete, name=check_graph_name(name)))

@@ -14,7 +14,7 @@ from lcdata.errors import InputError, Need, NotFoundError
 from lcdata.executors.provider_node import ProviderNode, ProviderNodeKeys
 from lcdata.knowledge.graphs import Graphs, open_graphs
 from lcdata.providers.uses import ProviderUse
-from lcdata.store.graphs import reading
+from lcdata.store.graphs import kinds, reading
 from lcdata.store.graphs.operations import NAMES, parse_operations
 from lcdata.store.graphs.rows import Rows
 
@@ -32,10 +32,12 @@ _OPERATIONS: dict[str, tuple[dict[str, Field], dict[str, str]]] = {
     "neighbours": ({"name": _TEXT, "depth": _DEPTH}, _SUBGRAPH),
     "paths": ({"source": _TEXT, "target": _TEXT, "depth": _DEPTH}, _SUBGRAPH | {"paths": "[][]string"}),
     "patterns": ({"pattern": Field(type="[]object", required=True)}, _SUBGRAPH | {"matches": "[]object"}),
+    "chains": ({"name": _TEXT}, {"chains": "[]object", "count": "integer"}),
     "overview": ({}, {"hubs": "[]object", "isolated": "[]string", "total": "integer", "text": "string"}),
     "revisions": ({}, {"revisions": "[]object", "count": "integer"}),
     "apply": ({"operations": _BATCH, "note": Field(type="string")}, _CHANGED),
-    "undo": ({}, _CHANGED),
+    "undo": ({}, _CHANGED | {"text": "string"}),
+    "redo": ({}, _CHANGED | {"text": "string"}),
     "delete": ({}, {}),
 }
 
@@ -43,7 +45,7 @@ _OPERATIONS: dict[str, tuple[dict[str, Field], dict[str, str]]] = {
 class KnowledgeKeys(ProviderNodeKeys, kw_only=True):
     operation: Literal[
         "list", "get", "search", "neighbours", "neighbors", "paths", "patterns", "overview", "revisions",
-        "apply", "undo", "delete",
+        "chains", "apply", "undo", "redo", "delete",
     ]  # fmt: skip
     graph: Annotated[str, about("Its name, which may be a template; else the graph input")] = ""
     limit: (
@@ -71,7 +73,7 @@ class Knowledge(ProviderNode):
         inputs, outputs = _OPERATIONS[self._operation]
         self.inputs = inputs if keys.graph or self._operation == "list" else {"graph": _TEXT} | inputs
         self.outputs = outputs if self._operation == "list" else {"graph": "string"} | outputs
-        self.pure = self._operation not in ("apply", "undo", "delete")
+        self.pure = self._operation not in ("apply", "undo", "redo", "delete")
 
     async def needs(self, services: Services, env: Environment) -> list[Need]:
         needs = await super().needs(services, env) if self._embeds else []
@@ -101,6 +103,8 @@ class Knowledge(ProviderNode):
                 output = await graphs.apply(name, batch, input.get("note", ""))
             case "undo":
                 output = await graphs.undo(name)
+            case "redo":
+                output = await graphs.redo(name)
             case "delete":
                 await graphs.delete(name)
             case "search":
@@ -118,7 +122,7 @@ class Knowledge(ProviderNode):
 
         def with_edges(rows: Rows) -> dict[str, Any]:
             edges = [edge for node, _ in found for edge in rows.edges_of(node.id, 10)]
-            return reading.subgraph(rows, (node for node, _ in found), edges)
+            return reading.subgraph(rows, (node for node, _ in found), edges, with_types=True)
 
         output = await graphs.read(name, with_edges)
         for node, (_, score) in zip(output["nodes"], found, strict=True):
@@ -140,6 +144,9 @@ class Knowledge(ProviderNode):
                 return reading.neighbours(rows, input["name"], depth, limit)
             case "paths":
                 return reading.paths(rows, input["source"], input["target"], depth, limit)
+            case "chains":
+                chains = kinds.chains_of(rows, input["name"])
+                return {"chains": chains, "count": len(chains)}
             case "overview":
                 return reading.overview(rows, limit)
             case "revisions":

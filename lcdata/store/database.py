@@ -30,6 +30,8 @@ class Connection(Protocol):
 class Database(Protocol):
     """A back end of the store. Each `work` runs in a thread, and a database error raises StoreError."""
 
+    is_postgres: bool
+
     async def read(self, work: Callable[[Connection], T]) -> T:
         """Run `work` on one snapshot. It neither waits for a writer nor keeps one waiting."""
 
@@ -46,6 +48,20 @@ class Database(Protocol):
         """Lock the store until it is closed. Returns False if another process holds the lock. Blocks."""
 
     async def aclose(self) -> None: ...
+
+
+def format_version(db: Connection, format: str, latest: int) -> int:
+    """Return the version of a format in the store, or 0. Raises StoreError if it is above `latest`."""
+    rows = db.execute("SELECT version FROM formats WHERE name = ?", [format]).fetchall()
+    version: int = rows[0][0] if rows else 0
+    if version > latest:
+        raise StoreError(f"a newer lcdata wrote its {format} (format {version}); upgrade lcdata")
+    return version
+
+
+def set_format_version(db: Connection, format: str, version: int) -> None:
+    db.execute("DELETE FROM formats WHERE name = ?", [format])
+    db.execute("INSERT INTO formats VALUES (?, ?)", [format, version])
 
 
 def param_list(values: Sized) -> str:

@@ -9,6 +9,7 @@
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from math import inf
 from time import perf_counter
 from typing import TypeVar
@@ -20,12 +21,15 @@ from lcdata._core.scopes import FaultBarrier, unwrapping_nursery
 from lcdata.config.settings import MB
 from lcdata.engine import Run
 from lcdata.errors import StoreError
-from lcdata.store import listing, runs
+from lcdata.store import fingerprints, listing, runs
 from lcdata.store.database import Connection, DamagedStoreError, Database
+from lcdata.store.figures import Period, Sums, read_sums
 from lcdata.store.listing import Retention, RunPage, RunQuery
 from lcdata.store.opening import open_runs
 from lcdata.store.records import StoredRun, encode_for_store, outline, summarized, timestamp
 from lcdata.store.runs import Usage
+from lcdata.store.stats.rollups import Rollup
+from lcdata.store.stats.run_facts import RUNS
 
 T = TypeVar("T")
 
@@ -44,6 +48,7 @@ logger = logging.getLogger("lcdata")
 class History:
     def __init__(self, database: Database, max_runs: int, max_mb: float = 1000) -> None:
         self._database, self._limit = database, Usage(max_runs, int(max_mb * MB))
+        self.rollup = Rollup(database, RUNS)
         self._write_fault = self._read_fault = self._damage = ""
         self._usage: Usage | None = None  # None until it has been measured
         self._deletions = self._deletions_measured = 0
@@ -145,17 +150,32 @@ class History:
                     self._report_damaged(stored)
             return page
 
+        await self._write_active()
+        if query.needs_facts:
+            await self.rollup.catch_up()
+        return await self._read(read)
+
+    async def sums(self, period: Period, query: RunQuery) -> Sums:
+        """Return the counts behind the figures of a period. Raises StoreError."""
+        await self._write_active()
+        await self.rollup.catch_up()
+        return await self._read(partial(read_sums, RUNS, period, query))
+
+    async def _write_active(self) -> None:
         for id in list(self._postponed):
             self.resume(id)
         if not self._write_fault:
             with trio.move_on_after(_LISTING_FLUSH_TIMEOUT):
                 await self.flush()
-        return await self._read(read)
 
     async def retention(self) -> Retention:
         """Return the limits of history, and how far back it reaches. Raises StoreError."""
         oldest = await self._read(listing.oldest_start)
         return Retention(max_runs=self._limit.runs, max_mb=self._limit.size / MB, oldest=oldest)
+
+    async def fingerprint(self, query: RunQuery) -> object:
+        """Return a value that changes when one of these runs starts or changes status. Raises StoreError."""
+        return await self._read(lambda db: fingerprints.of_runs(db, query))
 
     async def delete(self, ids: Sequence[str]) -> None:
         """Delete runs that have ended. Raises StoreError."""
@@ -319,6 +339,7 @@ async def open_history(path: str, max_runs: int, max_mb: float = 1000) -> AsyncI
         try:
             async with unwrapping_nursery() as nursery:
                 nursery.start_soon(history.write_forever)
+                nursery.start_soon(history.rollup.keep_up_forever)
                 yield history
                 nursery.cancel_scope.cancel()
         finally:

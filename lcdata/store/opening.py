@@ -15,7 +15,15 @@ from lcdata._core.imports import importing
 from lcdata.config.settings import is_postgres
 from lcdata.errors import StoreError, missing_extra
 from lcdata.store import runs
-from lcdata.store.database import Connection, DamagedStoreError, Database, Migrations, redact_url
+from lcdata.store.database import (
+    Connection,
+    DamagedStoreError,
+    Database,
+    Migrations,
+    format_version,
+    redact_url,
+    set_format_version,
+)
 from lcdata.store.records import StoredRun, summarized
 
 _MOVED_ROWS, _MOVED_BYTES = 2000, 32_000_000  # in one transaction
@@ -55,20 +63,6 @@ async def open_database(
         return await trio.to_thread.run_sync(connect)
     except StoreError as error:
         raise StoreError(f"cannot use the store {redact_url(path)} (store_path): {error}") from None
-
-
-def format_version(db: Connection, format: str, latest: int) -> int:
-    """Return the version of a format in the store, or 0. Raises StoreError if it is above `latest`."""
-    rows = db.execute("SELECT version FROM formats WHERE name = ?", [format]).fetchall()
-    version: int = rows[0][0] if rows else 0
-    if version > latest:
-        raise StoreError(f"a newer lcdata wrote its {format} (format {version}); upgrade lcdata")
-    return version
-
-
-def set_format_version(db: Connection, format: str, version: int) -> None:
-    db.execute("DELETE FROM formats WHERE name = ?", [format])
-    db.execute("INSERT INTO formats VALUES (?, ?)", [format, version])
 
 
 def history_file(store_path: str) -> str:

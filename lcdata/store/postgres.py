@@ -51,6 +51,8 @@ _TYPES = {
 class Postgres:
     """A `Database` in PostgreSQL. The constructor blocks while it connects and migrates."""
 
+    is_postgres = True
+
     def __init__(self, url: str, format: str, migrate: Callable[[Connection], None]) -> None:
         self._url, self._write_lock_key = url, _lock_key(format)
         self._transaction_limiter = trio.CapacityLimiter(CONNECTIONS)

@@ -84,7 +84,7 @@ def encode_run(run: Run) -> StoredRun:
         run.id, client, record.node, record.status, ended, started_at, b"", record.env, summary_of(run)
     )
     try:
-        return replace(stored, record=run.record_json())
+        return replace(stored, record=run.noted_record_json())
     except Exception as error:
         report_fault("store", error, run.mask, run_id=run.id)
         return outline(stored, f"they could not be encoded ({type(error).__name__})")
@@ -92,7 +92,7 @@ def encode_run(run: Run) -> StoredRun:
 
 def has_large_record(run: Run) -> bool:
     """Tell whether the record should be encoded in a thread, from the events, which hold its outputs."""
-    size = run.log.size + run.output_size
+    size = run.log.size + run.output_size + (run.notes.size if run.notes else 0)
     return run.log.dropped > 0 or size > _LARGE_RECORD_BYTES or is_large(run.record.input)
 
 

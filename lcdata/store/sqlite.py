@@ -27,6 +27,8 @@ T = TypeVar("T")
 
 
 class Sqlite:
+    is_postgres = False
+
     def __init__(self, path: str, migrate: Callable[[Connection], None], vectors: bool) -> None:
         """Open and migrate the file, which blocks. `vectors` loads the SQL functions of sqlite-vec."""
         self._path, self._write_limiter, self._resources = path, trio.CapacityLimiter(1), ExitStack()

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import trio
 
 from lcdata.config.settings import is_postgres
-from lcdata.store.database import Connection
+from lcdata.store.database import Connection, format_version
 from lcdata.store.journal import journal_path
-from lcdata.store.opening import format_version, open_database
+from lcdata.store.opening import open_database
 
 FORMAT = "triggers"
 MIGRATIONS = [

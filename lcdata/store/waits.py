@@ -16,6 +16,7 @@ class WaitQuery(Struct, frozen=True, kw_only=True):
 
     approver: str | None = None  # the waits that name this client
     unassigned: bool = False  # and also those that name nobody, unless they are in doubt
+    run_id: str | None = None
     node: str | None = None
     nodes: Sequence[str] | None = None
     envs: Sequence[str] | None = None
@@ -40,6 +41,9 @@ def search(db: Connection, query: WaitQuery) -> list[ListedWait]:
         unassigned = f" OR (reason <> 'in_doubt' AND NOT EXISTS ({_NAMED}))" * query.unassigned
         terms.append(f"(EXISTS ({_NAMED} AND a.client = ?){unassigned})")
         values.append(query.approver)
+    if query.run_id is not None:
+        terms.append("w.run_id = ?")
+        values.append(query.run_id)
     only = None if query.node is None else [query.node]
     for column, allowed in (("node", only), ("node", query.nodes), ("env", query.envs)):
         if allowed is not None:

@@ -126,7 +126,7 @@ async def test_each_read_operation_returns_its_part_of_the_graph(graph):
     assert (overview["hubs"][0], overview["isolated"]) == ({"name": "Sun", "edges": 2}, ["Pluto"])
     assert (await graph("search", query="What makes a tide?"))[
         "text"
-    ] == "Moon: It raises the tides\nMoon orbits Earth."
+    ] == "Moon: It raises the tides\nMoon is of the type Satellite.\nMoon orbits Earth."
     assert (await graph("list"))["graphs"] == [{"name": "g", "revision": 1, "nodes": 6, "edges": 4}]
     await graph("delete")
     assert 'no knowledge graph "g"' in await graph("get")

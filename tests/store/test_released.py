@@ -7,6 +7,7 @@ wrote invalid JSON for the run `damaged`.
 import gzip
 import json
 from contextlib import aclosing, closing
+from datetime import datetime
 from pathlib import Path
 
 import apsw
@@ -17,6 +18,7 @@ from msgspec.structs import astuple
 from lcdata.cluster import claims
 from lcdata.errors import StoreError
 from lcdata.store import History, RunQuery, open_database, open_history, opening, runs
+from lcdata.store.figures import period_at
 from lcdata.store.opening import open_runs
 from tests.databases import new_database, postgres, store  # noqa: F401
 from tests.projects import opened
@@ -44,6 +46,13 @@ async def assert_history_is_whole(path, wanted):
         assert (await history.search(RunQuery(summary=True))).damaged == ["damaged"]
         assert [*await listed(history, summary=True, envs=["staging"], client="ada")] == ["staged"]
         assert history.fault == ""
+        period = period_at("month", datetime.fromisoformat(max(run["started_at"] for run in wanted.values())))
+        counted = (await history.sums(period, RunQuery())).by_node.values()
+        assert (
+            sum(count for counts in counted for key, count in counts.items() if "status:" in key)
+            == len(wanted) + 2
+        )
+        assert [*await listed(history, error_code="interrupted")] == ["going"]
 
 
 async def test_history_vectors_and_knowledge_open_whole(store, tmp_path):  # noqa: F811
@@ -111,6 +120,9 @@ async def test_a_cluster_keeps_its_claims_and_clips_and_released_members_can_go_
         ]
         assert await database.execute("SELECT audio FROM clips", []) == (b"abc",)
 
+        history = History(database, 100)
+        await history.rollup.catch_up()
+
         # As a released front end accepts a run, and as a released worker ends one.
         new, ended = row("new", status="pending", env="staging"), row("going", status="cancelled")
         insert = (
@@ -119,12 +131,13 @@ async def test_a_cluster_keeps_its_claims_and_clips_and_released_members_can_go_
         await database.execute(insert, astuple(new)[:7])
         update = "UPDATE runs SET position = DEFAULT, status = ?, ended = 1, record = ? WHERE id = 'going'"
         await database.execute(update, [ended.status, ended.record])
-        history = History(database, 100)
         found = await listed(history, summary=True)
         assert (found["new"]["env"], found["going"]["status"]) == ("staging", "cancelled")
         assert (await history.get("new")).env == "staging"
         assert await database.write(runs.summarize_batch)
         assert [*await listed(history, envs=["staging"])] == ["staged", "new"]
+        assert [*await listed(history, envs=["staging"], search="new")] == ["new"]
+        assert [*await listed(history, status="cancelled", search="going")] == ["going"]
         assert not await database.write(runs.summarize_batch)
 
 

@@ -18,11 +18,16 @@ import trio
 from lcdata._core.scopes import FaultBarrier, unwrapping_nursery
 from lcdata.config.settings import MB, Settings, is_postgres
 from lcdata.errors import StoreError
+from lcdata.store import fingerprints
 from lcdata.store.conversations import tables
 from lcdata.store.conversations.records import Belongings, StoredConversation
 from lcdata.store.conversations.tables import ConversationQuery, Found, RecordingPart
 from lcdata.store.database import Connection, Database
+from lcdata.store.figures import Period, Sums, read_sums
+from lcdata.store.listing import RunQuery
 from lcdata.store.opening import open_database
+from lcdata.store.stats.call_facts import CALLS
+from lcdata.store.stats.rollups import Rollup
 
 T = TypeVar("T")
 
@@ -44,6 +49,7 @@ class ConversationHistory:
             int(settings.conversation_history_mb * MB),
         )
         self.lapsed: set[str] = set()  # live ones that another process has ended; a write corrects that
+        self.rollup = Rollup(database, CALLS)
         self._database = database
         self._lease = float(settings.cluster_lease) if settings.cluster_url else None
         self._fault = ""
@@ -84,6 +90,16 @@ class ConversationHistory:
         """Return a page of encoded summaries, newest first, and the cursor of the next page."""
         await self._flush(list(self.live))
         return await self._database.read(partial(tables.search, query=query))
+
+    async def fingerprint(self, query: RunQuery) -> object:
+        """Return a value that changes when one of these conversations does."""
+        return await self._database.read(partial(fingerprints.of_conversations, query=query))
+
+    async def sums(self, period: Period, query: RunQuery) -> Sums:
+        """Return the counts behind the figures of a period. Raises StoreError."""
+        await self._flush(list(self.live))
+        await self.rollup.catch_up()
+        return await self._database.read(partial(read_sums, CALLS, period, query))
 
     async def read_recording(self, id: str, start: int, stop: int) -> bytes:
         return await self._database.read(partial(tables.read_recording, id=id, start=start, stop=stop))
@@ -181,5 +197,6 @@ async def open_conversation_history(settings: Settings) -> AsyncIterator[Convers
             await history.recover()
         nursery.start_soon(history.maintain_forever)
         nursery.start_soon(history.renew_forever)
+        nursery.start_soon(history.rollup.keep_up_forever)
         yield history
         nursery.cancel_scope.cancel()

@@ -25,11 +25,20 @@ class TurnRecord(Struct, frozen=True, kw_only=True):
     interrupted: bool
     started_at: datetime
     stages: dict[str, float | None]
+    error: str | None = None
+
+
+class MessageTiming(Struct, frozen=True):
+    """When a message was spoken, in milliseconds from the start of the conversation and of its recording."""
+
+    run_id: str | None  # of its turn; None if it started none
+    start_ms: int
+    end_ms: int  # the same as `start_ms` for a message that made no sound
 
 
 class OnEndRecord(Struct, frozen=True, kw_only=True):
     node: str
-    status: Status = "pending"
+    status: Status | Literal["unknown"] = "pending"
     run_id: str | None = None
     error: str | None = None
 
@@ -52,6 +61,7 @@ class ConversationSummary(Struct, frozen=True, kw_only=True):
     cost: float | None  # in US dollars; None if unknown
     known_cost: float  # of the requests whose cost is known, so the least that it cost
     recording_url: str | None
+    ended_by: str | None = None  # the client who ended it from outside
 
 
 class ConversationRecord(ConversationSummary, frozen=True, kw_only=True):
@@ -60,6 +70,9 @@ class ConversationRecord(ConversationSummary, frozen=True, kw_only=True):
     transcript: list[dict[str, Any]]
     turns: list[TurnRecord]
     on_end: OnEndRecord | None
+    # One entry for each message, or None for one of the given history. It is kept apart from the transcript,
+    # which is sent to models. A record of an earlier release has no entries.
+    timeline: list[MessageTiming | None] = []
 
 
 class StoredConversation(Struct, frozen=True):
@@ -76,10 +89,11 @@ class StoredConversation(Struct, frozen=True):
 
 
 class Belongings(Struct, frozen=True):
-    """What is deleted with a conversation."""
+    """What a conversation has outside its record. The runs and the audio are deleted with it."""
 
     run_ids: list[str]
     audio_urls: list[str]
+    mailbox: str = ""  # the address that takes a request to end it, while it is active
 
 
 def encode_conversation(record: ConversationRecord, belongings: bytes) -> StoredConversation:

@@ -14,7 +14,7 @@ from msgspec.structs import astuple
 from lcdata.errors import StoreError
 from lcdata.store.conversations.records import CRASH, StoredConversation, crashed
 from lcdata.store.database import Connection, chunks, param_list
-from lcdata.store.listing import RunQuery, conditions, decode_cursor, encode_cursor
+from lcdata.store.listing import RunQuery, conditions, decode_cursor, encode_cursor, id_starts_with
 from lcdata.store.records import timestamp
 
 MIGRATIONS = [
@@ -95,6 +95,9 @@ def search(db: Connection, query: ConversationQuery) -> tuple[list[bytes], str |
     where, values = conditions(query)
     if query.end_reason is not None:
         where, values = f"{where} AND end_reason = ?", [*values, query.end_reason]
+    if query.search is not None:
+        by_id, bounds = id_starts_with("lcdata_conversations", query.search)
+        where, values = f"{where} AND {by_id}", [*values, *bounds]
     if query.cursor:
         where, values = f"{where} AND (started_at, id) < (?, ?)", [*values, *decode_cursor(query.cursor)]
     select = f"""SELECT started_at, id, summary FROM lcdata_conversations WHERE {where}

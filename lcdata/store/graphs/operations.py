@@ -10,8 +10,11 @@ from lcdata.store.graphs.rows import Direction
 
 MAX_OPERATIONS = 10_000
 MAX_NAME_LENGTH, MAX_DESCRIPTION_LENGTH = 200, 20_000
+MAX_CHAIN_LENGTH, MAX_DIMENSION_LENGTH = 32, 100
+DEFAULT_DIMENSION = "Generalization Axis"  # as in Redstring
 
 Name = Annotated[str, Meta(max_length=MAX_NAME_LENGTH)]
+Dimension = Annotated[str, Meta(max_length=MAX_DIMENSION_LENGTH)]
 
 
 class _Operation(Struct, tag_field="op", kw_only=True, forbid_unknown_fields=True):
@@ -64,7 +67,27 @@ class Evidence(_Operation, tag="evidence", kw_only=True):
     weight: Annotated[float, Meta(gt=0, le=10)] = 1
 
 
-Operation = AddNode | UpdateNode | DeleteNode | MergeNodes | AddEdge | DeleteEdge | Evidence
+class SetChain(_Operation, tag="set_chain", kw_only=True):
+    chain: Annotated[list[Name], Meta(min_length=2, max_length=MAX_CHAIN_LENGTH)]  # the most specific first
+    dimension: Dimension = DEFAULT_DIMENSION
+
+
+class RemoveFromChain(_Operation, tag="remove_from_chain", kw_only=True):
+    name: Name
+    dimension: Dimension = DEFAULT_DIMENSION
+
+
+Operation = (
+    AddNode
+    | UpdateNode
+    | DeleteNode
+    | MergeNodes
+    | AddEdge
+    | DeleteEdge
+    | Evidence
+    | SetChain
+    | RemoveFromChain
+)
 NAMES = [str(kind.__struct_config__.tag) for kind in Operation.__args__]
 
 

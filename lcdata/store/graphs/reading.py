@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from lcdata.errors import InputError
-from lcdata.store.graphs.rows import Edge, Node, Rows, key_of
+from lcdata.store.graphs.rows import MIND_TYPES, Edge, Node, Rows, key_of
 
 Json = dict[str, Any]
 
@@ -25,7 +25,7 @@ class Triple(Struct, forbid_unknown_fields=True):
     target: str = ""
 
 
-def subgraph(rows: Rows, nodes: Iterable[Node], edges: Iterable[Edge]) -> Json:
+def subgraph(rows: Rows, nodes: Iterable[Node], edges: Iterable[Edge], with_types: bool = False) -> Json:
     """Return the nodes and edges as JSON, with a shortened `text` that describes them for a prompt."""
     nodes, edges = list(nodes), list({edge.id: edge for edge in edges}.values())
     names = {node.id: node.name for node in nodes}
@@ -33,6 +33,8 @@ def subgraph(rows: Rows, nodes: Iterable[Node], edges: Iterable[Edge]) -> Json:
     names |= {id: node.name for id, node in rows.by_id(ends - names.keys()).items()}
     links = [msgspec.to_builtins(e) | {"source": names[e.source], "target": names[e.target]} for e in edges]
     lines = [f"{e['source']} {e['label'] or 'is linked to'} {e['target']}." for e in links[:100]]
+    typed = [node for node in nodes[:100] if with_types and node.type and node.type not in MIND_TYPES]
+    lines = [*(f"{node.name} is of the type {node.type}." for node in typed), *lines]
     about = [f"{node.name}: {node.description}" for node in nodes[:100] if node.description]
     halves = ("\n".join(" ".join(line[:_MAX_LINE_CHARS].split()) for line in part) for part in (about, lines))
     text = "\n".join(half[: _MAX_TEXT_CHARS // 2] for half in halves if half)

@@ -12,7 +12,7 @@ from typing import Any
 
 from lcdata._core.imports import importing
 from lcdata.store.database import Connection, chunks, param_list
-from lcdata.store.graphs import words
+from lcdata.store.graphs import kinds, words
 from lcdata.store.graphs.rows import Node, Rows
 
 _PAGE_SIZE = 256
@@ -65,11 +65,16 @@ def store_embeddings(
 def search(
     rows: Rows, query: str, vector: Sequence[float] | None, limit: int, types: Sequence[str] = ()
 ) -> list[tuple[Node, float]]:
-    """Return nodes with scores, best first. A score averages the IDF-weighted word match and similarity."""
+    """Return nodes with scores, best first. A score averages the IDF-weighted word match and similarity.
+
+    The kinds of what the query names are found too, with lower scores.
+    """
     cosines = {} if vector is None else _similarities(rows, vector)
     scores = _keyword_scores(rows, query, heapq.nlargest(100, cosines, key=cosines.__getitem__))
     if vector is not None:
         scores = {id: (scores.get(id, 0) + cosines.get(id, 0)) / 2 for id in scores.keys() | cosines.keys()}
+    for id, score in kinds.specific_scores(rows, query).items():
+        scores[id] = max(score, scores.get(id, 0))
     if (exact := rows.find(query[:400])) is not None:
         scores[exact.id] = 1.0
     best = heapq.nlargest(max(limit, _CANDIDATES * bool(types)), scores, key=lambda id: (scores[id], id))

@@ -57,9 +57,12 @@ MIGRATIONS = [
     ],
 ]
 TABLES = ("graph_nodes", "graph_edges", "graph_revisions", "graph_words", "graph_meanings")
+GRAPH_NAME = re.compile(r"\w(?:[\w .,:@&+'’()-]{0,198}[\w)+'’])?")
+MIND_TYPES = ("goal", "belief", "observation", "thought", "action")  # the Druid's, stored in lower case
 
 _QUOTES = "\"'“”‘ "
 _HYPHEN_BETWEEN_WORDS = re.compile(r"-(?<=[^\W\d]-)(?=[^\W\d])")
+_GENERATED_NAME = re.compile(r"(goal|observation|thought|action) [0-9a-f]{12}\b")
 
 Direction = Literal["forward", "both", "none"]
 
@@ -99,6 +102,12 @@ def key_of(name: str) -> str:
     folded = unicodedata.normalize("NFKC", name).casefold().replace("’", "'").replace("\0", " ")
     spaced = " ".join(_HYPHEN_BETWEEN_WORDS.sub(" ", folded).replace("_", " ").split())
     return spaced.lstrip(_QUOTES).rstrip(f"{_QUOTES}.!?,;:") or folded
+
+
+def caption_of(node: Node) -> str:
+    """Return what to call a node in front of a reader: its name, unless a Druid generated that."""
+    is_generated = node.type in MIND_TYPES and _GENERATED_NAME.match(node.name.lower())
+    return " ".join(node.description[:200].split()) if is_generated and node.description else node.name
 
 
 class Rows:

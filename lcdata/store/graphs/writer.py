@@ -1,4 +1,4 @@
-"""Applies and undoes revisions, which are the only way that a graph changes.
+"""Applies, undoes and redoes revisions, which are the only way that a graph changes.
 
 - A revision begins by locking its graph's row, so writers run one at a time, also across processes.
 - Every edge joins two nodes, and no two nodes have one key, after each operation.
@@ -17,10 +17,11 @@ from msgspec.structs import replace
 
 from lcdata.errors import ConflictError, InputError, NotFoundError
 from lcdata.store.database import Connection, param_list
-from lcdata.store.graphs import layout, operations
-from lcdata.store.graphs.draft import Draft
+from lcdata.store.graphs import history, layout, operations
+from lcdata.store.graphs.chains import DraftWithChains
 from lcdata.store.graphs.operations import Operation
-from lcdata.store.graphs.rows import TABLES, Edge, Node, Rows, key_of
+from lcdata.store.graphs.rows import MIND_TYPES, TABLES, Edge, Node, Rows, key_of
+from lcdata.store.graphs.steps import dimension_of
 
 _MAX_CONFIDENCE = 0.99
 _LARGE_CHANGE = 1000
@@ -58,16 +59,38 @@ def apply(
     revision.save()
     moves = [(x, y, name, id) for id, (x, y) in layout.spring_positions(revision.rows, laid_out).items()]
     db.executemany("UPDATE graph_nodes SET x = ?, y = ? WHERE graph = ? AND id = ?", moves)
-    return revision.commit(note, undoable=True)
+    return revision.commit(note, history.IN_EFFECT)
 
 
 def undo(db: Connection, name: str) -> dict[str, Any]:
     """Revert the last revision not yet undone, as a new revision. Raises ConflictError if there is none."""
     revision = _Revision(db, name)
-    query = "SELECT revision, earlier FROM graph_revisions WHERE graph = ? AND undoable = 1"
-    if (row := db.execute(f"{query} ORDER BY revision DESC LIMIT 1", [name]).fetchone()) is None:
+    if (change := history.next_undo(revision.rows)) is None:
         raise ConflictError(f'the graph "{name}" has nothing left to undo')
-    earlier = msgspec.json.decode(row[1], type=_UndoRecord)
+    _revert(revision, change)
+    history.set_state(revision.rows, change, history.UNDONE)
+    result = revision.commit(f"undo of revision {change}", history.REDOABLE)
+    return result | {"text": history.describe(revision, "Undid", change)}
+
+
+def redo(db: Connection, name: str) -> dict[str, Any]:
+    """Revert the last undo not yet redone, as a new revision. Raises ConflictError if a change followed."""
+    revision = _Revision(db, name)
+    if (found := history.next_redo(revision.rows)) is None:
+        raise ConflictError(f'the graph "{name}" has nothing to redo: no undo is left since its last change')
+    undoing, change = found
+    _revert(revision, undoing)
+    history.set_state(revision.rows, undoing, history.SETTLED)
+    history.set_state(revision.rows, change, history.IN_EFFECT)
+    result = revision.commit(f"redo of revision {change}", history.SETTLED)
+    return result | {"text": history.describe(revision, "Redid", change)}
+
+
+def _revert(revision: "_Revision", number: int) -> None:
+    """Put back and save the rows as they were before the revision `number`."""
+    db, query = revision.rows.db, "SELECT earlier FROM graph_revisions WHERE graph = ? AND revision = ?"
+    record = db.execute(query, [revision.rows.name, number]).fetchone()[0]
+    earlier = msgspec.json.decode(record, type=_UndoRecord)
     _update_statistics(db, len(earlier.nodes) + len(earlier.edges))
     revision.load_ids(earlier.nodes, earlier.edges)
     for restoring in (False, True):  # all go before any comes back, since two may have swapped names
@@ -76,8 +99,6 @@ def undo(db: Connection, name: str) -> dict[str, Any]:
         for id, edge in earlier.edges.items():
             revision.put_edge(id, _EDGE.decode(edge) if restoring else None)
     revision.save()
-    db.execute("UPDATE graph_revisions SET undoable = 0 WHERE graph = ? AND revision = ?", [name, row[0]])
-    return revision.commit(f"undo of revision {row[0]}", undoable=False)
 
 
 def _update_statistics(db: Connection, changes: int) -> None:
@@ -93,7 +114,7 @@ def delete(db: Connection, name: str) -> None:
     db.execute("DELETE FROM graphs WHERE name = ?", [name])
 
 
-class _Revision(Draft):
+class _Revision(DraftWithChains):
     def __init__(self, db: Connection, name: str) -> None:
         super().__init__(Rows(db, name, locked=True))
         self._merged = 0
@@ -101,16 +122,18 @@ class _Revision(Draft):
     def prefetch(self, batch: Sequence[Operation]) -> None:
         """Read in bulk the stored rows that the batch is likely to need. This only saves time."""
         self.load_names(name for op in batch for name in _names_in(op))
-        deleted, merges, pairs = [], [], []
+        deleted, merges, pairs, chained = [], [], [], list[int]()
         for op in batch:
             match op, [node.id for name in _names_in(op) if (node := self.find(name))]:
                 case operations.DeleteNode() | operations.MergeNodes(), [id]:
                     deleted.append(id)
+                case operations.SetChain() | operations.RemoveFromChain(), ids:
+                    chained += ids
                 case operations.MergeNodes() | operations.UpdateNode(), [id, into] if id != into:
                     merges.append((id, into))
                 case operations.AddEdge() | operations.DeleteEdge(), [source, target]:
                     pairs.append((source, target))
-        self.load_edges_of([*deleted, *(id for id, _ in merges)])
+        self.load_edges_of([*deleted, *chained, *(id for id, _ in merges)])
         for id, into in dict(merges).items():
             pairs += [(into, edge.target if edge.source == id else edge.source) for edge in self.edges_of(id)]
         self.load_between(pairs)
@@ -130,7 +153,10 @@ class _Revision(Draft):
                     else:
                         self.put_node(node.id, replace(node, name=name))
             case operations.DeleteNode():
-                for edge in self.edges_of(id := self.require(op.name).id):
+                id = self.require(op.name).id
+                for dimension in dict.fromkeys(filter(None, map(dimension_of, self.edges_of(id)))):
+                    self.leave_chain(id, dimension)
+                for edge in self.edges_of(id):
                     self.put_edge(edge.id, None)
                 self.put_node(id, None)
             case operations.MergeNodes():
@@ -147,6 +173,11 @@ class _Revision(Draft):
             case operations.Evidence():
                 node = self.require(op.name)
                 self.put_node(node.id, replace(node, confidence=_updated_confidence(node.confidence, op)))
+            case operations.SetChain():
+                self.set_chain(self._chain_nodes(op.chain), _dimension(op.dimension))
+            case operations.RemoveFromChain():
+                if not self.leave_chain(self.require(op.name).id, dimension := _dimension(op.dimension)):
+                    raise InputError(f'"{op.name}" is on no chain in the dimension "{dimension}"')
 
     def place_new_nodes(self, positions: Mapping[str, layout.Position]) -> list[int]:
         """Give each new node a position, and return the ids of those that `positions` does not name."""
@@ -160,7 +191,7 @@ class _Revision(Draft):
             self.put_node(id, replace(new[id], x=x, y=y))
         return others
 
-    def commit(self, note: str, undoable: bool) -> dict[str, Any]:
+    def commit(self, note: str, state: int) -> dict[str, Any]:
         """Record the saved changes as a revision, unless there are none."""
         db, graph, earlier = self.rows.db, self.rows.graph, _UndoRecord()
         changes: dict[str, int] = {}
@@ -172,11 +203,23 @@ class _Revision(Draft):
         if any(changes.values()):
             graph.revision += 1
             at, note = datetime.now(UTC).isoformat("T", "seconds"), _single_line(note)[:500]
-            row = [graph.name, graph.revision, at, note, _json(changes), int(undoable), _json(earlier)]
+            row = [graph.name, graph.revision, at, note, _json(changes), state, _json(earlier)]
             db.execute(f"INSERT INTO graph_revisions VALUES ({param_list(row)})", row)
         update = "UPDATE graphs SET revision = ?, last_id = ?, nodes = ?, edges = ? WHERE name = ?"
         db.execute(update, [graph.revision, graph.last_id, graph.nodes, graph.edges, graph.name])
         return {"revision": graph.revision, "changes": changes, "merged": self._merged}
+
+    def _chain_nodes(self, names: list[str]) -> list[Node]:
+        """Return the nodes with these names, adding the missing ones."""
+        nodes: list[Node] = []
+        for name in map(_clean_name, names):
+            if (node := self.find(name)) is None:
+                node = Node(self.next_id(), name)
+                self.put_node(node.id, node)
+            if node in nodes:
+                raise InputError(f'"{name}" is on the chain twice, which would be a cycle; keep one')
+            nodes.append(node)
+        return nodes
 
     def _update_fields(
         self, node: Node, op: operations.AddNode | operations.UpdateNode, allow_blank: bool
@@ -197,6 +240,7 @@ class _Revision(Draft):
         if node.id == into.id:
             return
         self._merged += 1
+        self.move_steps(node.id, into.id)
         for edge in self.edges_of(node.id):
             self.put_edge(edge.id, None)
             source, target = (into.id if end == node.id else end for end in (edge.source, edge.target))
@@ -220,7 +264,10 @@ class _Revision(Draft):
         if old := next(iter(self.between(edge.source, edge.target, edge.label)), None):
             direction = old.direction if edge.direction == "forward" else edge.direction
             edge = replace(old, direction=direction, data=old.data | edge.data)
-        self.put_edge(edge.id, edge)
+        if dimension_of(edge):
+            self.put_step(edge)
+        else:
+            self.put_edge(edge.id, edge)
 
 
 def _updated_confidence(confidence: float | None, evidence: operations.Evidence) -> float:
@@ -237,6 +284,8 @@ def _names_in(op: Operation) -> list[str]:
             return [op.source, op.target]
         case operations.MergeNodes():
             return [op.name, op.into]
+        case operations.SetChain():
+            return op.chain
         case operations.UpdateNode(new_name=str(new_name)):
             return [op.name, new_name]
     return [op.name]
@@ -245,11 +294,15 @@ def _names_in(op: Operation) -> list[str]:
 def _stored_type(text: str) -> str:
     """Return a type as written, except that the Druid finds its own types by their lower-case spelling."""
     folded = (text := _single_line(text)).casefold()
-    return folded if folded in ("goal", "belief", "observation", "thought", "action") else text
+    return folded if folded in MIND_TYPES else text
 
 
 def _single_line(text: str) -> str:
     return " ".join(text.replace("\0", " ").split())
+
+
+def _dimension(text: str) -> str:
+    return _single_line(text) or operations.DEFAULT_DIMENSION
 
 
 def _clean_name(text: str) -> str:

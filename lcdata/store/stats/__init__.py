@@ -1,0 +1,1 @@
+"""Tables that are derived from the stored runs and calls, so that figures about them need no scan."""
