@@ -10,7 +10,9 @@ from collections import Counter
 from lcdata.agents.formats import DELEGATES, VALIDATES, edge_type
 from lcdata.catalog import Catalog, Node, NodeType
 from lcdata.errors import InputError
+from lcdata.redstring.chains import AGENT
 from lcdata.redstring.space import COLOR, EDGE_FIELDS, Graph, Instance, Json, Link, Prototype, Space, omit
+from lcdata.store.graphs.operations import DEFAULT_DIMENSION
 
 _COLUMN_WIDTH, _ROW_HEIGHT = 480, 240
 
@@ -69,7 +71,18 @@ def _add_agent(space: Space, node: Node, catalog: Catalog) -> list[str]:
             },
         )
         graph.instances[own] = Instance(f"{id}/member/{member['id']}", float(shown["x"]), float(shown["y"]))
+        if isinstance(kind := kinds.get(member["id"]) or config.get("type"), str):
+            _put_on_agent_chain(space, f"{id}/member/{member['id']}", kind)
     return nested
+
+
+def _put_on_agent_chain(space: Space, member: str, kind: str) -> None:
+    """Give the member's prototype the chain member, kind, Agent."""
+    root, step = "kind/agent", f"kind/{kind}"
+    space.prototypes[root] = Prototype(name=AGENT)
+    space.prototypes[step] = Prototype(name=kind.title(), type_id=root)
+    space.prototypes[member].type_id = step
+    space.broader.setdefault(DEFAULT_DIMENSION, {}).update({member: step, step: root})
 
 
 def _missing(written: Json, needed: Json) -> Json:

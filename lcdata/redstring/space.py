@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from itertools import count
-from typing import Any
+from typing import Any, get_origin
 
 import msgspec
 from msgspec import Struct
 
-from lcdata.errors import InputError
 from lcdata.store.graphs.rows import Direction
 
 EXTRAS_KEY = "lcdata"  # holds the values that Redstring has no field for
 SECRET_KEY = "apiKeyOverride"
 COLOR = "#8B0000"
+THING = "base-thing-prototype"
+DEFAULT_TYPES = (THING, "base-connection-prototype")  # the types of untyped things and edges
 EDGE_FIELDS = ("source", "sourceId", "target", "destinationId", "type", "typeNodeId", "name")
 
 Json = dict[str, Any]
@@ -23,6 +24,7 @@ class Prototype(Struct, kw_only=True):
     description: str = ""
     color: str = ""
     type: str = ""  # a name, not an id
+    type_id: str = ""  # the prototype that is its type
     definitions: list[str] = []
     config: Json = {}  # its agentConfig, without our extras
     extras: Json = {}
@@ -55,6 +57,9 @@ class Graph(Struct, kw_only=True):
 class Space(Struct, kw_only=True):
     prototypes: dict[str, Prototype] = {}
     graphs: dict[str, Graph] = {}
+    # Abstraction chains: by dimension, the prototype that is one step more general than each. No cycles.
+    broader: dict[str, dict[str, str]] = {}
+    terms: set[str] = set()  # the prototypes that label edges
     active: str = ""
     notes: list[str] = []  # what was dropped, renamed or truncated on import
 
@@ -89,18 +94,42 @@ class Space(Struct, kw_only=True):
                     path[inner] = iter(self.nested(inner))
         return found
 
+    def get(self, obj: Json, where: str, kind: Any, *keys: str) -> Any:
+        """Return the first of `keys` that is set, with or without Redstring's prefix, as `kind`; else None.
 
-def get(obj: Json, where: str, kind: Any, *keys: str) -> Any:
-    """Return the first of `keys` that is set, with or without Redstring's prefix, as `kind`; else None."""
-    for key in keys:
-        for spelling in (f"redstring:{key}", key):
-            if obj.get(spelling) is not None:
-                try:
-                    return msgspec.convert(obj[spelling], kind)
-                except msgspec.ValidationError as error:
-                    fault = str(error).replace("`", "").replace("Expected", "expected")
-                    raise InputError(f'{where}: "{spelling}": {fault:.200}') from None
-    return None
+        A value of another kind is dropped with a note. A list or an object loses only the items at fault.
+        """
+        for spelling in (spelling for key in keys for spelling in (f"redstring:{key}", key)):
+            if (value := obj.get(spelling)) is None:
+                continue
+            try:
+                return msgspec.convert(value, kind)
+            except msgspec.ValidationError as error:
+                fault = str(error).replace("`", "").replace("Expected", "expected")
+            is_partial = type(value) is get_origin(kind)
+            self.notes.append(f'{where}: dropped {"part of " * is_partial}"{spelling:.60}": {fault:.200}')
+            if is_partial and isinstance(value, list):
+                return [item for item in value if _fits([item], kind)]
+            if is_partial:
+                return {key: item for key, item in value.items() if _fits({key: item}, kind)}
+        return None
+
+    def note_unplaced(self, used: set[str]) -> None:
+        """Note the prototypes that are in no graph, are no type or label, and are not among `used`."""
+        used = used | self.terms | {i.prototype for g in self.graphs.values() for i in g.instances.values()}
+        used |= {prototype.type_id for prototype in self.prototypes.values()}
+        unused = (p for id, p in self.prototypes.items() if id not in used and id not in DEFAULT_TYPES)
+        if names := [f'"{p.name:.40}"' for p in unused if not p.definitions]:
+            listed = ", ".join(names[:10]) + ", …" * (len(names) > 10)
+            self.notes.append(f"dropped the nodes that are in no graph ({len(names)}): {listed}")
+
+
+def _fits(value: Any, kind: Any) -> bool:
+    try:
+        msgspec.convert(value, kind)
+    except msgspec.ValidationError:
+        return False
+    return True
 
 
 def omit(obj: Json, *keys: str) -> Json:

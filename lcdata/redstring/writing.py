@@ -7,6 +7,7 @@ Redstring rebuilds a file when it saves, so extras go in fields that it copies u
 import msgspec
 
 from lcdata.agents.formats import EDGE_TYPES
+from lcdata.redstring.chains import written_chains
 from lcdata.redstring.space import COLOR, EXTRAS_KEY, Graph, Json, Link, Prototype, Space, without_secret
 
 VERSION = "4.1.0"
@@ -32,6 +33,7 @@ def write(space: Space) -> bytes:
             config={"enabled": False} if "agent" in graph.extras else {},
             extras=graph.extras | {"description": graph.description},
         )
+    chains = written_chains(space)
     document = {
         "@context": {
             "@vocab": "https://redstring.io/vocab/",
@@ -41,7 +43,9 @@ def write(space: Space) -> bytes:
         "@type": "redstring:CognitiveSpace",
         "format": f"redstring-v{VERSION}",
         "metadata": {"version": VERSION, "title": space.graphs[space.active].name},
-        "prototypeSpace": {"prototypes": {id: _prototype(p, terms) for id, p in prototypes.items()}},
+        "prototypeSpace": {
+            "prototypes": {id: _prototype(p, terms, chains.get(id, {})) for id, p in prototypes.items()}
+        },
         "spatialGraphs": {"graphs": {id: _graph(id, g, owners[id], terms) for id, g in space.graphs.items()}},
         "edgePrototypes": {id: {"id": id, "name": kind, "color": COLOR} for kind, id in _TYPE_IDS.items()},
         "userInterface": {
@@ -55,14 +59,15 @@ def write(space: Space) -> bytes:
     return msgspec.json.format(msgspec.json.encode(without_secret(document, [])), indent=1) + b"\n"
 
 
-def _prototype(prototype: Prototype, terms: dict[str, str]) -> Json:
+def _prototype(prototype: Prototype, terms: dict[str, str], chains: Json) -> Json:
     extras = {EXTRAS_KEY: prototype.extras} if prototype.extras else {}
     return {
         "@type": ["redstring:Prototype"],
         "name": prototype.name,
         "description": prototype.description,
         "redstring:visualProperties": {"redstring:cognitiveColor": prototype.color or COLOR},
-        "redstring:typeNodeId": terms.get(prototype.type),
+        "redstring:typeNodeId": prototype.type_id or terms.get(prototype.type),
+        "redstring:abstractionChains": chains,
         "redstring:definitionGraphIds": prototype.definitions,
         "redstring:agentConfig": prototype.config | extras if prototype.config else None,
         "redstring:semanticMetadata": extras if extras and not prototype.config else None,

@@ -315,7 +315,6 @@ def one_web(*edges, **keys):
         ({"format": "redstring-v5.0.0"}, "newer than 4.x"),
         ({"spatialGraphs": {"graphs": []}}, '"graphs": expected object, got array'),
         (universe({}), "no graph with a node"),
-        ({"nodes": [{"id": "a"}, {"id": "a"}]}, r"nodes\[1\]"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(convert, document, cause):
