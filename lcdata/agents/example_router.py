@@ -1,4 +1,4 @@
-"""A router that chooses by its `examples`, and asks its model only where there is no embedder."""
+"""Routers that choose by the nearest text: one of their `examples`, or what a route's member does."""
 
 from functools import partial
 from typing import Any
@@ -7,12 +7,13 @@ from msgspec.structs import replace
 
 from lcdata.agents.formats import ConfigKeys
 from lcdata.catalog import NodeType, Source
+from lcdata.config.choices import Choice
 from lcdata.config.credentials import Environment
 from lcdata.config.documents import Place
 from lcdata.engine import Context, Services
 from lcdata.errors import Need, did_you_mean
 from lcdata.executors.classify import ExampleNode, check_examples
-from lcdata.executors.provider_node import ProviderNodeKeys
+from lcdata.executors.provider_node import ProviderNode, ProviderNodeKeys
 from lcdata.providers.uses import ProviderUse, UsesProviders
 
 
@@ -35,6 +36,10 @@ class ExampleRouter(ExampleNode):
         needs = await services.shared.get(("embedder needs", id(env)), partial(super().needs, services, env))
         return not any(need.fatal for need in needs)
 
+    async def chooses(self, context: Context) -> bool:
+        """Whether it chooses the route in this run, rather than the model."""
+        return await context.remember(lambda: self.has_embedder(context.services, context.env), bool)
+
     async def needs(self, services: Services, env: Environment) -> list[Need]:
         if await self.has_embedder(services, env):
             return await super().needs(services, env)
@@ -56,6 +61,33 @@ class ExampleRouter(ExampleNode):
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
         intent, confidence = next(iter((await self.scores(context, input["text"])).items()))
         return {"intent": None if confidence < self._min_confidence else intent, "confidence": confidence}
+
+
+class PurposeRouter(ExampleRouter):
+    """Stands in for the default local model, which takes the first route whatever the task is."""
+
+    def _stands_in(self, env: Environment) -> bool:
+        assert isinstance(self._model, ProviderNode)
+        return self._model.candidates(env)[0].choice == Choice(provider="local")
+
+    async def has_embedder(self, services: Services, env: Environment) -> bool:
+        return self._stands_in(env)
+
+    async def chooses(self, context: Context) -> bool:
+        return self._stands_in(context.env)
+
+    def provider_uses(self, env: Environment) -> list[ProviderUse]:
+        assert isinstance(self._model, UsesProviders)
+        return (
+            ExampleNode.provider_uses(self, env) if self._stands_in(env) else self._model.provider_uses(env)
+        )
+
+
+def purpose_router(intents: dict[str, str], model: NodeType, source: Source) -> PurposeRouter | None:
+    """`intents` has what each route's member does. Returns None unless that is known of them all."""
+    if not intents or not all(intents.values()):
+        return None
+    return PurposeRouter({label: [purpose] for label, purpose in intents.items()}, 0, model, source)
 
 
 def example_router(

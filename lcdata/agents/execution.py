@@ -2,7 +2,8 @@
 
 - Activations are tasks of one nursery. The first failure that no fallback handles cancels the others.
 - A dependency's failure is deferred while a member that depends on it could still pass it to a fallback.
-- A member's dependencies, validators and fallbacks run inside its activation, so its result is then final.
+- A member's validators and fallbacks run inside its activation, so its result is then final.
+- A dependency is started on the agent's input only once nothing else can still send it a task.
 """
 
 from collections.abc import Iterable
@@ -28,6 +29,16 @@ class _Outcome(NamedTuple):
     verdicts: dict[str, Result]  # from the validators that accepted the result
 
 
+class _Wait(NamedTuple):
+    """A member's wait for its dependencies."""
+
+    member: Member
+    task: Task
+    holds: str | None  # for a validator or a fallback: the member whose result is held back meanwhile
+    abandoned: set[str]  # dependencies that could run only after the member itself
+    over: trio.Event
+
+
 class AgentExecution:
     def __init__(
         self, graph: AgentGraph, schedule: Schedule, keys: AgentKeys, context: Context, input: dict[str, Any]
@@ -43,8 +54,8 @@ class AgentExecution:
         self._running: dict[Activation, trio.Event] = {}
         self._starting: list[tuple[Activation, Task]] = []
         self._outcomes: dict[str, _Outcome] = {}
-        self._awaiting: set[tuple[str, str]] = set()  # (member, a dependency that it started)
-        self._awaited: set[str] = set()  # dependencies being waited for, which must not be postponed
+        self._waits: dict[Activation, _Wait] = {}  # the running activations that wait for dependencies
+        self._reported: set[tuple[str, str]] = set()  # Depends On edges whose wait has been reported
         self._assigned = {graph.entry}  # members that have received a task along an edge
         self._failed: dict[str, StepError] = {}  # by member, if its last activation failed
         self._unhandled: dict[str, StepError] = {}  # failures that no dependent has handled yet
@@ -58,12 +69,75 @@ class AgentExecution:
             raise self._failure
 
     def _advance(self) -> None:
+        """Start whatever no longer has to wait."""
+        for waiter, wait in self._waits.items():
+            if not self._missing(wait):
+                self._waits.pop(waiter).over.set()
+                return  # it calls this again as it wakes, which keeps the route stable
+        for waiter, wait in self._waits.items():
+            for id in self._missing(wait):
+                if self._may_start_dependency(id, waiter, wait):
+                    self._follow_dependencies(wait.member, wait.task, [id])
+                    self._start(Activation(id))
         for activation in list(self._pending):
-            blocked = (self._schedule.precedes(a, activation) for a in (*self._pending, *self._running))
-            if activation not in self._running and not any(blocked):
+            if activation not in self._running and not self._is_blocked(activation):
                 self._start(activation)
-        if self._pending and not self._running:  # overlapping cycles can block every activation
-            self._start(next(iter(self._pending)))
+        if len(self._running) == len(self._waits):
+            self._break_deadlock()
+
+    def _may_start_dependency(self, id: str, waiter: Activation, wait: _Wait) -> bool:
+        if not self._is_unstarted(id) or self._schedule.may_send(wait.holds, id):
+            return False
+        needed = Activation(id)
+        return self._senders(needed) <= {waiter} and not self._may_get_task_from_dependency(needed)
+
+    def _is_blocked(self, activation: Activation) -> bool:
+        if any(self._schedule.precedes(other, activation) for other in (*self._pending, *self._running)):
+            return True
+        return self._may_get_task_from_dependency(activation)
+
+    def _senders(self, activation: Activation) -> set[Activation]:
+        return {a for a in (*self._pending, *self._running) if self._schedule.may_start(a, activation)}
+
+    def _may_get_task_from_dependency(self, activation: Activation) -> bool:
+        """Return whether another activation may yet start a dependency that leads to this one."""
+        return any(
+            self._schedule.may_need(other, id, before=activation)
+            for id in self._schedule.dependencies_leading_to[activation]
+            if self._is_unstarted(id) and not self._is_unrouted(id)
+            for other in (*self._pending, *self._running)
+        )
+
+    def _break_deadlock(self) -> None:
+        """Go on when everything waits: in overlapping cycles, or if a validator needs what follows it."""
+        waits = list(self._waits.values())
+        wanted = [(wait, id) for wait in waits for id in self._missing(wait)]
+        unstarted = [(wait, id) for wait, id in wanted if not self._is_running(id)]
+        circular = [(wait, id) for wait, id in unstarted if self._schedule.may_send(wait.holds, id)]
+        for wait, id in unstarted:
+            if any(self._schedule.may_send(w.holds or w.member.id, id) for w in waits if w is not wait):
+                circular.append((wait, id))
+        idle = [
+            a for a in (*(Activation(id) for _, id in unstarted), *self._pending) if a not in self._running
+        ]
+        if idle and not circular:
+            first = min(idle, key=self._risk_of_another_task)
+            for wait in (wait for wait, id in unstarted if Activation(id) == first):
+                self._follow_dependencies(wait.member, wait.task, [first.member])
+            self._start(first)
+        elif wanted:
+            wait, id = (circular or wanted)[0]
+            wait.abandoned.add(id)
+            self._context.warn(
+                f'"{wait.member.id}" ran without its dependency "{id}", which had to wait for it'
+            )
+            self._advance()
+
+    def _risk_of_another_task(self, activation: Activation) -> tuple[bool, bool, bool]:
+        """Rank an activation that must start too early. A task from a fallback is the least likely."""
+        senders = self._senders(activation)
+        is_direct = any(self._schedule.follows(activation.member, sender.member) for sender in senders)
+        return is_direct, self._may_get_task_from_dependency(activation), bool(senders)
 
     def _start(self, activation: Activation) -> None:
         task = merge_tasks(self._pending.pop(activation, [self.initial_task]), self._members)
@@ -94,15 +168,11 @@ class AgentExecution:
         self._nursery.cancel_scope.cancel()
 
     async def _run_opening(self, task: Task, activation: Activation) -> None:
-        needed = self._dependencies(self._members[activation.member], task)
-        # A multi-step dependency takes several activations, so this one is postponed until they end.
-        may_postpone = activation.member not in self._awaited
-        multi_step = [id for id in needed if may_postpone and id in self._schedule.multi_step]
-        running = [Activation(id) for id in multi_step if self._is_running(id)]
-        blocked = any(self._schedule.precedes(other, activation) for other in running)
-        left = [id for id in multi_step if id not in self._outcomes]
-        first = [id for id in left if not any(self._schedule.feeds(other, id) for other in left)]
-        if [id for id in first if self._start_dependency(id)] or blocked:
+        member = self._members[activation.member]
+        wait = _Wait(member, task, None, set(), trio.Event())
+        # Its dependencies may have started members that lead to it, and it runs once with all their results.
+        waited = await self._wait(activation, wait) and not wait.abandoned
+        if waited and (activation in self._pending or self._is_blocked(activation)):
             self._pending.setdefault(activation, []).insert(0, task)
         else:
             self._continue(activation, await self._complete(activation, task))
@@ -174,15 +244,27 @@ class AgentExecution:
 
     def _deliver(self, edges: Iterable[Edge], result: Result, task: Task) -> None:
         for edge in edges:
-            if (edge.target, edge.source) not in self._awaiting and edge.condition.holds(result):
+            if not self._is_waiting_for(edge.target, edge.source) and edge.condition.holds(result):
+                self._follow(edge)
                 self._pending.setdefault(self._schedule.target(edge), []).append(task)
                 self._assigned.add(edge.target)
+
+    def _follow(self, edge: Edge) -> None:
+        self._context.tell_edge(edge.source, edge.target, edge.type)
+
+    def _follow_dependencies(self, member: Member, task: Task, ids: list[str]) -> None:
+        """Report the edges to `ids`, and to dependencies whose result is the task, once for each wait."""
+        for edge in self._open_dependencies(member, task):
+            key = edge.source, edge.target
+            if (edge.target in ids or edge.target in task.parts) and key not in self._reported:
+                self._reported.add(key)
+                self._follow(edge)
 
     async def _complete(self, activation: Activation, task: Task) -> _Outcome:
         outcome = await self._with_fallbacks(self._members[activation.member], task, activation, None)
         self._outcomes[activation.member] = outcome
         self._failed.pop(activation.member, None)
-        if outcome.member.answers:
+        if outcome.member.answers and not outcome.member.acts_on_call:
             self.answer = outcome.result
         return outcome
 
@@ -193,10 +275,11 @@ class AgentExecution:
         attempts: list[Writes] = []  # so that no fallback repeats a write
         while True:
             try:
-                ready = await self._with_dependencies(member, task)
+                ready = await self._with_dependencies(member, task, serves, judged is not None)
                 return await self._run_until_valid(member, ready, serves, judged, attempts)
             except StepError as error:
                 tried.append(member.id)
+                self._context.tell_failure(member.id, error)
                 failure = {"error": self._context.masked(str(error)), "code": error.code}
                 edges = self._graph.edges_from(member.id, FALLBACK)
                 if member.kind == "validator" and error.code == "rejected":  # no other may overrule it
@@ -204,12 +287,16 @@ class AgentExecution:
                 taken = next((e for e in edges if e.target not in tried and e.condition.holds(failure)), None)
                 if taken is None or error.code == "max_steps":
                     raise
+                self._follow(taken)
                 task = replace(task, verdicts=task.verdicts | {member.id: failure})
                 member = self._members[taken.target]
 
+    def _open_dependencies(self, member: Member, task: Task) -> list[Edge]:
+        edges = self._graph.edges_from(member.id, DEPENDS)
+        return [edge for edge in edges if edge.condition.holds(task.fields)]
+
     def _dependencies(self, member: Member, task: Task) -> list[str]:
-        given = task.scope(self._input)["result"]
-        ids = [e.target for e in self._graph.edges_from(member.id, DEPENDS) if e.condition.holds(given)]
+        ids = [edge.target for edge in self._open_dependencies(member, task)]
         checked = [id for id in ids if any(e.source == member.id for e in self._graph.validations[id])]
         ids = [id for id in ids if id not in task.parts and (id in self._outcomes or id not in checked)]
         return [id for id in ids if not self._is_unrouted(id)]
@@ -226,27 +313,49 @@ class AgentExecution:
             return self._failed.get(id)
         return next((e for other, e in self._failed.items() if self._schedule.follows(id, other)), None)
 
-    def _start_dependency(self, id: str) -> bool:
-        if fresh := id not in self._outcomes and not self._is_running(id) and not self._failure_of(id):
-            self._start(Activation(id))
-        return fresh
+    def _has_result(self, id: str) -> bool:
+        return id in self._outcomes or id in self.results  # the latter, if it was a fallback or a validator
 
-    async def _with_dependencies(self, member: Member, task: Task) -> Task:
-        ids = self._dependencies(member, task)
-        self._awaited.update(ids)
-        self._awaiting |= {(member.id, id) for id in ids if self._start_dependency(id)}
-        failures = [self._failure_of(id) for id in ids if not self._is_running(id)]
-        for id in ids:
-            if id not in self._outcomes and self._is_running(id):
-                await self._running[Activation(id)].wait()
-            self._awaiting.discard((member.id, id))
+    def _is_unstarted(self, id: str) -> bool:
+        if self._has_result(id) or self._is_running(id) or Activation(id) in self._pending:
+            return False
+        return self._failure_of(id) is None
+
+    def _missing(self, wait: _Wait) -> list[str]:
+        ids = (id for id in self._dependencies(wait.member, wait.task) if id not in wait.abandoned)
+        return [
+            id
+            for id in ids
+            if not self._has_result(id) and (self._is_running(id) or not self._failure_of(id))
+        ]
+
+    def _is_waiting_for(self, id: str, dependency: str) -> bool:
+        waits = (wait for wait in self._waits.values() if wait.member.id == id)
+        return any(dependency in self._dependencies(wait.member, wait.task) for wait in waits)
+
+    async def _wait(self, activation: Activation, wait: _Wait) -> bool:
+        """Wait until each dependency has a result or has failed. Returns whether any had not."""
+        if not self._missing(wait):
+            return False
+        self._waits[activation] = wait
+        self._advance()
+        await wait.over.wait()
+        self._advance()
+        return True
+
+    async def _with_dependencies(self, member: Member, task: Task, serves: Activation, judges: bool) -> Task:
+        has_own_edges = not judges and self._graph.edges_from(member.id, DELEGATES, REPORTS)
+        holds = None if member.id == serves.member else member.id if has_own_edges else serves.member
+        await self._wait(serves, _Wait(member, task, holds, set(), trio.Event()))
+        ids = [id for id in self._dependencies(member, task) if self._has_result(id) or self._failure_of(id)]
+        self._follow_dependencies(member, task, ids)
+        self._reported = {key for key in self._reported if key[0] != member.id}
         # Raise only after all have ended, or a late one would finish last and become the response.
-        if failure := next(filter(None, [*failures, *map(self._failure_of, ids)]), None):
+        if failure := next(filter(None, map(self._failure_of, ids)), None):
             self._unhandled = {id: error for id, error in self._unhandled.items() if id not in ids}
             raise failure
-        if set(self._dependencies(member, task)) - set(ids):  # a router among them has chosen one more
-            return await self._with_dependencies(member, task)
-        return replace(task, seen=task.seen | {id: self._outcomes[id].result for id in ids})
+        seen = {id: self._outcomes[id].result if id in self._outcomes else self.results[id] for id in ids}
+        return replace(task, seen=task.seen | seen)
 
     async def _run_until_valid(
         self, member: Member, task: Task, serves: Activation, judged: Task | None, tries: list[Writes]
@@ -272,6 +381,7 @@ class AgentExecution:
                 tries += earlier[known:]
             verdicts, shown = {}, Task(parts={member.id: result})
             for check in (check for check in checks if check.condition.holds(result)):
+                self._follow(check)
                 validation = await self._with_fallbacks(self._members[check.source], shown, serves, task)
                 verdicts[check.source] = verdict = validation.result
                 if verdict.get("valid") is not True:
@@ -281,7 +391,7 @@ class AgentExecution:
             else:
                 if current is not None:
                     self._open_edges(current, member, result)  # raises while a fallback can still run
-                if member.answers and current is not None:
+                if member.answers and not member.acts_on_call and current is not None:
                     self.streamed = not muted and (member.model is not None or bool(member.node))
                 self.results[member.id] = result
                 return _Outcome(member, task, result, verdicts)

@@ -58,6 +58,7 @@ class ConfigKeys(Struct, kw_only=True, rename="camel"):
     template: str | None = None
     field_mapping: Annotated[dict[str, Any] | None, about("Each output, and its path or template")] = None
     mode: Annotated[Literal["list", "merge", "synthesize"] | None, about("How an aggregator joins")] = None
+    aggregation_strategy: Annotated[str, about('Redstring\'s mode: "merge", "llm", or else a list')] = ""
     node: str = ""
     input: dict[str, Any] | None = None
     enabled: Annotated[bool, about("If false, it is left out, with its edges")] = True

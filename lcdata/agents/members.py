@@ -9,7 +9,7 @@ import msgspec
 
 from lcdata._core.offload import compute
 from lcdata.agents.conditions import Result, lookup_path
-from lcdata.agents.example_router import ExampleRouter, example_router
+from lcdata.agents.example_router import ExampleRouter, example_router, purpose_router
 from lcdata.agents.formats import AgentKeys, MemberKeys
 from lcdata.agents.models import MODEL_KEYS, inline_model, inner_node
 from lcdata.agents.tasks import Task, text_of
@@ -45,6 +45,7 @@ _VERDICT_SCHEMA = {
 }
 _VALIDATOR_PROMPT = 'Reply in JSON: "valid" is true or false, and "reason" says why in one sentence.'
 _AGGREGATOR_PROMPT = "Combine these results into one answer."
+_REDSTRING_MODES = {"merge": "merge", "llm": "synthesize"}
 
 
 class _Computed(NodeType):
@@ -67,6 +68,7 @@ class Member:
         self.answers = self.kind not in ("router", "validator")  # its result can be the agent's response
         self.node = keys.node or config.node
         self.node_place = place if keys.node else self.config_place
+        self.acts_on_call = False  # its node is a `conversation` node, whose result is not for the caller
         self.labels: dict[str, str] = {}  # a router's intents, each with its description
         self.model: Node | None = None
         self.by_examples: ExampleRouter | None = None
@@ -101,7 +103,8 @@ class Member:
         }
         self._own_prompt = config.prompt or config.agent_prompt or keys.agent_prompt
         self.written_prompt = self._own_prompt or keys.description
-        self._mode = config.mode or ("synthesize" if self._own_prompt else "list")
+        strategy = config.aggregation_strategy and _REDSTRING_MODES.get(config.aggregation_strategy, "list")
+        self._mode = config.mode or strategy or ("synthesize" if self._own_prompt else "list")
         self._check_keys(written is not None)
 
     @property
@@ -124,9 +127,12 @@ class Member:
     def add_model(self, agent: AgentKeys) -> None:
         """Compile the member's `llm` node, if it needs one. A router's labels must be set first."""
         config, joins = self.keys.config, self.kind == "aggregator" and self._mode != "synthesize"
-        if self.node or self.kind == "transformer" or joins:
+        computes = self.kind == "transformer" and (self._template or self._mapping or not self._own_prompt)
+        if self.node or computes or joins:
             return
         schema = config.output_schema or ({"type": "object"} if config.output_format == "json" else None)
+        if schema and schema.get("type") == "json":  # Redstring's way to ask for JSON
+            schema = schema | {"type": "object"}
         if self.kind == "router":
             intent = {"type": "string", "enum": list(self.labels) or [""]}
             schema = {"properties": {"intent": intent, "confidence": {"type": ["number", "null"]}}}
@@ -149,9 +155,12 @@ class Member:
         )
         if self.kind == "router" and isinstance(body := self.model.body, NodeType):
             self.by_examples = example_router(config, self.config_place, self.labels, body, self._source)
+            if not (self.by_examples or self.written_prompt or config.tools):
+                self.by_examples = purpose_router(self.labels, body, self._source)
 
     def link(self, nodes: Mapping[str, Node]) -> None:
         self._tools.link(nodes)
+        self.acts_on_call = self.node in nodes and nodes[self.node].type == "conversation"
         if self.node not in nodes or self._input is None:
             return
         refuse_secrets_in_prompts(self._input, self.node, nodes)
@@ -189,7 +198,7 @@ class Member:
                 given = await compute(self._input.get, scope)
             else:
                 given = _default_input(context, self.node, task, scope, history)
-        elif self.by_examples and await _has_embedder(context, self.by_examples):
+        elif self.by_examples and await self.by_examples.chooses(context):
             callee, given = inner_node(context, self.id, self.by_examples), {"text": task.text}
         elif self.model is None:
             callee = inner_node(context, self.id, _Computed(lambda: self._compute(task, scope)))
@@ -249,6 +258,9 @@ class Member:
             merged = {key: value for result in results for key, value in result.items() if key != "response"}
             merged = merged or {id: text_of(result) for id, result in task.results.items()}
             return merged | {"response": to_text(merged)}
+        if self._template is None and not self._mapping:
+            # The agent's own input is left out, since it may have secrets.
+            return ({} if "" in task.parts else task.fields) | {"response": task.text}
         if self._template is None:
             fields = {
                 name: lookup_path(scope["result"], how) if isinstance(how, str) else how.get(scope)
@@ -293,8 +305,11 @@ class Member:
 
     def _check_keys(self, has_input: bool) -> None:
         config = self.keys.config
-        if self.kind == "transformer" and not self.node and bool(self._template) == bool(self._mapping):
-            self.place.error('a transformer needs either "template" or "fieldMapping" in its agentConfig')
+        if self.kind == "transformer" and not self.node:
+            if self._template and self._mapping:
+                self.place.error('a transformer has either "template" or "fieldMapping"; delete one')
+            elif not (self._template or self._mapping or self._own_prompt):
+                self.place.warn(f'"{self.id}" passes its task on unchanged; give it a template or a prompt')
         if has_input and not self.node:
             (self.node_place / "input").error('is the input of a "node", and the member names none')
         if config.examples and self.node and self.kind == "router":
@@ -311,6 +326,7 @@ class Member:
             "template": (config.template, ("transformer", "router")),
             "fieldMapping": (config.field_mapping, ("transformer",)),
             "mode": (config.mode, ("aggregator",)),
+            "aggregationStrategy": (config.aggregation_strategy, ("aggregator",)),
         }
         for key, (value, kinds) in owners.items():
             if value and self.kind not in kinds:
@@ -322,10 +338,6 @@ def implied_kind(keys: MemberKeys) -> str:
     if keys.config.routes:
         return "router"
     return "transformer" if keys.config.template is not None or keys.config.field_mapping else "executor"
-
-
-async def _has_embedder(context: Context, router: ExampleRouter) -> bool:
-    return await context.remember(lambda: router.has_embedder(context.services, context.env), bool)
 
 
 def _finite_number(raw: Any) -> float | None:

@@ -5,7 +5,8 @@ The builder shows them on its canvas, so they speak of members and edges rather 
 
 import re
 
-from lcdata.agents.formats import DELEGATES, FALLBACK, REPORTS, VALIDATES, edge_type
+from lcdata.agents.dead_edges import warn_of_dead_edges
+from lcdata.agents.formats import DELEGATES, DEPENDS, FALLBACK, REPORTS, VALIDATES, edge_type
 from lcdata.agents.graph import AgentGraph, Edge
 from lcdata.agents.members import Member
 from lcdata.agents.scheduling import Schedule
@@ -23,6 +24,7 @@ def warn_of_mistakes(graph: AgentGraph, schedule: Schedule) -> None:
         _check_branches(graph, member)
     for edge in graph.edges:
         _check_condition(graph, edge)
+    warn_of_dead_edges(graph)
     _check_cycles(graph, schedule)
 
 
@@ -54,6 +56,26 @@ def _check_branches(graph: AgentGraph, member: Member) -> None:
             f'one, make "{member.id}" a router or give each edge a condition; to run all, '
             'give each the condition "true"'
         )
+    elif member.answers and member.model and len(ends := _competing_answers(graph, member)) > 1:
+        listed = ", ".join(f'"{id}"' for id in ends[:8])
+        member.place.warn(
+            f"the branches to {listed} will all run, and only the last to finish gives the answer; to choose "
+            f'one, make "{member.id}" a router; to use all, connect them to an aggregator'
+        )
+
+
+def _competing_answers(graph: AgentGraph, member: Member) -> list[str]:
+    """Return the members that always follow this one, only write an answer, and pass it to nobody."""
+    awaited = {edge.target for edge in graph.edges if edge.type == DEPENDS}
+    always = [edge.target for edge in graph.edges_from(member.id, DELEGATES) if not edge.condition.written]
+    return [
+        id
+        for id in dict.fromkeys(always)
+        if (target := graph.members[id]).kind == "executor"
+        and target.model
+        and not (target.keys.config.tools or target.keys.config.output_schema)
+        and not (id in awaited or graph.validations[id] or graph.edges_from(id, DELEGATES, REPORTS))
+    ]
 
 
 def _check_condition(graph: AgentGraph, edge: Edge) -> None:

@@ -37,14 +37,25 @@ class Schedule:
                 flow[Activation(id)].append(Activation(id, True))
             for edge in graph.edges_from(id, DELEGATES, REPORTS):
                 flow[Activation(id, edge.type == REPORTS and id in self.closers)].append(self.target(edge))
-        downstream, needed = _closure(flow), _closure(_adjacency(graph, DEPENDS))
+        downstream = _closure(flow)
         self._downstream, self.routes_to = downstream, self._find_routes(inner)
-        fed = {a: {other for other in downstream[a] - {a} if a not in needed.get(other, ())} for a in needed}
-        # These need several activations: a closing one follows, or another dependency of the same member.
-        direct = self.closers | {a.member for deps in needed.values() for a in deps if deps & fed[a]}
-        self.multi_step = {id for id in members if direct & {id, *(a.member for a in needed[Activation(id)])}}
+        validators = {Activation(id): [Activation(e.source) for e in graph.validations[id]] for id in members}
+        self._without_fallbacks = _closure({a: [*flow[a], *validators.get(a, ())] for a in flow})
+        self._receivers = {activation: set(targets) for activation, targets in flow.items()}
         for activation, nested in inner.items():
             flow[activation] += nested
+        self._starts, depends = _closure(flow), _adjacency(graph, DEPENDS)
+        self._causes = _closure({a: [*flow[a], *depends[Activation(a.member)]] for a in flow})
+        dependencies = {a for targets in depends.values() for a in targets}
+        # A member's own dependencies are left out, since it waits for those anyway.
+        self.dependencies_leading_to = {
+            a: [
+                d.member
+                for d in dependencies
+                if a in self._starts[d] and d not in (a, *depends[Activation(a.member)])
+            ]
+            for a in flow
+        }
         # No member that answers or validates can follow the `last` ones, so their text may be streamed.
         silent = {a for a in flow if a.closing and not members[a.member].answers}
         self.last = {a for a in flow if downstream[a] <= silent}
@@ -76,13 +87,28 @@ class Schedule:
     def precedes(self, first: Activation, second: Activation) -> bool:
         if second not in self._reaches[first] or first == second:
             return False
+        leads, returns = second in self._without_fallbacks[first], first in self._without_fallbacks[second]
+        if leads != returns:  # any way back is through a fallback, which may never be needed
+            return leads
         return second in self._reaches_forward[first] or first not in self._reaches[second]
 
     def follows(self, id: str, other: str) -> bool:
         return Activation(id) in self._downstream[Activation(other)]
 
-    def feeds(self, id: str, other: str) -> bool:
-        return self.follows(other, id) and self.precedes(Activation(id), Activation(other))
+    def may_send(self, id: str | None, other: str) -> bool:
+        """Return whether a member's result, or its fallback's, could lead to a task for the other member."""
+        senders = () if id is None else (Activation(id), *self._starts[Activation(id)])
+        return any(Activation(other) in self._receivers[sender] for sender in senders)
+
+    def may_start(self, first: Activation, second: Activation) -> bool:
+        """Return whether `first` could lead to a task for `second`, other than by going round a cycle."""
+        return second in self._starts[first] and self.precedes(first, second)
+
+    def may_need(self, activation: Activation, id: str, before: Activation) -> bool:
+        """Return whether the activation could start the dependency `id` without waiting for `before`."""
+        if activation == before or activation in self._downstream[before]:
+            return False
+        return Activation(id) in self._causes[activation]
 
     def may_recover(self, activation: Activation, failed: str) -> bool:
         """Return whether the activation could pass the failure of a dependency to a fallback."""

@@ -35,9 +35,12 @@ class Task(Struct, frozen=True, kw_only=True):
     def results(self) -> dict[str, Result]:
         return {id: result for id, result in (self.verdicts | self.parts | self.seen).items() if id}
 
+    @property
+    def fields(self) -> Result:
+        return {key: value for part in self.parts.values() for key, value in part.items()}
+
     def scope(self, input: dict[str, Any]) -> dict[str, Any]:
-        result = {key: value for part in self.parts.values() for key, value in part.items()}
-        own = {"task": self.text, "result": result, "results": self.results, "reason": self.reason}
+        own = {"task": self.text, "result": self.fields, "results": self.results, "reason": self.reason}
         return input | own | {"input": input}
 
 

@@ -26,5 +26,6 @@ REPLACEABLE = {
     "conversation": "lcdata.executors.conversation:ConversationNode",
     "document": "lcdata.executors.document.node:Document",
     "python": "lcdata.executors.python.node:Python",
+    "wizard": "lcdata.agents.wizard.node:Wizard",
 }
 NODE_TYPES: NodeTypes = PluginRegistry("lcdata.node_types", OWN, REPLACEABLE)

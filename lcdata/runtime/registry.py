@@ -15,7 +15,7 @@ from prometheus_client import CollectorRegistry
 
 from lcdata._core.offload import compute
 from lcdata.config.settings import MB
-from lcdata.engine import EventLog, Record, Run, Status, Waiting
+from lcdata.engine import EventLog, Record, Run, Status, Waiting, without_notes
 from lcdata.errors import ConflictError, EventsLostError, NotFoundError, StepError, StoreError
 from lcdata.runtime.admission import memory_of
 from lcdata.runtime.durable.answering import ResumeRequest, answer_wait
@@ -75,10 +75,14 @@ class RunHandle(Protocol):
 
 async def committed_record(run: RunHandle) -> bytes:
     """Return the run's record as it stands. If that has a result, wait until the result is stored."""
+    return without_notes(await _encode_when_stored(run, run.record_json))
+
+
+async def _encode_when_stored(run: RunHandle, encode: Callable[[], bytes]) -> bytes:
     await _wait_until_stored(run)
     if isinstance(run, Run) and run.finished.is_set() and has_large_record(run):
-        return await trio.to_thread.run_sync(run.record_json)  # nothing changes it any more
-    return await compute(run.record_json)
+        return await trio.to_thread.run_sync(encode)  # nothing changes it any more
+    return await compute(encode)
 
 
 async def _wait_until_stored(run: RunHandle) -> None:
@@ -290,13 +294,17 @@ class RunRegistry:
         logger.info("run %s", record.status, extra={"fields": fields})
 
     async def record(self, id: str, may_see: VisibilityCheck) -> bytes:
+        return without_notes(await self.noted_record(id, may_see))
+
+    async def noted_record(self, id: str, may_see: VisibilityCheck) -> bytes:
+        """Return the record with the notes of its steps, whose prompts not every reader may see."""
         if (run := self._active(id, may_see)) is not None:
-            return await committed_record(run)
+            return await _encode_when_stored(run, run.noted_record_json)
         stored = await self.history.get(id)
         if stored is None or not stored.ended:  # the journal may be ahead of history
             row = await self.runtime.durable.store.find(id)
             if (run := self._active(id, may_see)) is not None:
-                return await committed_record(run)
+                return await _encode_when_stored(run, run.noted_record_json)
             if row is not None and may_see(RunOrigin.of(row)):
                 if not row.record:  # it has ended, and history has that
                     stored = await self.history.get(id)
@@ -373,10 +381,14 @@ class RunRegistry:
         for id in self._ended.keys() & ids:
             self._size -= self._ended.pop(id).size
 
-    async def page(self, query: RunQuery) -> RunPage:
-        """Return a page of history, with the runs that are active here as they now stand."""
+    async def report_durable_runs(self) -> None:
+        """Give history the durable runs that have changed elsewhere, if the journal can be read."""
         with suppress(StoreError):
             await report(self.runtime.durable.store, self.history)
+
+    async def page(self, query: RunQuery) -> RunPage:
+        """Return a page of history, with the runs that are active here as they now stand."""
+        await self.report_durable_runs()
         room = int(self.runtime.settings.max_output_mb * MB)
         page, rows = await self.history.search(replace(query, max_bytes=room)), list[tuple[str, bytes]]()
         for id, encoded in page.rows:
@@ -385,7 +397,7 @@ class RunRegistry:
             if (run := self.runtime.active.get(id)) is not None:
                 await _wait_until_stored(run)
                 encoded = summary_of(run) if query.summary else await committed_record(run)
-            rows.append((id, encoded))
+            rows.append((id, without_notes(encoded)))
             room -= 0 if query.summary else len(encoded)
         return replace(page, rows=rows)
 

@@ -84,15 +84,19 @@ def _is_whole(value: Any) -> bool:
 
 
 async def prepare_retry(
-    runtime: Runtime, earlier: EarlierTry, start: str | None, find: FindStored, **options: Any
+    runtime: Runtime,
+    earlier: EarlierTry,
+    start: str | None,
+    find: FindStored,
+    run_id: str = "",
+    **options: Any,
 ) -> Run:
     """Return a run that has not started. `options` are those of `Runtime.prepare`. Raises an LcdataError.
 
-    If the node can write, the new id follows from the old one, so that a run is retried only once.
+    If the node can write, its id follows from the old one and not `run_id`, so that a run is retried once.
     """
     record = earlier.record
     catalog = runtime.workspace.catalog_for(record.node)
-    run_id = None
     if _can_write(catalog, record.node):
         run_id = uuid.uuid5(_RETRY_IDS, f"{record.run_id} {record.started_at.timestamp()}").hex
         if run_id in runtime.active or await runtime.durable.store.find(run_id) or await find(run_id):

@@ -70,12 +70,23 @@ class Runtime:
     ) -> None:
         self.settings, self.credentials = files.settings, files.credentials
         self.workspace = Workspace(files.settings, files.types, files.catalog)
-        mask = files.mask()
+        mask, journal = files.mask(), JournalStore(files.settings, files.types)
+
+        async def will_go_on(run_id: str) -> bool:
+            return (row := await journal.find(run_id)) is not None and row.ended_at is None
+
         self.services = Services(
-            files.settings, clips, ResourceCache(), mask, files.root, self.workspace, require_cases_pass
+            files.settings,
+            clips,
+            ResourceCache(),
+            mask,
+            files.root,
+            self.workspace,
+            require_cases_pass,
+            will_go_on,
         )
         self.admission = Admission(self.settings)
-        self.durable = DurableRuns(JournalStore(files.settings, files.types), self.services, self.credentials)
+        self.durable = DurableRuns(journal, self.services, self.credentials)
         self.stalls = stalls
         self.recorder: RunRecorder | None = None
         self.metrics: Metrics | None = None

@@ -18,10 +18,17 @@ _DEFINITIONS: dict[str, dict[str, Any]] = {
 
 
 def with_default_speech_nodes(catalog: Catalog, like: Node, types: NodeTypes) -> Catalog:
-    """Return the catalog with `DEFAULT_SPEECH_NODES` added. Blocks, since it may import their types."""
+    """Return the catalog with `DEFAULT_SPEECH_NODES`, and a node for each conversation's `voice`.
+
+    Blocks, since it may import their types.
+    """
+    written = {name: _DEFINITIONS[kind] for kind, name in DEFAULT_SPEECH_NODES.items()}
+    for node in catalog.nodes.values():
+        if node.conversation and node.conversation.voice:
+            written[_voice_node(node)] = _DEFINITIONS["tts"] | {"voice_id": node.conversation.voice}
     added = {
-        name: compile_node(_DEFINITIONS[kind], like.folder.with_name(name), Place(name), types)
-        for kind, name in DEFAULT_SPEECH_NODES.items()
+        name: compile_node(keys, like.folder.with_name(name), Place(name), types)
+        for name, keys in written.items()
     }
     return replace(catalog, nodes=catalog.nodes | {name: node for name, node in added.items() if node})
 
@@ -34,20 +41,26 @@ def default_speech_types(catalog: Catalog, agents: list[Node], types: NodeTypes)
     return {
         node.name: [
             body
-            for kind, name in DEFAULT_SPEECH_NODES.items()
-            if speech_node(catalog, kind, node) == name and isinstance(body := added[name].body, NodeType)
+            for name in (speech_node(catalog, kind, node) for kind in DEFAULT_SPEECH_NODES)
+            if ":" in name and isinstance(body := added[name].body, NodeType)
         ]
         for node in agents
     }
 
 
 def speech_node(catalog: Catalog, kind: str, *nodes: Node) -> str:
-    """Name the "stt" or "tts" node of the first of `nodes` that has such a step or names one."""
+    """Name the "stt" or "tts" node of the first of `nodes` that has such a step, or chooses one."""
     for node in nodes:
         named = node.conversation.speech_nodes.get(kind) if node.conversation else None
         if found := own_speech_step(catalog, node, kind) or named:
             return found
+        if kind == "tts" and node.conversation and node.conversation.voice:
+            return _voice_node(node)
     return DEFAULT_SPEECH_NODES[kind]
+
+
+def _voice_node(node: Node) -> str:
+    return f"{node.name}:voice"
 
 
 def own_speech_step(catalog: Catalog, node: Node, kind: str) -> str:

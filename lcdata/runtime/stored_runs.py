@@ -15,8 +15,9 @@ from lcdata.runtime.resuming import resume
 from lcdata.runtime.retrying import prepare_retry, read_earlier_try
 from lcdata.runtime.runtime import Runtime
 from lcdata.store import Connection, StoredRun, journal, open_database, runs
+from lcdata.store.database import format_version
 from lcdata.store.journal import DurableRow
-from lcdata.store.opening import format_version, history_file
+from lcdata.store.opening import history_file
 from lcdata.store.records import timestamp
 
 _POLL_SECONDS = 0.1

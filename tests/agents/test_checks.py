@@ -40,7 +40,11 @@ ENTRY = {"agentMeta": {"entryPoint": "a"}}
             "$.edges[0]",
             "turn the edge",
         ),
-        (agent(asks("a", type="transformer")), "$.nodes[0]", '"template" or "fieldMapping"'),
+        (
+            agent(asks("a", template="x", fieldMapping={"a": "b"})),
+            "$.nodes[0]",
+            '"template" or "fieldMapping"',
+        ),
         (agent(asks("a", template="{{.tsk}}")), "$.nodes[0].agentConfig.template", 'mean "task"'),
         (agent(asks("a", provider="opnai")), "$.nodes[0].agentConfig.provider", 'mean "openai"'),
         (agent(asks("a", tools=["ecko"])), "$.nodes[0].agentConfig.tools[0]", 'mean "echo"'),

@@ -56,6 +56,30 @@ async def test_the_default_embedder_routes_by_meaning(tmp_path):
             assert (record.output["response"], record.output_tokens) == (taken, 0)
 
 
+def bike_shop(**router):
+    prompts = {"executor": "Answer questions about bicycle repairs.", "executor_2": "Give the opening hours."}
+    members = [{"id": id, "node": "route_taken", "description": prompt} for id, prompt in prompts.items()]
+    desk = {"id": "desk", "agentConfig": {"type": "router", **router}}
+    answer = {"type": "transform", "template": "Done."}
+    return {"it": agent(desk, *members, edges=[edge("desk", id) for id in prompts]), "route_taken": answer}
+
+
+@pytest.mark.slow
+async def test_on_the_default_local_model_what_the_members_do_chooses_the_route(tmp_path):
+    async with opened(tmp_path, bike_shop()) as project:
+        for message, taken in ("When do you close?", "executor_2"), ("I have a flat tyre", "executor"):
+            record = await project.run("it", {"message": message})
+            assert (record.output["route"], record.output_tokens) == (["desk", taken], 0)
+
+
+async def test_any_other_model_chooses_the_route_itself(tmp_path, no_real_credentials):
+    async with serve_chat({"intent": "executor", "confidence": 1}) as model:
+        model.use(no_real_credentials, "openai")
+        async with opened(tmp_path, bike_shop()) as project:
+            record = await project.run("it", {"message": "When do you close?"})
+    assert record.output["route"] == ["desk", "executor"]
+
+
 async def test_with_no_embedder_the_model_chooses(tmp_path, no_real_credentials, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)  # as without the local extra
     async with serve_chat({"intent": "fault", "confidence": 0.8}) as model:

@@ -9,6 +9,14 @@ from tests.projects import load
 A, B, C = map(asks, "abc")
 ENTRY = {"agentMeta": {"entryPoint": "a"}}
 NAMED = [edge("a", "b") | {"name": "create_node"}, edge("a", "c") | {"name": "analyze"}]
+ROUTER, VALIDATOR = asks("a", routes={"x": "b", "y": "b"}), asks("a", type="validator")
+TRANSFORMER = {"id": "a", "agentConfig": {"template": "{{.task}}"}}
+
+
+def two_routes(first, second, type="Delegates To"):
+    return agent(
+        asks("a", type="router"), B, C, edges=[edge("a", "b", condition=first), edge("a", "c", type, second)]
+    )
 
 
 def when(condition, first=A):
@@ -27,6 +35,16 @@ def when(condition, first=A):
         (agent(A, {"id": "v"}, edges=drawn("v v a")), "$.nodes[1]", "what it should accept"),
         (agent({"id": "a", "node": ""}), "$.nodes[0]", "choose the node"),
         (when("response contains answer"), "$.edges[0].condition", "response.includes('answer')"),
+        (agent(A, B, C, edges=drawn("a > b, a > c")), "$.nodes[0]", '"b", "c" will all run'),
+        (when("response === 'x' && response === 'y'"), "$.edges[0].condition", 'no value of "response"'),
+        (when("confidence > 0.8 && confidence < 0.2", ROUTER), "$.edges[0].condition", "no value of"),
+        (when("intent === 'x' && confidence > 70", ROUTER), "$.edges[0].condition", "from 0 to 1"),
+        (when("valid === 'true'", VALIDATOR), "$.edges[0].condition", "with no quotes"),
+        (when("rejected", VALIDATOR), "$.edges[0].condition", "!valid"),
+        (when("title === 'x'", TRANSFORMER), "$.edges[0].condition", 'never has "title"'),
+        (agent(A, B, edges=[edge("a", "b", "Fallback To", "timeout")]), "$.edges[0].condition", "code ==="),
+        (two_routes("x", "intent === 'x'"), "$.edges[1]", 'the route to "b" also has the label "x"'),
+        (two_routes("billing", "biling", "Reports To"), "$.edges[1].condition", 'has no route "biling"'),
         (when("Response equals yes"), "$.edges[0].condition", "response === 'yes'"),
     ],
 )
@@ -41,11 +59,21 @@ def test_a_mistake_is_one_warning_at_its_member_or_edge(tmp_path, graph, path, m
 @pytest.mark.parametrize(
     "graph",
     [
-        agent(A, B, C, edges=drawn("a > b, a > c")),
+        agent(A, B, C, asks("j", type="aggregator"), edges=drawn("a > b, a > c, b > j, c > j")),
+        agent(A, B, C, edges=drawn("a > b, a > c, b r a, c r a")),
+        agent(A, B, {"id": "c", "node": "work"}, edges=drawn("a > b, a > c")),
+        when("confidence > 0.2 && confidence < 0.21", ROUTER),
+        when("intent === 'x' || intent === 'y'", ROUTER),
+        when("intent !== 'x' && intent !== 'y'", ROUTER),
+        when("response === 'x && response === y'"),
+        when("valid", VALIDATOR),
+        when("valid === false", VALIDATOR),
+        when("title !== 'x'", TRANSFORMER),
+        two_routes("intent === 'x' && confidence > 0.5", "x"),
         agent(asks("a", type="router"), B, C, edges=NAMED),
         agent(A, B, C, edges=[named | {"condition": named["name"]} for named in NAMED]),
         agent(A, B, C, edges=[named | {"condition": "true"} for named in NAMED]),
-        agent(A, B, C, edges=[named | {"name": "Delegates To"} for named in NAMED]),
+        agent(A, B, {"id": "c", "node": "work"}, edges=[named | {"name": "Delegates To"} for named in NAMED]),
         agent(A, B, edges=[edge("a", "b"), edge("b", "a", condition="again")], **ENTRY),
         agent(A, B, edges=drawn("a > b, b r a")),
         agent(A, asks("b", routes={"again": "a", "done": "c"}), C, edges=drawn("a > b"), **ENTRY),

@@ -9,6 +9,7 @@ from msgspec import Struct
 from lcdata.catalog import Catalog, NodeType
 from lcdata.engine import Context
 from lcdata.errors import ConflictError, ForbiddenError, InputError
+from lcdata.executors.llm.tool_keys import entries_by_name
 from lcdata.workspace.editing import files_of, node_file
 
 MAX_PROMPT_CHARS = 4000
@@ -42,9 +43,7 @@ async def _edit(context: Context, proposal: Any) -> None:
     except msgspec.ValidationError as error:
         raise InputError(f'{error}; an edit has "system_prompt" or "tools"') from None
     # A tool that it keeps stays as written, so that no edit can free a bound input.
-    tools = {
-        tool if isinstance(tool, str) else tool["node"]: tool for tool in node.written.get("tools") or ()
-    }
+    tools = entries_by_name(node.written.get("tools") or [])
     if added := set(edit.tools or ()) - tools.keys():
         raise ForbiddenError(f'an edit may never add a tool, such as "{min(added):.100}"')
     if len(edit.system_prompt or "") > MAX_PROMPT_CHARS:
