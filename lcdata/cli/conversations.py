@@ -26,6 +26,7 @@ def conversations(
     client: str = "",
     since: str = "",
     until: str = "",
+    search: str = "",
     limit: int = 20,
     cursor: str = "",
     json: bool = False,
@@ -45,6 +46,7 @@ def conversations(
         client: Only the conversations of this client.
         since: Only those that started at this date or time, or later. It is in UTC unless it has an offset.
         until: Only those that started before this date or time.
+        search: Only those whose id starts with this.
         limit: How many; 20 by default.
         cursor: Go on where an earlier listing ended.
         json: Print their summaries as JSON.
@@ -54,7 +56,7 @@ def conversations(
     if id is None and (recording or delete):
         raise InputError(f"--{'delete' if delete else 'recording'} needs the id of a conversation")
     filters = {"node": node, "status": status, "end_reason": end_reason, "client": client}
-    filters |= {"since": since, "until": until, "limit": str(limit), "cursor": cursor}
+    filters |= {"since": since, "until": until, "search": search, "limit": str(limit), "cursor": cursor}
     connection = ServerClient(server, token, project)
 
     async def main() -> None:

@@ -26,22 +26,26 @@ def knowledge(
     /,
     *,
     undo: Annotated[bool, Parameter(help="Take back its last change.")] = False,
+    redo: Annotated[bool, Parameter(help="Bring back the change that was last undone.")] = False,
     limit: Limit = 100,
     json: PrintJson = False,
     project: ProjectFolder = CURRENT_FOLDER,
 ) -> None:
     """List the knowledge graphs, or show one."""
     found: Any
+    if undo and redo:
+        raise InputError("give either --undo or --redo")
     if name is None:
-        if undo:
-            raise InputError("name the graph whose last change is to be undone")
+        if undo or redo:
+            raise InputError(f"name the graph whose last change is to be {'undone' if undo else 'redone'}")
         found = with_graphs(project, Graphs.list_graphs)
         rows = [(g["name"], *(str(g[key]) for key in ("nodes", "edges", "revision"))) for g in found]
         lines = output.columns([("GRAPH", "NODES", "EDGES", "REVISION"), *rows])
-    elif undo:
-        found = with_graphs(project, lambda graphs: graphs.undo(name))
+    elif undo or redo:
+        found = with_graphs(project, lambda graphs: graphs.undo(name) if undo else graphs.redo(name))
         changes = ", ".join(f"{n} {what.replace('_', ' ')}" for what, n in found["changes"].items() if n)
-        lines = [f"Undone, as revision {found['revision']}: {changes}"]
+        lines = [f"{'Undone' if undo else 'Redone'}, as revision {found['revision']}: {changes}"]
+        lines.append(output.one_line(found["text"]))
     else:
         found = with_graphs(
             project, lambda graphs: graphs.read(name, lambda rows: reading.snapshot(rows, limit))
@@ -59,7 +63,7 @@ def knowledge(
 def mind(
     name: str, /, *, limit: Limit = 20, json: PrintJson = False, project: ProjectFolder = CURRENT_FOLDER
 ) -> None:
-    """Show a Druid's goals, its beliefs with their evidence, and its latest thoughts.
+    """Show a Druid's goals, its beliefs with their evidence, and why it chose its latest actions.
 
     Args:
         name: The mind.
@@ -68,7 +72,8 @@ def mind(
     if json:
         output.json_result(found)
         return
-    lines = ["Goals", *output.columns([(goal["status"], goal["goal"]) for goal in found["goals"]], "  ")]
+    lines = ["Lasting goals", *_goal_tree(found["lasting_goals"], "  "), ""] if found["lasting_goals"] else []
+    lines += ["Goals", *output.columns([(goal["status"], goal["goal"]) for goal in found["goals"]], "  ")]
     lines += ["", "Beliefs"]
     for belief in found["beliefs"]:
         lines.append("  " + output.one_line(f"{belief['confidence'] or 0:.0%} {belief['belief']}"))
@@ -77,12 +82,26 @@ def mind(
     lines += ["", "Thoughts"]
     for cycle in found["thoughts"]:
         parts = [
+            ("goal", cycle["goal"]),
             ("saw", cycle["observation"]),
+            *(("recalled", memory) for memory in cycle["recalled"]),
             ("thought", cycle["thought"]),
-            (cycle["action"], cycle["outcome"]),
         ]
-        lines += [*output.columns(parts, "  "), ""]
+        parts = [*(part for part in parts if part[1]), (cycle["action"], cycle["outcome"])]
+        lines += [*output.columns(parts + [("got", cycle["result"])] * bool(cycle["result"]), "  "), ""]
+    if stored := found["long_term"]:
+        lines.append(f'Long-term memory: {stored["nodes"]} nodes, in the graph "{stored["name"]}"')
     output.result(*lines)
+
+
+def _goal_tree(goals: list[dict[str, Any]], indent: str) -> list[str]:
+    lines = []
+    for goal in goals:
+        call = goal["call"] and f"the run {goal['call']['run_id']} is calling {goal['call']['tool']}"
+        about = f" ({why})" if (why := goal["reason"] or call) else ""
+        lines.append(indent + output.one_line(f"{goal['id']} {goal['status']}: {goal['goal']}{about}"))
+        lines += _goal_tree(goal["subgoals"], f"{indent}  ")
+    return lines
 
 
 def with_graphs(project: Path, work: Callable[[Graphs], Awaitable[T]]) -> T:

@@ -27,6 +27,12 @@ def list_runs(
     client: str = "",
     since: str = "",
     until: str = "",
+    search: str = "",
+    error_code: str = "",
+    provider: str = "",
+    min_duration_ms: str = "",
+    min_first_audio_ms: str = "",
+    unknown_cost: bool = False,
     limit: int = 20,
     cursor: str = "",
     summary: bool = False,
@@ -44,6 +50,12 @@ def list_runs(
         client: Only the runs of this client.
         since: Only those that started at this date or time, or later. It is in UTC unless it has an offset.
         until: Only those that started before this date or time.
+        search: Only those whose id starts with this, or whose error has all of these words.
+        error_code: Only those with this error code, such as timeout.
+        provider: Only those with a step that this provider answered.
+        min_duration_ms: Only those that took at least this many milliseconds.
+        min_first_audio_ms: Only those whose first audio took at least this many milliseconds.
+        unknown_cost: Only those whose cost is unknown; with --provider, that provider's part.
         limit: How many; 20 by default.
         cursor: Go on where an earlier listing ended.
         summary: With --json, print summaries, which have no input, output or steps.
@@ -54,6 +66,9 @@ def list_runs(
         output.json_result(_request(connection, "GET", "runs", id))
         return
     filters = {"node": node, "status": status, "client": client, "since": since, "until": until}
+    filters |= {"search": search, "error_code": error_code, "provider": provider}
+    filters |= {"min_duration_ms": min_duration_ms, "min_first_audio_ms": min_first_audio_ms}
+    filters |= {"unknown_cost": "true" if unknown_cost else ""}
     brief = "true" if summary or not json else "false"
     page = _request(connection, "GET", "runs", **filters, limit=limit, cursor=cursor, summary=brief)
     if json:

@@ -50,6 +50,7 @@ def talk(
             In place of a file, keys:42# presses those keys of a phone.
         text: Type instead, a line to a turn, and read the replies. An empty line is a silence.
         speak: Give the node the speech steps that it lacks, so that any node can be talked to.
+            An agent, or a node with a conversation key, gets them anyway.
         phone: Make it a phone call, through a simulated carrier. -i from=NUMBER sets the caller's number,
             and a line of typed digits presses those keys.
         transfer: With --phone, what a transfer comes to: answered, unless this says otherwise.
@@ -70,6 +71,7 @@ def talk(
     if save_audio is not None:
         saving.check_target(save_audio)
     values = read_input(None, input or [], files.settings.max_upload_mb)
+    speak = speak or (node.type == "agent" and "audio_url" not in node.inputs)
     start = Start(
         sample_rate=RATE,
         input=values,

@@ -18,7 +18,7 @@ from lcdata.knowledge.graphs import check_graph_name
 from lcdata.packages import formats, transport
 from lcdata.packages.packing import package_version_of
 from lcdata.packages.planning import InstallRequest
-from lcdata.redstring import agent_export, agent_import, graphs, reading, storage, writing
+from lcdata.redstring import agent_export, agent_import, graphs, reading, repair, storage, writing
 from lcdata.runtime.packaging import build_package
 from lcdata.workspace.editing import check_name
 from lcdata.workspace.versions import Workspace
@@ -134,6 +134,7 @@ def _import_redstring(
             agents = agent_import.from_space(space, name and check_name(name), Path(file).stem)
             files = load_project(project)
             workspace = Workspace(files.settings, files.types, files.catalog)
+            repair.make_loadable(agents, workspace.folder, files.types, space.notes)
             done = storage.save_agents(workspace, agents, force, yes)
         else:
             batches = graphs.from_space(space, name and check_graph_name(name), Path(file).stem)

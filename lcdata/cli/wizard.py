@@ -11,6 +11,7 @@ from lcdata.cli import output
 from lcdata.cli.following import Outcome, follow, interrupts, report
 from lcdata.cli.options import CURRENT_FOLDER, EnvName, ProjectFolder, load_project
 from lcdata.errors import NotFoundError
+from lcdata.knowledge.graphs import check_graph_name
 from lcdata.runtime import ProjectFiles, open_runtime
 from lcdata.workspace.authoring import save_new_node
 from lcdata.workspace.editing import check_name
@@ -46,6 +47,7 @@ def wizard(
         raise NotFoundError('this project has no "wizard" node; `lcdata init` adds the starter nodes')
     if name is not None:
         check_name(name)
+    check_graph_name(graph)
 
     async def main() -> Outcome:
         with interrupts() as signals:
@@ -61,6 +63,9 @@ def wizard(
     draft = answer.get("draft")
     if not json:
         output.result(answer["response"], *(["", output.json_text(draft, indent=2)] if draft else []))
+    if problems := answer.get("problems"):
+        output.note(f"The draft has problems, so nothing was written: {problems}")
+        return 1
     if draft:
         _confirm_and_save(files, draft | {"name": name or draft["name"]}, yes)
     return 0

@@ -18,6 +18,7 @@ from lcdata.server.auth.tokens import Caller
 from lcdata.server.openai import chat
 from lcdata.server.phone import routes as phone
 from lcdata.server.rest import (
+    agents,
     audio,
     conversations,
     discovery,
@@ -25,14 +26,16 @@ from lcdata.server.rest import (
     knowledge,
     retries,
     runs,
+    stats,
+    steps,
     tokens,
     waits,
 )
 from lcdata.server.routing import add_route, routes_of
 from lcdata.server.state import RequestContext, ServerState, json_response
 from lcdata.server.streams import FAULT_MESSAGE
+from lcdata.server.ws import events, voice
 from lcdata.server.ws import runs as run_sockets
-from lcdata.server.ws import voice
 
 STATUS_BY_ERROR_CODE = {
     "input": 400,
@@ -73,10 +76,13 @@ def create_app(server: ServerState) -> QuartTrio:
     for module in (
         discovery,
         runs,
+        stats,
         waits,
         retries,
+        steps,
         chat,
         run_sockets,
+        events,
         voice,
         phone,
         hooks,
@@ -84,6 +90,7 @@ def create_app(server: ServerState) -> QuartTrio:
         audio,
         knowledge,
         editing,
+        agents,
         tokens,
         console,
     ):

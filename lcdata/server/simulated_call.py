@@ -14,12 +14,11 @@ from msgspec.structs import replace
 
 from lcdata._core.scopes import unwrapping_nursery
 from lcdata.config.credentials import Credentials
-from lcdata.errors import InputError
 from lcdata.runtime import ProjectFiles
 from lcdata.runtime.warming import warm
 from lcdata.server.serving import listening, open_server_state
 from lcdata.server.state import ServerState
-from lcdata.voice.conversation import check_start_input
+from lcdata.voice.conversation import check_start_input, check_takes_calls
 from lcdata.voice.devices import Device
 from lcdata.voice.phone.call import EVENT_OBSERVER
 from lcdata.voice.protocol import Message
@@ -41,8 +40,7 @@ async def simulate_call(
     stop waiting for `on_end`.
     """
     # The webhook makes these checks too, but answers only with an apology.
-    if (node := files.catalog.node(call.node)).conversation is None:
-        raise InputError(f'"{call.node}" takes no phone calls; give it a "conversation" key')
+    check_takes_calls(node := files.catalog.node(call.node))
     check_start_input(node, {"from": call.from_number, "to": call.to_number, "call_id": "-"})
     env = files.credentials.environment(call.env or files.settings.env)
     auth_token, activity, ready = secrets.token_hex(16), Activity(says_listening=True), trio.Event()

@@ -1,6 +1,7 @@
 """The state that handlers share, the context of one request, and JSON responses."""
 
 from typing import Any
+from weakref import WeakValueDictionary
 
 import msgspec
 import trio
@@ -30,6 +31,7 @@ class ServerState(Struct, frozen=True):
     launcher: Launcher
     drained: trio.Event  # set once the server is stopping and every run has ended
     conversations: set[object] = set()
+    topic_polls: WeakValueDictionary[object, Any] = msgspec.field(default_factory=WeakValueDictionary)
 
 
 class RequestContext(Struct, frozen=True):
@@ -55,6 +57,10 @@ class RequestContext(Struct, frozen=True):
 
     def can_access_run(self, run: RunOrigin) -> bool:
         return permits(self.caller, client=run.client, node=run.node, env=run.env)
+
+    def message_of(self, error: Exception) -> str:
+        """Return the error's text for a client, without secrets or the path of the nodes folder."""
+        return self.runtime.services.mask.text(str(error).replace(f"{self.runtime.workspace.folder}/", ""))
 
     def charge_rate_limit(self, count: int = 1) -> None:
         self.server.access.charge_rate_limit(self.caller.name or self.request.remote_addr or "", count)

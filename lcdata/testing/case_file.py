@@ -85,10 +85,15 @@ class Case(Struct, kw_only=True):
     input: dict[str, Any] = {}
     mocks: dict[str, Mock | list[Mock]] = {}
     database: DatabaseSetup | None = None
+    writes: Annotated[bool | None, about("If false, a step that may write fails unless it has a mock")] = None
     greeting: Texts | None = None
     turns: list[CaseTurn] | None = None
     model: Annotated[Script | None, about("The replies of the models that on_end calls")] = None
     expect: Expectation = msgspec.field(default_factory=Expectation)
+
+    @property
+    def needs_format_2(self) -> bool:
+        return self.turns is not None or self.database is not None
 
     @property
     def is_mocked(self) -> bool:
@@ -107,16 +112,20 @@ def read_cases(folder: Path) -> list[Case]:
     if folder.name == file.stem or not file.exists():  # a node called "tests" has that name for its own file
         return []
     place = Place(str(file))
-    raw = read_json(file, place)
-    if raw is not None and isinstance(version := raw.get("version"), int) and version > FORMAT:
+    return parse_cases(read_json(file, place) or {}, place)
+
+
+def parse_cases(raw: dict[str, Any], place: Place) -> list[Case]:
+    """Check the content of a `tests.json`, and return its cases. Raises ConfigError if it is invalid."""
+    if isinstance(version := raw.get("version"), int) and version > FORMAT:
         place.error(f"a newer lcdata wrote this file (format {version}); upgrade lcdata")
     place.require_clean()
-    document = read_struct(raw or {}, _Cases, place)
+    document = read_struct(raw, _Cases, place)
     place.require_clean()
     for index, case in enumerate(document.cases):
         case.name = case.name or f"case {index + 1}"
-        _check_case(case, place / "cases" / index)
-    if document.version < 2 and any(c.turns is not None or c.database for c in document.cases):
+        check_case(case, place / "cases" / index)
+    if document.version < 2 and any(case.needs_format_2 for case in document.cases):
         place.error('"turns" and "database" need format 2; write "version": 2 at the top')
     place.require_clean()
     return document.cases
@@ -137,9 +146,10 @@ def listed(texts: Texts | None) -> list[str]:
     return [texts] if isinstance(texts, str) else texts or []
 
 
-def _check_case(case: Case, place: Place) -> None:
+def check_case(case: Case, place: Place) -> None:
+    """Report at `place` the keys of a case that do not go together."""
     if case.turns is None:
-        given = [place / key for key in ("greeting", "model") if getattr(case, key) is not None]
+        given = [place / key for key in ("greeting", "model", "writes") if getattr(case, key) is not None]
         given += [place / "expect" / k for k in _CONVERSATION_CHECKS if getattr(case.expect, k) is not None]
         for key in given:
             key.error('this is for a conversation; give the case "turns"')

@@ -250,6 +250,7 @@ class _Caller:
             run.on_interrupt = self._changed.unpark_all
         else:
             run = CaseRun(prepared, [])
+        run.refuses_writes = self._case.writes is False
         self.runs.append(run)
         return run
 

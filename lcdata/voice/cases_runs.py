@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from lcdata.catalog import NodeType, reachable
 from lcdata.engine import Frame, Run
+from lcdata.errors import StepError
 from lcdata.testing.case_file import Script
 from lcdata.testing.mocks import ScriptedModel, StepMocks, key_for
 
@@ -29,6 +30,8 @@ class CaseRun(Run):
         self.on_interrupt: Callable[[], object] = lambda: None
         self._mocks, self._interrupt_at = mocks, interrupt_at
         self._targets: set[Frame] = set()
+        self.refuses_writes = False
+        self._writers: set[str] = set()  # the paths of the steps that may themselves write
 
     @property
     def prefix(self) -> str:
@@ -38,6 +41,8 @@ class CaseRun(Run):
 
     def start_step(self, *arguments: Any, **options: Any) -> Frame:
         frame = super().start_step(*arguments, **options)
+        if self.refuses_writes and _writes_itself(frame):
+            self._writers.add(frame.path)
         if key_for(self._spellings(frame.path), [self._interrupt_at]) is not None:
             self._targets.add(frame)
             if not self._may_write(frame):
@@ -79,4 +84,13 @@ class CaseRun(Run):
 
     def _mock(self, path: str) -> dict[str, Any] | None:
         outputs = (mocks.output_for(*self._spellings(path)) for mocks in self._mocks)
-        return next((output for output in outputs if output is not None), None)
+        output = next((output for output in outputs if output is not None), None)
+        if output is None and path in self._writers:
+            raise StepError(f'the step may write, and the case has "writes": false; give "{path}" a mock')
+        return output
+
+
+def _writes_itself(frame: Frame) -> bool:
+    node = frame.catalog.nodes.get(frame.record.node or "")
+    body = node.body if node else None
+    return isinstance(body, NodeType) and not (body.pure or body.interruptible)

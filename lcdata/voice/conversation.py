@@ -17,9 +17,11 @@ from lcdata.audio.clips import ClipStore
 from lcdata.audio.session import Session
 from lcdata.catalog import Call, Field, Node, input_checker
 from lcdata.engine import Run, render_outside_run
-from lcdata.errors import InputError, LcdataError
+from lcdata.errors import InputError, LcdataError, encodable
 from lcdata.runtime import Runtime
 from lcdata.runtime.conversations import EndReason
+from lcdata.runtime.mailboxes import Mailbox, Mailboxes
+from lcdata.runtime.registry import RunRegistry
 from lcdata.voice.dialogue import Dialogue
 from lcdata.voice.endpointing import EndOfTurn
 from lcdata.voice.listener import Listener
@@ -66,6 +68,12 @@ async def end_unanswered(
     conversation.begin_ended(reason)
 
 
+def check_takes_calls(node: Node) -> None:
+    """Raise `InputError` unless the node may be on a phone call."""
+    if node.conversation is None and node.type != "agent":
+        raise InputError(f'"{node.name}" takes no phone calls; give it a "conversation" key')
+
+
 def check_start_input(node: Node, input: dict[str, Any]) -> list[HistoryMessage]:
     """Check the input as a turn would, before anyone speaks, and return its history. Raises `InputError`."""
     node.check_input({"audio_url": "-", "message": "-"} | input, False)
@@ -80,7 +88,10 @@ async def _prepare(
 ) -> "Conversation":
     start.env = start.env or runtime.settings.env
     transport.permit(start.env, 1)
-    catalog = runtime.workspace.catalog_for(name)
+    if not start.on_silence:
+        transport = replace(transport, times_silence=False)
+    compile_draft = transport.compile_draft
+    catalog = await compile_draft() if compile_draft else runtime.workspace.catalog_for(name)
     node = catalog.node(name)
     history = check_start_input(node, start.input)
     catalog = await trio.to_thread.run_sync(conversation_catalog, catalog, node, runtime.workspace.types)
@@ -178,13 +189,26 @@ class Conversation:
         self._note_activity()
 
     async def run(self) -> None:
+        registry = self._runtime.recorder
+        mailboxes = registry.mailboxes if isinstance(registry, RunRegistry) else Mailboxes()
         try:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._recorder.write_until_finished)
-                await self._hold_and_end()
+            with mailboxes.open() as mailbox:
+                self._recorder.mailbox = mailbox.address
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._recorder.write_until_finished)
+                    nursery.start_soon(self._end_on_request, mailbox)
+                    await self._hold_and_end()
+                    nursery.cancel_scope.cancel()
         finally:
             self._output.outbox.close()
             self.finished.set()
+
+    async def _end_on_request(self, mailbox: Mailbox) -> None:
+        """To the caller this is a hang-up like the agent's own, which every client and carrier handles."""
+        [client] = (await mailbox.receive()).texts
+        if self.end_reason is None:
+            self._recorder.ended_by = encodable(client)
+            self.end("hang_up")
 
     async def _hold_and_end(self) -> None:
         fault_barrier = partial(
@@ -269,7 +293,7 @@ class Conversation:
 
     def _stop(self) -> None:
         self._listener.close()
-        self._dialogue.close()
+        self._dialogue.close(drop_audio=self._recorder.ended_by is not None)
 
     def _note_activity(self) -> None:
         self._last_activity = trio.current_time()

@@ -18,12 +18,13 @@ from lcdata.catalog import DEFAULT_APOLOGY, ConversationConfig
 from lcdata.engine import render_outside_run
 from lcdata.errors import LcdataError
 from lcdata.runtime.conversations import EndReason
+from lcdata.store.conversations import MessageTiming
 from lcdata.templates import Template
 from lcdata.voice.listener import Speculation
 from lcdata.voice.output import ClientOutput
 from lcdata.voice.protocol import Transport
 from lcdata.voice.state import ConversationState, HistoryMessage
-from lcdata.voice.turn import Turn
+from lcdata.voice.turn import Turn, timing_of
 from lcdata.voice.turn_runs import TurnRuns
 
 _FILLER_DELAY = 0.1  # a tool that is only being cancelled has ended by then
@@ -40,10 +41,14 @@ class _Unanswered(NamedTuple):
     """Something that the caller said, and that started no turn of its own."""
 
     text: str
+    spoken: MessageTiming
     is_settled: bool = True
 
     def messages(self) -> list[HistoryMessage]:
         return [{"role": "user", "content": self.text}]
+
+    def timing(self, role: str) -> MessageTiming:
+        return self.spoken
 
 
 class Dialogue:
@@ -76,11 +81,11 @@ class Dialogue:
     def begin(self) -> None:
         self._follow(self._greet_and_listen)
 
-    def close(self) -> None:
+    def close(self, drop_audio: bool = False) -> None:
         self._closed = True
         self._script.cancel()
         if self.turn is not None:
-            self.turn.interrupt(tell_client=False)
+            self.turn.interrupt(tell_client=drop_audio)
         self._runs.stop_apologies()
         self._note_waiting()
 
@@ -102,8 +107,10 @@ class Dialogue:
                 return Speculation(self._runs.start_turn(utterance), self._runs.basis())
         return None
 
-    def note(self, text: str) -> None:
-        self._state.append(_Unanswered(text))
+    def note(self, utterance: Utterance) -> None:
+        if utterance.text:
+            spoken = timing_of(utterance, None, self._output.clock_ms())
+            self._state.append(_Unanswered(utterance.text, spoken))
 
     def answer(self, utterance: Utterance, speculation: Speculation | None, speech_ended: float) -> None:
         """Start or confirm the turn for an utterance. The last reply must have been interrupted."""
@@ -163,8 +170,8 @@ class Dialogue:
 
     def _note_waiting(self) -> None:
         waiting, self._waiting = self._waiting, None
-        if waiting is not None and waiting.text:
-            self.note(waiting.text)
+        if waiting is not None:
+            self.note(waiting)
 
     def _release(self, turn: Turn, speech_ended: float) -> None:
         self.turn = turn

@@ -11,12 +11,17 @@ from lcdata.voice.recording import Recording
 
 class ClientOutput:
     def __init__(self, outbox: Outbox, start: Start, recording: Recording | None = None) -> None:
-        self._recording = recording
+        self._recording, self._began = recording, trio.current_time()
         self.outbox, self.event, self.can_pause = outbox, outbox.event, start.resume
         self.wanted_events = start.wanted_events()
         outbox.batches_events = start.batch
         self._format = start.encoding, start.sample_rate
         self._encoder = Encoder(*self._format)
+
+    def clock_ms(self) -> int:
+        """Return how far the conversation is. With a recording, that is the position in it."""
+        now = trio.current_time()
+        return round(1000 * (self._recording.seconds_at(now) if self._recording else now - self._began))
 
     def play(self, pcm: bytes, sample_rate: int) -> None:
         self.outbox.put(self._encoder.encode(pcm, sample_rate))

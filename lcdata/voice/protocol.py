@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 
 from lcdata.audio.clips import ClipStore
 from lcdata.audio.encoding import Encoding
+from lcdata.catalog import Catalog
 from lcdata.config.documents import read_request
 from lcdata.engine import Run
 from lcdata.errors import InputError, LcdataError, did_you_mean
@@ -32,6 +33,8 @@ RunEventName = Literal[
     "answer",
     "loop_iteration",
     "map_progress",
+    "edge_followed",
+    "member_failed",
     "thought",
     "retry",
     "text",  # a chunk goes by its kind
@@ -56,6 +59,7 @@ class Start(Struct, kw_only=True):
     silence_ms: Milliseconds | None = None
     min_speech_ms: Milliseconds | None = None
     speak: bool | None = None  # true gives any node the speech steps that it lacks; false adds no voice
+    on_silence: bool = True  # false is for a caller who types, whose pauses are no silence
     resume: bool = False  # the client can pause its playback
     run_events: RunEvents = "all"
     batch: bool = False  # the client can read an array of events
@@ -125,6 +129,8 @@ class Transport(Struct, frozen=True, kw_only=True):
     )
     # Takes the environment and the number of turns to count against the rate limit, and raises to reject.
     permit: Callable[[str, int], None] = lambda env, turns: None
+    # Returns the catalog to use in place of the saved nodes, and raises to reject.
+    compile_draft: Callable[[], Awaitable[Catalog]] | None = None
     # Passes the caller to a number, and returns how that went. Without it, that is left to the client.
     transfer: Callable[[str], Awaitable[TransferOutcome]] | None = None
     # `adapt_run` gets each prepared run and whether it is `on_end`. It may replace it, or raise to refuse it.

@@ -43,6 +43,7 @@ from lcdata.voice.turn import Turn
 _INTERVAL = 1.0  # between writes of the recording, and of a reply's text as it plays
 _MIN_INTERVAL = 0.1
 _MAX_POSTPONEMENT = 1.0  # for a reply whose first audio is slow to come
+_MAX_ERROR_CHARS = 1000  # of a turn's; its run has the whole
 _MAX_UNWRITTEN_PARTS = 60  # while the store fails, older audio becomes silence
 
 logger = logging.getLogger("lcdata")
@@ -86,6 +87,8 @@ class ConversationRecorder:
         self._started_at = datetime.now(UTC)
         self._ended_at: datetime | None = None
         self._end_reason: EndReason | None = None
+        self.ended_by: str | None = None
+        self.mailbox = ""
         self._is_finished = False
         self._on_end = OnEndRecord(node=config.on_end.node) if config and config.on_end else None
         self._on_end_run: Run | None = None
@@ -232,12 +235,14 @@ class ConversationRecorder:
             error = last.record.error and self._mask.text(encodable(last.record.error))
             on_end = replace(on_end, status=last.status, run_id=last.id, error=error)
         origin = self._runtime.settings.public_url.rstrip("/")
+        transcript, timeline = state.timed_transcript()
         return ConversationRecord(
             conversation_id=state.id,
             node=state.first_node.name,
             current_node=state.node.name,
             status="ended" if self._is_finished else "ending" if ended_at else "active",
             end_reason=self._end_reason,
+            ended_by=self.ended_by,
             env=self._env,
             client=self._client,
             started_at=self._started_at,
@@ -250,7 +255,8 @@ class ConversationRecorder:
             recording_url=origin + recording_path(state.id) if self.recording else None,
             input=_concealed(state.input, state.first_node.secret_inputs),
             state=_concealed(state.state, secret_names(state.fields)),
-            transcript=state.transcript,
+            transcript=transcript,
+            timeline=timeline,
             turns=turns,
             on_end=on_end,
         )
@@ -263,7 +269,7 @@ class ConversationRecorder:
                 self._settle()
                 await self._take_audio(min(MAX_BYTES, self._history.max_size))
                 belongings = Belongings(
-                    self._run_ids + [run.id for run in self._runs], self.clips.urls.copy()
+                    self._run_ids + [run.id for run in self._runs], self.clips.urls.copy(), self.mailbox
                 )
                 record, size = self._snapshot(), self._recording_size
                 if (record, belongings, size) == self._written and self._state.id not in self._history.lapsed:
@@ -295,6 +301,7 @@ def _turn_record(turn: Turn) -> TurnRecord:
         interrupted=turn.interrupted,
         started_at=record.started_at,
         stages=turn.stages(),
+        error=turn.run.mask.text(encodable(record.error or "")) if record.status == "failed" else None,
     )
 
 
@@ -310,4 +317,8 @@ def _encode(record: ConversationRecord, belongings: Belongings, mask: Mask) -> S
         masked[name] = (
             mask.clean(msgspec.json.decode(encoded)) if mask.found_in(encoded) else msgspec.Raw(encoded)
         )
-    return encode_conversation(replace(record, **masked), encode(belongings))
+    turns = [
+        replace(turn, error=mask.text(turn.error)[:_MAX_ERROR_CHARS]) if turn.error else turn
+        for turn in record.turns
+    ]
+    return encode_conversation(replace(record, turns=turns, **masked), encode(belongings))

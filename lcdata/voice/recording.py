@@ -72,6 +72,10 @@ class Recording:
             _pad(self._caller, self._offset(now))
             self._has_ended = True
 
+    def seconds_at(self, now: float) -> float:
+        """Return where a time lies in the recording."""
+        return now - self._origin
+
     def take(self, now: float, max_bytes: int) -> bytes:
         """Return the next of the stereo samples that can no longer change, or nothing."""
         size = len(self._caller)

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from lcdata.catalog import Catalog, Field, Node, input_checker
 from lcdata.errors import InputError, did_you_mean
+from lcdata.store.conversations import MessageTiming
 
 HistoryMessage = dict[str, Any]
 MAX_TRANSCRIPT_MESSAGES = 2000
@@ -20,6 +21,9 @@ class Exchange(Protocol):
         """Whether all of its tool calls and writes have their results."""
 
     def messages(self) -> list[HistoryMessage]: ...
+
+    def timing(self, role: str) -> MessageTiming:
+        """Return when its message of this role was spoken."""
 
 
 class ConversationState:
@@ -35,6 +39,7 @@ class ConversationState:
         self.fields: dict[str, Field] = {}
         self.on_change: Callable[[], None] = lambda: None
         self._settled = list(history)
+        self._timings: list[MessageTiming | None] = [None] * len(history)  # of `_settled`
         self._open: list[Exchange] = []
         self.hand_off(node.name)
 
@@ -46,6 +51,13 @@ class ConversationState:
     def is_settled(self) -> bool:
         return all(exchange.is_settled for exchange in self._open)
 
+    def timed_transcript(self) -> tuple[list[HistoryMessage], list[MessageTiming | None]]:
+        """Return the transcript, and the timing of each of its messages."""
+        messages, timings = self._settled.copy(), self._timings.copy()
+        for exchange in self._open:
+            _extend(messages, timings, exchange)
+        return messages, timings
+
     def history(self, limit: int) -> list[HistoryMessage]:
         """Return the transcript as a turn's `history`: system messages, and at most `limit` others."""
         return _newest(self.transcript, limit)
@@ -53,9 +65,11 @@ class ConversationState:
     def append(self, exchange: Exchange) -> None:
         """Add to the transcript. What came before can no longer change, unless it awaits a result."""
         while self._open and self._open[0].is_settled:
-            self._settled += self._open.pop(0).messages()
+            _extend(self._settled, self._timings, self._open.pop(0))
         if len(self._settled) > MAX_TRANSCRIPT_MESSAGES:
+            timings = dict(zip(map(id, self._settled), self._timings, strict=True))
             self._settled = _newest(self._settled, MAX_TRANSCRIPT_MESSAGES)
+            self._timings = [timings[id(message)] for message in self._settled]
         self._open.append(exchange)
 
     def set(self, values: dict[str, Any]) -> None:
@@ -73,6 +87,12 @@ class ConversationState:
         self.fields = declared | self.fields
         self.state = {name: field.default for name, field in declared.items()} | self.state
         self.on_change()
+
+
+def _extend(messages: list[HistoryMessage], timings: list[MessageTiming | None], exchange: Exchange) -> None:
+    for message in exchange.messages():
+        messages.append(message)
+        timings.append(exchange.timing(message["role"]))
 
 
 def _newest(messages: list[HistoryMessage], limit: int) -> list[HistoryMessage]:

@@ -14,12 +14,13 @@ from typing import Any
 import trio
 
 from lcdata.audio.pcm import seconds_of
-from lcdata.audio.session import Utterance
+from lcdata.audio.session import RATE, Utterance
 from lcdata.catalog import NodeType
 from lcdata.engine import Event, Run, StepRecord
 from lcdata.errors import LcdataError
 from lcdata.executors.llm.tools import UNFINISHED
 from lcdata.executors.provider_node import provider_kind
+from lcdata.store.conversations import MessageTiming
 from lcdata.voice.control import TurnControl
 from lcdata.voice.forwarding import EventForwarder
 from lcdata.voice.output import ClientOutput
@@ -29,6 +30,14 @@ from lcdata.voice.turn_nodes import REPLAY, TEXT_VOICE
 
 # Starts a run that emits this run's audio chunks after a `seq`, and appends each of them to the list.
 StartReplay = Callable[[Run, int, list[Event]], Run]
+
+
+def timing_of(utterance: Utterance, run_id: str | None, typed_ms: int) -> MessageTiming:
+    """Return when the caller spoke, or else `typed_ms`."""
+    if utterance.ended_ms is None:
+        return MessageTiming(run_id, typed_ms, typed_ms)
+    length_ms = round(1000 * seconds_of(len(utterance.pcm), RATE))
+    return MessageTiming(run_id, max(0, utterance.ended_ms - length_ms), utterance.ended_ms)
 
 
 class Turn:
@@ -52,11 +61,16 @@ class Turn:
         self._replay_after: int | None = None  # set while a replay is due, but no audio has come for it
         self._sounding: Run | None = run  # the run whose audio the client takes
         self._last_audio_seq = 0
+        # On the conversation's clock. The speech ends when all that was sent of it will have played.
+        self._released_ms = self._paused_ms = 0
+        self._speech_start_ms: int | None = None
+        self._speech_end_ms = 0.0
         run.on_held = self._on_held
 
     def release(self, speech_ended: float, nursery: trio.Nursery, on_change: Callable[[], None]) -> None:
         """Start sending. `on_change` is called when a run of this turn has ended."""
         self._nursery, self._on_change, self.run.on_held = nursery, on_change, None
+        self._released_ms = self._output.clock_ms()
         if self.utterance is not None and self.utterance.pcm:
             self._silence_ms = round((trio.current_time() - speech_ended) * 1000, 1)
         self._events = EventForwarder(
@@ -89,7 +103,7 @@ class Turn:
         """Stop the playback, and let no side effect begin, until `resume` or `interrupt`."""
         if self.paused:
             return
-        self.paused = True
+        self.paused, self._paused_ms = True, self._output.clock_ms()
         self.run.pause_effects()
         self.playback.stop(trio.current_time())
         if self._output.can_pause:
@@ -105,6 +119,8 @@ class Turn:
         if self._output.can_pause:
             self.playback.resume(trio.current_time())
             self._output.resume(self.run.id)
+            if self._speech_end_ms > self._paused_ms:
+                self._speech_end_ms += self._output.clock_ms() - self._paused_ms
         else:
             self._replay_after = self.playback.rewind(trio.current_time())
             self._replay_if_due()
@@ -113,6 +129,7 @@ class Turn:
         """Stop the speech and the model. A write that has begun runs to its end."""
         if not self.is_busy:
             return
+        self._cut_speech()
         self.interrupted, self.paused, self._replay_after = True, False, None
         self.run.interrupt()
         self.playback.stop(trio.current_time())
@@ -134,10 +151,21 @@ class Turn:
         asked = [{"role": "user", "content": said}] if said else []
         return [*asked, self._as_the_model_wrote(reply)] if calls or reply["content"] else asked
 
+    def timing(self, role: str) -> MessageTiming:
+        if role == "user" and self.utterance is not None:
+            return timing_of(self.utterance, self.run.id, self._released_ms)
+        start_ms = self._released_ms if self._speech_start_ms is None else self._speech_start_ms
+        return MessageTiming(self.run.id, start_ms, max(start_ms, round(self._speech_end_ms)))
+
     def stages(self) -> dict[str, float | None]:
         """Return how long each stage took by itself. A speculative turn's stages overlap the silence."""
         record, began = self.run.record, self.control.first_synthesis_at
         stt, llm = (next(iter(self._steps_of(kind)), None) for kind in ("stt", "llm"))
+        if llm is None:  # an agent's members are no nodes of the catalog, and its routers stream no text
+            asked = (
+                step for step in record.steps if step.provider and step.usage and step.usage.output_tokens
+            )
+            llm = min(asked, key=lambda step: step.first_chunk_ms is None, default=None)
         tts_ms = None
         if began is not None and "audio" in record.first_chunk_ms:
             tts_ms = round(max(0, record.first_chunk_ms["audio"] - (began - self._started_at) * 1000), 1)
@@ -195,11 +223,19 @@ class Turn:
         bodies = [self.run.node.body, *(nodes[s.node].body for s in around if s.node in nodes)]
         return any(isinstance(body, NodeType) and body.calls for body in bodies)
 
+    def _playback_ms(self) -> int:
+        """Return the time on the conversation's clock, or that of the pause if playback is paused."""
+        return self._paused_ms if self.paused else self._output.clock_ms()
+
+    def _cut_speech(self) -> None:
+        self._speech_end_ms = min(self._speech_end_ms, self._playback_ms())
+
     def _drop_audio(self) -> None:
         """Have the client drop what it has not played."""
         sounding, self._sounding, self._replay_after = self._sounding, None, None
         if sounding is None:
             return
+        self._cut_speech()
         self._output.drop_audio()
         self._events.forward()
         if self._replay is not None:
@@ -251,5 +287,9 @@ class Turn:
         self._output.play(pcm := chunk.pcm, chunk.sample_rate)
         seconds, now = seconds_of(len(pcm), chunk.sample_rate), trio.current_time()
         self.playback.add(chunk.path, chunk.text_end or 0, seconds, now, chunk.text or "", chunk.seq)
+        now_ms = self._playback_ms()
+        if self._speech_start_ms is None:
+            self._speech_start_ms = self._output.clock_ms()
+        self._speech_end_ms = max(self._speech_end_ms, now_ms) + 1000 * seconds
         self.on_answered()
         return True

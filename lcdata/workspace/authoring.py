@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from lcdata.catalog import Catalog, NodeType, dependencies_of
+from lcdata.catalog import Catalog, Node, NodeType, dependencies_of
 from lcdata.config.settings import Settings
 from lcdata.errors import ConflictError, ForbiddenError
 from lcdata.workspace.editing import node_file
@@ -37,6 +37,9 @@ def require_authorable(catalog: Catalog, name: str, settings: Settings) -> None:
             raise ForbiddenError(
                 f'"{name}" calls "{current}", which has side effects; permit it in authoring_allow'
             )
+        if key := _inline_effect(node):
+            fix = "leave that for a person to add" if current == name else "permit it in authoring_allow"
+            raise ForbiddenError(f'"{current}" has "{key}", which a model may not use; {fix}')
         for callee, _ in dependencies_of(node):
             if callee not in seen and callee not in catalog.pure and callee not in allowed:
                 seen.add(callee)
@@ -65,6 +68,13 @@ def require_model_written(catalog: Catalog, name: str, settings: Settings) -> No
             "call a node that uses it, and permit that one in authoring_allow"
         )
     require_authorable(catalog, name, settings)
+
+
+def _inline_effect(node: Node) -> str:
+    """Name a key of the node that stands for a `conversation` or `tts` node, which no model may write."""
+    if node.inline_tools:
+        return node.inline_tools[0].conversation_operation
+    return "voice" if node.conversation and node.conversation.voice else ""
 
 
 def _require_no_secrets_in_reach(catalog: Catalog, name: str, allowed: list[str]) -> None:

@@ -1,6 +1,7 @@
 """Node folders as data: reading them, loading drafts of them, and writing them. All of it blocks."""
 
 import json
+import os
 import re
 import shutil
 import tempfile
@@ -10,6 +11,7 @@ from typing import Any
 
 from lcdata._core.reraising import reraise
 from lcdata.catalog import NODE_NAME, Catalog, NodeTypes
+from lcdata.config.documents import Place, read_json
 from lcdata.config.settings import Settings, state_folder
 from lcdata.errors import InputError
 from lcdata.workspace import journal
@@ -110,14 +112,43 @@ def earlier_versions(settings: Settings, name: str) -> list[Path]:
     return sorted(Path(settings.state_path, "versions", check_name(name)).glob("[0-9]*"))
 
 
+def read_version(folder: Path, name: str) -> dict[str, Any] | None:
+    """Return the node's config in an archived version, or None if it does not parse."""
+    return read_json(folder / f"{name}.json", Place(name))
+
+
+def archive_folder(settings: Settings, name: str) -> Path:
+    """Store all of a node's folder as its newest earlier version. Returns that version's folder."""
+    stage, folder = _next_version(settings, name)
+    journal.copy_folder(Path(settings.nodes_path, name), stage).touch()  # its time is that of the archiving
+    return stage.rename(folder)
+
+
+def move_versions(settings: Settings, old: str, new: str) -> None:
+    """Make the archived versions of a node that was renamed the newest ones of its new name."""
+    for version in earlier_versions(settings, old):
+        times = version.stat()
+        moved = version.rename(_next_version(settings, new)[1])
+        if (file := moved / f"{old}.json").exists():
+            file.rename(moved / f"{new}.json")
+        os.utime(moved, (times.st_atime, times.st_mtime))
+
+
 def _archive_version(settings: Settings, name: str, files: Files) -> Path:
-    """Store `files` as the node's newest earlier version, which appears whole. Returns its folder."""
+    """Store `files` as the node's newest earlier version. Returns its folder."""
+    stage, folder = _next_version(settings, name)
+    _write_files(stage, files)
+    return stage.rename(folder)
+
+
+def _next_version(settings: Settings, name: str) -> tuple[Path, Path]:
+    """Return where to write a new version, and the folder to rename that to, so that it appears whole."""
     earlier = earlier_versions(settings, name)
     number = int(earlier[-1].name) + 1 if earlier else 1
     folder = state_folder(settings) / "versions" / name / f"{number:06}"
+    folder.parent.mkdir(parents=True, exist_ok=True)
     shutil.rmtree(stage := folder.with_name("partial"), ignore_errors=True)
-    _write_files(stage, files)
-    return stage.rename(folder)
+    return stage, folder
 
 
 def _write_files(folder: Path, files: Files) -> None:

@@ -86,9 +86,10 @@ def exclusive(root: Path) -> Iterator[None]:
         yield
 
 
-def commit(root: Path, changes: Mapping[str, bytes | None]) -> None:
+def commit(root: Path, changes: Mapping[str, bytes | Path | None]) -> None:
     """Write each path under `root`, in order, or delete it for None.
 
+    A Path is a folder to copy to a new name directly under `root`. Later changes may edit that copy.
     If anything raises, nothing has changed.
     """
     with exclusive(root):
@@ -118,6 +119,12 @@ def write_file(target: Path, content: bytes) -> None:
         target.chmod(0o755)
 
 
+def copy_folder(source: Path, target: Path) -> Path:
+    """Copy a node's folder with its hidden files, links and modes, but not Python's caches."""
+    shutil.copytree(source, target, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+    return target
+
+
 @contextmanager
 def _locked(root: Path, mode: int) -> Iterator[None]:
     """Lock the folder itself, so that a reader needs no write permission. A thread may nest the lock."""
@@ -137,13 +144,21 @@ def _locked(root: Path, mode: int) -> Iterator[None]:
         yield
 
 
-def _stage(root: Path, changes: Mapping[str, bytes | None], stage: Path) -> list[_Step]:
+def _stage(root: Path, changes: Mapping[str, bytes | Path | None], stage: Path) -> list[_Step]:
     """Write the new files and copy the old ones to `stage`. A missing folder is added in one step."""
     steps: list[_Step] = []
     added: dict[Path, Path] = {}
+    copies: dict[str, Path] = {}
     for name, content in changes.items():
         path, number = Path(name), len(steps)
-        if content is None:
+        if isinstance(content, Path):
+            copies[name] = copy_folder(content, stage / f"new-{number}")
+            steps.append(_Step("add", name))
+        elif path.parts[0] in copies:
+            (file := copies[path.parts[0]].joinpath(*path.parts[1:])).unlink(missing_ok=True)
+            if content is not None:
+                write_file(file, content)
+        elif content is None:
             if os.path.lexists(root / path):
                 steps.append(_Step("delete", name))
         elif os.path.lexists(root / path):

@@ -6,6 +6,7 @@ before anything is written, and what it replaces is archived.
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import TypeVar
 
 import trio
 
@@ -16,6 +17,8 @@ from lcdata.errors import InputError, LcdataError, NotFoundError, did_you_mean
 from lcdata.workspace import editing
 from lcdata.workspace.editing import Drafts
 from lcdata.workspace.loading import load_nodes
+
+T = TypeVar("T")
 
 
 class Workspace:
@@ -52,13 +55,18 @@ class Workspace:
             require_valid_nodes(after, [*written, *before.nodes])
             if approve is not None:
                 approve(before, after)
-            with reraise(OSError, LcdataError, "cannot write to the nodes folder"):
-                editing.replace(self.settings, drafts)
+            editing.replace(self.settings, drafts)
 
+        await self.change(write)
+
+    async def change(self, write: Callable[[], T]) -> T:
+        """Run `write` in a thread, as the only change in progress, and then load the nodes again."""
         async with self._lock:
-            await trio.to_thread.run_sync(write)
+            with reraise(OSError, LcdataError, "cannot write to the nodes folder"):
+                result = await trio.to_thread.run_sync(write)
             with trio.CancelScope(shield=True):
                 await self._reload()
+        return result
 
     async def restore(self, name: str, number: int) -> None:
         """Go back to a node's archived version. Raises NotFoundError if it has none with that number."""

@@ -21,8 +21,7 @@ THOUGHT = {
     "beliefs": [{"statement": "The boat is Heron", "holds": True}],
     "action": "reply",
 }
-POET = {"name": "poet", "description": "", "edges": []}
-POET["nodes"] = [{"id": "write", "agentType": "executor", "description": "Write a poem."}]
+POET = {"members": [{"name": "write", "job": "Write a poem"}], "shape": "sequence"}
 
 
 @pytest.fixture
@@ -105,12 +104,12 @@ def test_show_and_graph_draw_an_agent(shipped):
 
 async def test_the_wizard_builds_enriches_questions_and_undoes(shipped, no_real_credentials):
     facts = {"facts": [{"subject": "Owls", "relation": "hunt", "object": 'voles "{{x}}"'}]}
-    replies = {"intent": "build"}, facts, {"subject": "owls"}, "Voles."
+    replies = facts, {"subject": "owls"}, "Voles."
     pages = [("Owl", "https://example.com/Owl", "Owls are birds.")]
     async with serve_chat(*replies) as model, Wikipedia(pages).serving() as wikipedia:
         environments = {"default": model.environment("openai") | wikipedia.credentials}
         no_real_credentials.write_text(json.dumps({"environments": environments}))
-        assert "2 added" in (await in_thread(shipped, "wizard", "Owls hunt voles")).stdout
+        assert "2 added" in (await in_thread(shipped, "wizard", "Owls hunt voles", "--task", "build")).stdout
         assert (
             "Owls are birds."
             in (await in_thread(shipped, "wizard", "Look up owls", "--task", "enrich")).stdout
@@ -125,13 +124,11 @@ async def test_the_wizard_builds_enriches_questions_and_undoes(shipped, no_real_
     assert shipped("knowledge").stdout.split()[-4:] == ["main", "2", "1", "3"]
 
 
-async def test_a_draft_is_repaired_and_written_only_when_confirmed(shipped, no_real_credentials):
-    faulty = POET | {"edges": [{"source": "write", "target": "check", "type": "Delegates To"}]}
-    async with serve_chat(faulty, POET) as model:
+async def test_a_draft_is_written_only_when_confirmed(shipped, no_real_credentials):
+    async with serve_chat(POET) as model:
         model.use(no_real_credentials, "anthropic")
-        draft = partial(in_thread, shipped, "wizard", "A poet", "--task", "agent")
+        draft = partial(in_thread, shipped, "wizard", "A poet", "--task", "agent", "--name", "poet")
         assert '"Write a poem."' in (await draft()).stdout
-        assert 'there is no member "check"' in model.asked[1].question
         assert not (shipped.root / "nodes/poet").exists()
         await draft("--yes")
         assert "already" in (await draft("--yes", status=1)).stderr
@@ -197,6 +194,12 @@ def test_graphs_of_the_first_format_open(cli):
     cli("knowledge", "sky", "--undo")
     [node] = json.loads(cli("knowledge", "sky", "--json").stdout)["nodes"]
     assert (node["name"], node["confidence"], node["data"]) == ("Earth", 0.5, {"colour": "blue"})
+    assert "Restored 1 node (Moon)" in cli("knowledge", "sky", "--redo").stdout
+    assert "nothing to redo" in cli.refused("knowledge", "sky", "--redo", status=1)
+
+
+def test_the_wizard_refuses_a_graphs_name_before_it_asks_a_model(shipped):
+    assert shipped.refused("wizard", "Owls hunt.", "--graph", "a/b").count('"a/b" cannot name a graph') == 1
 
 
 @pytest.mark.usefixtures("small_models")

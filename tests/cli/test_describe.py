@@ -78,6 +78,7 @@ def test_secret_fields_show_no_value_in_any_caller(tmp_path):
     described = [summary(catalog, "inner"), *(detail(catalog, name, Mask()) for name in nodes)]
     assert "s3cret" not in json.dumps(described)
     assert described[1]["config"]["input"]["token"] == "string"
+    assert [field.get("secret") for field in described[0]["input"].values()] == [True, None, None]
 
 
 def test_shared_pipelines_do_not_expand_without_bound(tmp_path):

@@ -195,6 +195,9 @@ def test_runs_and_cancel_find_the_projects_own_server(cli, project):
     server = Served(cli)
     server.run("job", run_id="slow", detach=True)
     assert cli("runs").stdout.splitlines()[1].split()[:3] == ["slow", "job", "running"]
+    assert cli("runs", "--search", "slo").stdout.splitlines()[1].split()[0] == "slow"
+    for flags in (["--search=%"], ["--error-code=timeout"], ["--provider=groq"], ["--min-duration-ms=0.5"]):
+        assert "slow" not in cli("runs", *flags).stdout
     assert "no step" in cli.refused("cancel", "slow", "--path", "wiat")
     assert cli("cancel", "slow").stdout == "cancelled slow\n"
     assert json.loads(cli("runs", "slow").stdout)["status"] == "cancelled"

@@ -59,12 +59,26 @@ def test_a_graph_is_one_revision_and_a_replaced_one_can_be_undone(cli):
     assert shown("pond")["nodes"] == first["nodes"]
 
 
+def test_an_exported_graph_keeps_the_punctuation_of_its_name(cli):
+    cli("import", put(cli, {"nodes": [{"id": "Anna"}]}), "--name", "Anna's family")
+    cli("export", "Anna's family", "--graph", "-o", "b.redstring")
+    cli("import", "b.redstring", "--force")
+    assert [graph["name"] for graph in json.loads(cli("knowledge", "--json").stdout)] == ["Anna's family"]
+
+
+def test_what_an_agent_cannot_have_is_noted(cli):
+    sensor = {"nodes": [{"id": "a", "agentConfig": {"enabled": True, "type": "sensor", "prompt": "Watch."}}]}
+    assert (
+        'Note: in: dropped "type" of "a": "sensor" is not allowed' in cli("import", put(cli, sensor)).stdout
+    )
+    assert node(cli, "in")["nodes"][0]["agentConfig"] == {"enabled": True, "prompt": "Watch."}
+
+
 def test_what_is_refused_writes_nothing(cli):
     assert "must end in .redstring" in cli.refused("export", "x", "--output", "x.json")
     assert "cannot read" in cli.refused("import", "absent.redstring")
     with (cli.root / "large.redstring").open("wb") as file:
         file.truncate(MAX_BYTES + 1)
     assert "larger than 50 MB" in cli.refused("import", "large.redstring")
-    sensor = {"nodes": [{"id": "a", "agentConfig": {"enabled": True, "type": "sensor"}}]}
-    assert '"sensor" is not allowed' in cli.refused("import", put(cli, sensor))
+    assert "no graph with a node" in cli.refused("import", put(cli, {"nodes": []}))
     assert {path.name for path in cli.root.iterdir()} == {"large.redstring", "in.redstring"}

@@ -28,8 +28,9 @@ def test_any_front_end_has_the_record_however_the_call_ends(cluster):
             path = path_of(talker)
             assert reader.get(path).json()["status"] == "active"
             assert reader.delete(path).status_code == 409
-            await talker.send("stop")
-            await talker.next("conversation_ended")
+            ended = reader.post(f"{path}/end").raise_for_status().json()
+            assert (ended["end_reason"], bool(ended["ended_by"])) == ("hang_up", True)
+            await talker.next("conversation_ended", reason="hang_up")
         assert holder.get(f"{run}/events").is_success
         for conversation in (path, crashed, shut_down):
             assert reader.delete(conversation).status_code == 200

@@ -40,6 +40,7 @@ async def test_on_end_waits_past_the_conversation_and_a_turn_is_not_durable(tmp_
         done = await answer(server, record["on_end"]["run_id"])
         assert (done.status_code, server.seen.tags) == (200, ["2 stop made-up-pin"])
         assert "made-up-pin" not in done.text
+        record["on_end"]["status"] = "completed"
         assert (await server.get(path_of(talker))).json() == record
 
 

@@ -5,7 +5,7 @@ import trio
 
 from lcdata.agents.druid.mind import introspect
 from lcdata.engine import activation
-from lcdata.knowledge.graphs import Graphs, open_graphs
+from lcdata.knowledge.graphs import open_graphs
 from lcdata.runtime.resuming import resume
 from tests.agents.test_druid import CASE, thinks
 from tests.doubles.chat import Call, Pause, Status, Thought, serve_chat
@@ -167,22 +167,31 @@ async def cut_short(runtime, reached):
     return await ended(await resume(runtime, "r"))
 
 
+async def hang_after_write(runtime, monkeypatch, number):
+    """Make that transaction on the graphs commit and never return. Returns an event that is set then."""
+    database, stored, written = (await open_graphs(runtime.services)).database, trio.Event(), []
+    write = type(database).write
+
+    async def write_and_hang(self, *arguments, **keys):
+        result = await write(self, *arguments, **keys)
+        if self is database:
+            written.append(result)
+            if len(written) == number:
+                stored.set()
+                await trio.sleep_forever()
+        return result
+
+    monkeypatch.setattr(type(database), "write", write_and_hang)
+    return stored
+
+
 async def test_a_cycle_that_was_stored_but_not_journalled_counts_once(
     tmp_path, no_real_credentials, monkeypatch
 ):
-    stored, apply = trio.Event(), Graphs.apply
-
-    async def apply_and_hang(*arguments):
-        written = await apply(*arguments)
-        if not stored.is_set():
-            stored.set()
-            await trio.sleep_forever()
-        return written
-
-    monkeypatch.setattr(Graphs, "apply", apply_and_hang)
     async with serve_chat(thinks(It_rains=True), "Noted.") as model:
         model.use(no_real_credentials, "openai")
         async with started(tmp_path, {"d": DRUID | {"tools": [], "durable": True}}) as runtime:
+            stored = await hang_after_write(runtime, monkeypatch, 1)
             record, mind = await cut_short(runtime, stored), await mind_of(runtime)
     assert (record.output["revision"], mind["revision"], len(model.asked)) == (1, 1, 2)
     assert round(mind["beliefs"][0]["confidence"], 2) == 0.73

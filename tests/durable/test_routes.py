@@ -130,6 +130,9 @@ async def test_waits_are_listed_in_pages(tmp_path, store):  # noqa: F811
         await resume(server, "a")
         assert await waits(server, ADMIN, f"cursor={page['next_cursor']}") == ["e"]
         assert await waits(server, ADMIN, "node=pay") == ["d", "e"]
+        assert [await waits(server, who, "run_id=d") for who in (ADMIN, BOB)] == [["d"], []]
+        named = [(await server.get("/api/waits?run_id=c", headers=who)).json() for who in (ADMIN, BOB)]
+        assert [page["waits"][0]["may_read_run"] for page in named] == [True, False]
         for query in ("cursor=x", "limit=-1"):
             assert (await server.get(f"/api/waits?{query}", headers=ADMIN)).status_code == 400
 

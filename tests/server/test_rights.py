@@ -64,8 +64,12 @@ class Row(NamedTuple):
 
 
 ROWS = [
-    *(Row(f"GET {page}", TOKENS.keys()) for page in ("/", "/runs", "/talk", "/builder", "/graphs")),
+    *(
+        Row(f"GET {page}", TOKENS.keys())
+        for page in ("/", "/overview", "/runs", "/calls", "/approvals", "/talk", "/builder", "/graphs")
+    ),
     Row("GET /console/<name>", TOKENS.keys(), path="/console/runs.js"),
+    Row("GET /console/<folder>/<name>", TOKENS.keys(), path="/console/builder/state.js"),
     Row("GET /voice.js", TOKENS.keys()),
     Row("GET /api/health", TOKENS.keys()),
     Row("GET /api/audio/<name>", TOKENS.keys(), 404),
@@ -79,8 +83,14 @@ ROWS = [
     Row("POST /api/nodes/<name>/audio", START, request=UPLOAD),
     Row("POST /api/nodes/<name>/audio/stream", START, request=UPLOAD),
     Row("WS /ws/nodes/<name>", START, request=LIVE),
+    Row("WS /ws/events", START, request={"type": "run", "id": "1", "node": "payroll", **LIVE}),
     Row("WS /ws/voice/<name>", START, request={"type": "start", "speak": False, **LIVE}),
     Row("WS /ws/voice/<name>", ALL_NODES | {"public"}, request={"type": "start", "speak": False}),
+    Row(
+        "WS /ws/voice/<name>/draft",
+        ADMIN & START,
+        request={"type": "start", "speak": False, "config": PAYROLL, **LIVE},
+    ),
     Row("POST /api/tokens", ADMIN),
     Row("POST /api/nodes/<name>/call", ADMIN & START, 400, request={"json": {"to": "", **LIVE}}),
     # Only a signature or a ticket admits these, and no token stands in for one.
@@ -98,6 +108,9 @@ ROWS = [
         for id in ("ended", "going")
         for row in (
             Row("GET /api/runs/<id>", RUN, 200, 404, f"/api/runs/{id}"),
+            Row("GET /api/runs/<id>/outline", RUN, 200, 404, f"/api/runs/{id}/outline"),
+            Row("GET /api/runs/<id>/values", RUN, 200, 404, f"/api/runs/{id}/values"),
+            Row("GET /api/runs/<id>/step", RUN, 400, 404, f"/api/runs/{id}/step"),
             Row("GET /api/runs/<id>/events", RUN, 400, 404, f"/api/runs/{id}/events?after=99"),
         )
     ),
@@ -106,11 +119,16 @@ ROWS = [
     Row("POST /api/runs/<id>/cancel", RUN, 200, 404, "/api/runs/going/cancel"),
     Row("POST /api/runs/<id>/resume", RUN, 409, 404, "/api/runs/ended/resume"),
     Row("POST /api/runs/<id>/retry", RUN, 409, 404, "/api/runs/ended/retry"),
+    Row("GET /api/runs", RUN, '"ended"', path="/api/runs?search=end"),
+    Row("GET /api/stats", RUN, '"payroll"', path="/api/stats?client=ada"),
+    Row("GET /api/stats", RUN, '"stop"', path="/api/stats?client=ada&period=month"),
     Row("GET /api/waits", VALID),
     Row("GET /api/conversations", RUN, '"stop"'),
     Row("GET /api/conversations", RUN, '"stop"', path="/api/conversations?client=ada"),
     Row("GET /api/conversations/<id>", RUN, 200, 404),
     Row("GET /api/conversations/<id>/recording", RUN, 200, 404),
+    Row("POST /api/conversations/<id>/end", RUN, 200, 404),
+    Row("GET /api/conversations/<id>/case", RUN, 409, 404),
     Row("DELETE /api/conversations/<id>", RUN, 200, 404),
     Row("GET /api/nodes/<name>/source", ADMIN & NODE),
     Row("PUT /api/nodes/<name>/source", ADMIN & NODE, 409, request={"json": {"config": PAYROLL}}),
@@ -118,10 +136,20 @@ ROWS = [
     Row(
         "POST /api/nodes/<name>/draft/run", ADMIN & START, 202, request={"json": {"config": PAYROLL, **LIVE}}
     ),
+    Row("POST /api/nodes/<name>/cases", ADMIN & NODE, request={"json": {"case": {"name": "pays"}}}),
+    Row("GET /api/agents", ADMIN),
+    Row("POST /api/agents/<name>/rename", ADMIN & ALL_NODES, 400, request={"json": {"to": "wages"}}),
+    Row("POST /api/agents/<name>/duplicate", ADMIN & NODE, 400, request={"json": {"to": "wages"}}),
+    Row("DELETE /api/agents/<name>", ADMIN & ALL_NODES, 400),
+    Row("POST /api/agents/<name>/restore", ADMIN & NODE, 409),
     Row("GET /api/graphs", ALL_NODES | ADMIN),
     Row("GET /api/graphs/<name>", ALL_NODES | ADMIN, 404),
     Row("GET /api/minds/<name>", ALL_NODES | ADMIN, 404),
+    Row("GET /api/graphs/<name>/chains", ALL_NODES | ADMIN, 404),
+    Row("GET /api/graphs/<name>/nodes", ALL_NODES | ADMIN, 404),
+    Row("GET /api/graphs/<name>/edges", ALL_NODES | ADMIN, 404),
     Row("POST /api/graphs/<name>/undo", ADMIN, 404),
+    Row("POST /api/graphs/<name>/redo", ADMIN, 404),
     Row("GET /metrics", ALL_NODES),
     Row("GET /v1/models", NODE, "payroll"),
     Row("GET /v1/models/<name>", NODE),
@@ -142,7 +170,7 @@ async def outcome(server, row, headers):
     try:
         async with server.socket(path, headers if headers["Authorization"] else {}) as socket:
             await socket.send_message(json.dumps(row.request))
-            last = (await read_until(socket, "error", "ready", "run_completed"))[-1]
+            last = (await read_until(socket, "error", "ready", "run_completed", "end"))[-1]
     except ConnectionRejected as rejected:
         return rejected.status_code
     except ConnectionClosed as closed:

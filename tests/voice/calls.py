@@ -68,7 +68,7 @@ def nodes(conversation=None, tool=None):
 
 
 @asynccontextmanager
-async def front_desk(root, credentials, *replies, conversation=None, tool=None, **settings):
+async def front_desk(root, credentials, *replies, conversation=None, tool=None, serving=serving, **settings):
     database = root / "desk.db"
     with closing(apsw.Connection(str(database))) as connection:
         connection.execute("PRAGMA journal_mode = wal")

@@ -1,17 +1,19 @@
-"""Routes that list, show and delete conversations, and serve their recordings."""
+"""Routes that list, show, end and delete conversations, and serve their recordings and test cases."""
 
 from typing import get_args
 
 import msgspec
+import trio
 from quart import Response, request
 
-from lcdata.errors import ConflictError, InputError, NotFoundError, did_you_mean
+from lcdata.engine import Status
+from lcdata.errors import ConflictError, InputError, NotFoundError, StoreError, did_you_mean
 from lcdata.runtime.audio_store import names_in
 from lcdata.runtime.conversations import EndReason, recording_path
 from lcdata.server.auth.rights import permits
 from lcdata.server.rest.audio import ranged_response
 from lcdata.server.rest.run_queries import QUERY_PARAMETERS, read_query
-from lcdata.server.routing import COUNT, STRING, Reply, Router, array_of, object_of
+from lcdata.server.routing import COUNT, OBJECT, STRING, Reply, Router, array_of, object_of
 from lcdata.server.state import RequestContext, json_response
 from lcdata.store.conversations import (
     CRASH,
@@ -20,7 +22,9 @@ from lcdata.store.conversations import (
     ConversationStatus,
     ConversationSummary,
     Found,
+    OnEndRecord,
 )
+from lcdata.voice.cases_recorded import case_of
 from lcdata.voice.recording import HEADER_BYTES, wav_header
 
 routes = Router()
@@ -34,6 +38,13 @@ _PAGE = object_of(
     count=COUNT, next_cursor={"type": ["string", "null"]}, conversations=array_of(ConversationSummary)
 )
 _RECORDING = Reply("The recording, in stereo", {"audio/wav": None})
+_END_TIMEOUT, _END_POLL_INTERVAL = 5.0, 0.05
+_RUN_IS_GONE = "the run has ended, and history no longer keeps it"
+
+
+class _Outcome(msgspec.Struct):
+    status: Status
+    error: str | None = None
 
 
 @routes.get(
@@ -65,9 +76,58 @@ async def list_conversations(context: RequestContext) -> Response:
 )
 async def get_conversation(context: RequestContext, id: str) -> Response:
     await _find(context, id)
-    if (record := await context.server.conversation_history.record(id)) is None:
-        raise _not_found(id)
-    return json_response(record)
+    return json_response(await _current_record(context, id))
+
+
+@routes.post(
+    "/api/conversations/<id>/end",
+    "end_conversation",
+    "Hang up, unless the conversation has ended, and return its record",
+    returns=ConversationRecord,
+    errors=(409, 503),
+)
+async def end_conversation(context: RequestContext, id: str) -> Response:
+    server, found = context.server, await _find(context, id)
+    if found.status == "active":
+        if not (mailbox := server.conversation_history.belongings(found).mailbox):
+            raise ConflictError(f'an older lcdata holds conversation "{id}", so only its caller can end it')
+        await server.run_registry.mailboxes.send(mailbox, "end", context.caller.name)
+        deadline = trio.current_time() + _END_TIMEOUT
+        while (await _find(context, id)).status == "active":
+            if trio.current_time() > deadline:
+                raise StoreError(
+                    f'the server that holds conversation "{id}" has not confirmed its end; try again'
+                )
+            await trio.sleep(_END_POLL_INTERVAL)
+    return json_response(await _current_record(context, id))
+
+
+@routes.get(
+    "/api/conversations/<id>/case",
+    "get_conversation_case",
+    "A test case that replays an ended conversation, without a model and without its writes",
+    returns=object_of(node=STRING, case=OBJECT),
+    errors=(409, 503),
+)
+async def get_conversation_case(context: RequestContext, id: str) -> Response:
+    if (found := await _find(context, id)).status != "ended":
+        raise ConflictError(
+            f'conversation "{id}" has not ended; make a case of it once its status is "ended"'
+        )
+    catalog = context.runtime.workspace.catalog_for(found.node)
+    decode = msgspec.json.Decoder(ConversationRecord).decode
+    record = await trio.to_thread.run_sync(decode, await _current_record(context, id))
+    run_ids = [turn.run_id for turn in record.turns if turn.kind == "reply"]
+    if record.on_end is not None and record.on_end.run_id is not None:
+        run_ids.append(record.on_end.run_id)
+    runs = {}
+    for run_id in run_ids:
+        try:
+            runs[run_id] = await context.server.run_registry.record(run_id, context.can_access_run)
+        except NotFoundError as error:
+            raise ConflictError(f"a case is made from the conversation's runs, and {error}") from None
+    case = await trio.to_thread.run_sync(case_of, record, runs, catalog)
+    return json_response({"node": record.node, "case": case})
 
 
 @routes.delete(
@@ -110,6 +170,26 @@ async def get_recording(context: RequestContext, id: str) -> Response:
         return header[start:stop] + await history.read_recording(id, first, last)
 
     return ranged_response(HEADER_BYTES + found.recording_size, read, "audio/wav", "no-store")
+
+
+async def _current_record(context: RequestContext, id: str) -> bytes:
+    """A suspended `on_end` outlives its conversation, and any process may finish it. So its run is asked."""
+    if (record := await context.server.conversation_history.record(id)) is None:
+        raise _not_found(id)
+    if b'"suspended"' not in record:
+        return record
+    fields = msgspec.json.decode(record, type=dict[str, msgspec.Raw])
+    on_end = msgspec.json.decode(fields["on_end"], type=OnEndRecord | None)
+    if on_end is None or on_end.status != "suspended" or on_end.run_id is None:
+        return record
+    try:
+        run = await context.server.run_registry.record(on_end.run_id, lambda _: True)
+    except NotFoundError:
+        on_end = msgspec.structs.replace(on_end, status="unknown", error=_RUN_IS_GONE)
+    else:
+        outcome = msgspec.json.decode(run, type=_Outcome)
+        on_end = msgspec.structs.replace(on_end, status=outcome.status, error=outcome.error)
+    return msgspec.json.encode(fields | {"on_end": on_end})
 
 
 async def _find(context: RequestContext, id: str) -> Found:

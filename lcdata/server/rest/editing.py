@@ -15,6 +15,7 @@ from lcdata.server.requests import RunRequest, read_json_body, start_run
 from lcdata.server.rest.runs import DETACHED, START_ERRORS
 from lcdata.server.routing import Router, listing_of
 from lcdata.server.state import RequestContext, accepted_response, json_response
+from lcdata.testing.adding import add_case, without_secrets
 from lcdata.workspace.editing import Files, check_name, files_of, node_file
 from lcdata.workspace.scaffolding import STARTER_AGENTS, starter_folder
 from lcdata.workspace.versions import require_valid_nodes
@@ -33,6 +34,10 @@ class Saving(Draft, kw_only=True):
 
 class Trial(RunRequest, kw_only=True):
     config: dict[str, Any]
+
+
+class NewCase(Struct, kw_only=True):
+    case: dict[str, Any]  # as tests.json has it
 
 
 @routes.get("/api/templates", "templates", "The starter agents", returns=listing_of("templates"))
@@ -64,14 +69,18 @@ async def save_source(context: RequestContext, name: str) -> Response:
     files = before | {f"{name}.json": node_file(edit.config)}
 
     def check_for_conflict(*_: Catalog) -> None:
-        on_disk = files_of(runtime.workspace.folder / name)
-        if not edit.etag and _etag(on_disk, name):
+        on_disk = files_of(folder := runtime.workspace.folder / name)
+        if on_disk == files:  # the request was sent again
+            return
+        # On a file system that ignores case, the file may be there under another spelling.
+        if not edit.etag and (folder / f"{name}.json").exists():
             raise ConflictError(f'there is a node "{name}" already; choose another name')
         if _etag(on_disk, name) != edit.etag or on_disk != before:
             raise ConflictError(
                 f'"{name}" has been changed since you opened it; open it again, or use another name'
             )
 
+    await trio.to_thread.run_sync(check_for_conflict)  # first, since a taken name also breaks other nodes
     await runtime.workspace.save({name: files}, check_for_conflict)
     return json_response({"name": name, "etag": _etag(files, name)})
 
@@ -108,6 +117,19 @@ async def run_draft(context: RequestContext, name: str) -> Response:
     require_valid_nodes(catalog, [name])
     edit.detach = True
     return await accepted_response(await start_run(context, name, edit, catalog))
+
+
+@routes.post(
+    "/api/nodes/<name>/cases", "add_case", "Add a case to a node's tests", body=NewCase, errors=(409, 422)
+)
+async def save_case(context: RequestContext, name: str) -> Response:
+    authorize(context.caller, node=name, admin_for="adding a test case")
+    runtime = context.runtime
+    node = runtime.workspace.catalog_for(name).node(name)
+    given = (await read_json_body(NewCase, context)).case
+    case, secrets = await trio.to_thread.run_sync(without_secrets, given, node, runtime.services.mask)
+    added, count = await trio.to_thread.run_sync(add_case, runtime.workspace.folder, name, case)
+    return json_response({"name": name, "case": case, "added": added, "count": count, "secrets": secrets})
 
 
 async def _editable_files(context: RequestContext, name: str) -> dict[str, bytes]:

@@ -26,6 +26,7 @@ class RetryRequest(Struct, kw_only=True):
     start: Annotated[str | None, about("Run again from the step at this path")] = field(
         name="from", default=None
     )
+    run_id: Annotated[str, about("The new run's id, unless its node can write")] = ""
     timeout: Annotated[Duration | None, about("It can only shorten run_timeout")] = None
     detach: Annotated[bool, about("The run goes on if the client leaves; the answer comes at once")] = False
 
@@ -58,6 +59,7 @@ async def retry_run(context: RequestContext, id: str) -> Response:
         earlier,
         asked.start,
         registry.history.get,
+        run_id=asked.run_id,
         timeout=min(filter(None, (asked.timeout, runtime.settings.run_timeout)), default=0),
         clips=context.links,
         traceparent=request.headers.get("traceparent", "")[:200],

@@ -21,7 +21,7 @@ from lcdata.server.requests import (
     read_run_form,
     start_run,
 )
-from lcdata.server.rest.run_queries import QUERY_PARAMETERS, read_query
+from lcdata.server.rest.run_queries import QUERY_PARAMETERS, RUN_FILTERS, read_query
 from lcdata.server.routing import COUNT, STRING, Reply, Router, array_of, json_reply, object_of
 from lcdata.server.state import RequestContext, accepted_response, json_response, result_response
 from lcdata.server.streams import event_stream
@@ -109,7 +109,12 @@ async def _record_response(run: RunHandle, detached: bool) -> Response:
 
 
 @routes.get(
-    "/api/runs", "list_runs", "Runs, newest first", query=QUERY_PARAMETERS, returns=_PAGE, errors=(503,)
+    "/api/runs",
+    "list_runs",
+    "Runs, newest first",
+    query=QUERY_PARAMETERS | RUN_FILTERS,
+    returns=_PAGE,
+    errors=(503,),
 )
 async def list_runs(context: RequestContext) -> Response:
     page = await context.server.run_registry.page(read_query(request.args, context.caller))

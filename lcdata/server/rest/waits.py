@@ -52,6 +52,7 @@ class OpenWait(Struct, kw_only=True):
     input: dict[str, Field]
     deadline: datetime | None
     approvers: list[str]
+    may_read_run: bool  # an approver may be asked in a run that is not theirs to see
 
 
 @routes.post(
@@ -100,6 +101,7 @@ def _for_approver(encoded: bytes, caller: Caller) -> bytes:
     "The waits that the caller may answer, oldest first",
     query={
         "node": STRING,
+        "run_id": STRING,
         "limit": PAGE_SIZE,
         "cursor": STRING | {"description": "The next_cursor of the page before"},
     },
@@ -112,6 +114,7 @@ async def list_waits(context: RequestContext) -> Response:
     query = waits.WaitQuery(
         approver=None if caller.admin else caller.name,
         unassigned=caller.sees_all_clients,
+        run_id=request.args.get("run_id") or None,
         node=request.args.get("node") or None,
         nodes=caller.nodes,
         envs=caller.envs,
@@ -122,7 +125,7 @@ async def list_waits(context: RequestContext) -> Response:
     page, next_cursor = rows[:limit], None
     if 0 < len(page) < len(rows):
         next_cursor = encode_cursor(f"{page[-1].since!r} {page[-1].id}", page[-1].run_id)
-    listed = await trio.to_thread.run_sync(lambda: [_open_wait(row) for row in page])
+    listed = await trio.to_thread.run_sync(lambda: [_open_wait(row, caller) for row in page])
     return json_response({"count": len(page), "next_cursor": next_cursor, "waits": listed})
 
 
@@ -135,7 +138,14 @@ def _position(cursor: str) -> tuple[float, str, str]:
         raise InputError("the cursor is not one that a listing gave") from None
 
 
-def _open_wait(row: waits.ListedWait) -> OpenWait:
+def _open_wait(row: waits.ListedWait, caller: Caller) -> OpenWait:
     waiting = msgspec.structs.asdict(msgspec.json.decode(row.waiting, type=Waiting))
-    since = datetime.fromtimestamp(row.since, UTC)
-    return OpenWait(run_id=row.run_id, node=row.node, env=row.env, client=row.client, since=since, **waiting)
+    return OpenWait(
+        run_id=row.run_id,
+        node=row.node,
+        env=row.env,
+        client=row.client,
+        since=datetime.fromtimestamp(row.since, UTC),
+        may_read_run=permits(caller, client=row.client),
+        **waiting,
+    )

@@ -67,7 +67,9 @@ class PublicCall:
         wanted = start.wanted_events()
         visible = [name for name in ("audio", "sentence") if wanted is None or name in wanted]
         # `PublicEvents` filters the events one by one.
-        return replace(start, env=caller.envs[0] if caller.envs else "", run_events=visible, batch=False)
+        return replace(
+            start, env=caller.envs[0] if caller.envs else "", run_events=visible, batch=False, on_silence=True
+        )
 
     def permit(self, env: str, turns: int) -> None:
         """Count turns for this call alone, so that no caller can use up another's."""

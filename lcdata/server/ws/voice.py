@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import msgspec
 import trio
 from msgspec.structs import replace
 
@@ -22,7 +23,7 @@ from lcdata.server.connections import take_messages
 from lcdata.server.requests import parse_json_object, read_fields
 from lcdata.server.routing import Router
 from lcdata.server.state import RequestContext
-from lcdata.server.streams import error_event
+from lcdata.server.ws.draft_calls import DraftCall
 from lcdata.server.ws.public_calls import PublicCall
 from lcdata.server.ws.public_events import ERROR_TEXTS, PublicEvents
 from lcdata.server.ws.runs import GOING_AWAY, INTERNAL_ERROR, POLICY_VIOLATION, fault_barrier
@@ -41,29 +42,46 @@ async def voice_socket(context: RequestContext, name: str) -> None:
     with ExitStack() as stack:
         try:
             context = replace(context, caller=context.server.access.identify(socket, allow_public=True))
-            stack.enter_context(_admitted(context, name))
+            if context.caller.public_access is None:
+                context.charge_rate_limit()
+            context.require_node(name)
+            stack.enter_context(_admitted(context))
         except LcdataError as error:
-            await _refuse(socket, error)
+            await _refuse(context, error)
             return
-        frames = take_messages(socket.scope)
-        await socket.accept()
-        async with fault_barrier("conversation"), trio.open_nursery() as nursery:
-            voice = _VoiceSocket(context, name, frames)
-            nursery.start_soon(voice.stop_on_shutdown)
-            if (limits := context.caller.public_access) is not None:
-                nursery.cancel_scope.relative_deadline = limits.max_duration + _CLOSING_TIME
-            reason = await converse(context.runtime, name, voice.transport())
-            await socket.close({"error": INTERNAL_ERROR, "shutdown": GOING_AWAY}.get(reason, 1000))
-            nursery.cancel_scope.cancel()
+        await _serve(context, name, None)
+
+
+@routes.websocket("/ws/voice/<name>/draft")
+async def draft_socket(context: RequestContext, name: str) -> None:
+    with ExitStack() as stack:
+        try:
+            draft = DraftCall(context, name)
+            stack.enter_context(_admitted(context))
+        except LcdataError as error:
+            await _refuse(context, error)
+            return
+        await _serve(context, name, draft)
+
+
+async def _serve(context: RequestContext, name: str, draft: DraftCall | None) -> None:
+    socket: Any = context.request
+    frames = take_messages(socket.scope)
+    await socket.accept()
+    async with fault_barrier("conversation"), trio.open_nursery() as nursery:
+        voice = _VoiceSocket(context, name, frames, draft)
+        nursery.start_soon(voice.stop_on_shutdown)
+        if (limits := context.caller.public_access) is not None:
+            nursery.cancel_scope.relative_deadline = limits.max_duration + _CLOSING_TIME
+        reason = await converse(context.runtime, name, voice.transport())
+        await socket.close({"error": INTERNAL_ERROR, "shutdown": GOING_AWAY}.get(reason, 1000))
+        nursery.cancel_scope.cancel()
 
 
 @contextmanager
-def _admitted(context: RequestContext, name: str) -> Iterator[None]:
+def _admitted(context: RequestContext) -> Iterator[None]:
     """Hold a place among the server's conversations, and the token's. Raises an LcdataError to refuse."""
     server, runtime, socket = context.server, context.runtime, context.request
-    if context.caller.public_access is None:
-        context.charge_rate_limit()
-    context.require_node(name)
     if not runtime.accepting:
         raise ClosingError("lcdata is shutting down")
     # A socket counts before its conversation begins, and a conversation until its `on_end` has run.
@@ -79,26 +97,33 @@ def _admitted(context: RequestContext, name: str) -> Iterator[None]:
             server.conversations.remove(socket)
 
 
-async def _refuse(socket: Any, error: LcdataError) -> None:
+async def _refuse(context: RequestContext, error: LcdataError) -> None:
     """Raise the error, for an HTTP status. A browser cannot read that, so it may get an event instead."""
+    socket: Any = context.request
     is_public = "public_access" in unverified_claims(token_of(socket))
     if is_public and not isinstance(error, AuthError | ForbiddenError):
         if isinstance(error, BusyError | ClosingError):
             error = BusyError(ERROR_TEXTS["busy"], getattr(error, "retry_after", 10))
         else:
             error = NotFoundError(ERROR_TEXTS["not_found"])
-    if "Origin" not in socket.headers or not (is_public or isinstance(error, ExpiredError)):
+    is_for_browser = "Origin" in socket.headers and (is_public or isinstance(error, ExpiredError))
+    if not is_for_browser and socket.args.get("refusal") != "event":
         raise error
     await socket.accept()
-    await socket.send(error_event(error).decode())
+    event = {"event": "error", "error": context.message_of(error), "code": error.code}
+    await socket.send(msgspec.json.encode(event).decode())
     await socket.close(POLICY_VIOLATION)
 
 
 class _VoiceSocket:
     def __init__(
-        self, context: RequestContext, name: str, frames: trio.MemoryReceiveChannel[str | bytes]
+        self,
+        context: RequestContext,
+        name: str,
+        frames: trio.MemoryReceiveChannel[str | bytes],
+        draft: DraftCall | None,
     ) -> None:
-        self._context, self._name, self._frames = context, name, frames
+        self._context, self._name, self._frames, self._draft = context, name, frames, draft
         socket: Any = context.request
         self._send = socket.send
         self._public: PublicCall | None = None
@@ -117,6 +142,7 @@ class _VoiceSocket:
             clips=context.links,
             client=context.caller.name,
             permit=self._permit,
+            compile_draft=self._draft.compile if self._draft else None,
         )
         if public is None:
             return transport
@@ -152,9 +178,12 @@ class _VoiceSocket:
             frame = await self._frames.receive()
         except trio.ClosedResourceError:
             return Closed("shutdown")
-        if isinstance(frame, str):
-            return await read_fields(read_message, await parse_json_object(frame, "the message"))
-        return frame
+        if not isinstance(frame, str):
+            return frame
+        fields = await parse_json_object(frame, "the message")
+        if self._draft is not None:
+            self._draft.take_config(fields)
+        return await read_fields(read_message, fields)
 
     async def _read_public(self, public: PublicCall) -> bytes | Message:
         drained = self._context.server.drained

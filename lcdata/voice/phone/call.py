@@ -167,7 +167,14 @@ class PhoneCall:
 def start_of(call: StoredCall) -> Start:
     input = msgspec.json.decode(call.input)
     run_events: RunEvents = ["sentence"] if EVENT_OBSERVER.get() is None else "all"
-    return Start(sample_rate=SAMPLE_RATE, encoding="mulaw", input=input, env=call.env, run_events=run_events)
+    return Start(
+        sample_rate=SAMPLE_RATE,
+        encoding="mulaw",
+        input=input,
+        env=call.env,
+        speak=True,
+        run_events=run_events,
+    )
 
 
 async def report_unanswered(runtime: Runtime, call: StoredCall, clips: ClipStore, reason: EndReason) -> None:

@@ -21,7 +21,7 @@ from lcdata.errors import (
 from lcdata.net import Http
 from lcdata.runtime.conversations import EndReason
 from lcdata.store.calls import StoredCall
-from lcdata.voice.conversation import check_start_input
+from lcdata.voice.conversation import check_start_input, check_takes_calls
 from lcdata.voice.phone import streams
 from lcdata.voice.phone.call import (
     BUSY,
@@ -212,8 +212,7 @@ class Switchboard:
 
     async def _check_node(self, line: Line, input: dict[str, Any]) -> None:
         node = self._runtime.workspace.catalog_for(line.node).node(line.node)
-        if node.conversation is None:
-            raise InputError(f'"{node.name}" takes no phone calls; give it a "conversation" key')
+        check_takes_calls(node)
         await trio.to_thread.run_sync(check_start_input, node, input)
 
     def _require_accepting(self) -> None:
