@@ -13,8 +13,18 @@ from lcdata.errors import NotFoundError
 from lcdata.server.routing import Route
 from lcdata.server.state import RequestContext
 
-PAGES = {"/": "nodes", "/runs": "runs", "/talk": "talk", "/builder": "builder", "/graphs": "graphs"}
+PAGES = {
+    "/overview": "overview",
+    "/runs": "runs",
+    "/calls": "calls",
+    "/approvals": "approvals",
+    "/": "nodes",
+    "/talk": "talk",
+    "/builder": "builder",
+    "/graphs": "graphs",
+}
 _MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml", "": "text/html"}
+_SHARED_SHEETS = ("/console/controls.css", "/console/pages.css", "/console/diagrams.css", "/console/chat.css")
 _CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "media-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -22,7 +32,7 @@ _CONTENT_SECURITY_POLICY = (
 )
 
 
-async def serve_file(context: RequestContext, name: str = "") -> Response:
+async def serve_file(context: RequestContext, **_: str) -> Response:
     files = await trio.to_thread.run_sync(_load_files)
     if request.path not in files:
         raise NotFoundError("the console has no such file")
@@ -42,7 +52,8 @@ async def serve_file(context: RequestContext, name: str = "") -> Response:
     return TrioResponse(body, 200, headers, content_type=content_type)
 
 
-routes = [Route(serve_file, "GET", path, public=True) for path in (*PAGES, "/voice.js", "/console/<name>")]
+_FILE_PATHS = ("/voice.js", "/console/<name>", "/console/<folder>/<name>")
+routes = [Route(serve_file, "GET", path, public=True) for path in (*PAGES, *_FILE_PATHS)]
 
 
 @cache
@@ -51,14 +62,20 @@ def _load_files() -> dict[str, bytes]:
 
     here = Path(__file__).parent
     templates = Environment(loader=FileSystemLoader(here / "pages"), autoescape=True)
-    pages = {
-        path: templates.get_template(f"{page}.html")
-        .render(page=page, pages=PAGES, version=lcdata.__version__)
-        .encode()
-        for path, page in PAGES.items()
-    }
     files = {
-        f"/console/{f.name}": f.read_bytes() for f in (here / "static").iterdir() if f.suffix in _MEDIA_TYPES
+        f"/console/{file.relative_to(here / 'static').as_posix()}": file.read_bytes()
+        for file in sorted((here / "static").rglob("*.*"))
+        if file.suffix in _MEDIA_TYPES
     }
     files["/voice.js"] = files.pop("/console/voice.js")
-    return pages | files
+    for path, page in PAGES.items():
+        # A page also gets the style sheets in the folder of its name.
+        own = [name for name in files if name.startswith(f"/console/{page}/") and name.endswith(".css")]
+        values = {
+            "page": page,
+            "pages": PAGES,
+            "sheets": [*_SHARED_SHEETS, *own],
+            "version": lcdata.__version__,
+        }
+        files[path] = templates.get_template(f"{page}.html").render(values).encode()
+    return files

@@ -5,7 +5,7 @@ import os
 import shutil
 import threading
 import wave
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import httpx
 import pytest
@@ -21,6 +21,22 @@ from tests.voice.talking import SPEECH, silence
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 NO_SOUND_CARD = {"PULSE_SERVER": f"unix:{os.devnull}", "ALSA_CONFIG_PATH": os.devnull}
+CUT_CONNECTION = ["net::ERR_", "WebSocket connection to", "status of 503"]
+AXE = ROOT / ".programs/axe/node_modules/axe-core/axe.min.js"
+FIND_VIOLATIONS = """async () => {
+  const { dataset } = document.documentElement;
+  const [before, found] = [dataset.theme ?? "", []];
+  for (const theme of ["light", "dark"]) {
+    dataset.theme = theme;
+    const { violations } = await axe.run({ preload: false, resultTypes: ["violations"] });
+    for (const { id, impact, nodes } of violations) {
+      if (impact !== "serious" && impact !== "critical") continue;
+      found.push(...nodes.map((node) => `${id}, in ${theme}, at ${node.target}: ${node.failureSummary}`));
+    }
+  }
+  dataset.theme = before;
+  return found;
+}"""
 
 expect.set_options(timeout=60_000)  # only so that a hang is a failure
 
@@ -57,42 +73,93 @@ def browser(launch):
 class Console:
     def __init__(self, root, credentials, page):
         self.root, self.credentials, self.page = root, credentials, page
-        self._thread, self._ready, self._stop = None, threading.Event(), threading.Event()
+        self.desk = None
+        # Parts of the messages that the browser may log. The second is a socket's 401.
+        self.expected_errors = ["status of 4", "HTTP Authentication failed"]
+        self._thread, self._ready, self._closing = None, threading.Event(), threading.Event()
 
-    def serve(self, nodes=None, replies=None, starters=False):
+    def serve(self, nodes=None, replies=None, starters=False, **settings):
         """With `replies`, the model is the chat double."""
 
         async def enter(stack):
             if replies is not None:
                 self.model = await stack.enter_async_context(serve_chat(*replies))
                 self.model.use(self.credentials, "openai")
-            self.server = await stack.enter_async_context(serving(self.root, nodes))
+            await stack.enter_async_context(self._serving(self.root, nodes, **settings))
 
         if starters:
-            shutil.copytree(ROOT / "nodes", self.root / "nodes")
-        self._start(enter)
+            shutil.copytree(ROOT / "nodes", self.root / "nodes", dirs_exist_ok=True)
+        self._start_thread(enter)
 
     def serve_desk(self, *replies, **options):
         """Serve the front desk, whose doubles are in `self.desk`."""
 
         async def enter(stack):
-            desk = front_desk(self.root, self.credentials, *replies, **options)
+            desk = front_desk(self.root, self.credentials, *replies, serving=self._serving, **options)
             self.desk = await stack.enter_async_context(desk)
-            self.server = self.desk.server
 
-        self._start(enter)
+        self._start_thread(enter)
 
-    def _start(self, enter):
+    def stop(self):
+        """Stop the server. The doubles go on."""
+        self.expected_errors += CUT_CONNECTION
+        self.in_trio(self._stop_server)
+
+    def start(self):
+        """Start the server again, on the same port, files and store."""
+        self.in_trio(self._nursery.start, self._run_server, None)
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    def in_trio(self, function, *arguments):
+        """Await `function` in the server's thread."""
+        return trio.from_thread.run(function, *arguments, trio_token=self._trio_token)
+
+    @asynccontextmanager
+    async def _serving(self, root, nodes, **settings):
+        self._settings = settings
+        async with trio.open_nursery() as self._nursery:
+            await self._nursery.start(self._run_server, nodes)
+            yield self.server
+            await self._stop_server()
+
+    async def _run_server(self, nodes, task_status):
+        self._stopping, self._stopped = trio.Event(), trio.Event()
+        async with serving(self.root, nodes, **self._settings) as self.server:
+            self._settings["port"] = self.server.base_url.port
+            if self.desk is not None:
+                self.desk.server = self.server
+            task_status.started()
+            await self._stopping.wait()
+        self._stopped.set()
+
+    async def _stop_server(self):
+        self._stopping.set()
+        await self._stopped.wait()
+
+    def _start_thread(self, enter):
         async def run():
+            self._trio_token = trio.lowlevel.current_trio_token()
             async with AsyncExitStack() as stack:
                 await enter(stack)
                 self._ready.set()
-                await trio.to_thread.run_sync(self._stop.wait)
+                await trio.to_thread.run_sync(self._closing.wait)
 
         self._thread = threading.Thread(target=trio.run, args=[run])
         self._thread.start()
         while not self._ready.wait(0.1):
             assert self._thread.is_alive()
+
+    def check_accessibility(self):
+        """Fail if axe-core finds a serious or critical violation on the page, in light or in dark."""
+        if not AXE.exists():
+            pytest.skip("axe-core is not installed; .ci/programs installs it")
+        if not self.page.evaluate("'axe' in window"):
+            self.page.evaluate(f"() => {{ {AXE.read_text()} }}")
+        violations = self.page.evaluate(FIND_VIOLATIONS)
+        assert not violations, "\n".join(violations)
 
     def open(self, path, admin=True):
         self.page.goto(f"{self.server.url}{path}#token={issue(SECRET, 'ada', admin=admin)}")
@@ -111,7 +178,7 @@ class Console:
         return json.loads((self.root / "nodes" / name / f"{name}.json").read_text())
 
     def close(self):
-        self._stop.set()
+        self._closing.set()
         if self._thread is not None:
             self._thread.join()
 
@@ -120,16 +187,20 @@ class Console:
 def console(browser, tmp_path, no_real_credentials):
     """The test fails if the page throws, breaks its policy, or asks another server for anything."""
     faults = []
+
+    def note_error(said):
+        if said.type == "error" and not any(part in said.text for part in console.expected_errors):
+            faults.append(said.text)
+
     with browser.new_context(viewport={"width": 1360, "height": 860}, permissions=["microphone"]) as context:
         console = Console(tmp_path, no_real_credentials, page := context.new_page())
         page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on(
-            "console",
-            lambda said: said.type == "error" and "status of 4" not in said.text and faults.append(said.text),
-        )
+        page.on("console", note_error)
         page.on(
             "request",
-            lambda asked: asked.url.startswith((console.server.url, "data:")) or faults.append(asked.url),
+            lambda asked: (
+                asked.url.startswith((console.server.url, "data:", "blob:")) or faults.append(asked.url)
+            ),
         )
         page.on("dialog", lambda dialog: dialog.accept())
         try:

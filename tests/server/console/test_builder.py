@@ -1,6 +1,7 @@
 """Drawing an agent, in Chromium."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -10,11 +11,11 @@ from tests.models import ROOT
 
 
 def member(page, id):
-    return page.get_by_role("button", name=f"Member {id}", exact=True)
+    return page.get_by_role("button", name=f"Member {id}:")
 
 
 def add(console, kind, id):
-    console.click(f"Add {kind}")
+    console.page.get_by_role("button", name=f"Add {kind}").click()
     console.page.get_by_label("Id", exact=True).fill(id)
     console.page.get_by_label("Prompt").fill(f"You are {id}.")
 
@@ -26,12 +27,12 @@ def test_an_agent_of_three_members_is_drawn_tested_saved_and_called(console):
     page.get_by_role("button", name="Blank canvas").click()
     add(console, "router", "desk")
     expect(member(page, "desk")).to_have_attribute("aria-invalid", "true")
-    expect(page.locator("#problems")).to_contain_text('a router needs "routes"')
+    expect(page.locator("#problems")).to_contain_text("has no routes yet")
     for id, label in (("clerk", "billing"), ("engineer", "fault")):
         member(page, "desk").click()
         add(console, "executor", id)
         member(page, "desk").locator(".port").drag_to(member(page, id))
-        page.get_by_label("Condition").fill(label)
+        page.get_by_label("Label", exact=True).fill(label)
     expect(page.locator("#problems")).to_have_text("No problems")
 
     page.locator("#test-form").get_by_label("message").fill("When do I pay?")
@@ -90,7 +91,7 @@ def test_saving_never_overwrites_another_edit_or_another_node(console):
     expect(page.locator("#notices")).to_contain_text("has been changed since you opened it")
     page.get_by_label("The agent's name").fill("echo")
     console.click("Save")
-    expect(page.locator("#notices")).to_contain_text('there is a node "echo" already')
+    expect(page.locator("#notices")).to_contain_text("The name “echo” is taken")
     assert (console.saved("one"), console.saved("echo")["type"]) == (theirs, "transform")
     expect(page.get_by_label("Description")).to_have_value("Mine")
 
@@ -99,7 +100,10 @@ def test_saving_never_overwrites_another_edit_or_another_node(console):
 def test_opening_and_saving_keeps_what_an_agent_does(console, name):
     def graph():
         found = console.api("GET", f"/api/nodes/{name}").json()["graph"]
-        return found["entry"], [(m["id"], m["type"], m["node"]) for m in found["members"]], found["edges"]
+        edges = [
+            e | {"condition": re.sub(r"^intent === '(\w+)'$", r"\1", e["condition"])} for e in found["edges"]
+        ]
+        return found["entry"], [(m["id"], m["type"], m["node"]) for m in found["members"]], edges
 
     console.serve(starters=True)
     before = graph()
@@ -121,20 +125,18 @@ def test_saving_keeps_a_conversation_key_and_tool_objects(console):
     console.open("/builder?node=line")
     page = console.page
     member(page, "clerk").press("Enter")
-    page.get_by_text("More settings").click()
-    expect(page.get_by_label("Tools")).to_have_value("echo")
-    page.get_by_label("Tools").clear()
-    page.get_by_label("Tools").press_sequentially("work, echo")
+    expect(page.get_by_label("Said while it runs")).to_have_value("One moment.")
+    page.get_by_label("New tool").select_option("work")
+    console.click("Add tool")
     console.click("Save")
     expect(page.locator("#saved")).to_have_text("Saved")
     saved = console.saved("line")
     assert saved["conversation"] == conversation
-    assert saved["nodes"][0]["agentConfig"]["tools"] == ["work", tool]
+    assert saved["nodes"][0]["agentConfig"]["tools"] == [tool, "work"]
 
 
 def test_a_new_agent_starts_from_a_template_or_from_the_wizards_draft(console):
-    poet = {"name": "poet", "description": "", "edges": []}
-    poet["nodes"] = [{"id": "write", "agentType": "executor", "description": "Write a poem."}]
+    poet = {"members": [{"name": "write", "job": "Write a poem"}], "shape": "sequence"}
     console.serve(replies=[poet], starters=True)
     console.open("/builder")
     page = console.page
@@ -145,4 +147,4 @@ def test_a_new_agent_starts_from_a_template_or_from_the_wizards_draft(console):
     page.get_by_label("Or describe it").fill("A poet")
     console.click("Draft it")
     expect(page.locator(".box .name")).to_have_text(["write"])
-    assert not (console.root / "nodes/poet").exists()
+    assert not (console.root / "nodes/poet_agent").exists()

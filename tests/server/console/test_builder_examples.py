@@ -1,7 +1,5 @@
 """A router's examples in the builder, in Chromium."""
 
-import json
-
 from playwright.sync_api import expect
 
 from tests.agents.graphs import drawn
@@ -32,7 +30,9 @@ def test_examples_are_typed_in_and_follow_a_route_that_has_no_label(console, tmp
     console.open("/builder?node=line")
     page = console.page
     member(page, "desk").press("Enter")
-    page.get_by_label("Examples").fill(json.dumps(examples))
+    page.locator("summary", has_text="Examples").click()
+    for label, [text] in examples.items():
+        page.get_by_label(f"Examples of “{label}”").fill(text)
     member(page, "clerk").press("Enter")
     page.get_by_label("Id", exact=True).fill("cashier")
     console.click("Save")

@@ -6,6 +6,7 @@ import trio
 from playwright.sync_api import expect
 
 from lcdata.engine import Record
+from lcdata.engine.records import StepRecord
 from lcdata.store import StoredRun, runs
 from lcdata.store.opening import open_runs
 from lcdata.store.records import summarized, timestamp
@@ -20,19 +21,59 @@ def run_record(n):
     return summarized(StoredRun(f"r{n}", "ada", node, status, 1, timestamp(at), msgspec.json.encode(record)))
 
 
-def test_the_runs_page_pages_and_filters_a_full_history(console):
+def store(console, stored_runs):
     async def fill():
         async with open_runs(str(console.root / "lcdata.db"), shared=False) as database:
-            await database.write(lambda db: runs.put(db, [run_record(n) for n in range(10_000)]))
+            await database.write(lambda db: runs.put(db, stored_runs))
 
     with ThreadPoolExecutor(1) as pool:  # Playwright's loop has this thread
         pool.submit(trio.run, fill).result()
+
+
+def test_the_runs_page_pages_and_filters_a_full_history(console):
+    store(console, [run_record(n) for n in range(10_000)])
     console.serve()
     console.open("/runs")
-    listed, more = console.page.locator("#list strong"), console.page.locator("#more")
+    page = console.page
+    listed, older = page.locator("#list a"), page.get_by_role("link", name="Older runs")
     expect(listed).to_have_count(30)
-    more.click()
-    expect(listed).to_have_count(90)
-    console.page.select_option("#status", "failed")
-    expect(listed).to_have_text(["work"])
-    expect(more).to_be_hidden()
+    older.click()
+    expect(listed.first).to_have_attribute("data-key", "r9969")
+    page.reload()
+    expect(listed.first).to_have_attribute("data-key", "r9969")
+    page.get_by_label("Status").select_option("failed")
+    expect(listed.locator("strong")).to_have_text(["work"])
+    expect(older).to_be_hidden()
+    page.go_back()
+    expect(listed.first).to_have_attribute("data-key", "r9969")
+    page.get_by_role("link", name="Newest runs").click()
+    expect(listed.first).to_have_attribute("data-key", "r9999")
+    page.get_by_label("Time").select_option("Between…")
+    page.get_by_label("From").fill("2020-01-01T00:00")
+    page.get_by_label("Before").fill("2020-01-02T00:00")
+    console.click("Show")
+    expect(page.locator("#list")).to_have_text("No runs match.")
+    page.get_by_role("button", name="Remove the filter: Before").click()
+    expect(listed).to_have_count(30)
+
+
+def test_a_run_lost_to_a_crash_is_interrupted_and_its_time_stands_still(console):
+    at = datetime.now(UTC) - timedelta(hours=1)
+    step = StepRecord("work", "work", "work", "running", at)
+    left = Record(
+        run_id="lost", node="work", status="running", env="default", input={}, started_at=at, steps=[step]
+    )
+    store(
+        console,
+        [
+            summarized(
+                StoredRun("lost", "ada", "work", "running", 0, timestamp(at), msgspec.json.encode(left))
+            )
+        ],
+    )
+    console.serve()
+    console.open("/runs")
+    page = console.page
+    expect(page.locator("#list .badge, .run-header .badge, .step-time")).to_have_text(["interrupted"] * 3)
+    expect(page.locator("#run").get_by_role("alert")).to_have_text("the server stopped during the run")
+    expect(page.locator(".run-header .figures")).to_contain_text("Timeunknown")

@@ -56,13 +56,11 @@ def test_a_node_is_found_drawn_and_run_from_its_form(console):
     expect(page.get_by_role("alert")).to_contain_text('input "tags": expected an array')
     page.get_by_label("tags").fill('["a"]')
     console.click("Run")
-    page.locator("[data-path=first] summary").click()
-    expect(page.locator("[data-path=first] .inside")).to_contain_text(
-        r"{\"count\":3,\"mood\":\"glad\",\"tags\":[\"a\"]}"
-    )
+    page.locator("[data-path=first]").click()
+    expect(page.locator(".step-details")).to_contain_text(r"{\"count\":3,\"mood\":\"glad\",\"tags\":[\"a\"]}")
 
 
-def test_a_step_and_then_the_run_are_cancelled_from_the_waterfall(console):
+def test_a_step_and_then_the_run_are_cancelled_from_the_runs_page(console):
     slow = {"seconds": 999, "chunk": "Streaming now"}
     console.serve({"slow": pipeline(call("one", "work", slow, on_error="echo"), call("two", "work", slow))})
     id = console.api("POST", "/api/nodes/slow/run", {"detach": True}).json()["run_id"]
@@ -71,10 +69,10 @@ def test_a_step_and_then_the_run_are_cancelled_from_the_waterfall(console):
     expect(page.locator("[data-path=one] .streamed")).to_have_text("Streaming now")
     console.click("Cancel one")
     expect(page.locator("[data-path=one]")).to_have_attribute("data-is", "cancelled")
-    page.locator("[data-path=two] summary").click()
-    expect(page.locator("[data-path=two] .inside")).to_contain_text('"seconds": 999')
+    page.locator("[data-path=two]").click()
+    expect(page.locator(".step-details")).to_contain_text('"seconds": 999')
     console.click("Cancel run")
-    expect(page.locator("#run .badge")).to_have_text("cancelled")
+    expect(page.locator(".run-header .badge")).to_have_text("cancelled")
     expect(page.locator("#list .badge")).to_have_text("cancelled")
     assert console.api("GET", f"/api/runs/{id}").json()["status"] == "cancelled"
     assert console.server.seen.alive == 0
@@ -100,15 +98,18 @@ def test_a_spoken_turn_with_a_fake_microphone_and_an_interruption(console):
     console.click("End")
     first = console.api("GET", "/api/runs").json()["runs"][-1]
     console.open(f"/runs?run={first['run_id']}")
-    expect(page.locator("#run audio")).to_have_js_property("readyState", 4)  # enough has loaded to play
+    expect(page.locator(".run-header audio").first).to_have_js_property(
+        "readyState", 4
+    )  # enough has loaded to play
 
 
 def test_the_wizard_builds_a_graph_and_a_druids_mind_is_shown(console):
     facts = {"facts": [{"subject": "Owls", "relation": "hunt", "object": MARKUP}]}
     thought = {"thought": MARKUP, "beliefs": [{"statement": "It rains", "holds": True}], "action": "reply"}
-    console.serve(replies=[{"intent": "build"}, facts, thought, "Noted."], starters=True)
+    console.serve(replies=[facts, thought, "Noted."], starters=True)
     console.open("/graphs")
     page = console.page
+    page.get_by_label("Kind of request").select_option("build")
     page.get_by_label("Message to the Wizard").fill("Owls hunt voles.")
     page.keyboard.press("Enter")
     expect(page.locator(".theirs")).to_contain_text("2 added")
@@ -126,8 +127,10 @@ def test_the_wizard_builds_a_graph_and_a_druids_mind_is_shown(console):
 def test_a_graph_fits_a_phone_with_its_labels(console):
     names = [f"A rather long name, number {number}" for number in range(5)]
     facts = [{"subject": a, "relation": "precedes", "object": b} for a, b in pairwise(names)]
-    console.serve(replies=[{"intent": "build"}, {"facts": facts}], starters=True)
-    console.api("POST", "/api/nodes/wizard/run", {"input": {"message": "Build a chain."}})
+    console.serve(replies=[{"facts": facts}], starters=True)
+    console.api(
+        "POST", "/api/nodes/wizard/run", {"input": {"message": "Build a chain.", "task_kind": "build"}}
+    )
     console.page.set_viewport_size({"width": 390, "height": 844})
     console.open("/graphs")
     expect(dots := console.page.locator(".dot")).to_have_count(5)
@@ -159,8 +162,8 @@ def test_markup_shows_as_text(console):
     console.open("/builder?node=marked")
     page.get_by_role("button", name="Member a").press("Enter")
     expect(page.get_by_label("Prompt")).to_have_value(MARKUP)
-    page.get_by_label("The agent's name").fill("<b>x")
-    shows("#problems", '"<b>x" cannot name a node')
+    page.get_by_label("Prompt").fill("{{")
+    shows("#problems", MARKUP[:20])  # the member's name
 
 
 @pytest.mark.parametrize("path", ["/", "/runs", "/talk", "/builder?node=support_desk", "/graphs"])
@@ -180,12 +183,12 @@ def test_a_run_and_its_steps_show_their_cost(console, monkeypatch):
         console.api("POST", f"/api/nodes/{node}/run", {"input": {"message": "Hi"}})
     console.open("/runs")
     page = console.page
-    expect(page.locator("#run .figures")).to_contain_text("Cost$0.0800")
+    expect(page.locator(".run-header .figures")).to_contain_text("Cost$0.0800")
     expect(page.locator("#list a").first).to_contain_text("$0.0800")
-    page.locator("[data-path=priced] summary").click()
-    expect(page.locator("[data-path=priced] .inside")).to_contain_text('"provider": "openai"')
+    page.locator("[data-path=priced]").click()
+    expect(page.locator(".step-details")).to_contain_text("openai/m")
     page.locator("#list a").last.click()
-    expect(page.locator("#run .figures")).to_contain_text("Costunknown")
+    expect(page.locator(".run-header .figures")).to_contain_text("Costunknown")
 
 
 def test_a_suspended_run_shows_its_wait_and_is_followed_when_it_goes_on(console):
@@ -205,4 +208,4 @@ def test_a_suspended_run_shows_its_wait_and_is_followed_when_it_goes_on(console)
     expect(page.locator("#run .warning")).to_contain_text("nap sleep, until")
     expect(page.locator("[data-path=ok]")).to_have_attribute("data-is", "completed")
     console.click("Cancel run")
-    expect(page.locator("#run .badge")).to_have_text("cancelled")
+    expect(page.locator(".run-header .badge")).to_have_text("cancelled")

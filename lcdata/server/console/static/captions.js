@@ -8,6 +8,7 @@ export class Captions {
   #unsent = null; // the sentence whose audio comes next
   #queued = []; // sentences that wait for their audio to play
   #reply = {};
+  #sentence = null; // the one that was shown last
 
   constructor(onCaption) {
     this.#onCaption = onCaption;
@@ -33,9 +34,20 @@ export class Captions {
   // Shows the sentences that have begun by `time`. Audio arrives much faster than it plays.
   advance(time) {
     while (this.#queued[0]?.time <= time) {
-      const { id, text } = this.#queued.shift();
+      const { id, text } = (this.#sentence = this.#queued.shift());
       this.#showAgent(id, id === this.#reply.id ? `${this.#reply.text} ${text}` : text, false);
     }
+  }
+
+  // Returns the reply's id, and the words of it that have played by `time`, or null. The queued audio lasts until `end`.
+  heardBy(time, end) {
+    this.advance(time);
+    if (!this.#sentence || this.#sentence.id !== this.#reply.id || this.#reply.interrupted) return null;
+    const { id, text, time: start } = this.#sentence;
+    const words = text.split(" ");
+    const share = (time - start) / ((this.#queued[0]?.time ?? end) - start);
+    const earlier = this.#reply.text.slice(0, -text.length);
+    return { id, text: earlier + words.slice(0, Math.ceil(share * words.length)).join(" ") };
   }
 
   // A public token gets no `heard`, so its caption keeps the whole sentence that was playing.

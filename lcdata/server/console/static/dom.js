@@ -1,6 +1,7 @@
 // Elements are built from values, and never from markup, so whatever a user or a model wrote stays text.
 
-const SVG_TAGS = new Set(["svg", "g", "rect", "circle", "path", "text", "title", "marker", "defs"]);
+const SVG_TAGS = new Set(["svg", "g", "rect", "circle", "path", "text", "title", "marker", "defs", "line", "polyline", "polygon", "tspan"]);
+const MAX_SHOWN_CHARACTERS = 20_000;
 
 export const $ = (selector, root = document) => root.querySelector(selector);
 
@@ -33,13 +34,65 @@ export const badge = (text) => h("span.badge", { "data-is": text }, text);
 
 export const emptyState = (title, text) => h("div.empty", {}, h("h2", {}, title), h("p", {}, text));
 
-export const option = (value, label = value) => h("option", { value }, label);
+export const option = (value, label = value) => h("option", { value: String(value) }, String(label));
 
 export const field = (label, control, hint) => h("label", {}, h("span", {}, label), control, hint && h("small", {}, hint));
 
-export function jsonBlock(value) {
-  const text = JSON.stringify(value, null, 2) ?? "";
-  return h("pre", { tabindex: 0 }, text.length > 50_000 ? `${text.slice(0, 50_000)}\n… and ${text.length - 50_000} more characters` : text);
+export const loading = (text = "Loading…") => h("p.loading", { role: "status" }, text);
+
+// Says why something could not be loaded. With `retry`, it has a button that calls it.
+export function failure(error, retry) {
+  if (error.status === 401) dispatchEvent(new CustomEvent("lcdata:unauthorized", { detail: error }));
+  const button = retry && h("button", { onclick: once(() => retry()) }, "Try again");
+  return h("div.failure", {}, h("p.fault", { role: "alert" }, error.message), button);
+}
+
+// Wraps a handler of clicks or submits. Until it settles, further calls are ignored and its button is marked as busy.
+export function once(handle) {
+  let isBusy = false;
+  return async (event, ...rest) => {
+    if (event instanceof SubmitEvent) event.preventDefault();
+    if (isBusy) return;
+    const button = event instanceof Event ? (event.submitter ?? event.target.closest("button")) : null;
+    const setBusy = (value) => {
+      isBusy = value;
+      if (button) button.ariaBusy = button.ariaDisabled = value ? "true" : null; // `disabled` would take its focus away
+    };
+    setBusy(true);
+    try {
+      return await handle(event, ...rest);
+    } finally {
+      setBusy(false);
+    }
+  };
+}
+
+export function download(text, fileName) {
+  const href = URL.createObjectURL(new Blob([text], { type: "application/octet-stream" }));
+  h("a", { href, download: fileName }).click();
+  URL.revokeObjectURL(href);
+}
+
+// Shows a string as it is, and any other value as JSON. A long one is cut, and can be downloaded whole.
+export function valueView(value, fileName = "value") {
+  const isText = typeof value === "string";
+  const text = isText ? value : (JSON.stringify(value, null, 2) ?? "");
+  if (text.length <= MAX_SHOWN_CHARACTERS) return h("pre", { tabindex: 0 }, text);
+  const name = /\.(json|txt)$/.test(fileName) ? fileName : `${fileName}.${isText ? "txt" : "json"}`;
+  const note = `The first ${MAX_SHOWN_CHARACTERS.toLocaleString()} of ${text.length.toLocaleString()} characters`;
+  return h("div.long-value", {},
+    h("pre", { tabindex: 0 }, `${text.slice(0, MAX_SHOWN_CHARACTERS)}…`),
+    h("div.row.spread", {}, h("small", {}, note), h("button", { type: "button", onclick: () => download(text, name) }, "Download all")));
+}
+
+export const jsonBlock = (value) => valueView(JSON.stringify(value, null, 2) ?? "", "value.json");
+
+// A moment in the browser's time zone. The year is left out if it is this one.
+export function formatTime(iso) {
+  if (!iso) return "";
+  const time = new Date(iso);
+  const year = time.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
+  return time.toLocaleString(undefined, { year, month: "short", day: "numeric", hour: "numeric", minute: "2-digit", second: "2-digit" });
 }
 
 export function formatDuration(ms) {
@@ -61,23 +114,6 @@ export function notify(text, kind = "") {
   const notice = h(`div.notice.${kind}`, {}, h("span", {}, text), close);
   $("#notices").append(notice);
   setTimeout(() => notice.remove(), kind ? 15_000 : 4000);
-}
-
-export const getQueryParam = (name) => new URLSearchParams(location.search).get(name);
-
-export const setQueryParam = (name, value) =>
-  history.replaceState(null, "", value ? `?${new URLSearchParams({ [name]: value })}` : location.pathname);
-
-// A link that sets a query parameter and calls `onSelect`, without loading a page.
-export function selectionLink(name, value, onSelect, ...children) {
-  const onclick = (event) => {
-    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
-    event.preventDefault();
-    setQueryParam(name, value);
-    onSelect(value);
-  };
-  const href = `?${new URLSearchParams({ [name]: value })}`;
-  return h("a", { href, onclick, "data-key": value, "aria-current": getQueryParam(name) === value && "true" }, children);
 }
 
 export function onSubmit(form, handle) {

@@ -1,43 +1,59 @@
-// The Runs page: a filtered list of runs, and the selected run's waterfall.
+// The Runs page: a filtered list of runs, and the chosen one. The URL holds all of its state.
 
-import { get } from "./api.js";
-import { $, badge, emptyState, formatCost, formatDuration, getQueryParam, h, option, selectionLink, setChildren, setQueryParam } from "./dom.js";
-import { poll } from "./shell.js";
-import { Waterfall } from "./waterfall.js";
+import { $, emptyState, setChildren } from "./dom.js";
+import { watch } from "./live.js";
+import { RunView } from "./run-view/view.js";
+import { drawFilters, loadNodeNames } from "./runs/filters.js";
+import { drawList, isListCurrent, loadList, newestRunId } from "./runs/list.js";
+import { onUrlChange, param, paramsLink, setParams } from "./url.js";
 
-const waterfall = new Waterfall($("#run"));
-const dateFormat = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
-let [runs, limit] = [[], 30];
+const oneScreen = matchMedia("(max-width: 860px)");
+const view = new RunView($("#run"), {
+  onChooseStep: (step) => setParams({ step }),
+  onStartRun: (run) => setParams({ run, step: null }),
+});
+let shownId;
 
-function drawList() {
-  const entry = (run) => selectionLink("run", run.run_id, showRun,
-    h("span.row.spread.tight", {}, h("strong", {}, run.node), badge(run.status)),
-    h("small", {}, [dateFormat.format(new Date(run.started_at)), formatDuration(run.duration_ms), run.cost > 0 && formatCost(run)].filter(Boolean).join(" · ")));
-  setChildren($("#list"), runs.length ? runs.map(entry) : h("p.muted", {}, "No runs."));
+function drawRun() {
+  const [id, before] = [param("run"), shownId];
+  shownId = id;
+  $("main").classList.toggle("has-run", Boolean(id));
+  setChildren($("#back"), paramsLink({ run: null, step: null }, "← All runs"));
+  if (id && id === before) return view.choose(param("step"));
+  if (id) view.show(id, param("step"));
+  else {
+    view.stop();
+    setChildren($("#run"), emptyState("No run to show", "Run a node, and it appears here as it happens."));
+  }
+  if (oneScreen.matches && before !== undefined) moveFocus(id, before);
 }
 
-function showRun(id) {
-  setQueryParam("run", id);
-  drawList();
-  waterfall.follow(id);
+// On a phone, the screen that had the focus has just been hidden.
+function moveFocus(id, before) {
+  if (id) $("#back a").focus();
+  else $(`#list [data-key="${CSS.escape(before)}"]`)?.focus();
+}
+
+function openNewest() {
+  if (!param("run") && !oneScreen.matches && newestRunId()) setParams({ run: newestRunId() }, { replace: true });
 }
 
 async function refresh() {
-  const page = await get(`/api/runs?${new URLSearchParams({ node: $("#node").value, status: $("#status").value, limit, summary: true })}`);
-  const signature = (list) => list.map((run) => run.run_id + run.status).join();
-  const changed = !runs.length || signature(runs) !== signature(page.runs);
-  runs = page.runs;
-  $("#more").hidden = !page.next_cursor || limit >= 1000;
-  if (changed) drawList();
-  if (!getQueryParam("run") && runs.length) showRun(runs[0].run_id);
+  await loadList();
+  openNewest();
 }
 
-setChildren($("#run"), emptyState("No run to show", "Run a node, and it appears here as it happens."));
-$("#node").onchange = $("#status").onchange = refresh;
-$("#more").onclick = () => {
-  limit = Math.min(1000, limit * 3);
-  refresh();
-};
-if (getQueryParam("run")) showRun(getQueryParam("run"));
-poll(refresh);
-$("#node").append(...(await get("/api/nodes")).nodes.map((node) => option(node.name)));
+function draw() {
+  drawFilters();
+  drawList();
+  drawRun();
+}
+
+onUrlChange(() => {
+  draw();
+  if (isListCurrent()) openNewest();
+  else refresh();
+});
+draw();
+watch("runs", refresh);
+watch("nodes", loadNodeNames);

@@ -1,4 +1,4 @@
-// One live conversation: its WebSocket, microphone and playback. The Talk page and <lcdata-voice> both use it.
+// One live conversation: its WebSocket, microphone and playback. The console and <lcdata-voice> both use it.
 
 import { Captions } from "./captions.js";
 import { Microphone, VoiceError } from "./microphone.js";
@@ -7,6 +7,7 @@ import { PcmPlayer } from "./pcm-player.js";
 const TICK_MS = 100;
 const MAX_UNSENT_SECONDS = 10; // a network that has gone closes no socket, but the microphone's audio piles up
 const CLOSE_GRACE_MS = 5000;
+const MESSAGE_TOO_BIG = 1009; // a WebSocket's close code
 const AGENT_ENDINGS = ["hang_up", "transfer", "silence"]; // after these, the last words play out
 const CODES = { unauthorized: "expired", busy: "busy", shutting_down: "busy" };
 
@@ -16,6 +17,7 @@ export class VoiceCall {
   state = "connecting"; // then listening, thinking or speaking, and at last ended
   wasReady = false;
   #listeners;
+  #parse;
   #captions;
   #player = new PcmPlayer(); // it has its own AudioContext, which a pause suspends
   #timer = setInterval(() => this.#tick(), TICK_MS);
@@ -29,8 +31,10 @@ export class VoiceCall {
   #reason = null; // why the server ended the conversation
 
   // Create it in a click's handler, or the browser may not let it play.
-  // The listeners are onEvent(event), onCaption(caption), onState(state), onLevel(level), onError(error) and onEnd(reason).
-  constructor(listeners) {
+  // The listeners are onEvent(event), onCaption(caption), onState(state), onLevel(level), onError(error) and onEnd(reason),
+  // and optionally onCutOff({id, text}), with what was heard of a reply that is still playing when the call ends.
+  constructor(listeners, parse = JSON.parse) {
+    this.#parse = parse;
     this.#listeners = listeners;
     this.#captions = new Captions(listeners.onCaption);
   }
@@ -54,16 +58,19 @@ export class VoiceCall {
     }
   }
 
-  // Connects, unless it has already. Resolves once the conversation is ready or has ended.
-  connect({ node, token, ...start }) {
+  // Connects, unless it has already. Resolves once the conversation is ready or has ended. With a `config`, it talks to that draft.
+  // With `explainRefusal`, the server gives its reason for refusing the socket.
+  connect({ node, token, explainRefusal, ...start }) {
     if (this.#socket || this.state === "ended") return this.#ready.promise;
-    const url = new URL(`../ws/voice/${encodeURIComponent(node)}?${new URLSearchParams({ token })}`, import.meta.url);
+    const path = `../ws/voice/${encodeURIComponent(node)}${start.config ? "/draft" : ""}`;
+    const url = new URL(`${path}?${new URLSearchParams({ token, ...(explainRefusal && { refusal: "event" }) })}`, import.meta.url);
     const socket = (this.#socket = new WebSocket(url.href.replace(/^http/, "ws")));
     socket.binaryType = "arraybuffer";
     socket.onopen = () => this.send({ type: "start", sample_rate: this.#sampleRate, resume: true, batch: true, ...start });
-    socket.onmessage = ({ data }) => (typeof data === "string" ? this.#onEvents([JSON.parse(data)].flat()) : this.#onAudio(data));
-    socket.onclose = () => {
+    socket.onmessage = ({ data }) => (typeof data === "string" ? this.#onEvents([this.#parse(data)].flat()) : this.#onAudio(data));
+    socket.onclose = ({ code }) => {
       if (this.#reason) return;
+      if (code === MESSAGE_TOO_BIG) return this.fail(new VoiceError("unavailable", "That is more than the server accepts (max_body_mb)."));
       this.fail(this.wasReady ? new VoiceError("lost", "The connection was lost.") : new VoiceError("unreachable", "The conversation could not be opened."));
     };
     return this.#ready.promise;
@@ -169,6 +176,11 @@ export class VoiceCall {
     this.send({ type: "played", run_id, ms });
   }
 
+  #reportCutOff() {
+    const heard = this.#listeners.onCutOff && this.#captions.heardBy(this.#player.context.currentTime, this.#player.end);
+    if (heard) this.#listeners.onCutOff(heard);
+  }
+
   #setState(state) {
     if (state !== this.state && this.state !== "ended") this.#listeners.onState((this.state = state));
   }
@@ -184,6 +196,7 @@ export class VoiceCall {
     this.state = "ended";
     clearInterval(this.#timer);
     this.#reportPlayback();
+    if (this.#player.playing) this.#reportCutOff();
     this.#closeMicrophone();
     this.#player.stop();
     this.#player.context.close();
