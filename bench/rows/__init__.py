@@ -17,6 +17,7 @@ ROWS = [
     "recall",
     "knowledge",
     "history",
+    "console",
     "masking",
     "cluster",
 ]
