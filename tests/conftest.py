@@ -71,6 +71,17 @@ def untuned_where_measured(request, monkeypatch):
         tuning.undo(monkeypatch)
 
 
+@pytest.fixture
+def caplog(caplog, request):
+    """A busy machine makes stalls, so only the tests of stalls see them in the log."""
+
+    def is_wanted(record):
+        return record.name != "lcdata.stalls" or request.path.name == "test_stalls.py"
+
+    with caplog.filtering(is_wanted):
+        yield caplog
+
+
 @pytest.fixture(scope="session")
 def shared_tls_context():
     """Like `httpx.create_ssl_context()`, but it reads the same certificates only once."""
