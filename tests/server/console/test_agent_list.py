@@ -114,6 +114,20 @@ def test_a_new_name_in_the_toolbar_renames_the_agent_or_saves_a_copy(console):
     assert console.saved("line")["steps"][0]["node"] == "front"
 
 
+def test_nothing_can_be_typed_and_lost_while_an_agent_opens(console):
+    console.serve({"desk": DESK})
+    page, held = console.page, []
+    page.route("**/api/nodes/desk/source", lambda route: held.append(route), times=1)
+    with page.expect_request("**/api/nodes/desk/source"):
+        console.open("/builder?node=desk")
+    expect(page.get_by_label("Description")).to_have_count(0)
+    page.locator("#name").focus()
+    expect(page.locator("#name")).not_to_be_focused()
+    assert page.url.endswith("?node=desk")
+    held.pop().continue_()
+    expect(page.get_by_label("Description")).to_have_value("Greets")
+
+
 def test_one_of_a_hundred_agents_is_found_renamed_duplicated_deleted_and_restored(console):
     others = {f"agent_{number}": DESK | {"description": "Another"} for number in range(99)}
     console.serve({"desk": DESK, "line": LINE, **others})

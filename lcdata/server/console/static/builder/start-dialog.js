@@ -150,7 +150,11 @@ export async function openFromUrl() {
   const requested = param("node");
   const [{ templates }] = await Promise.all([get("/api/templates"), refreshNodes()]);
   drawTemplates(templates);
+  // No draft is shown meanwhile, since the agent would replace whatever was typed into it.
+  await (requested ? openAgent(requested).catch(showInstead) : showInstead());
+}
+
+function showInstead(error) {
   loadDraft({}, "my_agent");
-  if (!requested) return show();
-  await openAgent(requested).catch((error) => show(() => Promise.reject(error)));
+  return show(() => error && Promise.reject(error));
 }

@@ -41,6 +41,7 @@ export const builder = {
     this.editor.draft = this.draft = new Draft(config, () => this.emit("change"));
     Object.assign(this.editor, { problems: [], entry: null, route: { members: new Map(), edges: [] } });
     $("#name").value = name;
+    $("main").inert = false; // until the first draft, no control has anything to act on
     this.emit("load");
     this.editor.select({});
     this.emit("change");
