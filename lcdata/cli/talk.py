@@ -135,7 +135,7 @@ async def _converse(
     async with open_runtime(files) as runtime:
         runtime.recorder = on_end = _OnEndWatcher(node)
         with talking:
-            await converse_locally(runtime, node.name, start, device, on_event)
+            await converse_locally(runtime, node.name, start, device, on_event, on_end.fail)
         with ending:
             await runtime.drain()  # for a write that has begun, and `on_end`
     if on_end.error is not None:
@@ -149,12 +149,15 @@ class _OnEndWatcher:
         self.error: str | None = None
         self._name = node.conversation.on_end.node if node.conversation and node.conversation.on_end else None
 
+    def fail(self, error: str) -> None:
+        self.error = f"on_end, {self._name}: {error}"
+
     def schedule_write(self, run: Run) -> None:
         pass
 
     async def save(self, run: Run) -> None:
         if run.node.name == self._name and run.record.error:
-            self.error = f"on_end, {self._name}: {run.record.error}"
+            self.fail(run.record.error)
         elif run.status == "suspended":
             output.note(f"on_end, {run.node.name}, is suspended; to go on: lcdata resume {run.id}")
 

@@ -60,6 +60,7 @@ class _Caller:
         self._turn, self._turn_mocks = CaseTurn(), StepMocks({})
         self._turn_run: CaseRun | None = None
         self._end_run: CaseRun | None = None
+        self._end_refusals: list[str] = []
 
     async def call(self, runtime: Runtime) -> list[str]:
         transport = Transport(
@@ -70,6 +71,7 @@ class _Caller:
             times_silence=False,
             on_begin=self._on_begin,
             adapt_run=self._adapt_run,
+            on_end_refused=self._end_refusals.append,
         )
         async with unwrapping_nursery() as nursery:
             nursery.start_soon(self._converse, runtime, transport)
@@ -123,11 +125,11 @@ class _Caller:
         return faults + await self._database.unmet(turn.expect.database)
 
     async def _check_end(self) -> list[str]:
-        case, config, faults = self._case, self._node.conversation, list(self._errors)
+        case, faults = self._case, list(self._errors)
         if self._end_run is not None:
             faults += [f"on_end: {fault}" for fault in self._check_run(self._end_run, case.expect)]
-        elif config is not None and config.on_end is not None:
-            faults.append(f'on_end could not start; check the input that it gives "{config.on_end.node}"')
+        elif self._end_refusals:
+            faults += [f"on_end could not start: {error}" for error in self._end_refusals]
         elif case.expect.is_about_a_run or case.model:
             faults.append(
                 '"model" and the checks of a run are for on_end here, and there is none; move them to a turn'

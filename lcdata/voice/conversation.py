@@ -229,7 +229,7 @@ class Conversation:
             with fault_barrier() as barrier:
                 await self._run_on_end(self._config.on_end)
             if barrier.error is not None:
-                self._recorder.on_end_refused("unexpected fault; the log has it")
+                self._refuse_on_end("unexpected fault; the log has it")
             await self._recorder.finish()
         else:
             await self._recorder.finish()  # first, so that the client finds the record ended
@@ -324,7 +324,10 @@ class Conversation:
             input: dict[str, Any] = await render_outside_run(on_end.input.get, self._state, self._runs.env)
             run = self._runs.start_on_end(on_end.node, input)
         except LcdataError as error:
-            self._recorder.on_end_refused(str(error))
+            self._refuse_on_end(str(error))
         else:
             self._recorder.on_end_started(run)
             await run.finished.wait()
+
+    def _refuse_on_end(self, error: str) -> None:
+        self._transport.on_end_refused(self._recorder.on_end_refused(error))

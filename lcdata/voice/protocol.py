@@ -136,6 +136,7 @@ class Transport(Struct, frozen=True, kw_only=True):
     # `adapt_run` gets each prepared run and whether it is `on_end`. It may replace it, or raise to refuse it.
     on_begin: Callable[[ConversationState], None] = lambda state: None
     adapt_run: Callable[[Run, bool], Run] = lambda run, is_on_end: run
+    on_end_refused: Callable[[str], None] = lambda error: None  # with the masked reason why it has no run
 
 
 def read_message(fields: dict[str, Any]) -> Message:

@@ -139,13 +139,15 @@ class ConversationRecorder:
     def on_end_started(self, run: Run) -> None:
         self._on_end_run = run
 
-    def on_end_refused(self, error: str) -> None:
+    def on_end_refused(self, error: str) -> str:
+        """Returns the error, masked."""
         assert self._on_end is not None
         error = self._mask.text(encodable(error))
         self._on_end = replace(self._on_end, status="failed", error=error)
         logger.error(
             "on_end could not start", extra={"fields": {"conversation_id": self._state.id, "error": error}}
         )
+        return error
 
     def end(self, reason: EndReason) -> None:
         """The caller has gone. Writes and `on_end` may still run."""

@@ -155,6 +155,8 @@ class TurnRuns:
             await run.finished.wait()
 
     def start_on_end(self, node: str, input: dict[str, Any]) -> Run:
+        """`input` comes from templates, so it is converted as a step's is: a list may fill a string."""
+        self._state.catalog.node(node).check_input(input, True)
         services = replace(self._runtime.services, clips=self._transport.clips)
         control = TurnControl(self._state, None, turn_nodes.TEXT_VOICE, lambda: None)
         run = self._prepare(node, input, None, replace(services, conversation=control), "on_end")

@@ -103,6 +103,13 @@ def test_a_failed_on_end_is_reported(desk):
     assert "wrap_up" in desk("talk", "desk", "--text", status=1).stdout.splitlines()[-1]
 
 
+def test_an_on_end_that_cannot_start_is_reported_with_its_cause(desk):
+    on_end = {"node": "save", "input": {"path": "{{.conversation.input.file}}", "content": "x"}}
+    desk.write({"desk": agent(on_end=on_end)})
+    last = desk("talk", "desk", "--text", status=1).stdout.splitlines()[-1]
+    assert last.startswith("(failed: on_end, save: ") and '"path" is required' in last
+
+
 def test_a_line_that_is_refused_does_not_end_the_call(desk):
     lines = desk("talk", "desk", "--text", stdin=b"x" * 20_001 + b"\n\xffhi\n", status=1).stdout.splitlines()
     assert "20000 characters" in lines[2] and lines[-1] == "  You said \ufffdhi."

@@ -316,6 +316,17 @@ async def test_on_end_is_scripted_and_has_run_before_the_last_checks(faults):
     assert fault.startswith("at the end: on_end: the run failed") and "no such table" in fault
 
 
+async def test_on_ends_input_is_converted_as_a_steps_is_and_a_refusal_says_why(faults):
+    def ending(slot):
+        return {"desk": desk_with(on_end={"node": "book", "input": {"slot": slot}})}
+
+    case = {"database": SCHEMA, "turns": [calling("remember", patient=7)]}
+    stored = case | {"expect": visits('{"patient":7}')}
+    assert await faults(stored, nodes=ending("{{.conversation.state}}")) == []
+    [fault] = await faults(case, nodes=ending("{{.conversation.input.from}}"))
+    assert fault.startswith("at the end: on_end could not start: ") and '"slot" is required' in fault
+
+
 @pytest.mark.parametrize("connection", ["real.db", "main", "sqlite:real.db"])
 async def test_each_case_has_a_fresh_database_and_the_real_one_is_untouched(
     faults, tmp_path, no_real_credentials, connection

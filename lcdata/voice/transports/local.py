@@ -114,6 +114,7 @@ async def converse_locally(
     start: Start,
     device: Device,
     on_event: Callable[[dict[str, Any]], Awaitable[None]],
+    on_end_refused: Callable[[str], None] = lambda error: None,
 ) -> None:
     """Talk to the node until the conversation or the device's input ends. `on_end` may still be running.
 
@@ -138,6 +139,7 @@ async def converse_locally(
             clips=_NullClipStore(),
             trusted=True,
             times_silence=not isinstance(device, Keyboard),
+            on_end_refused=on_end_refused,
         )
         if await converse(runtime, name, transport) in ("hang_up", "transfer"):
             await device.until_played()  # the last reply counts as played a moment before its end
