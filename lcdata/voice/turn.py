@@ -6,7 +6,7 @@
   which copies the unheard chunks from this one's log.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -38,6 +38,10 @@ def timing_of(utterance: Utterance, run_id: str | None, typed_ms: int) -> Messag
         return MessageTiming(run_id, typed_ms, typed_ms)
     length_ms = round(1000 * seconds_of(len(utterance.pcm), RATE))
     return MessageTiming(run_id, max(0, utterance.ended_ms - length_ms), utterance.ended_ms)
+
+
+def _same_items(some: Sequence[Any], others: Sequence[Any]) -> bool:
+    return len(some) == len(others) and all(some.count(item) == others.count(item) for item in others)
 
 
 class Turn:
@@ -201,10 +205,11 @@ class Turn:
 
     def _as_the_model_wrote(self, reply: HistoryMessage) -> HistoryMessage:
         """Prefer the model's own message if all of it was heard, which has what its vendor needs back."""
+        made = reply.get("tool_calls", ())  # in the order in which they began, which may not be the model's
         for step in self.run.record.steps:
             match step.output:
                 case {"history": [*_, {"role": "assistant", "content": str(text)} as own]}:
-                    if text.strip() == reply["content"] and own.get("tool_calls") == reply.get("tool_calls"):
+                    if text.strip() == reply["content"] and _same_items(own.get("tool_calls") or (), made):
                         return dict(own)
         return reply
 

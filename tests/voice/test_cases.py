@@ -302,6 +302,15 @@ async def test_mocks_replace_a_tool_or_the_node_and_a_failed_turn_apologises(fau
     assert await faults({"mocks": {"look": {"rows": ["the case's"]}}, "turns": turns}) == []
 
 
+async def test_a_tool_reads_the_state_that_is_set_in_the_same_round(faults):
+    book = {"node": "book", "input": {"slot": "{{.conversation.state.patient}}"}}
+    nodes = {"desk": NODES["desk"] | {"tools": [book, "remember"]}}
+    sets = [{"name": "remember", "arguments": {"patient": patient}} for patient in (7, 8)]
+    both = {"say": "No, make it eight", "model": [{"tools": [{"name": "book"}, *sets]}, "Done."]}
+    case = {"database": SCHEMA, "turns": [calling("remember", patient=6), both], "expect": visits("8")}
+    assert await faults(case, nodes=nodes) == []
+
+
 async def test_on_end_is_scripted_and_has_run_before_the_last_checks(faults):
     nodes = {
         "desk": desk_with(on_end="wrap_up"),

@@ -23,6 +23,7 @@ def conversation(tmp_path, no_real_credentials):
             "think": {"type": "llm", "tools": ["work"], **keys},
             "speak": {"type": "tts", "provider": "elevenlabs"},
             "voice": VOICE,
+            "note": {"type": "conversation", "operation": "set", "input": {"name": "string"}},
         }
         async with (
             LiveDeepgram().serving() as stt,
@@ -58,3 +59,14 @@ async def test_state_is_not_spoken_and_is_kept_for_a_reply_that_was_heard(conver
         await take_turn(talker)
     assert (THOUGHT in json.dumps(model.asked[2].body)) == is_kept
     assert model.asked[2].calls == [("work", {})]
+
+
+async def test_state_is_kept_when_a_set_runs_ahead_of_an_earlier_call(conversation):
+    replies = [Thought(THOUGHT), Call("work", {}), Call("note", {})], "It is done.", "Yes."
+    async with conversation("anthropic", *replies, reasoning="low", tools=["work", "note"]) as (
+        talker,
+        model,
+    ):
+        await talker.send("played", run_id=await take_turn(talker), ms=99_000)
+        await take_turn(talker)
+    assert THOUGHT in json.dumps(model.asked[2].body)

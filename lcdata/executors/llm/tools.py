@@ -97,9 +97,16 @@ class Toolbox:
     async def run(
         self, context: Context, calls: Sequence[ToolCall], input: dict[str, Any]
     ) -> tuple[ToolResult, ...]:
-        """Run the calls concurrently, and return their results in the order of the calls."""
+        """Run the calls concurrently, and return their results in the order of the calls.
+
+        Those that set a conversation's state go first, one at a time, since the others may read it.
+        """
         results: dict[int, ToolResult] = {}
-        waiting = iter(enumerate(calls))
+        for index, call in enumerate(calls):
+            tool = self._tools.get(tool_name(call.name))
+            if tool and tool.callee(context.catalog.nodes).conversation_operation == "set":
+                results[index] = await self.call(context, call, input)
+        waiting = ((index, call) for index, call in enumerate(calls) if index not in results)
 
         async def work() -> None:
             for index, call in waiting:
