@@ -114,6 +114,9 @@ class ConversationControl(Conversation, Protocol):
 
     async def say(self, context: Any, text: str) -> None: ...
 
+    def note_model_step(self, path: str) -> None:
+        """Note that the step at `path` asks a language model."""
+
     def synthesising(self) -> AbstractAsyncContextManager[None]:
         """Surrounds the synthesis of one sentence."""
 

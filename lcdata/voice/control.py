@@ -41,6 +41,7 @@ class TurnControl:
         self.handed_off = self.hangs_up = False
         self.transfer_to = ""
         self.first_synthesis_at: float | None = None
+        self.model_steps: list[str] = []  # their paths
         self._conversation, self._utterance, self._voice = conversation, utterance, voice
         self._on_hand_off = on_hand_off
         self._earlier = conversation.transcript
@@ -85,6 +86,9 @@ class TurnControl:
 
     def hang_up(self) -> None:
         self.hangs_up = True
+
+    def note_model_step(self, path: str) -> None:
+        self.model_steps.append(path)
 
     async def say(self, context: Context, text: str) -> None:
         """Speak `text` as a child step, between two sentences of the turn's other speech."""

@@ -164,12 +164,9 @@ class Turn:
     def stages(self) -> dict[str, float | None]:
         """Return how long each stage took by itself. A speculative turn's stages overlap the silence."""
         record, began = self.run.record, self.control.first_synthesis_at
-        stt, llm = (next(iter(self._steps_of(kind)), None) for kind in ("stt", "llm"))
-        if llm is None:  # an agent's members are no nodes of the catalog, and its routers stream no text
-            asked = (
-                step for step in record.steps if step.provider and step.usage and step.usage.output_tokens
-            )
-            llm = min(asked, key=lambda step: step.first_chunk_ms is None, default=None)
+        stt, paths = next(iter(self._steps_of("stt")), None), set(self.control.model_steps)
+        models = (step for step in record.steps if step.path in paths)
+        llm = min(models, key=lambda step: step.first_chunk_ms is None, default=None)
         tts_ms = None
         if began is not None and "audio" in record.first_chunk_ms:
             tts_ms = round(max(0, record.first_chunk_ms["audio"] - (began - self._started_at) * 1000), 1)

@@ -11,7 +11,7 @@ from lcdata.packages.permissions import permissions
 from lcdata.runtime.node_types import NODE_TYPES
 from lcdata.runtime.speech_nodes import default_speech_types
 from lcdata.workspace.authoring import require_model_written
-from tests.doubles.chat import Call
+from tests.doubles.chat import Call, Pause
 from tests.projects import call, pipeline
 from tests.voice import calls
 from tests.voice.calls import hear_out, spoken
@@ -72,6 +72,17 @@ async def test_a_turns_stages_have_the_models_time(desk, kind):
         steps = (await w.server.get(f"/api/runs/{turn['run_id']}")).json()["steps"]
     (asked,) = (step for step in steps if step.get("provider") == "openai")
     assert turn["stages"]["llm_ms"] == asked["first_chunk_ms"] > 0
+
+
+@pytest.mark.parametrize("kind", DESKS)
+async def test_an_interrupted_turns_stages_have_it_too(desk, kind):
+    reply = ["At nine. And ", Pause()]
+    async with desk(DESKS[kind], reply) as w, talking(w.server, "desk", sample_rate=24000) as talker:
+        await hear_out(talker)
+        await talker.send("text", text="When do you open?")
+        await talker.next("chunk", text="At nine.")
+        await talker.send("interrupt")
+        assert (await talker.next("turn_completed", status="cancelled"))["stages"]["llm_ms"] > 0
 
 
 @pytest.mark.parametrize("kind", DESKS)

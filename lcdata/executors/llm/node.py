@@ -96,6 +96,8 @@ class Llm(ProviderNode):
         return [replace(own, api=self._keys.api), *fallbacks]
 
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
+        if (conversation := context.services.conversation) is not None:
+            conversation.note_model_step(context.path)
         history = trim(input.get("history") or [], self._keys.max_history)
         input = await context.compute(without_state, input)
         history.append({"role": "user", "content": await context.compute(self._user_turn, input)})
@@ -104,7 +106,7 @@ class Llm(ProviderNode):
             system = await context.compute(system.render, {**input, "input": input})
         tools = self._toolbox.describe(context.catalog)
         # After a hand-off, the node that answers must know what the one before it did.
-        without_tools: ToolCalls = "as_text" if context.services.conversation else "left_out"
+        without_tools: ToolCalls = "as_text" if conversation else "left_out"
         window = Window(history, "as_calls" if tools else without_tools)
         request = self._request(system, history, tools, context.services.session is not None)
         answer = AnswerBuilder(context, self.failover(context), window, self.structure, self._keys.stream)

@@ -39,6 +39,9 @@ class EndedConversation(Struct, frozen=True):
     async def say(self, context: Any, text: str) -> None:
         pass
 
+    def note_model_step(self, path: str) -> None:
+        pass
+
     def synthesising(self) -> AbstractAsyncContextManager[None]:
         return nullcontext()
 
