@@ -173,7 +173,7 @@ class _Replay:
 
     def _is_speech(self, step: StepRecord) -> bool:
         if (node := self._catalog.nodes.get(step.node or "")) is None:
-            return (step.node or "").startswith("default:")
+            return ":" in (step.node or "").partition("/")[0]  # as in those that a conversation adds
         return provider_kind(node) in ("stt", "tts")
 
     def _leads_to_operation(self, step: StepRecord) -> bool:

@@ -11,6 +11,7 @@ import trio
 from lcdata.runtime import open_runtime, read_project
 from lcdata.runtime.foreground import run_to_end
 from lcdata.testing.cases import CaseRunner
+from lcdata.voice import control
 from lcdata.voice.cases import hold_conversation
 from tests.doubles.chat import Call, Pause, Status, serve_chat
 from tests.projects import TYPES, call, pipeline
@@ -196,6 +197,22 @@ async def test_a_saved_call_passes_without_its_model_and_its_writes(tmp_path, no
         (tmp_path / "nodes/desk/tests.json").write_text(json.dumps({"version": 2, "cases": [case]}))
         assert 'the case has "writes": false' in "".join(await faults_of_case(tmp_path, "desk"))
         assert (len(desk.rows("holds")), len(desk.reports()), len(desk.model.asked)) == (2, 1, len(replies))
+
+
+async def test_a_filler_in_the_agents_own_voice_is_not_saved_as_a_tool_call(
+    tmp_path, no_real_credentials, monkeypatch
+):
+    monkeypatch.setattr(control, "FILLER_DELAY", 0)
+    replies = Call("book", {"slot": "Mon", "seconds": 0.2}), "Booked."
+    async with front_desk(tmp_path, no_real_credentials, *replies, conversation={"voice": "alto"}) as desk:
+        async with talking(desk.server, "desk", sample_rate=24000) as talker:
+            await hear_out(talker)
+            await ask(talker, "Monday")
+            record = await hang_up(desk.server, talker)
+        assert record["transcript"][-1]["content"] == "One moment. Booked."
+        case = await save_case(desk.server, record)
+    assert case["turns"][0]["expect"]["tools"] == [{"name": "book", "times": 1}]
+    assert await faults_of_case(tmp_path, "desk") == []
 
 
 @pytest.mark.parametrize("kind", ["pipeline", "agent"])
