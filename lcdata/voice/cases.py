@@ -1,6 +1,6 @@
 """Plays a test case's `turns` as the caller of a real conversation, and checks what the agent does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from math import inf
 from typing import Any
 
@@ -10,10 +10,11 @@ from msgspec.structs import replace
 
 from lcdata._core.imports import importing
 from lcdata._core.scopes import unwrapping_nursery
-from lcdata.catalog import Catalog
+from lcdata.catalog import Catalog, dependencies_of
 from lcdata.config.credentials import Credentials
 from lcdata.engine import Record, Run, Services
-from lcdata.errors import InputError, LcdataError, missing_extra
+from lcdata.errors import InputError, LcdataError, did_you_mean, missing_extra
+from lcdata.executors.llm.tools import tool_name
 from lcdata.runtime import Runtime, open_runtime
 from lcdata.runtime.project import ProjectFiles
 from lcdata.testing.case_file import Case, CaseTurn, Expectation, read_beside
@@ -159,7 +160,7 @@ class _Caller:
             ended=self._ended,
             transfer=self._transfer,
         )
-        return list(unmet_by_conversation(expect, observed))
+        return [*unmet_by_conversation(expect, observed), *_unknown_tools(expect, conversation.catalog)]
 
     async def _messages_of(self, turn: CaseTurn) -> list[bytes | Message]:
         if turn.audio is not None:
@@ -255,6 +256,25 @@ class _Caller:
         run.refuses_writes = self._case.writes is False
         self.runs.append(run)
         return run
+
+
+def _unknown_tools(expect: Expectation, catalog: Catalog) -> Iterator[str]:
+    """A misspelt tool is never called, so `"times": 0` would always hold for it."""
+    for name in (call.name for call in expect.tools or () if call.times == 0):
+        if name not in (known := _tool_names(catalog)):
+            yield f"there is no tool {excerpt(name)}{did_you_mean(name, known)}"
+
+
+def _tool_names(catalog: Catalog) -> set[str]:
+    names = {name for name in catalog.nodes if ":" not in name}
+    for node in catalog.nodes.values():
+        operations = [tool.conversation_operation for tool in node.inline_tools]
+        names.update({"hang_up", "transfer"}.intersection(operations))
+        names.update(f"transfer_{number}" for number in range(2, operations.count("transfer") + 1))
+        names.update(
+            f"hand_off_to_{target}" for tool in node.inline_tools for target, _ in dependencies_of(tool)
+        )
+    return set(map(tool_name, names))
 
 
 def _describe(turn: CaseTurn) -> str:

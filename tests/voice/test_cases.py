@@ -302,6 +302,14 @@ async def test_mocks_replace_a_tool_or_the_node_and_a_failed_turn_apologises(fau
     assert await faults({"mocks": {"look": {"rows": ["the case's"]}}, "turns": turns}) == []
 
 
+async def test_a_tool_that_is_never_to_be_called_must_exist(faults):
+    inline = [{"hang_up": True}, {"hand_off": "billing"}, {"transfer": "911"}, {"transfer": "112"}]
+    names = ["book", "hang_up", "hand_off_to_billing", "transfer", "transfer_2", "boook"]
+    case = {"turns": [], "expect": {"tools": [{"name": name, "times": 0} for name in names]}}
+    found = await faults(case, nodes={"desk": NODES["desk"] | {"tools": ["book", *inline]}})
+    assert found == ['at the end: there is no tool "boook"; did you mean "book"?']
+
+
 async def test_a_tool_reads_the_state_that_is_set_in_the_same_round(faults):
     book = {"node": "book", "input": {"slot": "{{.conversation.state.patient}}"}}
     nodes = {"desk": NODES["desk"] | {"tools": [book, "remember"]}}
