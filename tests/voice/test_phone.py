@@ -1,7 +1,6 @@
 """Phone calls through a double of Twilio: admission, what was heard, transfers, and calling out."""
 
 import json
-import logging
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
@@ -206,7 +205,7 @@ async def test_a_caller_who_cannot_be_served_is_told_so_in_speech(phone_desk, ca
         for node in ("hold", "nobody"):  # without a `conversation` key, and unknown
             await until((call := desk.twilio.ring(node)).ended.is_set)
             assert call.spoken_by_twilio == [UNAVAILABLE]
-        errors = [record.fields["error"] for record in caplog.records if record.levelno == logging.WARNING]
+        errors = [one.fields["error"] for one in caplog.records if one.message == "phone call refused"]
         assert 'give it a "conversation" key' in errors[0]
         [connect, redirect] = read_twiml(early := await desk.twilio.post(WEBHOOK, RINGING))
         await (first := desk.twilio.ring("desk")).heard(seconds(GREETING))
