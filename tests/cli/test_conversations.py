@@ -8,6 +8,8 @@ from trio_websocket import open_websocket_url
 
 from tests.cli.test_serving import Served
 from tests.databases import postgres, store  # noqa: F401
+from tests.projects import call, pipeline
+from tests.servers import until
 from tests.voice.talking import SPEECH, talking
 from tests.voice.test_record import channels, parrot, path_of, reply_to
 
@@ -52,6 +54,37 @@ def assert_shut_down(server, path):
     assert (record["status"], record["end_reason"]) == ("ended", "shutdown")
     last = server.get(f"/api/runs/{record['on_end']['run_id']}").json()
     assert (last["status"], last["conversation_id"]) == ("completed", record["conversation_id"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("durable", [False, True])
+def test_the_record_follows_an_on_end_that_a_kill_interrupts(cli, durable):
+    async def hang_up_and_kill(server):
+        async with talking(Sockets(server), "parrot", speak=False) as talker:
+            await talker.send("stop")
+            await until(lambda: server.get(path_of(talker)).json()["on_end"]["status"] == "running")
+        run_id = server.get(path_of(talker)).json()["on_end"]["run_id"]
+        await until(lambda: server.get(f"/api/runs/{run_id}").json()["steps"])
+        server.process.kill()
+        server.process.wait()
+        return path_of(talker), run_id
+
+    def outcome():
+        on_end = server.get(path).json()["on_end"]
+        return on_end["status"], on_end["error"]
+
+    cli.use_probes()
+    last = pipeline(call("file", "reader", {"seconds": 999}), durable=durable)
+    cli.write({"parrot": parrot(on_end="last"), "last": last}, {"port": 0})
+    with Served(cli) as server:
+        path, run_id = trio.run(hang_up_and_kill, server)
+    with Served(cli) as server:
+        if durable:
+            trio.run(until, lambda: outcome() == ("running", None))
+            server.post(f"/api/runs/{run_id}/cancel").raise_for_status()
+            assert outcome()[0] == "cancelled"
+        else:
+            assert outcome() == ("failed", "the server stopped during the run")
 
 
 @pytest.mark.slow

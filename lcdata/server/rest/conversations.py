@@ -173,19 +173,18 @@ async def get_recording(context: RequestContext, id: str) -> Response:
 
 
 async def _current_record(context: RequestContext, id: str) -> bytes:
-    """A suspended `on_end` outlives its conversation, and any process may finish it. So its run is asked."""
+    """A durable `on_end` outlives its conversation, and any process may finish it. So its run is asked."""
     if (record := await context.server.conversation_history.record(id)) is None:
         raise _not_found(id)
-    if b'"suspended"' not in record:
-        return record
     fields = msgspec.json.decode(record, type=dict[str, msgspec.Raw])
     on_end = msgspec.json.decode(fields["on_end"], type=OnEndRecord | None)
-    if on_end is None or on_end.status != "suspended" or on_end.run_id is None:
+    if on_end is None or on_end.run_id is None or not on_end.may_be_outdated:
         return record
     try:
         run = await context.server.run_registry.record(on_end.run_id, lambda _: True)
     except NotFoundError:
-        on_end = msgspec.structs.replace(on_end, status="unknown", error=_RUN_IS_GONE)
+        if on_end.status == "suspended":  # else the crash may have come before the run was stored
+            on_end = msgspec.structs.replace(on_end, status="unknown", error=_RUN_IS_GONE)
     else:
         outcome = msgspec.json.decode(run, type=_Outcome)
         on_end = msgspec.structs.replace(on_end, status=outcome.status, error=outcome.error)

@@ -15,6 +15,7 @@ from lcdata.store.records import timestamp
 # "ending": the caller has gone, and a write or `on_end` is still running.
 ConversationStatus = Literal["active", "ending", "ended"]
 CRASH = "crash"  # the end reason of a conversation whose server died
+_STOPPED_BEFORE, _STOPPED_DURING = "the server stopped before the run", "the server stopped during the run"
 
 
 class TurnRecord(Struct, frozen=True, kw_only=True):
@@ -41,6 +42,11 @@ class OnEndRecord(Struct, frozen=True, kw_only=True):
     status: Status | Literal["unknown"] = "pending"
     run_id: str | None = None
     error: str | None = None
+
+    @property
+    def may_be_outdated(self) -> bool:
+        """Whether its run may have gone on since, as a durable one does after a wait or a crash."""
+        return self.status == "suspended" or self.error == _STOPPED_DURING
 
 
 class ConversationSummary(Struct, frozen=True, kw_only=True):
@@ -121,8 +127,7 @@ def crashed(stored: StoredConversation, last_seen: datetime) -> StoredConversati
         raise StoreError(f'the record of conversation "{stored.id}" is damaged') from None
     ended_at, on_end = record.ended_at or last_seen, record.on_end
     if on_end is not None and on_end.status in ("pending", "running"):
-        error = f"the server stopped {'during' if on_end.run_id else 'before'} the run"
-        on_end = replace(on_end, status="failed", error=error)
+        on_end = replace(on_end, status="failed", error=_STOPPED_DURING if on_end.run_id else _STOPPED_BEFORE)
     unfinished = [turn for turn in record.turns if turn.status in ("pending", "running")]
     record = replace(
         record,
