@@ -1,5 +1,6 @@
 """Compares what happened with what a case expects. Each function yields the differences, in words."""
 
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,8 @@ from msgspec import Struct
 from lcdata.engine import Record
 from lcdata.templates import to_text
 from lcdata.testing.case_file import Expectation, ExpectedCall, Texts, listed
+
+_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 
 class Observed(Struct, frozen=True, kw_only=True):
@@ -30,11 +33,11 @@ def unmet_by_run(expect: Expectation, record: Record, prefix: str, kind: str) ->
     if record.status != status:
         yield f"the run {record.status}" + (f": {record.error}" if record.error else ", and was to fail")
         return
-    if expect.error.casefold() not in (record.error or "").casefold():
+    if _fold(expect.error) not in _fold(record.error or ""):
         yield f"the error lacks {excerpt(expect.error)}: {record.error}"
     yield from differences("output", expect.output, record.output or {})
     for name, text in expect.contains.items():
-        if text.casefold() not in to_text(found := (record.output or {}).get(name)).casefold():
+        if _fold(text) not in _fold(to_text(found := (record.output or {}).get(name))):
             yield f"output.{name} lacks {excerpt(text)}: it is {excerpt(found)}"
     if expect.route is not None:
         route = _route(record, prefix, kind)
@@ -94,8 +97,13 @@ def _route(record: Record, prefix: str, kind: str) -> list[str]:
     return [step.id if prefix and kind != "pipeline" else step.node or "" for step in direct]
 
 
+def _fold(text: str) -> str:
+    """Models and editors differ in how they write quotes and accents."""
+    return unicodedata.normalize("NFC", text.casefold()).translate(_STRAIGHT_QUOTES)
+
+
 def _holds(text: str, part: str) -> bool:
-    return " ".join(part.casefold().split()) in " ".join(text.casefold().split())
+    return " ".join(_fold(part).split()) in " ".join(_fold(text).split())
 
 
 def _lacking(subject: str, text: str, parts: Texts | None) -> Iterator[str]:

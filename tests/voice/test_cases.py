@@ -272,6 +272,16 @@ async def test_an_interruption_lands_on_its_step_every_time(faults, tool, path, 
     assert await faults(*[{"database": SCHEMA, "turns": [interrupted, after]}] * 5) == []
 
 
+async def test_texts_match_however_their_quotes_and_accents_are_written(faults):
+    turn = {"say": "Where?", "model": ["I can\u2019t find the \u201ccaf\u00e9\u201d."]}
+    typed = 'can\'t find the "cafe\u0301"'
+    assert (
+        await faults({"turns": [turn | {"expect": {"said": typed, "contains": {"response": typed}}}]}) == []
+    )
+    [fault] = await faults({"turns": [turn | {"expect": {"not_said": "can't"}}]})
+    assert "was not to say" in fault
+
+
 async def test_a_tool_that_opts_out_is_cut_by_the_interruption(faults):
     desk = NODES["desk"] | {"tools": [{"node": "book_twice", "on_interrupt": "cancel"}]}
     turn = calling("book_twice", slot="Mon") | {"interrupt_at": "book_twice"}
