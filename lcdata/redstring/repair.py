@@ -115,8 +115,8 @@ def _mend_setting(agent: Json, path: Steps, message: str, note: Note) -> None:
         holder |= {"condition": "false", "x-condition": value}
         note(f'switched off {_describe(agent, path)}, and kept its condition as "x-condition": {message}')
     elif path[0] == "nodes" and inner == ["node"]:  # without its node, a model would make the result up
-        _replace_call(agent["nodes"][path[1]], value)
-        note(f'made {_describe(agent, path)} only say that its node is missing, kept as "x-node": {message}')
+        outcome = _replace_call(agent, agent["nodes"][path[1]], value)
+        note(f'{outcome}; its node is kept as "x-node": {message}')
     elif key in _PROMPT_KEYS and isinstance(value, str) and re.search(r"\{[{%]", value):
         holder[key] = re.sub(r"\}+", "}", re.sub(r"\{+%?", "{", value))
         note(f"took the {what} as plain text, with single braces: {message}")
@@ -125,8 +125,15 @@ def _mend_setting(agent: Json, path: Steps, message: str, note: Note) -> None:
         note(f"dropped {what}: {message}")
 
 
-def _replace_call(member: Json, node: Any) -> None:
-    config = member.get("agentConfig") or {}
+def _replace_call(agent: Json, member: Json, node: Any) -> str:
+    """Take a missing node out of a member, and return what that means for a run."""
+    config, id = member.get("agentConfig") or {}, member["id"]
+    kind = config.get("type") or config.get("agentType") or member.get("agentType")
+    checked = [
+        f'"{edge["target"]}"'
+        for edge in agent.get("edges", ())
+        if edge["source"] == id and edge_type(edge.get("type", "")) == VALIDATES
+    ]
     member["x-node"] = node
     if given := member.get("input") or config.get("input"):
         member["x-input"] = given
@@ -134,6 +141,14 @@ def _replace_call(member: Json, node: Any) -> None:
         member.pop(key, None)
     config = omit(config, "node", "input", "agentType", "mode", "fieldMapping")
     member["agentConfig"] = config | {"type": "transformer", "template": _MISSING_NODE}
+    if kind == "router" or (not kind and config.get("routes")):  # a transformer would follow every edge
+        member["agentConfig"]["type"] = "router"
+        return f'the router "{id}" lacks its node, so it takes its default route or fails'
+    if kind == "validator" or (not kind and checked):
+        member["agentConfig"]["enabled"] = False
+        unchecked = f", so the results of {', '.join(checked)} go unchecked" if checked else ""
+        return f'disabled the validator "{id}"{unchecked}'
+    return f'made "{id}" only say that its node is missing'
 
 
 def _mend_member(member: Json, message: str, note: Note) -> None:

@@ -9,6 +9,7 @@ from lcdata.errors import InputError
 from lcdata.redstring import agent_import, repair
 from lcdata.runtime import NODE_TYPES
 from lcdata.workspace.editing import load_with_drafts, node_file
+from tests.projects import opened
 from tests.redstring.test_chains import zoo
 from tests.redstring.test_files import (
     PLAIN,
@@ -96,6 +97,35 @@ def test_no_model_answers_in_place_of_a_missing_node(imported, call):
     assert (member["x-node"], member["agentConfig"]["type"]) == ("refund", "transformer")
     assert member.get("x-input") == call.get("input")
     assert "was not done" in member["agentConfig"]["template"]
+
+
+@pytest.mark.parametrize("kind", [{"agentConfig": {"type": "validator"}}, {}])
+def test_the_note_says_what_a_validator_with_a_missing_node_no_longer_checks(imported, kind):
+    check = {"source": "v", "target": "a", "type": "Validates"}
+    agent, notes = imported({"nodes": [{"id": "a"}, {"id": "v", "node": "absent", **kind}], "edges": [check]})
+    assert (enabled(agent), agent["edges"]) == ("a", [check])
+    [note] = notes.splitlines()
+    assert 'disabled the validator "v", so the results of "a" go unchecked' in note and '"absent"' in note
+
+
+def test_nothing_runs_behind_a_validator_with_a_missing_node(imported):
+    gate = {"type": "validator", "node": "absent"}
+    agent, notes = imported(team(AB, ("b", "c", "delegates-to"), a={}, b=gate, c={}))
+    assert enabled(agent) == "a" and 'disabled "c"' in notes
+
+
+@pytest.mark.parametrize(("default", "route"), [({"defaultRoute": "b"}, ["r", "b"]), ({}, None)])
+async def test_a_router_with_a_missing_node_does_not_run_every_route(imported, tmp_path, default, route):
+    router = {"id": "r", "node": "absent", "agentConfig": {"type": "router", **default}}
+    members = [router, *({"id": id, "agentConfig": {"template": id}} for id in "ab")]
+    agent, notes = imported({"nodes": members, "edges": [{"source": "r", "target": id} for id in "ab"]})
+    assert "takes its default route or fails" in notes
+    async with opened(tmp_path, {"file": agent}) as project:
+        record = await project.run("file", {"message": "Hi"})
+    if route:
+        assert record.output["route"] == route
+    else:
+        assert "the node that it calls is missing" in record.error
 
 
 def test_an_edge_with_an_unreadable_condition_is_never_followed(imported):
