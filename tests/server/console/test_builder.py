@@ -148,3 +148,31 @@ def test_a_new_agent_starts_from_a_template_or_from_the_wizards_draft(console):
     console.click("Draft it")
     expect(page.locator(".box .name")).to_have_text(["write"])
     assert not (console.root / "nodes/poet_agent").exists()
+
+
+def test_a_draft_outlives_a_restart_of_the_server(console):
+    console.serve({"pair": agent(asks("a"), asks("b"), edges=[edge("a", "b")])}, [by_prompt(a="A", b="B")])
+    console.open("/builder?node=pair")
+    page = console.page
+    member(page, "a").click()
+    page.get_by_label("Prompt").fill("You are a. Be brief.")
+    expect(page.locator("#problems")).to_have_text("No problems")
+
+    console.stop()
+    member(page, "b").click()
+    page.get_by_label("Prompt").fill("")
+    expect(page.locator("#problems")).to_have_text("Not checked: the server cannot be reached.")
+    console.click("Save")
+    expect(page.locator("#notices")).to_contain_text("The server cannot be reached.")
+    expect(page.locator("#saved")).to_have_text("Not saved")
+
+    console.start()
+    expect(page.locator("#problems")).to_contain_text("b has an empty prompt")
+    page.get_by_label("Prompt").fill("You are b. Be kind.")
+    console.click("Save")
+    expect(page.locator("#saved")).to_have_text("Saved")
+    saved = json.dumps(console.saved("pair"))
+    assert "You are a. Be brief." in saved and "You are b. Be kind." in saved
+    page.locator("#test-form").get_by_label("message").fill("Hi")
+    console.click("Test")
+    expect(page.locator("#result .answer")).to_have_text("B")

@@ -1,6 +1,7 @@
 // Runs the load checks on the draft as it is edited, and marks their problems.
 
 import { post, route } from "../api.js";
+import { onReachabilityChange } from "../connection.js";
 import { $, h, setChildren } from "../dom.js";
 import { info } from "../shell.js";
 import { onCanvas } from "./problem-words.js";
@@ -14,10 +15,12 @@ async function check() {
   const { draft } = builder;
   const { text } = draft;
   const report = await post(route`/api/nodes/${builder.name}/draft/check`, { config: builder.config }).catch((error) => {
+    if (!error.status) return null;
     if (error.status !== 400 && error.status !== 404) throw error;
     return { problems: [{ path: "$", severity: "error", message: error.message }] };
   });
   if (draft !== builder.draft) return;
+  if (!report) return setChildren($("#problems"), h("p.warning", {}, "Not checked: the server cannot be reached."));
   editor.entry ??= report.graph?.entry;
   if (text !== draft.text) return;
   editor.entry = report.graph?.entry;
@@ -40,3 +43,4 @@ builder.on("change", () => {
   clearTimeout(timer);
   timer = setTimeout(check, 300);
 });
+onReachabilityChange((isReachable) => isReachable && builder.draft && check());
