@@ -94,3 +94,25 @@ def test_a_long_integer_keeps_its_digits(console):
     expect(console.page.locator("#saved")).to_have_text("Saved")
     [saved] = console.saved("post")["nodes"]
     assert (saved["y"], saved["input"]) == (20, given)
+
+
+def test_keys_that_are_numbers_keep_their_order(console, tmp_path):
+    """The model is told the routes, and writes the fields, in the order of the file."""
+    labels = ["sales", "2", "#1", "1"]
+    fields = {"type": "object", "properties": {"2025": {"type": "string"}, "2024": {"type": "string"}}}
+    prompt = 'Answer as in {"2": 1, "1": 2}.'
+    menu = agent(
+        {"id": "menu", "agentConfig": {"routes": dict.fromkeys(labels, "a")}},
+        {"id": "a", "agentConfig": {"prompt": prompt, "outputSchema": fields}},
+    )
+    console.serve({"menu": menu})
+    console.open("/builder?node=menu")
+    test_builder.member(console.page, "a").press("ArrowDown")
+    console.click("Undo")
+    console.click("Redo")
+    console.click("Save")
+    expect(console.page.locator("#saved")).to_have_text("Saved")
+    saved = console.saved("menu")
+    assert list(compiled(saved, tmp_path).body._graph.members["menu"].labels) == labels
+    settings = saved["nodes"][1]["agentConfig"]
+    assert (settings["prompt"], list(settings["outputSchema"]["properties"])) == (prompt, ["2025", "2024"])

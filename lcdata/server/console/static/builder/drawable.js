@@ -1,5 +1,7 @@
 // Makes the config of a broken agent into one that the builder can draw. A valid config is returned unchanged.
 
+import { cloneJson } from "../json.js";
+
 const isObject = (value) => value?.constructor === Object;
 const objectsIn = (list) => (Array.isArray(list) ? list.filter(isObject) : []);
 
@@ -12,7 +14,7 @@ function makeText(owner, ...keys) {
 }
 
 export function drawable(original) {
-  const config = structuredClone(original);
+  const config = cloneJson(original);
   dropNonObjects(config, "agentMeta", "input", "output", "conversation");
   if (config.nodes != null) config.nodes = objectsIn(config.nodes);
   if (config.edges != null) config.edges = objectsIn(config.edges).filter((edge) => (edge.source || edge.sourceId) && (edge.target || edge.destinationId));

@@ -1,7 +1,7 @@
 // An agent file has several equivalent forms. The builder edits the one in which every member states its type,
 // every reference is an id, and every route is an edge. The rules are those of agents/graph.py.
 
-import { parseJson } from "../json.js";
+import { cloneJson } from "../json.js";
 import { conditionFor, conditionOf, labelsIn } from "./route-labels.js";
 
 export const EDGE_TYPES = ["Delegates To", "Reports To", "Depends On", "Validates", "Fallback To"];
@@ -16,7 +16,7 @@ export const kindOf = (member) => member?.agentConfig.type;
 export const isEnabled = (member) => member.agentConfig.enabled !== false;
 
 export function normalized(original) {
-  const config = { type: "agent", ...structuredClone(original) };
+  const config = { type: "agent", ...cloneJson(original) };
   const members = (config.nodes ??= []);
   for (const member of members) member.agentConfig ??= {};
   config.edges = (config.edges ?? []).map(withoutAliases);
@@ -25,7 +25,7 @@ export function normalized(original) {
   for (const edge of config.edges) Object.assign(edge, { source: idOf(members, edge.source), target: idOf(members, edge.target) });
   if (config.agentMeta?.entryPoint) config.agentMeta.entryPoint = idOf(members, config.agentMeta.entryPoint);
   for (const member of members.filter((member) => kindOf(member) === "router")) drawRoutes(config, member);
-  return parseJson(JSON.stringify(config));
+  return cloneJson(config);
 }
 
 function withoutAliases({ sourceId, destinationId, typeNodeId, ...edge }) {

@@ -3,6 +3,7 @@
 import { route } from "../api.js";
 import { Chat } from "../chat.js";
 import { $, emptyState, h } from "../dom.js";
+import { cloneJson } from "../json.js";
 import { info } from "../shell.js";
 import { RouteTracker } from "./route.js";
 import { showTab } from "./side-tabs.js";
@@ -26,7 +27,7 @@ function request(isSpoken) {
   if (!builder.draft.config.nodes?.length) throw new Error("There is nobody to talk to yet. Add a member to the canvas first.");
   talkingTo = { name: builder.name, meaning: meaning() };
   runs.clear();
-  return { node: builder.name, config: structuredClone(builder.config), speak: isSpoken, on_silence: isSpoken };
+  return { node: builder.name, config: cloneJson(builder.config), speak: isSpoken, on_silence: isSpoken };
 }
 
 function fields() {

@@ -1,6 +1,7 @@
 // One test of the draft: starts its run, and gathers what its members do.
 
 import { get, post, postOnLeaving, route } from "../api.js";
+import { cloneJson } from "../json.js";
 import { followRun } from "../live.js";
 import { env } from "../shell.js";
 import { RouteTracker } from "./route.js";
@@ -16,7 +17,7 @@ export class TestRun {
 
   // `member` is the id of the member that is tested alone, if any.
   constructor(name, config, member = null) {
-    Object.assign(this, { name, config: structuredClone(config), member });
+    Object.assign(this, { name, config: cloneJson(config), member });
   }
 
   // Returns when the run has ended. Throws an AbortError once it is discarded.
