@@ -160,3 +160,18 @@ def test_every_page_says_that_its_first_request_is_slow_or_has_failed(console):
     check("/", "**/api/info")
     console.click("Try again")
     expect(page.locator("h1")).to_have_text("echo")
+
+
+def test_a_double_click_leaves_the_focus_and_its_message_on_a_field_that_needs_a_value(console):
+    fields = {"why": {"type": "string", "required": True}}
+    below = {f"note_{n}": "string" for n in range(20)}  # the page scrolls back between the two clicks
+    nodes = {
+        "pay": pipeline({"id": "ok", "wait": {"input": {"approved": "bool", **fields}}}),
+        "long": {"type": "work", "input": fields | below},
+    }
+    console.serve(nodes)
+    console.api("POST", "/api/nodes/pay/run", {})
+    for path, button in (("/approvals", "Approve"), ("/?node=long", "Run")):
+        console.open(path)
+        console.page.get_by_role("button", name=button, exact=True).dblclick(delay=50)
+        expect(console.page.get_by_label("why"), path).to_be_focused()

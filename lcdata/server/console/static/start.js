@@ -3,12 +3,17 @@
 import { $, failure, setChildren } from "./dom.js";
 
 // The second click of a double click does nothing, except on a button that is meant to be pressed again and again.
+// Its mousedown would take the focus, and with it the message, from a field that the first click found invalid.
+// If the first click has scrolled or redrawn the page, the second is no longer on the button.
+let beganOnButton = false;
 function dropRepeatedClick(event) {
-  if (event.detail < 2 || !event.target.closest("button:not([data-repeats])")) return;
+  const isOnButton = Boolean(event.target.closest("button:not([data-repeats])"));
+  if (event.type === "mousedown" && event.detail === 1) beganOnButton = isOnButton;
+  if (event.detail < 2 || !(isOnButton || beganOnButton)) return;
   event.preventDefault();
   event.stopImmediatePropagation();
 }
-addEventListener("click", dropRepeatedClick, { capture: true });
+for (const type of ["mousedown", "click"]) addEventListener(type, dropRepeatedClick, { capture: true });
 
 try {
   await import(`./${document.body.dataset.page}.js`);
