@@ -44,7 +44,7 @@ async def record_cut_short(context: Context, provider: str, model: str, sent: Us
     if prices.is_free(provider, model, context.env, context.settings):
         return
     cost = await _cost(context, provider, model, sent)
-    context.meter(sent + Usage(unreported_requests=int(cost is None)), cost)
+    context.meter(sent + Usage(unreported_requests=int(cost is None)), cost, provider, model)
 
 
 async def _cost(
@@ -67,7 +67,7 @@ def record_failure(context: Context, provider: str, model: str, error: BaseExcep
     `began` says whether any of its answer had arrived. If it may have been billed, the cost becomes unknown.
     """
     if may_be_billed(error, began) and not prices.is_free(provider, model, context.env, context.settings):
-        context.meter(Usage(unreported_requests=1), None)
+        context.meter(Usage(unreported_requests=1), None, provider, model)
 
 
 def may_be_billed(error: BaseException, began: bool) -> bool:

@@ -136,6 +136,7 @@ async def test_a_request_that_fails(model, run, reply, unreported, cost):
     step = by_path(record)["fails"]
     assert (step["status"], step.get("usage", {}).get("unreported_requests")) == ("failed", unreported)
     assert (step.get("cost", 0), record["cost"] is None) == (cost, cost is None)
+    assert ("provider" in step) == ("usage" in step)
 
 
 async def test_a_broken_request_to_a_free_model_is_still_free(model, run, no_real_credentials):
@@ -298,6 +299,7 @@ async def test_cancelled_speech_is_priced_by_what_was_sent(tmp_path, node, setti
         await until(lambda: double.spoken or double.heard)
         record = await run.cancel()
     assert (record.status, record.cost, record.usage.unreported_requests) == ("cancelled", cost, unreported)
+    assert record.steps[0].provider == "openai"
 
 
 async def test_refused_speech_is_free(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from lcdata.store import runs
 from lcdata.store.opening import open_runs
 from tests.databases import postgres, store  # noqa: F401
-from tests.doubles.chat import Call, Status, serve_chat
+from tests.doubles.chat import DROP, Call, Status, serve_chat
 from tests.projects import pipeline
 from tests.servers import bearer, serving
 from tests.store.runs import START, row
@@ -70,6 +70,18 @@ async def test_costs_go_to_their_providers_and_an_unknown_one_is_not_zero(tmp_pa
     assert nodes["unpriced"] == {"runs": 1, "known": 0, "unknown_runs": 1}
     assert nodes["echo"] == {"runs": 1, "known": 0, "unknown_runs": 0}
     assert stats["failures"] == [{"node": "ask", "error_code": "provider", "runs": 1}]
+
+
+async def test_a_request_that_broke_off_makes_its_providers_cost_unknown(tmp_path, no_real_credentials):
+    async with serve_chat("Hello", ["Hel", DROP]) as model:
+        model.use(no_real_credentials, "openai")
+        async with serving(tmp_path, NODES, prices={"openai": PRICE}) as server:
+            for _ in range(2):
+                await server.run("helper", HI)
+            stats = await checked_stats(server)
+    assert stats["providers"] == [
+        {"provider": "openai", "cost": {"runs": 2, "known": 0.08, "unknown_runs": 1}}
+    ]
 
 
 async def test_the_figures_follow_a_deletion_a_crash_a_resumption_and_pruning(tmp_path, store):  # noqa: F811
