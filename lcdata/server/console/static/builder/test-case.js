@@ -1,6 +1,6 @@
 // Saves a test that has completed as a case in the agent's tests.json.
 
-import { post, route } from "../api.js";
+import { addCase, mocksOf } from "../cases.js";
 import { field, h, truncate } from "../dom.js";
 import { isDirty, save } from "./files.js";
 import { builder } from "./state.js";
@@ -10,20 +10,14 @@ const memberSteps = ({ record }) => record.steps.filter((step) => step.path.spli
 // Where the members are on the canvas, and what the agent is called, make no difference to a test.
 const behaviourOf = (config) => JSON.stringify({ ...config, name: null, nodes: config.nodes.map((member) => ({ ...member, x: 0, y: 0 })) });
 
-function mockOf({ status, output, error }) {
-  if (status !== "completed") return { $fail: error ?? "It was stopped." };
-  const { history, usage, ...fields } = output;
-  return Object.keys(fields).length === 1 && typeof fields.response === "string" ? fields.response : fields;
-}
+const withoutExtras = ({ history, usage, ...fields }) => fields;
 
 // Returns the results of the members that used a model. A failure is kept too, since it may not happen again.
-function mocksOf(test) {
+function memberMocks(test) {
   const steps = memberSteps(test);
   const ids = new Set(steps.filter((step) => step.usage || step.status !== "completed").map((step) => step.id));
-  return Object.fromEntries([...ids].map((id) => {
-    const mocks = steps.filter((step) => step.id === id).map(mockOf);
-    return [id, mocks.length === 1 ? mocks[0] : mocks];
-  }));
+  const mocked = steps.filter((step) => ids.has(step.id)).map((step) => ({ ...step, output: withoutExtras(step.output ?? {}) }));
+  return mocksOf(mocked, (step) => step.id);
 }
 
 // Members that run side by side may come in another order the next time.
@@ -37,8 +31,7 @@ function caseOf(test, { name, words, mocked }) {
   const results = Object.fromEntries(Object.keys(output.results).map((id) => [id, {}]));
   const expect = ranSideBySide(test) ? { output: { results } } : { route: output.route };
   if (words) expect.contains = { response: words };
-  const mocks = mocked ? mocksOf(test) : {};
-  return { name, input, mocks: Object.keys(mocks).length ? mocks : undefined, expect };
+  return { name, input, mocks: mocked ? memberMocks(test) : undefined, expect };
 }
 
 // Returns what to tell the user.
@@ -50,9 +43,7 @@ async function saveCase(test, choices) {
   }
   const mustSave = isDirty() || builder.file.name !== builder.name;
   if (mustSave && !(await save())) throw new Error("The case was not kept, because the agent was not saved.");
-  const { added, count, secrets } = await post(route`/api/nodes/${builder.name}/cases`, { case: caseOf(test, choices) });
-  const hidden = secrets.length ? ` These inputs are secret, and were saved as ***: ${secrets.join(", ")}.` : "";
-  return `${added ? "The case is saved" : "This case was saved already"}. The agent has ${count} ${count === 1 ? "case" : "cases"}.${hidden}`;
+  return addCase(builder.name, caseOf(test, choices), "The agent");
 }
 
 export function caseForm(test) {

@@ -2,6 +2,7 @@
 
 import { del, get, post, route } from "../api.js";
 import { ask } from "../ask.js";
+import { addCase } from "../cases.js";
 import { field, h, notify } from "../dom.js";
 
 // This and `deleteCall` resolve with whether it was done.
@@ -26,11 +27,7 @@ export async function deleteCall(id) {
 export async function saveAsCase(id) {
   const { node, case: made } = await get(route`/api/conversations/${id}/case`);
   const name = h("input", { required: true, value: made.name });
-  async function save() {
-    const { added, count, secrets } = await post(route`/api/nodes/${node}/cases`, { case: { ...made, name: name.value.trim() } });
-    const hidden = secrets.length ? ` These inputs are secret, and were masked: ${secrets.join(", ")}.` : "";
-    notify(`${added ? "The case is saved" : "This case was saved already"}. ${node} has ${count} ${count === 1 ? "case" : "cases"}.${hidden}`);
-  }
+  const save = async () => notify(await addCase(node, { ...made, name: name.value.trim() }));
   const explanation = h("p", {}, h("code", {}, `lcdata test ${node}`), " will replay this call with the recorded replies and tool results, ",
     "without a model and without writing anything. The case goes into the node's tests.json, with all that the caller said.");
   await ask({ title: "Save as a test case", content: [explanation, field("What to call the case", name)], choices: ["Save the case"], act: save });

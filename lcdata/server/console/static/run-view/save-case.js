@@ -1,7 +1,8 @@
 // Saves a run that has ended as a case in its node's tests.json.
 
-import { get, post, route } from "../api.js";
+import { get, route } from "../api.js";
 import { ask } from "../ask.js";
+import { addCase, mocksOf } from "../cases.js";
 import { field, h, notify, truncate } from "../dom.js";
 import { holdsMask } from "./run-again.js";
 import { lineage } from "./steps.js";
@@ -20,14 +21,11 @@ function outermost(steps, isMocked) {
 }
 
 // A node that is not a pipeline runs as one step. That cannot be mocked, and a case leaves it out of the others' paths.
-function mocksOf(record, steps, isPipeline, withModels) {
+function stepMocks(record, steps, isPipeline, withModels) {
   const recorded = new Map(record.steps.map((step) => [step.path, step]));
   const canBeMocked = (step) => ["completed", "failed"].includes(step.status) && (isPipeline || step.parent);
   const mocked = outermost(steps, (step) => canBeMocked(step) && ((withModels && usedModel(step)) || isAnswer(step)));
-  return Object.fromEntries(mocked.map(({ path }) => {
-    const { status, error, output } = recorded.get(path);
-    return [isPipeline ? path : path.slice(record.node.length + 1), status === "failed" ? { $fail: error } : (output ?? {})];
-  }));
+  return mocksOf(mocked.map(({ path }) => recorded.get(path)), ({ path }) => (isPipeline ? path : path.slice(record.node.length + 1)));
 }
 
 function checkbox(label, checked) {
@@ -56,11 +54,9 @@ export async function saveCase(outline, steps) {
   async function act() {
     const output = Object.fromEntries(outputs.filter(({ box }) => box.checked).map(({ name, value }) => [name, value]));
     const expect = hasFailed ? { status: "failed", error: error.value } : { status: "completed", output };
-    const mocks = mocksOf(record, steps, isPipeline, models.box.checked);
-    const saved = { name: name.value.trim(), input: record.input, mocks: Object.keys(mocks).length ? mocks : undefined, expect };
-    const { added, secrets } = await post(route`/api/nodes/${record.node}/cases`, { case: saved });
-    const masked = secrets.length ? ` These inputs are secret, and were not saved: ${secrets.join(", ")}.` : "";
-    notify(`${added ? "The case is saved" : "This case was saved already"}. Run it with “lcdata test ${record.node}”.${masked}`);
+    const mocks = stepMocks(record, steps, isPipeline, models.box.checked);
+    const saved = await addCase(record.node, { name: name.value.trim(), input: record.input, mocks, expect });
+    notify(`${saved} Run it with “lcdata test ${record.node}”.`);
   }
 
   const content = [
