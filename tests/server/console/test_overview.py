@@ -14,7 +14,7 @@ NODES = {
 LINKS = """links => links.map(link => [
   link.getAttribute("href"), link.ariaLabel || link.title || link.innerText,
 ])"""
-# The count in "p95: 3 runs of 60 took…", "Jan 5, 9:00 AM: 3 runs", "3 hang up" or "desk timeout\n3".
+# The count in "p95: 3 runs of 60 took…", "Jan 5, 9:00 AM: 3 runs", "3 hung up" or "desk timeout\n3".
 COUNT = re.compile(r"(?:^|: |\n|cost of )(\d+)(?: |$)")
 
 
@@ -53,6 +53,7 @@ def test_every_figure_leads_to_as_many_runs_or_calls(console):
     ):
         assert any(f"&{name}=" in href for href, _ in claimed), name
     expect(tile(console, "Cost")).to_contain_text("≥ $")
+    expect(page.locator("[data-chart=calls] .legend")).to_contain_text("hung up")  # as the Calls page has it
     console.check_accessibility()
 
     followed = [".failures a", '.speed a[href*="min_first_audio_ms"] >> nth=-1', "[data-chart=runs] svg a"]

@@ -178,8 +178,10 @@ def test_no_page_is_wider_than_a_phone(console, path):
 
 def test_a_run_and_its_steps_show_their_cost(console, monkeypatch):
     monkeypatch.setenv("LCDATA_PRICES", '{"openai/m": {"input_mtok": 10000, "output_mtok": 10000}}')
-    console.serve({"priced": {"type": "llm", "model": "m"}, "unpriced": {"type": "llm"}}, ["Hello."])
-    for node in ("unpriced", "priced"):
+    nodes = {"priced": {"type": "llm", "model": "m"}, "unpriced": {"type": "llm"}}
+    both = pipeline(*(call(name, name, {"message": "Hi"}) for name in nodes))
+    console.serve(nodes | {"both": both}, ["Hello."])
+    for node in ("unpriced", "both", "priced"):
         console.api("POST", f"/api/nodes/{node}/run", {"input": {"message": "Hi"}})
     console.open("/runs")
     page = console.page
@@ -189,6 +191,8 @@ def test_a_run_and_its_steps_show_their_cost(console, monkeypatch):
     expect(page.locator(".step-details")).to_contain_text("openai/m")
     page.locator("#list a").last.click()
     expect(page.locator(".run-header .figures")).to_contain_text("Costunknown")
+    page.locator("#list a").nth(1).click()
+    expect(page.locator(".run-header .figures")).to_contain_text("Costat least $0.0800")
 
 
 def test_a_suspended_run_shows_its_wait_and_is_followed_when_it_goes_on(console):

@@ -46,7 +46,7 @@ def test_a_call_shows_its_greeting_a_failure_a_hand_off_and_its_end(console):
     tell(console, "My bill")
     expect(replies.last).to_have_text("Billing here.")
     tell(console, "A person")
-    notes = ["Handed off to billing", "Transfer to +15550100", "The call ended in a transfer"]
+    notes = ["Handed off to billing", "Transfer to +15550100", "The caller was transferred"]
     expect(page.locator(".note")).to_have_text(notes)
     expect(replies.last).to_have_text("Bye.")
     expect(page.locator(".mine")).to_have_text(["<b>Hello</b>", "My bill", "A person"])
@@ -123,12 +123,12 @@ def test_a_new_conversation_is_marked_after_end_a_restart_and_an_idle_timeout(co
     expect(marks).to_contain_text("does not remember")
 
     console.stop()
-    expect(endings.last).to_have_text("The call ended because the server stopped")
+    expect(endings.last).to_have_text("The server shut down during the call")
     monkeypatch.setenv("LCDATA_VOICE_IDLE", "3")
     console.start()
     expect(page.locator("#connection")).to_be_hidden()
     say("And after a restart?", 2)
-    expect(endings.last).to_have_text("The call ended because nothing was said")
+    expect(endings.last).to_have_text("Nothing was said for too long")
     say("And after a pause?", 3)
     console.check_accessibility()
 
@@ -153,7 +153,7 @@ def test_a_hung_provider_a_frozen_server_and_a_cut_reply_are_all_shown(console):
     console.stop()
     expect(reply).to_have_text(re.compile(r"^word0.* — cut off$"))
     expect(reply).not_to_contain_text("word59")
-    expect(page.locator(".ending")).to_contain_text("the server stopped")
+    expect(page.locator(".ending")).to_contain_text("The server shut down")
 
 
 def test_a_typed_call_follows_a_change_of_environment_and_of_token(console):

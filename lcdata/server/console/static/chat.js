@@ -1,6 +1,7 @@
 // A conversation's messages and controls, by voice or by text. The Talk page and the builder both use it.
 
 import { get, route, token } from "./api.js";
+import { END_REASONS } from "./calls/words.js";
 import { onReachabilityChange } from "./connection.js";
 import { $, appendMessage, h, onSubmit, setChildren } from "./dom.js";
 import { inputForm } from "./input-form.js";
@@ -13,16 +14,6 @@ const SPEECH_STEPS = ["tts", "say"]; // the steps that a conversation adds to sp
 const TURN_INPUTS = ["message", "history", "audio_url"]; // each turn fills these in
 const NEW_CONVERSATION = "A new conversation begins. The agent does not remember what is above.";
 const STATES = { connecting: "Connecting", listening: "Listening", thinking: "Thinking", speaking: "Answering" };
-const ENDINGS = {
-  hang_up: "The agent hung up",
-  transfer: "The call ended in a transfer",
-  stop: "You ended the call",
-  silence: "The call ended after a silence",
-  idle: "The call ended because nothing was said",
-  max_duration: "The call reached its max_duration",
-  shutdown: "The call ended because the server stopped",
-  error: "The call ended in an error",
-};
 
 export class Chat {
   #options;
@@ -191,7 +182,8 @@ export class Chat {
 
   #onEnd(reason) {
     if (this.#call.wasReady) {
-      this.showNote(this.#ending ?? ENDINGS[reason] ?? "The call ended", "ending");
+      const [, sentence = "The call ended"] = END_REASONS[reason] ?? [];
+      this.showNote(this.#ending ?? (reason === "stop" ? "You ended the call" : sentence), "ending");
       this.#log.append(h("a.record", { href: route`/calls?call=${this.#conversationId}`, target: "_blank" }, "See this call's record"));
       this.#scroll();
     }

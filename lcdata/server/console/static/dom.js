@@ -100,9 +100,10 @@ export function formatDuration(ms) {
   return ms < 10 ? `${ms.toFixed(1)} ms` : ms < 1000 ? `${Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`;
 }
 
-// Returns "" for a run or step that used no provider.
-export function formatCost({ usage, cost }) {
+// Returns "" for a run, step or call that used no provider. A request that was cut short leaves only a lower bound.
+export function formatCost({ usage, cost, known_cost }) {
   if (!Object.keys(usage ?? {}).length) return "";
+  if (cost == null && known_cost > 0) return `at least ${formatCost({ usage, cost: known_cost })}`;
   return cost == null ? "unknown" : cost === 0 ? "$0" : `$${cost.toFixed(cost < 0.01 ? 6 : 4)}`;
 }
 

@@ -1,13 +1,13 @@
 // The Talk page: a spoken or typed conversation with an agent or a voice pipeline.
 
 import { get, route } from "./api.js";
+import { stageTimes } from "./calls/words.js";
 import { Chat } from "./chat.js";
 import { $, emptyState, failure, formatDuration, h, loading, notify, option, setChildren } from "./dom.js";
 import { watch } from "./live.js";
 import { VoiceError } from "./microphone.js";
 import { onUrlChange, param, setParams } from "./url.js";
 
-const STAGES = { silence_ms: "wait for silence", stt_ms: "transcription", llm_ms: "model", tts_ms: "speech" };
 const WHAT_CAN_TALK = "An agent, a node with a conversation key, or a pipeline with an audio_url input can hold a conversation.";
 
 const choice = $("#node");
@@ -19,10 +19,9 @@ let isInCall = false;
 
 const canTalk = (node) => node.conversation || node.type === "agent" || (node.type === "pipeline" && "audio_url" in node.input);
 
-// Each stage has its own time. They overlap the wait for silence, so they need not add up to the first audio.
 const latencies = ({ first_audio_ms, stages, run_id }) => [
   first_audio_ms != null && h("strong", {}, `${formatDuration(first_audio_ms)} to first audio`),
-  Object.entries(STAGES).map(([key, name]) => stages[key] != null && h("span", {}, `${name} ${formatDuration(stages[key])}`)),
+  stageTimes(stages),
   h("a", { href: route`/runs?run=${run_id}`, target: "_blank" }, "run"),
 ];
 

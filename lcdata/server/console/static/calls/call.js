@@ -1,14 +1,14 @@
 // The call that the URL names: its outcome and actions, its recording and transcript, and its input, state and on_end.
 
 import { get, route } from "../api.js";
-import { $, badge, emptyState, failure, formatTime, h, loading, notify, once, setChildren, valueView } from "../dom.js";
+import { $, badge, emptyState, failure, formatCost, formatTime, h, loading, notify, once, setChildren, valueView } from "../dom.js";
 import { info } from "../shell.js";
 import { param, paramsLink, setParams } from "../url.js";
 import { deleteCall, endCall, saveAsCase } from "./actions.js";
 import { refreshList } from "./list.js";
 import { Player } from "./player.js";
 import { Transcript, runLink } from "./transcript.js";
-import { costOf, formatClock, outcomeBadge, outcomeOf } from "./words.js";
+import { formatClock, outcomeBadge, outcomeOf } from "./words.js";
 
 const pane = $("#call");
 let shownId; // null if the URL names no call
@@ -29,7 +29,7 @@ function isInView(element) {
 function figures(call) {
   const values = {
     Length: call.duration_ms != null && formatClock(call.duration_ms),
-    Cost: costOf(call) || (call.cost == null ? "unknown" : "$0"),
+    Cost: formatCost(call) || (call.cost == null ? "unknown" : "$0"),
     Turns: String(call.turn_count),
     Started: formatTime(call.started_at),
     Client: call.client,

@@ -1,10 +1,10 @@
 // One page of calls, newest first.
 
 import { get } from "../api.js";
-import { $, emptyState, failure, formatTime, h, loading, setChildren } from "../dom.js";
+import { $, emptyState, failure, formatCost, formatTime, h, loading, setChildren } from "../dom.js";
 import { param, paramsLink } from "../url.js";
 import { FILTERS } from "./filters.js";
-import { costOf, formatClock, outcomeBadge } from "./words.js";
+import { formatClock, outcomeBadge } from "./words.js";
 
 const PAGE_SIZE = 30;
 const PAGING = ["cursor", "offset"];
@@ -26,7 +26,7 @@ function entry(call) {
   return paramsLink({ call: call.conversation_id },
     h("span.row.spread.tight", {}, h("strong", {}, call.node), outcomeBadge(call)),
     h("small", {}, [formatTime(call.started_at), call.client].filter(Boolean).join(" · ")),
-    h("small", {}, [length, turns, call.known_cost > 0 && costOf(call)].filter(Boolean).join(" · ")));
+    h("small", {}, [length, turns, call.known_cost > 0 && formatCost(call)].filter(Boolean).join(" · ")));
 }
 
 function draw() {

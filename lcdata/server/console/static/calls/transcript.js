@@ -1,10 +1,9 @@
 // A call's messages, tool calls, hand-offs and turns, in order.
 
-import { badge, focusByKey, formatDuration, h, truncate, valueView } from "../dom.js";
+import { badge, focusByKey, h, truncate, valueView } from "../dom.js";
 import { parseJson } from "../json.js";
-import { formatClock } from "./words.js";
+import { formatClock, stageTimes } from "./words.js";
 
-const STAGES = { silence_ms: "silence", stt_ms: "transcription", llm_ms: "model", tts_ms: "speech" };
 const SPEAKERS = { user: "Caller", assistant: "Agent", system: "System" };
 
 export const runLink = (id, text) => h("a", { href: `/runs?${new URLSearchParams({ run: id })}`, "data-key": id }, text);
@@ -59,14 +58,13 @@ function toolCall(call, index) {
 }
 
 function turnFacts(turn, wasHeard) {
-  const stages = Object.entries(STAGES).filter(([key]) => turn.stages[key] != null);
   const interruption = wasHeard ? "Interrupted here" : "Interrupted before a word was heard";
   return [
     turn.status === "failed" && h("p.fault", {}, turn.error ? `This turn failed: ${turn.error}` : "This turn failed."),
     h("div.stages", {},
       turn.interrupted && h("span.badge", { "data-is": "cancelled" }, interruption),
       ["pending", "running"].includes(turn.status) && badge("running"),
-      stages.map(([key, label]) => h("span", {}, `${label} ${formatDuration(turn.stages[key])}`)),
+      stageTimes(turn.stages),
       runLink(turn.run_id, "Open the run")),
   ];
 }

@@ -1,5 +1,6 @@
 // The cards of runs and of calls over time.
 
+import { END_REASONS } from "../calls/words.js";
 import { h } from "../dom.js";
 import { param, paramsLink } from "../url.js";
 import { barChart, barTable } from "./chart.js";
@@ -9,6 +10,7 @@ const RUNS = {
   title: "Runs",
   page: "runs",
   noun: "run",
+  nameOf: (status) => status,
   total: (bucket) => sum(bucket.runs),
   faults: [{ label: "failed", filters: { status: "failed" }, count: (bucket) => bucket.runs.failed ?? 0 }],
 };
@@ -19,13 +21,20 @@ const endedBy = (reason) => ({
   count: (bucket) => bucket.calls.end_reasons[reason] ?? 0,
 });
 
-const CALLS = { title: "Calls", page: "calls", noun: "call", total: (bucket) => bucket.calls.total, faults: [endedBy("error"), endedBy("crash")] };
+const CALLS = {
+  title: "Calls",
+  page: "calls",
+  noun: "call",
+  nameOf: (reason) => END_REASONS[reason]?.[0].toLowerCase() ?? reason,
+  total: (bucket) => bucket.calls.total,
+  faults: [endedBy("error"), endedBy("crash")],
+};
 
 // The period's count for each value of `filter`. Those that the chart hatches have its swatch.
 function legend(chart, stats, filter, counts) {
   const entry = ([value, count]) => {
     const isFault = chart.faults.some((fault) => fault.filters[filter] === value);
-    const label = [isFault && h("i.swatch"), h("strong", {}, formatCount(count)), ` ${value.replaceAll("_", " ")}`];
+    const label = [isFault && h("i.swatch"), h("strong", {}, formatCount(count)), ` ${chart.nameOf(value)}`];
     return h("li", {}, listingLink("legend", chart.page, stats, { [filter]: value }, label));
   };
   return h("ul.legend", {}, Object.entries(counts).sort((a, b) => b[1] - a[1]).map(entry));
