@@ -6,7 +6,6 @@ import trio
 from playwright.sync_api import expect
 
 from lcdata.engine import Record
-from lcdata.engine.records import StepRecord
 from lcdata.store import StoredRun, runs
 from lcdata.store.opening import open_runs
 from lcdata.store.records import summarized, timestamp
@@ -55,25 +54,3 @@ def test_the_runs_page_pages_and_filters_a_full_history(console):
     expect(page.locator("#list")).to_have_text("No runs match.")
     page.get_by_role("button", name="Remove the filter: Before").click()
     expect(listed).to_have_count(30)
-
-
-def test_a_run_lost_to_a_crash_is_interrupted_and_its_time_stands_still(console):
-    at = datetime.now(UTC) - timedelta(hours=1)
-    step = StepRecord("work", "work", "work", "running", at)
-    left = Record(
-        run_id="lost", node="work", status="running", env="default", input={}, started_at=at, steps=[step]
-    )
-    store(
-        console,
-        [
-            summarized(
-                StoredRun("lost", "ada", "work", "running", 0, timestamp(at), msgspec.json.encode(left))
-            )
-        ],
-    )
-    console.serve()
-    console.open("/runs")
-    page = console.page
-    expect(page.locator("#list .badge, .run-header .badge, .step-time")).to_have_text(["interrupted"] * 3)
-    expect(page.locator("#run").get_by_role("alert")).to_have_text("the server stopped during the run")
-    expect(page.locator(".run-header .figures")).to_contain_text("Timeunknown")

@@ -73,7 +73,7 @@ def test_a_live_run_streams_across_a_cut_connection_and_a_restart(console):
     page = console.page
     page.add_init_script(KEEP_SOCKETS)
     console.open("/runs")
-    expect(page.locator("#run")).to_contain_text("No run to show")
+    expect(page.locator("#list")).to_contain_text("No runs yet")
     run(console, "live", detach=True)
     streamed = page.get_by_label("Streamed text")
     expect(streamed).to_have_text("first")
@@ -268,6 +268,9 @@ def test_a_step_shows_what_happened_and_its_run_becomes_a_case_that_passes(conso
     assert save_and_test(console, "asks") == {"status": "completed", "output": {"response": "Done."}}
     console.open(f"/runs?run={run(console, 'team', {'message': 'Hi'})}")
     assert save_and_test(console, "team")["output"]["response"] == "Fine."
+    console.open(f"/runs?run={run(console, 'asks')}")
+    skipped = "openai/first was skipped, since it had just failed in another request (provider)"
+    expect(part(page, "Fail-overs").get_by_role("listitem")).to_have_text(skipped)
     console.model.replies[:] = [Status(400, "refused")]
     console.open(f"/runs?run={run(console, 'fails')}")
     assert "refused" in save_and_test(console, "fails")["error"]
@@ -347,3 +350,12 @@ def test_speech_plays_live_and_a_run_links_to_its_call_and_its_approval(console,
     console.open(f"/runs?run={run(console, 'pay')}")
     page.get_by_role("link", name="Go to Approvals").click()
     expect(page.locator("main")).to_contain_text("Pay?")
+
+
+def test_a_run_with_no_failed_step_opens_where_it_waits_or_ran_out_of_time(console):
+    first, stuck = call("first", "echo"), call("stuck", "work", {"seconds": 999})
+    nodes = {"waits": pipeline(first, {"id": "ok", "wait": {}}), "slow": pipeline(first, stuck, timeout="1s")}
+    console.serve(nodes)
+    for node, path in (("waits", "ok"), ("slow", "stuck")):
+        console.open(f"/runs?run={run(console, node)}")
+        expect(console.page.locator(".step-details h2")).to_have_text(path)

@@ -23,7 +23,7 @@ function drawRun() {
   if (id) view.show(id, param("step"));
   else {
     view.stop();
-    setChildren($("#run"), emptyState("No run to show", "Run a node, and it appears here as it happens."));
+    setChildren($("#run"), emptyState("No run is open", "Choose a run to read its steps."));
   }
   if (oneScreen.matches && before !== undefined) moveFocus(id, before);
 }

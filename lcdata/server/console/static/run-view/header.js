@@ -5,9 +5,10 @@ import { badge, failure, formatCost, formatDuration, formatTime, h, loading, onc
 import { info } from "../shell.js";
 import { audioPlayer } from "./audio.js";
 import { actionButton, canRetry, figure, tokensOf } from "./parts.js";
-import { isActive, isUnfinished, statusOf } from "./steps.js";
+import { isActive, isUnfinished, lostItsSteps, statusOf } from "./steps.js";
 
 const MAX_ANSWER_CHARS = 20_000;
+const LOST_STEPS = "Only the start of this run was stored. It may have gone further than its steps show, and written or spent more.";
 
 export class RunHeader {
   element = h("div.stack.run-header");
@@ -28,6 +29,7 @@ export class RunHeader {
     setChildren(this.element,
       h("div.row", {}, h(this.isEmbedded ? "h2" : "h1", {}, record.node), badge(statusOf(record)), h("span.gap"), this.#buttons(record)),
       record.error && h("p.fault.run-outcome", { role: "alert", tabindex: 0 }, record.error),
+      lostItsSteps(record) && h("p.warning", {}, LOST_STEPS),
       record.waiting.map(waitNotice),
       record.status === "completed" && this.#value(record, "output", (output) => outputView(output, record.run_id)),
       this.#figures(record),

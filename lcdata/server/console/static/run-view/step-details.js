@@ -31,15 +31,20 @@ export class StepDetails {
     setChildren(this.#title, h("h2", {}, step.path), badge(statusOf(step)), h("span.gap"),
       isActive(step) && h("button.danger", { onclick: once(() => this.actions.cancel(step.path)), "data-key": "cancel" }, "Cancel step"),
       canRetry(record) && actionButton("Retry from here", () => this.actions.retry(step.path)));
+    if (step.isLost) return this.#drawNote("This step was not stored before the server stopped. A reload will not show it as it is here.");
     if (isOtherStep) setChildren(this.#body, loading("Loading the step…"));
     this.#load(record.run_id, step.path);
   }
 
   #drawNoStep(record, askedPath) {
-    this.#requests++;
     const none = askedPath ? `This run has no step “${askedPath}”` : "No step has started";
     setChildren(this.#title);
-    setChildren(this.#body, h("p.muted", {}, `${none}${isActive(record) ? " yet" : ""}.`));
+    this.#drawNote(`${none}${isActive(record) ? " yet" : ""}.`);
+  }
+
+  #drawNote(text) {
+    this.#requests++;
+    setChildren(this.#body, h("p.muted", {}, text));
   }
 
   // A completed step's output has the same text.
@@ -108,6 +113,7 @@ function attemptView({ duration_ms, error }, stepIfLast) {
 }
 
 function failoverView(failover) {
-  const what = failover.skipped ? " was skipped, since it had just failed: " : " failed: ";
-  return [h("strong", {}, modelOf(failover)), what, h("span.fault", {}, failover.error)];
+  const { skipped, error, error_code } = failover;
+  const what = skipped ? ` was skipped, since ${error}${error_code && ` (${error_code})`}` : [" failed: ", h("span.fault", {}, error)];
+  return [h("strong", {}, modelOf(failover)), what];
 }

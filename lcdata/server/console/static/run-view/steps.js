@@ -6,6 +6,9 @@ export const isActive = ({ status }) => status === "running" || status === "pend
 export const isUnfinished = (it) => isActive(it) || it.status === "suspended";
 export const statusOf = ({ status, error_code }) => (error_code === "interrupted" ? "interrupted" : status);
 
+// A run that is not durable is stored only at its start and at its end, so a crash loses the steps in between.
+export const lostItsSteps = (record) => record.error_code === "interrupted" && !record.durable;
+
 // Returns the step and the steps around it, innermost first.
 export function lineage(step) {
   const steps = [];
@@ -17,8 +20,19 @@ export class Steps {
   byPath = new Map();
   roots = [];
 
+  // Takes in the steps of a record. After a crash the events may have told more than it does, and that is kept.
+  load(record, steps) {
+    const watched = lostItsSteps(record) ? [...this.byPath.values()] : [];
+    const seenToEnd = new Set(watched.filter((step) => !isActive(step)).map((step) => step.path));
+    for (const step of watched) Object.assign(step, { isLost: true }, isActive(step) && { status: "failed", error_code: "interrupted" });
+    for (const step of steps) {
+      if (step.error_code === "interrupted" && seenToEnd.has(step.path)) continue;
+      this.#put({ ...step, isLost: false, status: record.status === "suspended" && isActive(step) ? "suspended" : step.status });
+    }
+  }
+
   // Adds a step, or updates it. A parent starts before its children, so it is here already.
-  put({ parent: parentPath, ...fields }) {
+  #put({ parent: parentPath, ...fields }) {
     const known = this.byPath.get(fields.path);
     if (known) return Object.assign(known, fields);
     const parent = this.byPath.get(parentPath) ?? this.#parentOf(fields.path);
@@ -39,7 +53,7 @@ export class Steps {
   apply(event) {
     const { path } = event;
     if (event.event === "step_started" && !this.byPath.has(path)) {
-      return this.put({ id: event.step_id, node: event.node, path, status: "running", started_at: event.timestamp });
+      return this.#put({ id: event.step_id, node: event.node, path, status: "running", started_at: event.timestamp });
     }
     const step = this.byPath.get(path);
     if (step) EFFECTS[event.event]?.(step, event);

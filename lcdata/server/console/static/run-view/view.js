@@ -132,7 +132,7 @@ class OpenRun {
     const [{ steps, ...record }] = await Promise.all([get(route`/api/runs/${this.id}/outline`, this.#closing.signal), stylesLoaded]);
     if (!this.#record) setChildren(this.element, this.header.element, h("div.run-steps", {}, this.tree.element, this.details.element));
     [this.#record, this.#values] = [record, null];
-    for (const step of steps) this.#steps.put(record.status === "suspended" && isActive(step) ? { ...step, status: "suspended" } : step);
+    this.#steps.load(record, steps);
     this.#draw();
   }
 
@@ -160,13 +160,20 @@ class OpenRun {
   }
 
   #draw() {
-    const [record, { byPath, roots }] = [this.#record, this.#steps];
-    const chosen = this.#chosenPath ? byPath.get(this.#chosenPath) : (byPath.get(record.failed_step) ?? this.#firstToStream ?? roots[0]);
+    const record = this.#record;
+    const chosen = this.#chosenPath ? this.#steps.byPath.get(this.#chosenPath) : this.#stepToOpenAt();
     const start = Date.parse(record.started_at);
     const elapsed = isActive(record) ? Math.max(0, Date.now() + this.#clockSkewMs - start) : record.duration_ms;
     this.header.draw(record, elapsed);
     this.tree.draw(chosen, { start, total: Math.max(elapsed ?? this.#lastKnownTime() - start, 0.001) });
     this.details.draw(record, chosen, this.#chosenPath);
+  }
+
+  // A run that passes a limit of its own, such as its timeout, has no failed step: it cancels those that are active.
+  #stepToOpenAt() {
+    const [{ status, failed_step, waiting }, { byPath, roots }] = [this.#record, this.#steps];
+    const stopped = () => (status === "failed" ? [...byPath.values()].findLast((step) => step.status === "cancelled") : null);
+    return byPath.get(failed_step ?? waiting[0]?.path) ?? this.#firstToStream ?? stopped() ?? roots[0];
   }
 
   // A run that is suspended, or was lost to a crash, has no duration.

@@ -1,7 +1,7 @@
 // One page of run summaries. The page's URL has the parameters of the API's listing.
 
 import { get } from "../api.js";
-import { $, badge, failure, formatCost, formatDuration, formatTime, h, loading, setChildren, truncate } from "../dom.js";
+import { $, badge, emptyState, failure, formatCost, formatDuration, formatTime, h, loading, setChildren, truncate } from "../dom.js";
 import { statusOf } from "../run-view/steps.js";
 import { param, paramsButton, paramsLink } from "../url.js";
 
@@ -39,10 +39,15 @@ export function drawList() {
   const { page, error } = isListCurrent() ? loaded : {};
   if (error) setChildren($("#list"), failure(error, loadList));
   else if (!page) setChildren($("#list"), loading("Loading the runs…"));
-  else setChildren($("#list"), page.runs.length ? page.runs.map(entry) : h("p.muted", {}, "No runs match."), damagedNotice(page));
+  else setChildren($("#list"), page.runs.length ? page.runs.map(entry) : noRuns(), damagedNotice(page));
   setChildren($("#pages"),
     param("cursor") && paramsButton({ cursor: null }, "Newest runs"),
     page?.next_cursor && paramsButton({ cursor: page.next_cursor }, "Older runs"));
+}
+
+function noRuns() {
+  const isFiltered = [...new URLSearchParams(loaded.query).keys()].some((name) => name !== "summary" && name !== "limit");
+  return isFiltered ? h("p.muted", {}, "No runs match.") : emptyState("No runs yet", "Run a node, and it appears here as it happens.");
 }
 
 function damagedNotice({ damaged = [] }) {
