@@ -211,11 +211,11 @@ def test_a_write_in_doubt_is_marked_as_done_or_run_again(console):
     output.fill("[1]")
     press(done, "Mark as done")
     assert "JSON object" in output.evaluate("field => field.validationMessage")
-    output.fill(json.dumps({"id": 1234567890123456789}))
+    output.fill(json.dumps({"id": 1234567890123456789, "constructor": "Acme"}))
     press(done, "Mark as done")
     expect(card(console, "done", "next")).to_be_visible()
     assert (answers(console, "done"), console.server.seen.started) == (
-        {"send": {"id": 1234567890123456789}},
+        {"send": {"id": 1234567890123456789, "constructor": "Acme"}},
         [],
     )
     press(again, "Run it again")

@@ -2,6 +2,7 @@
 
 import { failure, field, formatTime, h, loading, once, setChildren, valueView } from "../dom.js";
 import { inputForm } from "../input-form.js";
+import { isObject } from "../is-object.js";
 import { parseJson } from "../json.js";
 
 const isBoolean = (spec) => ["bool", "boolean"].includes(spec.type);
@@ -70,7 +71,7 @@ function repeatChoice(send) {
 function parseObject(text) {
   try {
     const value = parseJson(text);
-    return value?.constructor === Object ? value : null;
+    return isObject(value) ? value : null;
   } catch {
     return null;
   }

@@ -1,8 +1,8 @@
 // Makes the config of a broken agent into one that the builder can draw. A valid config is returned unchanged.
 
+import { isObject } from "../is-object.js";
 import { cloneJson } from "../json.js";
 
-const isObject = (value) => value?.constructor === Object;
 const objectsIn = (list) => (Array.isArray(list) ? list.filter(isObject) : []);
 
 function dropNonObjects(owner, ...keys) {

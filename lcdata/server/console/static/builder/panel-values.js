@@ -1,5 +1,6 @@
 // How the text of a field is read. Each `parse` returns the value, or throws an Error that says what to type.
 
+import { isObject } from "../is-object.js";
 import { parseJson } from "../json.js";
 
 function refuse(reason) {
@@ -13,8 +14,6 @@ function readJson(text) {
     return refuse('This is not valid JSON. Names and text need double quotes, as in {"title": "string"}.');
   }
 }
-
-const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
 
 export const TRIMMED = { parse: (text) => text.trim() };
 
