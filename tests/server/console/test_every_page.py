@@ -38,7 +38,7 @@ def run(console, node, **input):
     return console.api("POST", f"/api/nodes/{node}/run", {"input": input}).json()["run_id"]
 
 
-def test_every_page_when_it_is_full(console):
+def test_every_page_when_it_is_full_and_after_a_restart(console):
     write_project(console.root, NODES)
     facts = {"facts": [{"subject": "Owls", "relation": "hunt", "object": LONG}]}
     console.serve(replies=[facts], starters=True)
@@ -61,6 +61,12 @@ def test_every_page_when_it_is_full(console):
         console.open(path + parameters)
         expect(console.page.locator("main"), path).to_contain_text(text)
         check(console, path)
+        console.stop()
+        expect(console.page.locator("#connection"), path).to_be_visible()
+        console.start()
+        expect(console.page.locator("#connection"), path).to_be_hidden()
+        expect(console.page.locator(".loading:visible, .failure:visible"), path).to_have_count(0)
+        expect(console.page.locator("main"), path).to_contain_text(text)
 
 
 def test_the_builders_dialogs_tabs_and_settings(console):

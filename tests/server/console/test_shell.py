@@ -153,6 +153,7 @@ def test_every_page_says_that_its_first_request_is_slow_or_has_failed(console):
         while held:
             fail(held.pop())
         expect(page.locator(".failure:visible").first, path).to_contain_text("The disk is full.")
+        console.check_accessibility()
         page.unroute(requests)
 
     for path in PAGES:
