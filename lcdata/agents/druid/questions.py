@@ -16,14 +16,24 @@ _WORD = re.compile(r"\w+(?:'\w+)?")
 _WH = "(?:what|who|whom|whose|which|where|when|why|how)"
 _VERB = "(?:(?:am|is|are|was|were|do|does|did|has|have|can|could|will|would|should)(?:n't)?|can't|won't)"
 _SUBJECT = "(?:i|you|he|she|it|we|they|there|my|your|his|her|our|their|the|this|that)"
-# These match words in lower case, each followed by one space.
-_FILLER = re.compile(
-    r"(?:(?:hi(?: there)?|hello(?: there)?|hey|good (?:morning|afternoon|evening)|ok|okay|oh|um|uh|hmm|so|and"
-    r"|but|well|please|thanks|thank you|sorry|excuse me|by the way|(?:quick|one more|i have a) question) )*"
+_FILLERS = (
+    r"hi(?: there)?|hello(?: there)?|hey|good (?:morning|afternoon|evening)|ok|okay|oh|um|uh|hmm|so|and"
+    r"|but|well|please|thanks|thank you|sorry|excuse me|by the way|(?:quick |one more |i have a )?question"
+)
+_OPENING_FILLER = re.compile(rf"(?:(?:{_FILLERS})[\s,.:!]+)*", re.IGNORECASE)
+# The rest match words in lower case, each followed by one space.
+_FILLER = re.compile(f"(?:(?:{_FILLERS}) )*")
+# What comes before an indirect question, as in "I was wondering whether birds have teeth".
+_WANTS_TO_KNOW = (
+    r"(?:(?:i|we)(?:'?m|'re|'ve| am| are| was| were| have)? )?(?:(?:just|also|still|really|been|do) )*"
+    r"(?:wonder(?:ed|ing)?|curious(?: about| as to| to know)?|not sure|unsure|no idea|(?:don'?t|do not) know"
+    r"|(?:i'?d |we'd |would )?(?:like|love|want(?:ed)?|need|trying) to (?:know|ask|find out|check))"
+    r"|(?:tell|remind) me|let me know|my question is"
 )
 _ASKS = re.compile(
     rf"{_WH}(?:'s|'re| {_VERB}) |(?:what|which|whose|how(?: many| much)?) (?!{_SUBJECT} |an? )\w+ {_VERB} "
-    rf"|{_VERB} {_SUBJECT} |(?:tell|remind) me (?:{_WH}|if|whether) "
+    rf"|{_VERB} {_SUBJECT} |(?:in|on|at|to|for|from|with) (?:what|which) \w+ {_VERB} "
+    rf"|(?:{_WANTS_TO_KNOW}) (?:{_WH}(?:'s)?|if|whether) |(?:check|see|find out) (?:if|whether) "
 )
 _TAG = re.compile(rf"{_VERB} \w+ (?:not )?$")  # as in "She lives there, doesn't she?"
 _STATES = re.compile(rf"{_SUBJECT}(?:'\w+| \S+) \S+ ")
@@ -44,6 +54,11 @@ def only_asks(message: str) -> bool:
                 return False
             asks = True
     return asks
+
+
+def without_fillers(message: str) -> str:
+    """Return the message without the greetings and the like that it starts with."""
+    return _OPENING_FILLER.sub("", message.replace("\u2019", "'").strip(), count=1)
 
 
 def _words(clause: str) -> str:
