@@ -13,8 +13,9 @@ from lcdata.agents.models import MODEL_KEYS, NodeWithModels, inline_model
 from lcdata.agents.wizard.building import Config, Tool, build_agent, build_pipeline
 from lcdata.agents.wizard.changes import CHANGE_SCHEMA, Change, apply_change, asks_for_new_agent
 from lcdata.agents.wizard.editing import Outline, UnclearError
+from lcdata.agents.wizard.graph_edits import EDITS_SCHEMA, Edits, asked_for, operations_for_edits, plain_edits
 from lcdata.agents.wizard.plans import PLAN_SCHEMA, Plan, corrected
-from lcdata.agents.wizard.tasks import operations_for, settle_task
+from lcdata.agents.wizard.tasks import operations_for, settle_task, without_copies
 from lcdata.catalog import Catalog, Field, NodeType, Source, about
 from lcdata.engine import Context
 from lcdata.errors import StepError
@@ -22,7 +23,7 @@ from lcdata.executors.llm.node import ModelKeys
 from lcdata.executors.scaffold import check_draft
 from lcdata.knowledge.graphs import check_graph_name
 
-Answer = TypeVar("Answer", Plan, Change)
+Answer = TypeVar("Answer", Plan, Change, Edits)
 
 _MAX_REQUEST = 4000  # characters, which bounds the time that the rules about words take
 _CHECKED_AS = "draft_of_the_wizard"
@@ -34,13 +35,25 @@ _OPERATIONS: dict[str, tuple[dict[str, Field], dict[str, str]]] = {
         | {"task": Field(type="string"), "scores": Field(type="object"), "graph": Field(type="string")},
         {"intent": "string"},
     ),
-    "facts": ({"facts": Field(type="[]object", required=True)}, {"operations": "[]object"}),
+    "facts": (
+        {
+            "facts": Field(type="[]object", required=True),
+            "message": Field(type="string"),
+            "example": Field(type="string"),
+        },
+        {"operations": "[]object"},
+    ),
+    "edits": (
+        _MESSAGE | {"nodes": Field(type="[]object"), "edges": Field(type="[]object")},
+        {"operations": "[]object"},
+    ),
     "scope": (_MESSAGE | {"task": Field(type="string"), "draft": Field(type="object")}, {"intent": "string"}),
     "agent": (_MESSAGE, _DRAFTED),
     "pipeline": (_MESSAGE, _DRAFTED),
     "change": (_MESSAGE | {"draft": Field(type="object", required=True)}, _DRAFTED),
 }
-_SCHEMAS = {"agent": PLAN_SCHEMA, "pipeline": PLAN_SCHEMA, "change": CHANGE_SCHEMA}
+_SCHEMAS = {"agent": PLAN_SCHEMA, "pipeline": PLAN_SCHEMA, "change": CHANGE_SCHEMA, "edits": EDITS_SCHEMA}
+_ANSWERS = {"agent": Plan, "pipeline": Plan, "change": Change, "edits": Edits}
 
 
 class Example(Struct):
@@ -49,7 +62,7 @@ class Example(Struct):
 
 
 class WizardKeys(ModelKeys, kw_only=True):
-    operation: Literal["task", "facts", "scope", "agent", "pipeline", "change"]
+    operation: Literal["task", "facts", "edits", "scope", "agent", "pipeline", "change"]
     instructions: Annotated[str, about("What the model is told")] = ""
     examples: Annotated[list[Example], about("Requests and their answers, shown as earlier turns")] = []
     temperature: Annotated[float, Meta(ge=0)] | None = None
@@ -78,20 +91,25 @@ class Wizard(NodeWithModels):
         self.models = [self._model.body]
         for index, example in enumerate(keys.examples):
             try:
-                msgspec.convert(example.answer, Change if keys.operation == "change" else Plan)
+                msgspec.convert(example.answer, _ANSWERS[keys.operation])
             except msgspec.ValidationError as error:
                 (source.place / "examples" / index / "answer").error(str(error))
 
     async def execute(self, context: Context, input: dict[str, Any]) -> dict[str, Any]:
         operation = self._keys.operation
         if operation == "facts":
-            return {"operations": operations_for(input["facts"])}
+            texts = input.get("message") or "", input.get("example") or ""
+            facts = await trio.to_thread.run_sync(without_copies, input["facts"], *texts)
+            return {"operations": operations_for(facts)}
         if operation == "task":
             if input.get("graph") is not None:
                 check_graph_name(input["graph"])
             given = input["message"], input.get("task") or "build", input.get("scores") or {}
             return {"intent": await trio.to_thread.run_sync(settle_task, *given, self._keys.keywords)}
-        if not (request := " ".join(input["message"][:_MAX_REQUEST].split())):
+        request = " ".join(input["message"][:_MAX_REQUEST].split())
+        if operation == "edits":
+            return await self._edit(context, request, input.get("nodes") or [], input.get("edges") or [])
+        if not request:
             raise StepError("the message is empty; say what you want drafted", "empty_input")
         if operation == "scope":
             has_members, task = (input.get("draft") or {}).get("nodes"), input.get("task") or "agent"
@@ -100,6 +118,17 @@ class Wizard(NodeWithModels):
         if operation == "change":
             return await self._change(context, request, input["draft"])
         return await self._design(context, request)
+
+    async def _edit(
+        self, context: Context, request: str, nodes: list[Config], edges: list[Config]
+    ) -> dict[str, Any]:
+        names = [str(node.get("name", "")) for node in nodes]
+        edits = await trio.to_thread.run_sync(plain_edits, request, names)
+        if request and not edits:
+            answer = await self._ask(context, request, Edits, f"\nIts nodes include: {'; '.join(names)}")
+            edits = asked_for(answer.edits, request) if answer else []
+        links = {(str(edge.get("source")), str(edge.get("target"))) for edge in edges}
+        return {"operations": operations_for_edits(edits, links)}
 
     async def _design(self, context: Context, request: str) -> dict[str, Any]:
         tools = _tools(context.catalog) if self._keys.operation == "pipeline" else []

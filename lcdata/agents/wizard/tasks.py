@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from lcdata.agents.druid.questions import only_asks
-from lcdata.agents.wizard.wording import has
+from lcdata.agents.druid.questions import only_asks, without_fillers
+from lcdata.agents.wizard.wording import has, stems
 from lcdata.store.graphs.rows import key_of
 
 _WRITING_TASKS = ("build", "edit", "enrich")
@@ -16,7 +16,8 @@ _KEYWORD_BONUS, _FORM_BONUS = 0.35, 0.4
 _WH = "what|who|whom|whose|which|where|when|why|how|whether"
 _POLITE_COMMAND = (
     r"^(?:(?:hi|hello|hey|ok|okay|please|now|and|also)\W+)*"
-    r"(?:(?:can|could|would|will) (?:you|u|we)|would you mind|(?:can|could|may) i (?:have|get))"
+    r"(?:(?:can|could|would|will) (?:you|u|we)|would you mind|(?:can|could|may) i (?:have|get)"
+    r"|(?:(?:i |i'?m |i was |just )*wonder(?:ed|ing)?|see) (?:if|whether) (?:you|we) (?:can|could|would))"
     r"(?: please| kindly| also| just| now)* "
     r"(?:(?:add|remov|delet|drop|renam|merg|record|note|remember|stor|sav|put|link|unlink|connect|fetch|pull"
     r"|enrich|mak|build|creat|draft|design|chang|updat|correct|fix|forget|replac|set|giv(?!e me)"
@@ -33,7 +34,8 @@ _ASKS_TO_BE_TOLD = (
 # One sentence that opens as a question does, typed without its mark. "When it rains, owls hide" is not one.
 _UNMARKED_QUESTION = re.compile(
     r"(?:(?:who|whom|whose|what|which|why|how)\b[^.!?]*\.?"
-    r"|(?:when|where|is|are|was|were|does|did|do(?! not)|has|can|could|should) [^.!?,]*)",
+    r"|(?:when|where|(?:is|are|was|were|does|did|has|could|should|would)(?:n'?t)?|do(?! not)|can"
+    r"|will(?! (?-i:[A-Z])| is| was| has)) [^.!?,]*)",
     re.IGNORECASE,
 )
 _COMMAND = r"^(?:please )?(?:add|put|note|remember|record|remove|delete|rename|merge|create|build|make)"
@@ -42,13 +44,13 @@ _REQUESTS = (
     r"i|we|me|my|our|you|please|should|graph|node|edge|entry|^(?:make|create|build|design|draft|set|put|give|add"
     r"|get|find|take|write|something|an?|describe|summari[sz]e|call|combine|fix|have|use|turn|run|need|want|id)"
 )
-_COURTESY = (
+COURTESY = (
     r"^(?:(?:hi|hello|hey|ok|okay|oh|so|please|pls|now|and|also|just|go|(?:can|could|would|will) (?:you|u|we)"
     r"|i(?: want| need|d like| would like)(?: you)? to)\W+)*"
 )
 # The forms in which people describe an agent, whatever its topic. Each one that occurs counts.
 _AGENT_FORMS = (
-    rf"{_COURTESY}(?:an? [\w -]{{1,40}} (?:that|who|which)|something|someone)"
+    rf"{COURTESY}(?:an? [\w -]{{1,40}} (?:that|who|which)|something|someone)"
     r"|(?:something|a thing|a tool|someone) (?:that|which|who|to)",
     r"(?:need|want|d like|would like|looking for|(?:make|build|give|get) me|set (?:me )?up(?: with)?"
     r"|create|design|build|make|i (?:have|get)) (?:an?|some(?:thing|one)|two|three|four)"
@@ -72,7 +74,7 @@ _MAY_ASK = rf"{_WH}|tell|show|list|explain|describe|summari[sz]e|give|name|find|
 
 def is_question(message: str) -> bool:
     """Return whether the message only asks. A polite command, such as "Can you add Mars?", does not."""
-    message = message.strip()
+    message = without_fillers(message)
     if has(_POLITE_COMMAND, message):
         return False
     return only_asks(message) or has(_ASKS_TO_BE_TOLD, message) or bool(_UNMARKED_QUESTION.fullmatch(message))
@@ -85,7 +87,7 @@ def _with_cues(message: str, scores: dict[str, float], keywords: dict[str, list[
     for label, phrases in keywords.items():
         if named := "|".join(re.escape(phrase.replace("'", "")) for phrase in phrases):
             found = {phrase.casefold() for phrase in re.findall(rf"\b(?:{named})\b", text, re.IGNORECASE)}
-            opens = has(f"{_COURTESY}(?:{named})", text)
+            opens = has(f"{COURTESY}(?:{named})", text)
             cues[label] = cues.get(label, 0) + _KEYWORD_BONUS * (min(len(found), 2) + opens)
     scores = {label: score + cues.get(label, 0) for label, score in scores.items()}
     least = _FACT_SCORE if has(_REQUESTS, text) else _PLAIN_STATEMENT_SCORE
@@ -105,6 +107,17 @@ def settle_task(message: str, task: str, scores: dict[str, float], keywords: dic
         scores = _with_cues(message, scores, keywords)
         task = max(scores, key=lambda label: scores[label])
     return "question" if task in _WRITING_TASKS and is_question(message) else task
+
+
+def without_copies(facts: list[dict[str, Any]], message: str, example: str) -> list[dict[str, Any]]:
+    """Leave out the facts of the prompt's `example`, which a small model gives if the message has none."""
+    unasked = stems(example) - stems(message)
+
+    def is_copy(fact: dict[str, Any]) -> bool:
+        named = stems(f"{fact.get('subject')} {fact.get('object')}")
+        return bool(named) and named <= unasked
+
+    return [fact for fact in facts if not is_copy(fact)]
 
 
 def operations_for(facts: list[dict[str, Any]]) -> list[dict[str, str]]:
