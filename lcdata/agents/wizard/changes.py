@@ -32,6 +32,8 @@ _NEW_AGENT = (
 _HOW = (
     'Try "add a reviewer", "add a route for refunds", "remove" and a name, or "make the writer more formal".'
 )
+_BY_HAND = "To rename or connect members, or to set the greeting or the voice, use the canvas and its panel."
+_EVERYONE = r"(?:make|have|tell|let) (?:it|them|both|all|every\w*|each|the (?:agent|answers|replies))"
 
 
 class Change(Struct, frozen=True):
@@ -52,6 +54,11 @@ def apply_change(draft: Config, change: Change, request: str) -> tuple[Config, s
         raise UnclearError(_HOW)
     if action in ("remove", "instruct"):
         member = agent.named_in(request)
+        instruction = request
+        if stems(change.job) & (stems(request) - stems(member["id"] if member else "")):
+            instruction = change.job
+        if not member and action == "instruct" and has(_EVERYONE, request):
+            return agent.config, agent.instruct(agent.answering, instruction)
         if not member and action == "instruct":
             member = next(iter(agent.answering), None) if len(agent.answering) == 1 else None
             member = member or agent.named_in(change.member)
@@ -59,8 +66,7 @@ def apply_change(draft: Config, change: Change, request: str) -> tuple[Config, s
             raise UnclearError(f"Say which member you mean: {', '.join(agent.ids)}.")
         if action == "remove":
             return agent.config, agent.remove(member)
-        is_own = stems(change.job) & (stems(request) - stems(member["id"]))
-        return agent.config, agent.instruct(member, change.job if is_own else request)
+        return agent.config, agent.instruct([member], instruction)
     role = _new_role(change, request, action)
     if identifier(role.name) in agent.ids:
         raise UnclearError(f'There is a member "{identifier(role.name)}" already.')
@@ -79,7 +85,16 @@ def _action(change: Change, request: str, agent: AgentFile) -> Action:
     """The request's own verb comes first, and nothing is removed unless the request says so."""
     if is_question(request):
         return "none"
+    is_about_the_call = has("(?:a|the|its) (?:greeting|voice)", request) and not agent.named_in(request)
+    if is_about_the_call or has(_START + "(?:rename|connect|disconnect)", request):
+        raise UnclearError(_BY_HAND)
     if has(f"{_START}(?:{_REMOVES})", request):
+        # In "remove the prices from Repairs", what goes is not the member.
+        removed, *place = re.split(r" (?:from|in) ", request, maxsplit=1, flags=re.IGNORECASE)
+        if place and not agent.named_in(removed) and agent.named_in(place[0]):
+            return "instruct"
+        if has(r"the (?:prompt|description|instructions|examples|tools?) of", request):
+            return "none"
         is_about_a_member = len(stems(request) - stems(" ".join(agent.ids))) <= 3 and not has(
             "from .*'s", request
         )
@@ -87,10 +102,12 @@ def _action(change: Change, request: str, agent: AgentFile) -> Action:
     if has(_ADDS, request):
         if has(r"route|branch|option|department", request):
             return "add_route"
-        if has(r"prompt|instructions?", request):
+        if has(r"prompt|instructions?", request) or has(f"{_ADDS} to .+ that", request):
             return "instruct"
         is_a_route = change.action == "add_route" and agent.routers
         return change.action if is_a_route or change.action == "add_check" else "add"
+    if has(_START + _EVERYONE, request):
+        return "instruct"
     if has(_START + "(?:make|have|tell|let) (?!an? )\\w+", request) and agent.named_in(request):
         return "instruct"
     return "none" if change.action == "remove" and not has(_REMOVES, request) else change.action

@@ -84,14 +84,18 @@ class AgentFile:
         found = [member for member in self.members if fit(member) == best]
         return found[0] if best[0] and len(found) == 1 else None
 
-    def instruct(self, member: Config, instruction: str) -> str:
-        settings = _settings(member)
-        if member.get("node") or settings.get("node") or self._kind(member) == "transformer":
-            raise UnclearError(f'"{member["id"]}" has no prompt to change.')
-        written = (settings.get(key) or member.get(key) for key in ("prompt", "agentPrompt", "description"))
-        prompt = f"{next(filter(None, written), '')}\n{sentence(instruction)}".strip()
-        member["agentConfig"] = settings | {"prompt": prompt}
-        return f'I added to the prompt of "{member["id"]}": {sentence(instruction)}'
+    def instruct(self, members: list[Config], instruction: str) -> str:
+        """Add a sentence to the prompt of each of the members that has one."""
+        if not (prompted := list(filter(self._has_prompt, members))):
+            raise UnclearError(f"{_listed(members) or 'The agent'} has no prompt to change.")
+        for member in prompted:
+            settings = _settings(member)
+            written = (
+                settings.get(key) or member.get(key) for key in ("prompt", "agentPrompt", "description")
+            )
+            prompt = f"{next(filter(None, written), '')}\n{sentence(instruction)}".strip()
+            member["agentConfig"] = settings | {"prompt": prompt}
+        return f"I added to the prompt of {_listed(prompted)}: {sentence(instruction)}"
 
     def add_check(self, role: Role, checked: Config | None) -> str:
         targets = [checked] if checked else self.answering
@@ -156,6 +160,11 @@ class AgentFile:
         if any(one["source"] == member["id"] and _type(one) == VALIDATES for one in self.edges):
             return "validator"
         return "transformer" if settings.keys() & {"template", "fieldMapping"} else "executor"
+
+    def _has_prompt(self, member: Config) -> bool:
+        return not (
+            member.get("node") or _settings(member).get("node") or self._kind(member) == "transformer"
+        )
 
     def _flow(self, end: str, id: str) -> list[Config]:
         return [one for one in self.edges if one[end] == id and _type(one) == DELEGATES]

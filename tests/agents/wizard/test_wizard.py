@@ -178,6 +178,27 @@ async def test_a_draft_is_changed_and_all_else_is_kept(wizard):
                 )
 
 
+async def test_a_change_is_not_taken_for_another(wizard):
+    async with wizard() as ask:
+        reply = plan("choice", billing="Help with billing", sales="Help with sales")
+        desk = (await ask("Route to billing or sales", reply))["draft"]
+        for message, model_says, instructed in [
+            ("remove prices from sales", change("remove", "sales"), ["sales"]),
+            ("add to sales that we close on Sunday", change("add", "sunday"), ["sales"]),
+            ("make both of them more polite", change("add", "both", "Be more polite"), ["billing", "sales"]),
+            ("make it speak French", change("add_check", "french", "Speak French"), ["billing", "sales"]),
+            ("delete the prompt of sales", change("remove", "sales"), []),
+            ("rename sales to shop", change("add_route", "shop"), []),
+            ("connect sales to billing", change("add_route", "billing_sales"), []),
+            ("add a greeting that says hello", change("add", "greeting"), []),
+        ]:
+            draft = (await ask(message, model_says, draft=desk))["draft"]
+            assert (kinds(draft), draft["edges"]) == (kinds(desk), desk["edges"]), message
+            assert [one["id"] for one in draft["nodes"] if one not in desk["nodes"]] == instructed, message
+        draft = (await ask("remove sales from the router", "No.", draft=desk))["draft"]
+        assert "sales" not in kinds(draft)
+
+
 async def test_a_question_never_writes_and_no_fact_is_a_self_loop(wizard):
     facts = [("Sun", "is", "sun."), ("Solar-system", "is", "solar system"), ("Earth", "orbits", "Sun")]
     reply = {"facts": [dict(zip(("subject", "relation", "object"), fact, strict=True)) for fact in facts]}
