@@ -64,7 +64,7 @@ class ExampleRouter(ExampleNode):
 
 
 class PurposeRouter(ExampleRouter):
-    """Stands in for the default local model, which takes the first route whatever the task is."""
+    """Stands in for the default local model, which chooses a route little better than chance."""
 
     def _stands_in(self, env: Environment) -> bool:
         assert isinstance(self._model, ProviderNode)

@@ -65,8 +65,9 @@ def bike_shop(**router):
 
 
 @pytest.mark.slow
-async def test_on_the_default_local_model_what_the_members_do_chooses_the_route(tmp_path):
-    async with opened(tmp_path, bike_shop()) as project:
+@pytest.mark.parametrize("router", [{}, {"prompt": "Decide what the customer asks about."}])
+async def test_on_the_default_local_model_what_the_members_do_chooses_the_route(tmp_path, router):
+    async with opened(tmp_path, bike_shop(**router)) as project:
         for message, taken in ("When do you close?", "executor_2"), ("I have a flat tyre", "executor"):
             record = await project.run("it", {"message": message})
             assert (record.output["route"], record.output_tokens) == (["desk", taken], 0)

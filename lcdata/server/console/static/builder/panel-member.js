@@ -89,8 +89,9 @@ function instructionFields(form, member) {
     else told.textContent = "A router that leads here would be told this.";
   };
   afterEdit();
+  const hint = kindOf(member) === "router" && "Optional. The default local model goes by what the routes are for instead.";
   return [
-    (usesModel(member) || prompt.get()) && form.field("Prompt", prompt, textarea("What this member is to do", 4), { afterEdit }),
+    (usesModel(member) || prompt.get()) && form.field("Prompt", prompt, textarea("What this member is to do", 4), { hint, afterEdit }),
     form.field("Description", description, textarea("What it deals with", 2), { hint: told, afterEdit }),
   ];
 }
