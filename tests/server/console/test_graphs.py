@@ -196,3 +196,15 @@ def test_a_name_is_checked_at_once_and_the_wizards_chat_scrolls_and_can_be_cance
     [run] = console.api("GET", "/api/runs?limit=1").json()["runs"]
     console.api("GET", f"/api/runs/{run['run_id']}/events")  # which end with the run
     assert console.api("GET", f"/api/runs/{run['run_id']}").json()["status"] == "cancelled"
+
+
+def test_an_edit_that_is_refused_is_explained_without_the_engines_paths(console):
+    console.serve(replies=[{"edits": [{"action": "delete", "name": "Zebra", "value": ""}]}], starters=True)
+    owl = {"graph": "main", "operations": [{"op": "add_node", "name": "Owl"}]}
+    console.api("POST", "/api/nodes/graph_apply/run", {"input": owl})
+    console.open("/graphs?graph=main")
+    console.page.get_by_label("Kind of request").select_option("edit")
+    console.page.get_by_label("Message to the Wizard").fill("Delete Zebra")
+    console.page.locator("#ask .primary").click()
+    refusal = console.page.locator("#chat .fault")
+    assert refusal.text_content().startswith('the graph "main" has no node "Zebra"')

@@ -4,6 +4,8 @@ import { runNode } from "../api.js";
 import { $, h, onSubmit } from "../dom.js";
 import { env } from "../shell.js";
 
+const PLACE_IN_BATCH = /^step "[^"]*": operations\[\d+\]: /; // the user wrote a sentence, and never saw the batch
+
 // `begin(values)` returns the `node` and `input` of the run, `onEvent(event)`, `onOutput(output)`, and `onFailure(element)`.
 export function connectMessageForm(form, begin, refresh) {
   const [cancel, box] = [$(".cancel", form), form.elements.message];
@@ -26,7 +28,7 @@ export function connectMessageForm(form, begin, refresh) {
       onOutput(await runNode(node, { input, env: env() }, onEvent, running.signal));
     } catch (error) {
       box.value ||= values.message;
-      onFailure(running.signal.aborted ? h("em", {}, "Cancelled.") : h("span.fault", {}, error.message));
+      onFailure(running.signal.aborted ? h("em", {}, "Cancelled.") : h("span.fault", {}, error.message.replace(PLACE_IN_BATCH, "")));
     }
     setRunning(null);
     await refresh();
