@@ -155,7 +155,7 @@ class Member:
         )
         if self.kind == "router" and isinstance(body := self.model.body, NodeType):
             self.by_examples = example_router(config, self.config_place, self.labels, body, self._source)
-            if not (self.by_examples or config.tools):
+            if not (self.by_examples or self.written_prompt or config.tools):
                 self.by_examples = purpose_router(self.labels, body, self._source)
 
     def link(self, nodes: Mapping[str, Node]) -> None:

@@ -65,12 +65,18 @@ def bike_shop(**router):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("router", [{}, {"prompt": "Decide what the customer asks about."}])
-async def test_on_the_default_local_model_what_the_members_do_chooses_the_route(tmp_path, router):
-    async with opened(tmp_path, bike_shop(**router)) as project:
+async def test_on_the_default_local_model_what_the_members_do_chooses_the_route(tmp_path):
+    async with opened(tmp_path, bike_shop()) as project:
         for message, taken in ("When do you close?", "executor_2"), ("I have a flat tyre", "executor"):
             record = await project.run("it", {"message": message})
             assert (record.output["route"], record.output_tokens) == (["desk", taken], 0)
+
+
+@pytest.mark.slow
+async def test_a_routers_prompt_reaches_even_the_default_local_model(tmp_path):
+    async with opened(tmp_path, bike_shop(prompt="Choose by the customer's mood.")) as project:
+        record = await project.run("it", {"message": "When do you close?"})
+    assert record.status == "completed" and record.output_tokens > 0
 
 
 async def test_any_other_model_chooses_the_route_itself(tmp_path, no_real_credentials):

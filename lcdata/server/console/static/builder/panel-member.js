@@ -89,7 +89,7 @@ function instructionFields(form, member) {
     else told.textContent = "A router that leads here would be told this.";
   };
   afterEdit();
-  const hint = kindOf(member) === "router" && "Optional. The default local model goes by what the routes are for instead.";
+  const hint = kindOf(member) === "router" && "Optional. With the default local model, leave it empty: the router then chooses better.";
   return [
     (usesModel(member) || prompt.get()) && form.field("Prompt", prompt, textarea("What this member is to do", 4), { hint, afterEdit }),
     form.field("Description", description, textarea("What it deals with", 2), { hint: told, afterEdit }),
