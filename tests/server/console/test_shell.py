@@ -153,6 +153,9 @@ def test_every_page_says_that_its_first_request_is_slow_or_has_failed(console):
         while held:
             fail(held.pop())
         expect(page.locator(".failure:visible").first, path).to_contain_text("The disk is full.")
+        expect(
+            page.get_by_text(re.compile("No .* yet", re.IGNORECASE)).filter(visible=True), path
+        ).to_have_count(0)
         console.check_accessibility()
         page.unroute(requests)
 

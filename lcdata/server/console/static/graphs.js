@@ -66,7 +66,6 @@ function show() {
     $(`#show-${it}`).ariaPressed = it === tab;
   }
   $("#ask .primary").disabled = Boolean(graph.isUnread);
-  $("#found").hidden = Boolean(graph.isUnread);
   showNodeList(graph);
   showNode(graph, (neighbourhood) => drawBoard(graph, neighbourhood));
   showMind(graph);

@@ -71,7 +71,7 @@ export function showNode(graph, onPage) {
   const hadFocus = panel.contains(document.activeElement) || $("#found").contains(document.activeElement);
   shown = { graph, name, onPage, page: isSame ? before.page : null, visit: isSame ? before.visit : {} };
   panel.hidden = !name;
-  $("#found").hidden = Boolean(name);
+  $("#found").hidden = Boolean(name || graph.isUnread);
   if (!name) {
     if (hadFocus && before.name) {
       $("#search").focus({ preventScroll: true }); // in case the list does not have that node
