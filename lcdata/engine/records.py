@@ -39,7 +39,7 @@ class StepRecord(Struct, omit_defaults=True, gc=False):
     # These two are set once it, or a step under it, has used a provider.
     usage: Usage | None = None
     cost: float | UnsetType | None = UNSET  # in US dollars; None if unknown
-    provider: str | None = None  # the last that answered this very step
+    provider: str | None = None  # the last that answered this very step, or may have billed it
     model: str | None = None
     answered_by: str | None = None  # the client who answered its wait
     reused_from: str | None = None  # in a retry: the earlier run's id, "/", and the path of the step there

@@ -13,7 +13,7 @@ const NUMERIC_KEY = /([{,]\s*")(#*\d+"\s*:)/g;
 const isMarked = (key) => /^#+\d+$/.test(key);
 
 function keepOrder(value) {
-  if (value === null || typeof value !== "object" || Array.isArray(value) || !Object.keys(value).some(isMarked)) return value;
+  if (!isObject(value) || !Object.keys(value).some(isMarked)) return value;
   const entries = Object.entries(value).map(([key, item]) => [isMarked(key) ? key.slice(1) : key, item]);
   const order = entries.map(([key]) => key);
   const ownKeys = (object) => [...new Set([...order.filter((key) => Object.hasOwn(object, key)), ...Reflect.ownKeys(object)])];
@@ -28,3 +28,6 @@ export function parseJson(text) {
 
 // Use this for what `parseJson` gave, since `structuredClone` refuses a Proxy.
 export const cloneJson = (value) => parseJson(JSON.stringify(value));
+
+// Its `constructor` cannot tell whether a value is an object, since that may be one of its keys.
+export const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);

@@ -2,8 +2,7 @@
 
 import { failure, field, formatTime, h, loading, once, setChildren, valueView } from "../dom.js";
 import { inputForm } from "../input-form.js";
-import { isObject } from "../is-object.js";
-import { parseJson } from "../json.js";
+import { isObject, parseJson } from "../json.js";
 
 const isBoolean = (spec) => ["bool", "boolean"].includes(spec.type);
 

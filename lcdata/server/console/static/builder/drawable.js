@@ -1,7 +1,6 @@
 // Makes the config of a broken agent into one that the builder can draw. A valid config is returned unchanged.
 
-import { isObject } from "../is-object.js";
-import { cloneJson } from "../json.js";
+import { cloneJson, isObject } from "../json.js";
 
 const objectsIn = (list) => (Array.isArray(list) ? list.filter(isObject) : []);
 

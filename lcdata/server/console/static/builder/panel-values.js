@@ -1,7 +1,6 @@
 // How the text of a field is read. Each `parse` returns the value, or throws an Error that says what to type.
 
-import { isObject } from "../is-object.js";
-import { parseJson } from "../json.js";
+import { isObject, parseJson } from "../json.js";
 
 function refuse(reason) {
   throw new Error(reason);
