@@ -109,24 +109,33 @@ def _for_approver(encoded: bytes, caller: Caller) -> bytes:
     errors=(503,),
 )
 async def list_waits(context: RequestContext) -> Response:
-    caller, store, cursor = context.caller, context.runtime.durable.store, request.args.get("cursor")
+    caller, cursor = context.caller, request.args.get("cursor")
     limit = parse_whole_number("limit", request.args.get("limit"), 100, MAX_PAGE_SIZE)
     query = waits.WaitQuery(
-        approver=None if caller.admin else caller.name,
-        unassigned=caller.sees_all_clients,
         run_id=request.args.get("run_id") or None,
         node=request.args.get("node") or None,
-        nodes=caller.nodes,
-        envs=caller.envs,
         after=_position(cursor) if cursor else None,
         limit=limit + 1,
     )
-    rows = await store.read(partial(waits.search, query=query)) if await store.exists() else []
+    rows = await visible_waits(context, query)
     page, next_cursor = rows[:limit], None
     if 0 < len(page) < len(rows):
         next_cursor = encode_cursor(f"{page[-1].since!r} {page[-1].id}", page[-1].run_id)
     listed = await trio.to_thread.run_sync(lambda: [_open_wait(row, caller) for row in page])
     return json_response({"count": len(page), "next_cursor": next_cursor, "waits": listed})
+
+
+async def visible_waits(context: RequestContext, query: waits.WaitQuery) -> list[waits.ListedWait]:
+    """Return the waits that match the query and that the caller may see."""
+    caller, store = context.caller, context.runtime.durable.store
+    query = msgspec.structs.replace(
+        query,
+        approver=None if caller.admin else caller.name,
+        unassigned=caller.sees_all_clients,
+        nodes=caller.nodes,
+        envs=caller.envs,
+    )
+    return await store.read(partial(waits.search, query=query)) if await store.exists() else []
 
 
 def _position(cursor: str) -> tuple[float, str, str]:

@@ -7,7 +7,6 @@ the same rights share one poll, which exists only while one of them watches.
 
 import math
 from collections.abc import Awaitable, Callable
-from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -17,6 +16,7 @@ from lcdata.errors import InputError, StoreError, did_you_mean
 from lcdata.knowledge.graphs import open_graphs
 from lcdata.server.auth.rights import authorize, permits
 from lcdata.server.rest.run_queries import read_query
+from lcdata.server.rest.waits import visible_waits
 from lcdata.server.routing import MAX_PAGE_SIZE
 from lcdata.server.state import RequestContext
 from lcdata.store import waits
@@ -34,15 +34,7 @@ async def _conversations(context: RequestContext) -> object:
 
 
 async def _waits(context: RequestContext) -> object:
-    caller, store = context.caller, context.runtime.durable.store
-    query = waits.WaitQuery(
-        approver=None if caller.admin else caller.name,
-        unassigned=caller.sees_all_clients,
-        nodes=caller.nodes,
-        envs=caller.envs,
-        limit=MAX_PAGE_SIZE,
-    )
-    rows = await store.read(partial(waits.search, query=query)) if await store.exists() else []
+    rows = await visible_waits(context, waits.WaitQuery(limit=MAX_PAGE_SIZE))
     return [(row.run_id, row.id, row.since) for row in rows]
 
 
