@@ -12,6 +12,7 @@ from lcdata.errors import StoreError
 T = TypeVar("T")
 # Entry n holds the statements that take a format from version n to n + 1. Released entries never change.
 Migrations = Sequence[Sequence[str]]
+LIKE = "LIKE ? ESCAPE '!'"  # its value comes from `containing`
 _VALUES_PER_STATEMENT = 1000
 
 
@@ -66,6 +67,11 @@ def set_format_version(db: Connection, format: str, version: int) -> None:
 
 def param_list(values: Sized) -> str:
     return ", ".join("?" * len(values))
+
+
+def containing(text: str) -> str:
+    """Return the value with which `LIKE` matches whatever holds the text."""
+    return "%" + re.sub(r"[%_!]", r"!\g<0>", text) + "%"
 
 
 def chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:

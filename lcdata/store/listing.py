@@ -1,7 +1,6 @@
 """Pages of runs, newest first, read through the indexes of the table of runs."""
 
 import base64
-import re
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
@@ -10,12 +9,11 @@ import msgspec
 from msgspec import Struct
 
 from lcdata.errors import InputError
-from lcdata.store.database import Connection, param_list
+from lcdata.store.database import LIKE, Connection, containing, param_list
 from lcdata.store.records import is_intact, summarized, timestamp
 from lcdata.store.runs import find
 from lcdata.store.stats.run_facts import FACTS, listed, searchable
 
-_LIKE = "LIKE ? ESCAPE '!'"
 _GONE = -1  # in the place of the summary or size of a run that was deleted after its fact was read
 
 
@@ -136,8 +134,8 @@ def _matching(query: RunQuery, columns: str, cursor: str | None) -> tuple[str, l
     if query.search is None:
         return select, values
     by_id, bounds = id_starts_with(FACTS, query.search)
-    words = [_containing(word) for word in searchable(query.search).split() or [query.search]]
-    by_error = "error <> ''" + f" AND error {_LIKE}" * len(words)
+    words = [containing(word) for word in searchable(query.search).split() or [query.search]]
+    by_error = "error <> ''" + f" AND error {LIKE}" * len(words)
     return f"{select} AND {by_id} UNION {select} AND {by_error}", [*values, *bounds, *values, *words]
 
 
@@ -151,10 +149,6 @@ def _fact_filters(query: RunQuery) -> dict[str, Any]:
         f"replace({providers}, ?, '') <> {providers}": query.provider and listed(query.provider),
     }
     return {term: value for term, value in filters.items() if value is not None}
-
-
-def _containing(text: str) -> str:
-    return "%" + re.sub(r"[%_!]", r"!\g<0>", text) + "%"
 
 
 def _with_column(db: Connection, found: list[Any], column: str) -> list[Any]:

@@ -16,12 +16,12 @@ from lcdata.errors import InputError
 from lcdata.store.database import Connection, chunks, param_list
 from lcdata.store.graphs import writer
 from lcdata.store.graphs.operations import AddEdge, AddNode, DeleteNode, Operation
-from lcdata.store.graphs.rows import Edge, Node, Rows, key_of
+from lcdata.store.graphs.rows import MIND_TYPES, Edge, Node, Rows, key_of
 
 VERSION = 1
 LINK, REFERENCE = "Memory: long-term", "reference"
 OWN_KEY = re.compile(r"goal( \w{12})?:|(observation|thought|action) \w{12}$")
-_OWN_TYPES = "AND type IN ('goal', 'belief', 'observation', 'thought', 'action')"
+_OWN_TYPES = f"AND type IN ({', '.join(map(repr, MIND_TYPES))})"
 _MAX_MOVED, _MAX_SCANNED = 500, 5000  # in one cycle, so that a large old mind shrinks a part at a time
 
 

@@ -1,10 +1,10 @@
 """Pages of a graph's nodes and of a node's edges, by which all of a large graph can be read."""
 
-import re
 from collections.abc import Iterable
 
 import msgspec
 
+from lcdata.store.database import LIKE, containing
 from lcdata.store.graphs import history, reading, recall
 from lcdata.store.graphs.reading import Json
 from lcdata.store.graphs.rows import Node, Rows, caption_of, key_of
@@ -49,8 +49,8 @@ def edges(rows: Rows, name: str, limit: int, offset: int) -> Json:
 
 def _matches(rows: Rows, search: str) -> list[Node]:
     ranked = [node for node, _ in recall.search(rows, search, None, _MAX_MATCHES)]
-    part = re.sub("[!%_]", r"!\g<0>", key_of(search[:400]))
-    named = rows.nodes("AND key LIKE ? ESCAPE '!' ORDER BY id DESC LIMIT ?", f"%{part}%", _MAX_MATCHES)
+    part = containing(key_of(search[:400]))
+    named = rows.nodes(f"AND key {LIKE} ORDER BY id DESC LIMIT ?", part, _MAX_MATCHES)
     return list({node.id: node for node in [*ranked, *named]}.values())
 
 
