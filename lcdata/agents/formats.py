@@ -19,12 +19,19 @@ DELEGATES, REPORTS, DEPENDS, VALIDATES, FALLBACK = EDGE_TYPES = (
     "Validates",
     "Fallback To",
 )
+PROMPT_KEYS = ("prompt", "agentPrompt", "description")  # those that may hold the prompt of a member
 
 
 def edge_type(written: str) -> str | None:
     """Return the canonical edge type or None, ignoring case, separators and Redstring's prefix."""
     letters = "".join(filter(str.isalpha, written.lower())).removeprefix("agent")
     return next((name for name in EDGE_TYPES if name.lower().replace(" ", "") == letters), None)
+
+
+def written_kind(member: dict[str, Any]) -> Any:
+    """Return the kind that a member of an unchecked file states, under any of its keys, or None."""
+    config = member.get("agentConfig") or {}
+    return config.get("type") or config.get("agentType") or member.get("agentType")
 
 
 class MetaKeys(Struct, kw_only=True, rename="camel"):

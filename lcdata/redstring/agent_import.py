@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from lcdata.agents.formats import (
     DELEGATES,
+    PROMPT_KEYS,
     VALIDATES,
     AgentKeys,
     ConfigKeys,
@@ -16,6 +17,7 @@ from lcdata.agents.formats import (
     Kind,
     MemberKeys,
     edge_type,
+    written_kind,
 )
 from lcdata.agents.graph import MAX_EDGES, MAX_MEMBERS
 from lcdata.catalog import NODE_NAME
@@ -84,11 +86,9 @@ def _cut_to_size(graph: Graph, notes: list[str]) -> None:
 
 def _kind_on_chain(space: Space, prototype: str) -> str | None:
     """Return the nearest kind of member that lies between the prototype and Agent, by chains or types."""
-    for id in all_above(space, [prototype])[1:]:
-        if (kind := space.prototypes[id].name.strip().lower()) in get_args(Kind):
-            names = (space.prototypes[above].name for above in all_above(space, [prototype]))
-            return kind if any(name.strip().lower() == AGENT.lower() for name in names) else None
-    return None
+    names = [space.prototypes[id].name.strip().lower() for id in all_above(space, [prototype])]
+    kind = next((name for name in names[1:] if name in get_args(Kind)), None)
+    return kind if AGENT.lower() in names else None
 
 
 def _take_kind(space: Space, id: str, member: Json, note: Note) -> None:
@@ -98,9 +98,7 @@ def _take_kind(space: Space, id: str, member: Json, note: Note) -> None:
     if kind is None:
         if prototype.type or directly_above(space, id):
             note(f'dropped the type and chains of "{member["id"]}", which name no kind of {AGENT}')
-    elif not (
-        config.get("type") or config.get("agentType") or member.get("agentType")
-    ) and kind != filled.get("type"):
+    elif not written_kind(member) and kind != filled.get("type"):
         config["type"] = kind
 
 
@@ -255,7 +253,7 @@ def _choices(graph: Graph, members: dict[str, Json]) -> set[tuple[str, str]]:
     for link in graph.links:
         member, name, keys = members[link.source], link.label, link.extras.get("keys")
         config = member["agentConfig"]
-        kind = config.get("type") or config.get("agentType") or member.get("agentType")
+        kind = written_kind(member)
         is_routed = (
             kind == "router" or config.get("routes") or (isinstance(keys, dict) and keys.get("condition"))
         )
@@ -268,9 +266,7 @@ def _choices(graph: Graph, members: dict[str, Json]) -> set[tuple[str, str]]:
             or not _WORD.fullmatch(name)
         ):
             continue
-        prompts = (
-            part.get(key) for part in (config, member) for key in ("prompt", "agentPrompt", "description")
-        )
+        prompts = (part.get(key) for part in (config, member) for key in PROMPT_KEYS)
         if name.islower() or any(name in _WORD.findall(str(prompt or "")) for prompt in prompts):
             named.setdefault(link.source, set()).add(name)
     return {(source, name) for source, names in named.items() if len(names) > 1 for name in names}

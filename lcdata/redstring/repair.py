@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lcdata.agents.formats import REPORTS, VALIDATES, edge_type
+from lcdata.agents.formats import PROMPT_KEYS, REPORTS, VALIDATES, edge_type, written_kind
 from lcdata.catalog import NodeTypes, compile_node
 from lcdata.config.documents import Place, Problem
 from lcdata.redstring.space import Json, omit
@@ -18,7 +18,6 @@ from lcdata.workspace.editing import load_with_drafts, node_file
 
 _MAX_ROUNDS = 300
 _STEP = re.compile(r'\.([^.\[]+)|\[(\d+|"(?:\\.|[^"\\])*")\]')
-_PROMPT_KEYS = ("prompt", "agentPrompt", "description")
 # These lose only the entry at fault. An entry goes whole: a tool without a bound input would be less safe.
 _COLLECTIONS = ("tools", "fallback", "routes", "examples", "agentMeta", "triggers")
 _MISSING_NODE = "This step was not done: the node that it calls is missing."
@@ -117,7 +116,7 @@ def _mend_setting(agent: Json, path: Steps, message: str, note: Note) -> None:
     elif path[0] == "nodes" and inner == ["node"]:  # without its node, a model would make the result up
         outcome = _replace_call(agent, agent["nodes"][path[1]], value)
         note(f'{outcome}; its node is kept as "x-node": {message}')
-    elif key in _PROMPT_KEYS and isinstance(value, str) and re.search(r"\{[{%]", value):
+    elif key in PROMPT_KEYS and isinstance(value, str) and re.search(r"\{[{%]", value):
         holder[key] = re.sub(r"\}+", "}", re.sub(r"\{+%?", "{", value))
         note(f"took the {what} as plain text, with single braces: {message}")
     else:
@@ -128,7 +127,7 @@ def _mend_setting(agent: Json, path: Steps, message: str, note: Note) -> None:
 def _replace_call(agent: Json, member: Json, node: Any) -> str:
     """Take a missing node out of a member, and return what that means for a run."""
     config, id = member.get("agentConfig") or {}, member["id"]
-    kind = config.get("type") or config.get("agentType") or member.get("agentType")
+    kind = written_kind(member)
     checked = [
         f'"{edge["target"]}"'
         for edge in agent.get("edges", ())

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
-from lcdata.agents.formats import DELEGATES, VALIDATES, MetaKeys, edge_type
+from lcdata.agents.formats import DELEGATES, PROMPT_KEYS, VALIDATES, MetaKeys, edge_type, written_kind
 from lcdata.agents.wizard.building import Config, edge, member_for, route_examples
 from lcdata.agents.wizard.plans import Role
 from lcdata.agents.wizard.wording import identifier, sentence, stems
@@ -90,9 +90,7 @@ class AgentFile:
             raise UnclearError(f"{_listed(members) or 'The agent'} has no prompt to change.")
         for member in prompted:
             settings = _settings(member)
-            written = (
-                settings.get(key) or member.get(key) for key in ("prompt", "agentPrompt", "description")
-            )
+            written = (settings.get(key) or member.get(key) for key in PROMPT_KEYS)
             prompt = f"{next(filter(None, written), '')}\n{sentence(instruction)}".strip()
             member["agentConfig"] = settings | {"prompt": prompt}
         return f"I added to the prompt of {_listed(prompted)}: {sentence(instruction)}"
@@ -153,7 +151,7 @@ class AgentFile:
 
     def _kind(self, member: Config) -> str:
         settings = _settings(member)
-        if written := settings.get("type") or settings.get("agentType") or member.get("agentType"):
+        if written := written_kind(member):
             return str(written)
         if settings.get("routes"):
             return "router"
