@@ -16,6 +16,7 @@ from tests.projects import call, pipeline
 from tests.voice import calls
 from tests.voice.calls import hear_out, spoken
 from tests.voice.talking import talking
+from tests.voice.test_calls import tell
 
 TOOLS = [
     {"hand_off": "billing", "description": "For invoices."},
@@ -56,11 +57,6 @@ def load(tmp_path):
         return load_catalog(tmp_path, NODE_TYPES)
 
     return load
-
-
-async def tell(talker, text):
-    await talker.send("text", text=text)
-    return await hear_out(talker)
 
 
 @pytest.mark.parametrize("kind", DESKS)

@@ -9,6 +9,8 @@ from lcdata.audio.pcm import to_wav
 from tests.agents.graphs import agent, asks, edge
 from tests.cli.conftest import Cli
 from tests.doubles.chat import Status
+from tests.server.console.test_builder import member
+from tests.server.console.test_talk import tell
 from tests.voice.calls import operation
 from tests.voice.talking import SPEECH, silence
 
@@ -16,15 +18,6 @@ from tests.voice.talking import SPEECH, silence
 @pytest.fixture(scope="module")
 def browser(launch):
     return launch(silence(2) + SPEECH + silence(20), repeat=True)
-
-
-def member(page, id):
-    return page.get_by_role("button", name=f"Member {id}:")
-
-
-def tell(console, text):
-    console.page.get_by_label("A typed turn").fill(text)
-    console.click("Send")
 
 
 def expect_route(page, *ids, status="completed"):

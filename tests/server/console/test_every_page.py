@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from lcdata.server.console import PAGES
 from tests.projects import call, pipeline, write_project
+from tests.server.console.test_runs import run
 from tests.voice.test_record import parrot, short_call
 
 LONG = "a_long_name_with_no_place_to_break_it_" * 2
@@ -34,15 +35,11 @@ def check(console, view):
         console.check_accessibility()
 
 
-def run(console, node, **input):
-    return console.api("POST", f"/api/nodes/{node}/run", {"input": input}).json()["run_id"]
-
-
 def test_every_page_when_it_is_full_and_after_a_restart(console):
     write_project(console.root, NODES)
     facts = {"facts": [{"subject": "Owls", "relation": "hunt", "object": LONG}]}
     console.serve(replies=[facts], starters=True)
-    run(console, "wizard", message="Owls hunt voles.", task_kind="build")
+    run(console, "wizard", {"message": "Owls hunt voles.", "task_kind": "build"})
     run(console, "pay")
     failed = run(console, LONG)
     conversation = console.in_trio(short_call, console.server)["conversation_id"]
