@@ -27,6 +27,7 @@ def when(condition, first=A):
     ("graph", "path", "message"),
     [
         (agent(A, B, C, edges=NAMED), "$.nodes[0]", '"create_node", "analyze" will all run'),
+        (agent(A, B, C, edges=NAMED), "$.nodes[0]", 'make "a" a router or give each edge a condition'),
         (agent(A, B, edges=drawn("a > b, b > a"), **ENTRY), "$.edges[1]", "never ends"),
         (agent(A, B, C, edges=drawn("a > b, b > c, c > b")), "$.edges[2]", "never ends"),
         (agent(A, edges=drawn("a > a"), **ENTRY), "$.edges[0]", "never ends"),

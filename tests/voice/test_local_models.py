@@ -9,6 +9,7 @@ import wave
 from difflib import SequenceMatcher
 from pathlib import Path
 
+import numpy as np
 import pytest
 import trio
 
@@ -71,6 +72,28 @@ async def test_three_turns_with_the_second_interrupted_by_speaking(tmp_path, rat
             ("user", transcripts[1]),
             ("assistant", heard),
         ]
+
+
+async def test_a_reply_goes_on_after_its_own_echo_and_ends_at_other_words_as_quiet(tmp_path):
+    shutil.copytree(ROOT / "nodes", tmp_path / "nodes")
+    hours = "We are open on weekdays from nine in the morning until five in the afternoon."
+    greeter = {"type": "llm", "max_tokens": 1, "conversation": {"greeting": f"{hours} " * 6}}
+    async with serving(tmp_path, {"greeter": greeter}) as server:
+
+        async def at_minus_20_db(text):
+            link = (await server.run("speak_response", {"text": text})).json()["output"]["audio_url"]
+            return (np.frombuffer(pcm_in((await server.get(link)).content), "<i2") // 10).tobytes()
+
+        echo, question = await at_minus_20_db(hours), await at_minus_20_db(SAID[0])
+        async with talking(server, "greeter", resume=True) as talker:
+            run_id = (await talker.next("turn_completed"))["run_id"]
+            await talker.send("played", run_id=run_id, ms=5000)
+            await talker.say(echo, then=1.5)
+            await talker.next("paused", run_id=run_id)
+            assert (await talker.next_of("resumed", "interrupted"))["event"] == "resumed"
+            assert not [event for event in talker.all("transcript") if event["final"]]
+            await talker.say(question, then=1.5)
+            await talker.next("interrupted", run_id=run_id)
 
 
 def test_lcdata_talk_with_files(tmp_path):

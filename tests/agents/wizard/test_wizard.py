@@ -10,6 +10,8 @@ import pytest
 from lcdata.agents.wizard.building import build_agent, build_pipeline
 from lcdata.agents.wizard.plans import Plan, Role, corrected
 from lcdata.agents.wizard.tasks import is_question, settle_task
+from lcdata.knowledge.graphs import open_graphs
+from lcdata.store.graphs import reading
 from tests.doubles.chat import CUT_OFF, Status, serve_chat
 from tests.models import ROOT
 from tests.projects import load, opened
@@ -210,6 +212,26 @@ async def test_a_question_never_writes_and_no_fact_is_a_self_loop(wizard):
             assert declined.output["route"] == ["choose", "decline"]
         said = (await ask("Build a knowledge graph about the solar system.", reply, "build"))["response"]
         assert "Edges: 1 added" in said and "revision 1." in said
+
+
+@pytest.mark.slow
+async def test_on_the_default_local_model_it_drafts_answers_and_builds(tmp_path):
+    shutil.copytree(ROOT / "nodes", tmp_path / "nodes")
+    async with opened(tmp_path, {}) as project:
+
+        async def ask(message):
+            record = await project.run("wizard", {"message": message})
+            assert not record.error, record.error
+            return record.output
+
+        drafted = await ask(MAIL)
+        assert "validator" in kinds(drafted["draft"]).values() and not drafted.get("problems")
+        assert (await ask("What do owls hunt?"))["route"] == ["executive", "analyst"]
+        await ask("Build a knowledge graph about the solar system.")
+        graphs = await open_graphs(project._runtime.services)
+        edges = (await graphs.read("main", lambda rows: reading.newest(rows, 1000)))["edges"]
+    assert edges and not [edge for edge in edges if edge["source"] == edge["target"]]
+    assert "owl" not in str(edges).lower()
 
 
 async def test_without_an_embedder_the_model_chooses_the_task(tmp_path, no_real_credentials):

@@ -120,6 +120,7 @@ def test_text_that_is_not_valid_is_marked_kept_and_blocks_saving_and_testing(con
     select(page, "editor")
     setting(page, "Id").fill("author")
     expect_refusal("Test", "Id", "author", "Another member has the id")
+    expect_refusal("Save", "Id", "author", "Another member has the id")
     setting(page, "Id").fill("editor")
     setting(page, "Field name").last.fill("{title: string}")
     console.click("Remove Field 1")  # the text stays with its row

@@ -51,6 +51,7 @@ def test_only_followed_edges_light_and_the_answer_or_the_error_comes_first(conso
     page, first = console.page, console.page.locator("#result > :first-child")
     start(console, "a")
     expect(first.locator(".answer")).to_have_text("b(c(r(a)))")
+    expect(first).to_be_in_viewport(ratio=1)
     assert [label.split(":")[0] for label in lit_edges(page)] == ["Edge from a to b", "Edge from r to a"]
     expect(marked(page, "completed")).to_have_text(["r", "a", "b"])
     run_id = page.get_by_role("link", name="See the details").get_attribute("href").removeprefix("/runs?run=")

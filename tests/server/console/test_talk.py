@@ -214,6 +214,28 @@ def test_a_refused_call_gives_the_reason_and_asks_for_the_missing_input(console)
     expect(page.get_by_label("Voice agent")).to_have_value("teller")
 
 
+def test_a_refused_spoken_call_never_says_listening(console):
+    console.serve_desk(max_conversations=1)
+    console.server.state.conversations.add("another call")
+    console.open("/talk?node=desk")
+    page, status = console.page, console.page.locator("#chat [role=status]")
+    status.evaluate("""(status) => {
+      window.statuses = [];
+      new MutationObserver((changes) => {
+        statuses.push(...changes.flatMap((change) => [...change.addedNodes].map((node) => node.textContent)));
+      }).observe(status, { childList: true, subtree: true });
+    }""")
+    console.click("Start talking")
+    expect(page.locator(".note.fault")).to_contain_text("max_conversations")
+    expect(status).to_have_text("Not connected")
+    assert "Listening" not in page.evaluate("statuses")
+
+    console.server.state.conversations.clear()
+    console.click("Start talking")
+    expect(page.locator(".theirs p").first).to_have_text(GREETING)
+    assert "Listening" in page.evaluate("statuses")
+
+
 def test_the_written_answer_is_shown_when_its_speech_fails(console):
     console.serve_desk("The sky is blue. So is the sea.", conversation={"greeting": None})
     console.desk.tts.error = {"error": "quota_exceeded", "message": "No credits are left"}
