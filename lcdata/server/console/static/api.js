@@ -16,10 +16,10 @@ export function setToken(value) {
 // route`/api/nodes/${name}` percent-encodes each value, so that it stays one path segment.
 export const route = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
 
-const authorization = () => (token() ? { Authorization: `Bearer ${token()}` } : {});
+const authorization = (bearer = token()) => (bearer ? { Authorization: `Bearer ${bearer}` } : {});
 
-async function send(method, path, body, signal) {
-  const headers = authorization();
+async function send(method, path, { body, signal, bearer } = {}) {
+  const headers = authorization(bearer);
   let response;
   try {
     response = await fetch(path, { method, headers, signal, body: body && JSON.stringify(body) });
@@ -33,10 +33,13 @@ async function send(method, path, body, signal) {
 
 const read = async (response) => parseJson(await response.text());
 
-export const get = async (path, signal) => read(await send("GET", path, undefined, signal));
-export const post = async (path, body = {}) => read(await send("POST", path, body));
+export const get = async (path, signal) => read(await send("GET", path, { signal }));
+export const post = async (path, body = {}) => read(await send("POST", path, { body }));
 export const del = async (path) => read(await send("DELETE", path));
-export const put = async (path, body) => read(await send("PUT", path, body));
+export const put = async (path, body) => read(await send("PUT", path, { body }));
+
+// Asks with this token instead of the stored one, or with none if it is "".
+export const getWithToken = async (path, bearer) => read(await send("GET", path, { bearer }));
 
 // For a page that is closing: the request outlives it, and nobody is left to read the reply.
 export const postOnLeaving = (path) => fetch(path, { method: "POST", headers: authorization(), keepalive: true }).catch(() => {});

@@ -1,6 +1,6 @@
 // Signing in and out. A token is stored only once the server accepts it, and nothing of one user is left for the next.
 
-import { setToken, token } from "./api.js";
+import { getWithToken, setToken, token } from "./api.js";
 import { $, emptyState, failure, loading, once, onSubmit, setChildren } from "./dom.js";
 
 const USER_KEY = "lcdata.user";
@@ -25,17 +25,6 @@ export function askForToken(reason) {
   dialog.showModal();
 }
 
-// Returns the reply of /api/info for a token that need not be the stored one.
-async function fetchInfo(candidate) {
-  const headers = candidate ? { Authorization: `Bearer ${candidate}` } : {};
-  const response = await fetch("/api/info", { headers }).catch(() => {
-    throw new Error("The server cannot be reached.");
-  });
-  if (response.ok) return response.json();
-  const { error = `The server answered ${response.status}.` } = await response.json().catch(() => ({}));
-  throw Object.assign(new Error(error), { status: response.status });
-}
-
 function forgetUser(storage) {
   for (const key of Object.keys(storage)) {
     if (key.startsWith("lcdata.") && !KEPT_KEYS.includes(key)) storage.removeItem(key);
@@ -51,7 +40,7 @@ function startAfresh() {
 }
 
 async function signIn(candidate) {
-  const fetched = await fetchInfo(candidate);
+  const fetched = await getWithToken("/api/info", candidate);
   const nextUser = JSON.stringify([fetched.client, fetched.admin]);
   for (const storage of [localStorage, sessionStorage]) {
     if ((storage.getItem(USER_KEY) ?? nextUser) !== nextUser) forgetUser(storage);
