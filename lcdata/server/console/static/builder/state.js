@@ -3,7 +3,6 @@
 // Events: "load" (another draft was opened), "change" (the draft or its name changed), "select" (the panel must
 // be drawn again), and "test-member" with a member's id.
 
-import { get } from "../api.js";
 import { $ } from "../dom.js";
 import "../shell.js"; // waits for the sign-in
 import { Draft } from "./draft.js";
@@ -14,7 +13,7 @@ const events = new EventTarget();
 export const nodeName = (typed) => typed.trim().replace(/[^\p{L}\p{N}_.-]+/gu, "_").replace(/^(__|[.-])+/, "").slice(0, 100);
 
 export const builder = {
-  nodes: (await get("/api/nodes")).nodes,
+  nodes: [], // `refreshNodes` fills it before the first draft is opened
   editor: new AgentEditor($("#board"), () => builder.emit("select")),
   draft: null,
   file: {}, // the `name` and `etag` of the draft's saved agent, if it has one
