@@ -101,18 +101,18 @@ export class Draft {
     return (!edgeType(edge.name) && edge.name) || this.member(edge.target)?.name || edge.target;
   }
 
-  #labelsOf(edge) {
+  labelsOf(edge) {
     return conditionOf(edge) ? labelsIn(conditionOf(edge)) : [this.impliedLabel(edge)];
   }
 
   // Any text can be a label. The router's examples for the route follow it.
   setRouteLabel(edge, text, undoGroup = null) {
     this.edit(() => {
-      const [before] = this.#labelsOf(edge);
+      const [before] = this.labelsOf(edge);
       edge.condition = text.trim() ? conditionFor(text.trim()) : undefined;
-      const [after] = this.#labelsOf(edge);
+      const [after] = this.labelsOf(edge);
       const { examples } = this.member(edge.source).agentConfig;
-      const stillUsed = this.routesOf(edge.source).some((route) => this.#labelsOf(route).includes(before));
+      const stillUsed = this.routesOf(edge.source).some((route) => this.labelsOf(route).includes(before));
       if (stillUsed || !Object.hasOwn(examples ?? {}, before) || Object.hasOwn(examples, after)) return;
       const moved = Object.entries(examples).map(([label, texts]) => [label === before ? after : label, texts]);
       this.member(edge.source).agentConfig.examples = Object.fromEntries(moved);

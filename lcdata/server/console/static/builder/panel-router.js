@@ -1,7 +1,6 @@
 // The settings of a router: what it is told of each route, the routes' examples, and its default.
 
 import { h } from "../dom.js";
-import { conditionOf, labelsIn } from "./route-labels.js";
 import { isEnabled } from "./normalize.js";
 import { builder } from "./state.js";
 import { at, codeArea, group, numberInput, section, select, textarea, within } from "./panel-form.js";
@@ -13,8 +12,7 @@ function targetsByLabel(router) {
   const { draft } = builder;
   const targets = new Map(Object.entries(router.agentConfig.routes ?? {}).map(([label, id]) => [label, draft.member(id)]));
   for (const edge of draft.routesOf(router.id)) {
-    const labels = conditionOf(edge) ? labelsIn(conditionOf(edge)) : [draft.impliedLabel(edge)];
-    for (const label of labels.filter((label) => !targets.has(label))) targets.set(label, draft.member(edge.target));
+    for (const label of draft.labelsOf(edge).filter((label) => !targets.has(label))) targets.set(label, draft.member(edge.target));
   }
   return new Map([...targets].filter(([, target]) => target && isEnabled(target)));
 }
