@@ -25,6 +25,12 @@ export class Draft {
   get entry() { return this.config.agentMeta?.entryPoint; }
   set entry(id) { this.config.agentMeta = { ...this.config.agentMeta, entryPoint: id }; }
 
+  // The agent's declared inputs, each as an object even if the file gives only its type.
+  get inputs() {
+    const declared = Object.entries(this.config.input ?? {});
+    return Object.fromEntries(declared.map(([name, spec]) => [name, typeof spec === "string" ? { type: spec } : spec]));
+  }
+
   member(id) {
     return this.config.nodes.find((member) => member.id === id);
   }

@@ -30,11 +30,6 @@ function request(isSpoken) {
   return { node: builder.name, config: cloneJson(builder.config), speak: isSpoken, on_silence: isSpoken };
 }
 
-function fields() {
-  const declared = Object.entries(builder.config.input ?? {});
-  return Object.fromEntries(declared.map(([name, spec]) => [name, typeof spec === "string" ? { type: spec } : spec]));
-}
-
 // Lights a turn's route as far as it has got. After a hand-off another node answers, and nothing is lit.
 function light(run) {
   litRun?.button?.setAttribute("aria-pressed", false);
@@ -86,7 +81,7 @@ tab.append(changed);
 const chat = new Chat(tab, {
   intro: emptyState("Talk to your agent", "Speak or type; there is no need to save first. The canvas shows the route of each answer."),
   request,
-  fields,
+  fields: () => builder.draft.inputs,
   footer,
   onEvent: follow,
   onError: showError,

@@ -61,8 +61,8 @@ function resultView(run) {
 }
 
 function drawForm() {
-  const declared = Object.entries(builder.draft.config.input ?? {}).map(([key, spec]) => [key, typeof spec === "string" ? { type: spec } : spec]);
-  const fields = declared.some(([key]) => key !== "history") ? Object.fromEntries(declared) : { message: { type: "string", required: true } };
+  const { inputs } = builder.draft;
+  const fields = Object.keys(inputs).some((name) => name !== "history") ? inputs : { message: { type: "string", required: true } };
   if (JSON.stringify(fields) === formFields) return;
   formFields = JSON.stringify(fields);
   form = inputForm(fields, "Test", test, { restarts: true });
