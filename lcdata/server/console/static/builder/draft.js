@@ -5,8 +5,6 @@ import { BOX, GAP, layout, layoutDirection } from "../layout.js";
 import { DELEGATES, edgeType, kindOf, normalized, VALIDATES } from "./normalize.js";
 import { conditionFor, conditionOf, labelsIn, soleLabel } from "./route-labels.js";
 
-export { EDGE_TYPES, kindOf } from "./normalize.js";
-
 export class Draft {
   #undoStack = [];
   #redoStack = [];

@@ -1,7 +1,7 @@
 // The settings of an edge.
 
 import { h } from "../dom.js";
-import { EDGE_TYPES } from "./draft.js";
+import { EDGE_TYPES } from "./normalize.js";
 import { builder } from "./state.js";
 import { at, button, section, select, textInput } from "./panel-form.js";
 

@@ -1,6 +1,6 @@
 // A member's prompt, and the description that a router is told. The rules are those of agents/members.py.
 
-import { kindOf } from "./draft.js";
+import { kindOf } from "./normalize.js";
 import { at } from "./panel-form.js";
 
 const MAX_PURPOSE = 200;

@@ -1,8 +1,7 @@
 // The settings of a member.
 
 import { h } from "../dom.js";
-import { kindOf } from "./draft.js";
-import { isEnabled } from "./normalize.js";
+import { isEnabled, kindOf } from "./normalize.js";
 import { builder } from "./state.js";
 import { modelFields } from "./panel-agent.js";
 import { at, button, codeArea, group, numberInput, section, select, textarea, textInput } from "./panel-form.js";
