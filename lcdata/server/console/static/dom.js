@@ -1,6 +1,6 @@
 // Elements are built from values, and never from markup, so whatever a user or a model wrote stays text.
 
-const SVG_TAGS = new Set(["svg", "g", "rect", "circle", "path", "text", "title", "marker", "defs", "line", "polyline", "polygon", "tspan"]);
+const SVG_TAGS = new Set(["svg", "g", "rect", "circle", "path", "text", "title", "marker", "defs"]);
 const MAX_SHOWN_CHARACTERS = 20_000;
 
 export const $ = (selector, root = document) => root.querySelector(selector);
@@ -67,7 +67,7 @@ export function once(handle) {
   };
 }
 
-export function download(text, fileName) {
+function download(text, fileName) {
   const href = URL.createObjectURL(new Blob([text], { type: "application/octet-stream" }));
   h("a", { href, download: fileName }).click();
   URL.revokeObjectURL(href);
