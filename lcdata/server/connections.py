@@ -3,11 +3,14 @@
 import os
 import resource
 import socket
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
+import hypercorn.trio.run
 import trio
+from hypercorn.events import Event
+from hypercorn.trio.tcp_server import TCPServer
 
 from lcdata._core.faults import report_fault
 from lcdata.config.settings import Settings
@@ -17,6 +20,12 @@ _ON_CLOSE = "lcdata.on_close"
 _MESSAGES = "lcdata.messages"
 _MAX_UNREAD_MESSAGES = 10
 _LINGER_SECONDS = 2.0
+
+
+async def serve_app(app: Any, config: hypercorn.Config, until: Callable[[], Awaitable[None]]) -> None:
+    """Serve an ASGI app until `until` returns."""
+    hypercorn.trio.run.TCPServer = _Connection  # type: ignore[attr-defined]  # there is no setting for it
+    await hypercorn.trio.serve(_DisconnectMiddleware(app), config, shutdown_trigger=until)
 
 
 def on_close(scope: Any, callback: Callable[[], None]) -> None:
@@ -33,7 +42,22 @@ def take_messages(scope: Any) -> trio.MemoryReceiveChannel[str | bytes]:
     return messages
 
 
-class DisconnectMiddleware:
+class _Connection(TCPServer):
+    """Hypercorn's connection, whose faults would otherwise stop the whole server."""
+
+    async def run(self) -> None:
+        try:
+            await super().run()
+        except Exception as error:
+            report_fault("request", error)
+
+    async def protocol_send(self, event: Event) -> None:
+        # Hypercorn closes a connection without its lock on writes. Drop a write that meets the close.
+        with suppress(trio.BusyResourceError):
+            await super().protocol_send(event)
+
+
+class _DisconnectMiddleware:
     """ASGI middleware that runs `on_close` callbacks, lets responses finish, and reports escaped faults."""
 
     def __init__(self, app: Any) -> None:

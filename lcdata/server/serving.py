@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 
-import hypercorn.trio
+import hypercorn
 import trio
 
 from lcdata._core.scopes import unwrapping_nursery
@@ -27,12 +27,7 @@ from lcdata.runtime.warming import warm_and_log
 from lcdata.server.app import create_app
 from lcdata.server.auth.access import AccessControl
 from lcdata.server.auth.tokens import EXAMPLE_SECRET, signing_secret
-from lcdata.server.connections import (
-    DisconnectMiddleware,
-    listen,
-    raise_open_file_limit,
-    shut_down_connections,
-)
+from lcdata.server.connections import listen, raise_open_file_limit, serve_app, shut_down_connections
 from lcdata.server.mcp.http import with_mcp
 from lcdata.server.phone.routes import taking_calls
 from lcdata.server.state import ServerState
@@ -137,8 +132,7 @@ async def listening(server: ServerState, warm_up: bool = False, schedules: bool 
 
     async def run() -> None:
         async with taking_calls(app := create_app(server), server):
-            served = DisconnectMiddleware(with_mcp(app))
-            await hypercorn.trio.serve(served, config, shutdown_trigger=server.drained.wait)
+            await serve_app(with_mcp(app), config, until=server.drained.wait)
         stopped.set()
 
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)

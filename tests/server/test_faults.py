@@ -2,7 +2,9 @@
 
 import json
 
+import httpx
 import pytest
+from hypercorn.protocol.h11 import H11Protocol
 from trio_websocket import ConnectionClosed
 
 from lcdata._core.faults import fault_counts
@@ -65,6 +67,16 @@ async def test_a_fault_beside_a_refusal_is_not_dropped(tmp_path, monkeypatch):
     monkeypatch.setattr(RunRegistry, "submit", both)
     async with serving(tmp_path) as server:
         assert (await server.run("echo")).json()["code"] == "internal"
+
+
+async def test_a_fault_in_hypercorn_ends_only_its_connection(tmp_path, monkeypatch):
+    async with serving(tmp_path, {"payroll": PAYROLL}) as server:
+        other = await server.detach("work", {"seconds": 999})
+        with monkeypatch.context() as patch, pytest.raises(httpx.TransportError):
+            patch.setattr(H11Protocol, "_create_stream", broken)
+            await server.run("payroll")
+        assert "paid" in (await server.run("payroll")).text
+        assert other in server.runtime.active
 
 
 async def test_a_fault_closes_one_socket_and_stops_its_runs(tmp_path, monkeypatch):
