@@ -133,6 +133,7 @@ class LiveDeepgram(Sockets):
 class LiveElevenLabs(Sockets):
     first_audio: float = 0
     pace: float = float("inf")  # seconds of audio sent in a second; 0 stalls after the first chunk
+    final_delay: float = 0  # seconds from a context's last audio to its final message
     chunk_bytes: int = 4800
     silent: bool = False
     keys: tuple = ("contextId", "isFinal")  # the service also spells them with underscores
@@ -172,6 +173,7 @@ class LiveElevenLabs(Sockets):
                         if self.error:
                             await socket.send_message(json.dumps(self.error))
                             await socket.aclose(1008)
+                await trio.sleep(self.final_delay)
                 del contexts[id]
                 await socket.send_message(json.dumps({final_key: True, id_key: id}))
 

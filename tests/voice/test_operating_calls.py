@@ -55,14 +55,15 @@ async def faults_of_case(root, node):
 
 async def test_the_timeline_says_where_each_message_is_in_the_recording(tmp_path, no_real_credentials):
     history = [{"role": "user", "content": "Earlier"}, {"role": "assistant", "content": "Yes"}]
+    replies = [Pause(may_answer := trio.Event()), "It scatters."], STORY
     async with (
-        front_desk(
-            tmp_path, no_real_credentials, "It scatters.", STORY, conversation={"record": True}
-        ) as desk,
+        front_desk(tmp_path, no_real_credentials, *replies, conversation={"record": True}) as desk,
         talking(desk.server, "desk", input={"history": history}) as talker,
     ):
         await hear_out(talker)
         await talker.say(silence(3) + SPEECH, then=2)
+        await talker.settle()  # audio faster than real time moves the clock on, which would split the answer
+        may_answer.set()
         await hear_out(talker)
         await talker.say(b"", then=3)
         await talker.send("text", text="A story")

@@ -63,9 +63,16 @@ def phone_desk(tmp_path, no_real_credentials, monkeypatch):
             async with front_desk(tmp_path, no_real_credentials, *replies or ["Yes."], **settings) as desk:
                 twilio.reach(desk.server.url)
                 desk.twilio = twilio
+                desk.tts.final_delay = 0.1  # so that a test which needs `heard_in_full` fails without it
                 yield desk
 
     return open
+
+
+async def heard_in_full(desk, call, seconds):
+    """Also wait for the reply's run to end. Until then, the server allows that more audio may be due."""
+    await call.heard(seconds)
+    await until(lambda: not desk.server.runtime.active)
 
 
 async def reports(desk, count=1):
@@ -227,7 +234,7 @@ async def test_history_has_what_the_marks_say_was_heard_and_not_what_was_cleared
         await call.heard(call.plays_until)
         cut_at = call.seconds
         await call.say(SPEECH)
-        await call.heard(cut_at + seconds("Blue."))
+        await heard_in_full(desk, call, cut_at + seconds("Blue."))
         await call.press("42#")
         await until(call.ended.is_set)
         [report] = await reports(desk)
@@ -245,7 +252,7 @@ async def test_after_a_mere_sound_the_cleared_sentence_is_played_again(phone_des
         await (call := desk.twilio.ring("desk", plays_until=0.3)).heard(0.3)
         cut_at = call.seconds
         await call.say(SPEECH[:19200])
-        await call.heard(cut_at + seconds(GREETING))
+        await heard_in_full(desk, call, cut_at + seconds(GREETING))
         await call.hang_up()
         [report] = await reports(desk)
         assert (said(report["transcript"]), call.clears) == ([("assistant", GREETING)], 1)
@@ -256,9 +263,10 @@ async def test_after_a_mere_sound_the_cleared_sentence_is_played_again(phone_des
 )
 async def test_a_failed_transfer_returns_to_the_agent_who_is_told(phone_desk, status, told):
     async with phone_desk(*TRANSFER, "No luck.", *TRANSFER) as desk:
-        await (call := desk.twilio.ring("desk", [status, "completed"])).heard(seconds(GREETING))
+        call = desk.twilio.ring("desk", [status, "completed"])
+        await heard_in_full(desk, call, seconds(GREETING))
         await call.press("0#")
-        await call.heard(seconds(GREETING, "Connecting you.", "No luck."))
+        await heard_in_full(desk, call, seconds(GREETING, "Connecting you.", "No luck."))
         assert told in desk.model.asked[2].question and desk.reports() == []
         await call.press("0#")
         [report] = await reports(desk)  # while the caller is with the other party
