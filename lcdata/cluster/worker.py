@@ -100,13 +100,11 @@ class Worker:
             )
         while not self._leaving:
             pause = POLL_SECONDS
-            with FaultBarrier("store"):
-                try:
-                    for id in await store.read(partial(journal.due_runs, now=time.time(), limit=batch)):
-                        if await nursery.start(self._run_due, id):
-                            pause = 0
-                except StoreError:
-                    pause = self._store.lease / 2  # after an outage, owners get time to renew their leases
+            with FaultBarrier("store"), suppress(StoreError):
+                ids, _ = await self.runtime.durable.due(batch)
+                for id in ids:
+                    if await nursery.start(self._run_due, id):
+                        pause = 0
             await trio.sleep(pause)
 
     async def _run_due(self, id: str, task_status: trio.TaskStatus[bool]) -> None:

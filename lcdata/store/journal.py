@@ -87,6 +87,8 @@ _PRUNED_AT_ONCE = 200
 _SNAPSHOT_MARK_SECONDS = 3600
 _COLUMNS = ", ".join(DurableRow._fields)
 _IS_OWNER = "EXISTS (SELECT 1 FROM durable_runs WHERE id = ? AND owner = ?)"
+# Its values are now, and the time by which an owner's lease must have run out.
+_IS_DUE = "due <= ? AND (owner = '' OR due <= ?)"
 _GIVE_UP = """UPDATE durable_runs SET owner = '', record = ?, reported = ?, unreadable = ?,
     due = CASE WHEN cancelled = 1 THEN 0.0 ELSE CAST(? AS DOUBLE PRECISION) END WHERE id = ? AND owner = ?"""
 
@@ -188,9 +190,9 @@ def cancelled_runs(db: Connection, owner: str) -> list[str]:
     return [id for (id,) in db.execute(query, [owner])]
 
 
-def due_runs(db: Connection, now: float, limit: int) -> list[str]:
-    query = "SELECT id FROM durable_runs WHERE due <= ? ORDER BY due LIMIT ?"
-    return [id for (id,) in db.execute(query, [now, limit])]
+def due_runs(db: Connection, now: float, limit: int, expired_by: float) -> list[str]:
+    query = f"SELECT id FROM durable_runs WHERE {_IS_DUE} ORDER BY due LIMIT ?"
+    return [id for (id,) in db.execute(query, [now, expired_by, limit])]
 
 
 def next_due(db: Connection, now: float) -> float | None:
@@ -199,13 +201,13 @@ def next_due(db: Connection, now: float) -> float | None:
 
 
 def claim(
-    db: Connection, id: str, owner: str, now: float, lease: float, only_if_due: bool = False
+    db: Connection, id: str, owner: str, now: float, lease: float, expired_by: float, only_if_due: bool
 ) -> DurableRow | None:
-    """Take a run that is suspended, or whose owner's lease has run out."""
-    is_free = "due <= ?" if only_if_due else "(owner = '' OR due <= ?)"
+    """Take a run that is suspended, or whose owner's lease had run out at `expired_by`."""
+    is_free = _IS_DUE if only_if_due else f"(owner = '' OR {_IS_DUE})"
     update = f"""UPDATE durable_runs SET owner = ?, due = ?
         WHERE id = ? AND ended_at IS NULL AND {is_free} RETURNING {_COLUMNS}"""
-    rows = db.execute(update, [owner, now + lease, id, now]).fetchall()
+    rows = db.execute(update, [owner, now + lease, id, now, expired_by]).fetchall()
     return DurableRow(*rows[0]) if rows else None
 
 

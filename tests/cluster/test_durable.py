@@ -3,6 +3,7 @@
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 import trio
@@ -11,6 +12,7 @@ from lcdata.cluster.worker import open_worker
 from tests.cli.test_conversations import Sockets
 from tests.cluster.conftest import LEASE, checked, until
 from tests.cluster.test_cluster import SLOW, marking, starts
+from tests.databases import Postgres
 from tests.projects import PROBES, call, load, pipeline, write_project
 from tests.servers import bearer, sse
 from tests.voice.talking import talking
@@ -162,23 +164,51 @@ def test_running_and_queued_runs_are_shown_limited_and_cancelled_from_any_front_
     reaches(b, "left", "cancelled")
 
 
-def test_runs_go_on_after_their_front_end_stops_and_after_an_outage_of_the_store(cluster, nodes, pool):
+@contextmanager
+def stopped(postgres):
+    postgres.stop()
+    try:
+        yield
+    finally:
+        postgres.start()
+
+
+OUTAGES = pytest.mark.parametrize("outage", [stopped, Postgres.frozen])
+
+
+@OUTAGES
+def test_runs_go_on_after_their_front_end_stops_and_after_an_outage_of_the_store(
+    cluster, nodes, pool, outage
+):
     a, b = cluster.start(nodes, shutdown_grace=0.1, **KEY)
     waiting = pool.submit(a.run, "unsafe", run_id="r")
     streaming = pool.submit(b.post, "/api/nodes/unsafe/stream", json={})
     worker_at_gate(cluster, 1)
     a.process.terminate()
     assert (waiting.result().status_code, a.process.wait(60)) == (202, 0)
-    cluster.postgres.stop()
-    try:
+    with outage(cluster.postgres):
         (cluster.root / "go").touch()
         time.sleep(LEASE)
         assert notes(cluster) == []
-    finally:
-        cluster.postgres.start()
     assert checked(sse(streaming.result().text))[-1]["event"] == "run_completed"
     reaches(b, "r", "completed")
     assert (len(starts(cluster.root)), notes(cluster)) == (2, ["after", "after"])
+
+
+@OUTAGES
+def test_after_an_outage_of_the_store_a_run_stays_with_its_owner_for_a_lease(cluster, nodes, outage):
+    (a,) = cluster.start(nodes, fronts=1, **KEY)
+    id = a.start("safe")
+    owner = worker_at_gate(cluster, 0)
+    with outage(cluster.postgres):
+        owner.kill()  # to the other worker, it might only be slow to reconnect
+        time.sleep(LEASE)
+        still_out = time.monotonic()
+    worker_at_gate(cluster, 1)
+    assert time.monotonic() - still_out >= LEASE
+    (cluster.root / "go").touch()
+    reaches(a, id, "completed")
+    assert notes(cluster) == ["before", "after"]
 
 
 def test_a_conversations_on_end_waits_and_a_worker_goes_on_with_it(cluster, nodes):

@@ -15,7 +15,6 @@ import secrets
 import select
 import signal
 import sys
-import time
 from collections import ChainMap, Counter
 from functools import partial
 from pathlib import Path
@@ -150,7 +149,7 @@ class Killer:
         await self._any_held.wait()
         while True:
             await trio.sleep(POLL_SECONDS)
-            due = await durable.store.read(partial(journal.due_runs, now=time.time(), limit=1000))
+            due, _ = await durable.due(1000)
             if {*due, *durable.owned} <= self._held.keys():
                 break
         for id, boundaries in self._held.items():

@@ -3,8 +3,8 @@
 import math
 import secrets
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -39,6 +39,7 @@ class DurableRuns:
             FolderLinks(services.settings, origin) if origin else services.clips
         )
         self._lease = float(services.settings.cluster_lease)
+        self._expire_leases_after = -math.inf  # infinite while the store is down
         self._has_runs = trio.Event()
         self._next_pruning = -math.inf
         self.changed = trio.Event()  # a run was given up, or left for any process; whoever waits replaces it
@@ -80,11 +81,41 @@ class DurableRuns:
             else:
                 self.changed.set()
 
+    async def due(self, limit: int) -> tuple[list[str], float | None]:
+        """Return the ids of runs that can be claimed now, and the time when the next is due."""
+        now = time.time()
+        expired_by = self._expired_by(now)
+        with self._watching_for_outage():
+            return await self.store.read(
+                lambda db: (journal.due_runs(db, now, limit, expired_by), journal.next_due(db, now))
+            )
+
     async def claim(self, id: str, only_if_due: bool = False) -> DurableRow | None:
         """Become the owner of a run that is suspended or abandoned. `restore` or `release` must follow."""
-        return await self.store.write(
-            lambda db: journal.claim(db, id, self.owner, time.time(), self._lease, only_if_due)
-        )
+        expired_by = self._expired_by(time.time())
+        with self._watching_for_outage():
+            return await self.store.write(
+                lambda db: journal.claim(
+                    db, id, self.owner, time.time(), self._lease, expired_by, only_if_due
+                )
+            )
+
+    def _expired_by(self, now: float) -> float:
+        """Just after an outage, only the leases that `journal.expire_leases` has ended count as run out."""
+        return now if trio.current_time() >= self._expire_leases_after else 0
+
+    @contextmanager
+    def _watching_for_outage(self) -> Iterator[None]:
+        """Give owners one lease to renew theirs, from when a failed or stalled store answers again."""
+        began = trio.current_time()
+        try:
+            yield
+        except StoreError:
+            self._expire_leases_after = math.inf
+            raise
+        now = trio.current_time()
+        if self._expire_leases_after == math.inf or now - began > self._lease / 2:
+            self._expire_leases_after = now + self._lease
 
     async def restore(self, row: DurableRow) -> Run:
         """Return a claimed run, prepared to go on. Raises an LcdataError if it cannot be read or compiled."""
@@ -165,9 +196,10 @@ class DurableRuns:
             with FaultBarrier("store"), suppress(StoreError):
                 if trio.current_time() >= next_renewal:
                     due = time.time() + self._lease
-                    await self.store.write(
-                        partial(journal.renew, owner=self.owner, ids=[*self.owned], due=due)
-                    )
+                    with self._watching_for_outage():
+                        await self.store.write(
+                            partial(journal.renew, owner=self.owner, ids=[*self.owned], due=due)
+                        )
                     next_renewal = trio.current_time() + self._lease / 4
                 await self.pass_on_answers(
                     [id for id, run in self.owned.items() if run.journal and run.journal.waits]
