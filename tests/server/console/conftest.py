@@ -194,7 +194,7 @@ def console(browser, tmp_path, no_real_credentials):
 
     with browser.new_context(viewport={"width": 1360, "height": 860}, permissions=["microphone"]) as context:
         console = Console(tmp_path, no_real_credentials, page := context.new_page())
-        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("pageerror", lambda error: faults.append(error.stack or error.message))
         page.on("console", note_error)
         page.on(
             "request",

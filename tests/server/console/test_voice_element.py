@@ -90,7 +90,7 @@ def open_page(browser):
 
     def open_page(url, permissions=("microphone",), browser=browser):
         page = contexts.enter_context(browser.new_context(permissions=permissions)).new_page()
-        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("pageerror", lambda error: faults.append(error.stack or error.message))
         page.add_init_script(WATCH)
         page.goto(url)
         return Visitor(page)
@@ -211,6 +211,18 @@ class ScriptedSocket:
 
     def send(self, event, **fields):
         self.socket.send(json.dumps({"event": event, "run_id": "r", **fields}))
+
+
+@pytest.mark.parametrize("last", ["paused", "resumed", "interrupted"])
+def test_a_call_that_ends_while_its_playback_pauses_or_resumes_throws_nothing(console, visit, last):
+    console.serve_desk()
+    server = ScriptedSocket(visitor := visit())
+    server.send("resumed" if last == "paused" else "paused")
+    visitor.page.wait_for_timeout(200)  # for the browser's audio thread to follow
+    batch = [{"event": last, "run_id": "r"}, {"event": "conversation_ended", "reason": "hang_up"}]
+    server.socket.send(json.dumps(batch))
+    assert visitor.until(name="end")["reason"] == "hang_up"
+    visitor.page.wait_for_timeout(200)  # `open_page` notes a rejected promise, which would come late
 
 
 def test_a_call_outlasts_a_busy_turn_but_not_its_token(console, visit):

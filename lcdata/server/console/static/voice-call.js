@@ -156,7 +156,7 @@ export class VoiceCall {
 
   #setPaused(isPaused) {
     this.#isPaused = isPaused;
-    this.#player.context[isPaused ? "suspend" : "resume"]();
+    this.#player.context[isPaused ? "suspend" : "resume"]().catch(() => {}); // rejected if the call ends first
   }
 
   #tick() {
