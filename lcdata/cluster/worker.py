@@ -101,7 +101,9 @@ class Worker:
         while not self._leaving:
             pause = POLL_SECONDS
             with FaultBarrier("store"), suppress(StoreError):
-                ids, _ = await self.runtime.durable.due(batch)
+                with self.runtime.durable.allowing_for_outages() as expired_by:
+                    due = partial(journal.due_runs, now=time.time(), limit=batch, expired_by=expired_by)
+                    ids = await store.read(due)
                 for id in ids:
                     if await nursery.start(self._run_due, id):
                         pause = 0

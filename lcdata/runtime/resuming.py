@@ -102,12 +102,15 @@ async def resume_due_forever(runtime: Runtime) -> None:
 
 async def _resume_due(runtime: Runtime, queued: set[str]) -> float:
     """Resume some runs, and return the seconds until more may be due. `queued` has those with no slot yet."""
-    admission, limit = runtime.admission, runtime.settings.max_concurrent_runs
+    admission, limit, now = runtime.admission, runtime.settings.max_concurrent_runs, time.time()
     # They get a short share of the queue, so that new runs cannot keep them out for ever.
     queued.intersection_update([id for id in queued if id in admission.waiting])
     if (room := min(max(0, limit - admission.running) + limit - len(queued), _RESUMED_AT_ONCE)) <= 0:
         return POLL_SECONDS
-    ids, next_due = await runtime.durable.due(room)
+    with runtime.durable.allowing_for_outages() as expired_by:
+        ids, next_due = await runtime.durable.store.read(
+            lambda db: (journal.due_runs(db, now, room, expired_by), journal.next_due(db, now))
+        )
 
     async def take(id: str) -> None:
         with FaultBarrier("store", run_id=id), suppress(StoreError):

@@ -15,6 +15,7 @@ import secrets
 import select
 import signal
 import sys
+import time
 from collections import ChainMap, Counter
 from functools import partial
 from pathlib import Path
@@ -149,7 +150,8 @@ class Killer:
         await self._any_held.wait()
         while True:
             await trio.sleep(POLL_SECONDS)
-            due, _ = await durable.due(1000)
+            now = time.time()
+            due = await durable.store.read(partial(journal.due_runs, now=now, limit=1000, expired_by=now))
             if {*due, *durable.owned} <= self._held.keys():
                 break
         for id, boundaries in self._held.items():

@@ -81,35 +81,25 @@ class DurableRuns:
             else:
                 self.changed.set()
 
-    async def due(self, limit: int) -> tuple[list[str], float | None]:
-        """Return the ids of runs that can be claimed now, and the time when the next is due."""
-        now = time.time()
-        expired_by = self._expired_by(now)
-        with self._watching_for_outage():
-            return await self.store.read(
-                lambda db: (journal.due_runs(db, now, limit, expired_by), journal.next_due(db, now))
-            )
-
     async def claim(self, id: str, only_if_due: bool = False) -> DurableRow | None:
         """Become the owner of a run that is suspended or abandoned. `restore` or `release` must follow."""
-        expired_by = self._expired_by(time.time())
-        with self._watching_for_outage():
+        with self.allowing_for_outages() as expired_by:
             return await self.store.write(
                 lambda db: journal.claim(
                     db, id, self.owner, time.time(), self._lease, expired_by, only_if_due
                 )
             )
 
-    def _expired_by(self, now: float) -> float:
-        """Just after an outage, only the leases that `journal.expire_leases` has ended count as run out."""
-        return now if trio.current_time() >= self._expire_leases_after else 0
-
     @contextmanager
-    def _watching_for_outage(self) -> Iterator[None]:
-        """Give owners one lease to renew theirs, from when a failed or stalled store answers again."""
+    def allowing_for_outages(self) -> Iterator[float]:
+        """Wrap a call to the store, and yield the time by which an owner's lease must have run out.
+
+        Owners get one lease to renew theirs, from when a failed or stalled store answers again. Until then,
+        only the leases that `journal.expire_leases` has ended count as run out.
+        """
         began = trio.current_time()
         try:
-            yield
+            yield time.time() if began >= self._expire_leases_after else 0
         except StoreError:
             self._expire_leases_after = math.inf
             raise
@@ -196,7 +186,7 @@ class DurableRuns:
             with FaultBarrier("store"), suppress(StoreError):
                 if trio.current_time() >= next_renewal:
                     due = time.time() + self._lease
-                    with self._watching_for_outage():
+                    with self.allowing_for_outages():
                         await self.store.write(
                             partial(journal.renew, owner=self.owner, ids=[*self.owned], due=due)
                         )
