@@ -55,6 +55,14 @@ class Server:
     def stop(self):
         self._process.close()
 
+    @contextmanager
+    def stopped(self):
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
+
     def restart(self):
         self.stop()
         self.start()

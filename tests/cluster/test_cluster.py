@@ -167,13 +167,10 @@ def test_runs_outlast_a_restart_of_the_store_and_of_their_front_end(cluster, mar
     id = a.start("once", {"tag": "x"})
     until(lambda: starts(marks))
     a.process.kill()
-    cluster.postgres.stop()
-    try:
+    with cluster.postgres.stopped():
         refused = b.run("echo")
         assert refused.status_code == 503 and "127.0.0.1" not in refused.text
         (marks / "go").touch()
-    finally:
-        cluster.postgres.start()
     assert b.events(id)[-1]["event"] == "run_completed"
 
 

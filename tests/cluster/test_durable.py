@@ -3,7 +3,6 @@
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 import trio
@@ -164,16 +163,7 @@ def test_running_and_queued_runs_are_shown_limited_and_cancelled_from_any_front_
     reaches(b, "left", "cancelled")
 
 
-@contextmanager
-def stopped(postgres):
-    postgres.stop()
-    try:
-        yield
-    finally:
-        postgres.start()
-
-
-OUTAGES = pytest.mark.parametrize("outage", [stopped, Postgres.frozen])
+OUTAGES = pytest.mark.parametrize("outage", [Postgres.stopped, Postgres.frozen])
 
 
 @OUTAGES
